@@ -1,0 +1,30 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+
+# Each real stack is a script in tests/real/stacks that installs it, and a folder of tests of the same name.
+STACKS := $(filter-out common,$(basename $(notdir $(wildcard tests/real/stacks/*.sh))))
+
+.PHONY: demo test test-real lint $(STACKS:%=test-real-%)
+
+demo: $(VENV)/.installed
+	$(BIN)/stepgauge demo
+
+test: $(VENV)/.installed
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
+
+test-real: $(STACKS:%=test-real-%)
+
+$(STACKS:%=test-real-%): test-real-%: $(VENV)/.installed
+	bash tests/real/stacks/$*.sh -m pytest -q tests/real/$*
+
+lint: $(VENV)/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	touch $@

@@ -1,0 +1,53 @@
+"""How fast is my task, where does the time go, and which checkpoint should ship?
+
+Importing this package loads nothing else: each public name is resolved on first use.
+"""
+
+__version__ = "0.1.0"
+
+_PUBLIC = {
+    "stepgauge.base.errors": ("StepgaugeError", "InputError", "Refusal", "WorkloadError"),
+    "stepgauge.results.measurements": (
+        "SingleMeasurement",
+        "StatisticalMeasurement",
+        "BooleanMeasurement",
+        "DictMeasurement",
+        "ListMeasurement",
+        "StringMetadata",
+        "IntMetadata",
+        "FloatMetadata",
+        "DictMetadata",
+        "TestPhase",
+    ),
+    "stepgauge.measure.benchmark": ("Benchmark", "BaseIsaacLabBenchmark"),
+    "stepgauge.measure.monitor": ("BenchmarkMonitor",),
+    "stepgauge.measure.methods": ("MethodBenchmarkRunner", "MethodBenchmarkRunnerConfig", "MethodBenchmarkDefinition"),
+    "stepgauge.measure.recorders.cpu": ("CPUInfoRecorder",),
+    "stepgauge.measure.recorders.gpu": ("GPUInfoRecorder",),
+    "stepgauge.measure.recorders.memory": ("MemoryInfoRecorder",),
+    "stepgauge.measure.recorders.versions": ("VersionInfoRecorder",),
+    "stepgauge.trace.tracer": ("Tracer",),
+    "stepgauge.runs.scalars": ("read_scalars",),
+    "stepgauge.agents.loading": ("load_policy",),
+    "stepgauge.workflows.evaluate": ("evaluate",),
+    "stepgauge.workflows.rank": ("rank",),
+    "stepgauge.workflows.compare": ("compare",),
+    "stepgauge.results.result": ("Result",),
+    "stepgauge.results.store": ("load_result",),
+}
+_HOME = {name: module for module, names in _PUBLIC.items() for name in names}
+
+__all__ = sorted(_HOME)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOME:
+        raise AttributeError(f"module 'stepgauge' has no attribute {name!r}")
+    from importlib import import_module
+
+    value = globals()[name] = getattr(import_module(_HOME[name]), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

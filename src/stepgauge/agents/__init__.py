@@ -1,0 +1,1 @@
+"""Checkpoints, the policies in them, and training with rsl_rl."""

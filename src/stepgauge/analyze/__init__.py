@@ -1,0 +1,1 @@
+"""Answers drawn from saved files. Nothing here needs a simulator or torch."""

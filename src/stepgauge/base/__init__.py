@@ -1,0 +1,1 @@
+"""Errors, files, processes and other ground that every layer stands on."""

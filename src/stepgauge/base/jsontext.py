@@ -1,0 +1,58 @@
+"""Strict JSON out, and JSON in with errors that name the place."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from stepgauge.base.errors import InputError
+from stepgauge.base.files import StrPath, read_text
+
+
+def plain(value: Any) -> Any:
+    """A copy of `value` made only of JSON's types. A non-finite number becomes None.
+
+    Raises:
+        TypeError: Some part of it has no JSON form.
+    """
+    if value is None or type(value) in (str, int, bool):
+        return value
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    if hasattr(value, "to_json"):
+        return plain(value.to_json())
+    if hasattr(value, "tolist"):  # NumPy and torch, without importing either
+        return plain(value.tolist())
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [plain(item) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, (str, int)):
+        return json.loads(json.dumps(value))
+    raise TypeError(f"a {type(value).__name__} has no JSON form")
+
+
+def dumps(value: Any, indent: int | None = None) -> str:
+    """`value` as strict JSON."""
+    return json.dumps(plain(value), indent=indent, allow_nan=False)
+
+
+def read_json(path: StrPath, max_bytes: int = 64 * 2**20) -> Any:
+    """Parse a JSON file."""
+    text = read_text(path, max_bytes)
+    if not text.strip():
+        raise InputError(f"{path} is empty.", "If it was being copied, copy it again.")
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}).",
+            "Correct it there; if the file was being copied, copy it again.",
+        ) from error
+    except (RecursionError, ValueError) as error:
+        raise InputError(f"{path} nests too deeply or holds an absurd number.", "Check the file.") from error

@@ -1,0 +1,1 @@
+"""The benchmarks, as they run inside a worker."""

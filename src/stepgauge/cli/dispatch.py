@@ -1,0 +1,76 @@
+"""Running one command, and turning whatever goes wrong into a message and an exit code."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import signal
+import sys
+import threading
+import traceback
+from typing import NoReturn
+
+from stepgauge.base.errors import InputError, StepgaugeError, WorkloadError, did_you_mean
+from stepgauge.base.jsontext import dumps
+from stepgauge.cli.parser import Parser
+from stepgauge.cli.verbs import VERBS
+from stepgauge.report.terminal.screen import show_error
+
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, which unwinds the stack just as Ctrl-C does."""
+
+
+def dispatch(words: list[str]) -> int:
+    """Run the command that `words` begins with."""
+    own_words = words[: words.index("--")] if "--" in words else words
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, _terminate)
+    try:
+        return _run(words)
+    except BrokenPipeError:  # `stepgauge tasks | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (KeyboardInterrupt, Exception) as raised:
+        if "--debug" in own_words:
+            traceback.print_exc()
+        error = _explain(raised)
+        show_error(error.problem, error.fix)
+        if "--json" in own_words:
+            summary = {"message": error.problem, "fix": error.fix, "exit_code": error.exit_code}
+            print(dumps({**error.details, "error": summary}, indent=2))
+        return error.exit_code
+
+
+def _run(words: list[str]) -> int:
+    verb = next((verb for verb in VERBS if words[: verb.count(" ") + 1] == verb.split()), None)
+    if verb is None:
+        typed = " ".join(word for word in words[:2] if not word.startswith("-")) or words[0]
+        fix = did_you_mean(words[0], (verb for verb in VERBS if " " not in verb)) or did_you_mean(typed, VERBS)
+        raise InputError(f"There is no command {typed!r}.", fix or "`stepgauge --help` lists them.")
+    command = importlib.import_module(f"stepgauge.cli.commands.{verb.replace(' ', '_')}")
+    parser = Parser(verb, command.__doc__ or VERBS[verb])
+    command.configure(parser)
+    code: int = command.run(parser.parse(words[verb.count(" ") + 1 :]))
+    sys.stdout.flush()
+    return code
+
+
+def _explain(raised: BaseException) -> StepgaugeError:
+    if isinstance(raised, StepgaugeError):
+        return raised
+    if isinstance(raised, KeyboardInterrupt):
+        stopped = StepgaugeError("Interrupted.")
+        stopped.exit_code = 143 if isinstance(raised, _Terminated) else 130
+        return stopped
+    if isinstance(raised, OSError) and raised.strerror:
+        where = f"{raised.filename}: " if raised.filename else ""
+        return InputError(f"{where}{raised.strerror}.", "Check the path, its permissions and the free space.")
+    return WorkloadError(
+        f"stepgauge failed with {type(raised).__name__}: {raised}",
+        "This is a fault in stepgauge. Run it again with --debug, and report the traceback.",
+    )
+
+
+def _terminate(signal_number: int, frame: object) -> NoReturn:
+    raise _Terminated

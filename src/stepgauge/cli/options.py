@@ -1,0 +1,83 @@
+"""Flags and value types that several commands share."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import re
+
+from stepgauge.cli.parser import Parser
+from stepgauge.protocols import TaskRequest
+
+
+def whole_number(text: str) -> int:
+    """Zero or more."""
+    if not re.fullmatch(r"\+?\d+(_\d+)*", text.strip()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
+    return int(text)
+
+
+def positive_int(text: str) -> int:
+    """One or more."""
+    if not re.fullmatch(r"\+?\d+(_\d+)*", text.strip()) or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
+    return int(text)
+
+
+def positive_float(text: str) -> float:
+    """Finite, and above zero."""
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not 0 < value < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
+    return value
+
+
+def comma_list(text: str) -> list[str]:
+    """`a, b` as its items."""
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def add_simulator_flags(
+    parser: Parser,
+    *,
+    num_envs: int | None,
+    seed: int | None = None,
+    task_required: bool = True,
+    overrides_after: str | None = None,
+) -> None:
+    """The flags of every command that starts a simulator. A default of None means the task's own."""
+    group = parser.add_argument_group("simulator")
+    task_help = "`stepgauge tasks` lists them" if task_required else "default: the run's own"
+    group.add_argument("--task", required=task_required, help=f"the task's name; {task_help}")
+    for flag, kind, default in (("--num_envs", positive_int, num_envs), ("--seed", whole_number, seed)):
+        shown = "the task's own" if default is None else default
+        group.add_argument(flag, type=kind, default=default, metavar="N", help=f"default: {shown}")
+    group.add_argument("--device", help="cpu, cuda or cuda:N (default: CUDA if present, else the CPU)")
+    group.add_argument("--headless", action="store_true", help="accepted; it is the default")
+    group.add_argument("--enable_cameras", action="store_true", help="render the task's camera sensors")
+    group.add_argument("--timeout", type=positive_float, metavar="SECONDS", help="stop the simulator after this long")
+    group.add_argument(
+        "--import",
+        dest="imports",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="import a module that registers your own tasks (repeatable)",
+    )
+    parser.accept_overrides(after=overrides_after)
+
+
+def task_request(args: argparse.Namespace) -> TaskRequest:
+    """What the flags of `add_simulator_flags` ask for."""
+    return TaskRequest(
+        task=args.task,
+        num_envs=args.num_envs,
+        seed=args.seed,
+        device=args.device,
+        overrides=args.overrides,
+        imports=args.imports,
+        enable_cameras=args.enable_cameras,
+    )

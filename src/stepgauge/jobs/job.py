@@ -1,0 +1,71 @@
+"""A piece of work for another process, and the folder through which the two talk.
+
+The folder holds `job.json` (the work), `events.jsonl` (progress and notes, appended as they happen) and
+`outcome.json` (written once, before the simulator is closed). Only files are shared, so the same
+exchange works on one machine and across a cluster's file system.
+"""
+
+from __future__ import annotations
+
+import json
+import sys
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from stepgauge.base.errors import error_for
+from stepgauge.base.files import write_text
+from stepgauge.base.jsontext import dumps
+
+
+@dataclass(frozen=True)
+class Job:
+    """A call of `target(context, **arguments)` in a worker.
+
+    Attributes:
+        target: `module:function`. The function takes a `JobContext` first, and returns JSON data.
+        arguments: JSON data.
+        log_path: Where everything that the worker prints goes.
+        timeout: The limit on wall time, in seconds.
+        command: The command line to record as the work's origin.
+    """
+
+    target: str
+    arguments: dict[str, Any]
+    log_path: str
+    timeout: float | None = None
+    command: list[str] = field(default_factory=lambda: list(sys.argv))
+
+
+class JobFolder:
+    """The files that a parent and its worker share."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.events = path / "events.jsonl"
+        self._job = path / "job.json"
+        self._outcome = path / "outcome.json"
+
+    def write_job(self, job: Job) -> None:
+        write_text(self._job, dumps(asdict(job)))
+
+    def read_job(self) -> Job:
+        return Job(**json.loads(self._job.read_text(encoding="utf-8")))
+
+    def worker_command(self, python: str = sys.executable) -> list[str]:
+        """The command that does the job."""
+        return [python, "-u", "-m", "stepgauge.jobs.worker", str(self.path)]
+
+    def write_outcome(self, outcome: dict[str, Any]) -> None:
+        write_text(self._outcome, dumps(outcome))
+
+    def has_outcome(self) -> bool:
+        return self._outcome.exists()
+
+    def value(self) -> Any:
+        """What the job's function returned. If it raised, so does this."""
+        outcome = json.loads(self._outcome.read_text(encoding="utf-8"))
+        if "error" in outcome:
+            error = outcome["error"]
+            raise error_for(error["exit_code"])(error["problem"], error["fix"], error["details"])
+        return outcome["value"]

@@ -1,0 +1,92 @@
+"""The process in which a simulator runs: `python -m stepgauge.jobs.worker FOLDER`.
+
+Everything imported before the job's own function comes from the standard library, so that start-up
+benchmarks see every heavy import happen.
+"""
+
+from __future__ import annotations
+
+import faulthandler
+import json
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from stepgauge.base import plugins
+from stepgauge.base.errors import StepgaugeError, WorkloadError
+from stepgauge.base.jsontext import plain
+from stepgauge.jobs.job import Job, JobFolder
+
+_PROGRESS_INTERVAL_S = 0.1
+
+
+class _Context:
+    """The `JobContext`: appends events for the parent to read."""
+
+    def __init__(self, job: Job, events: Path) -> None:
+        self.command: Sequence[str] = job.command
+        self.closers: list[Callable[[], object]] = []
+        self._events = events
+        self._label = ""
+        self._quiet_until = 0.0
+
+    def progress(self, label: str, done: float = 0, total: float | None = None) -> None:
+        now = time.monotonic()
+        if label != self._label or now >= self._quiet_until or done == total:
+            self._label, self._quiet_until = label, now + _PROGRESS_INTERVAL_S
+            self._send({"label": label, "done": done, "total": total})
+
+    def note(self, text: str) -> None:
+        print(f"[stepgauge] {text}")
+        self._send({"note": text})
+
+    def close_later(self, close: Callable[[], object]) -> None:
+        self.closers.append(close)
+
+    def _send(self, event: dict[str, Any]) -> None:
+        with suppress(OSError), self._events.open("a", encoding="utf-8") as stream:  # Never fail the work.
+            stream.write(json.dumps(plain(event)) + "\n")
+
+
+def _attempt(job: Job, context: _Context) -> dict[str, Any]:
+    try:
+        return {"value": plain(plugins.load(job.target)(context, **job.arguments))}
+    except StepgaugeError as known:
+        traceback.print_exc()
+        error = known
+    except (Exception, SystemExit) as unexpected:  # Simulators call sys.exit(0) on failure.
+        traceback.print_exc()
+        what = f"{type(unexpected).__name__}: {unexpected}".strip().splitlines()[0]
+        error = WorkloadError(f"The workload failed with {what}", f"The traceback is in {job.log_path}")
+    return {
+        "error": {"exit_code": error.exit_code, "problem": error.problem, "fix": error.fix, "details": error.details}
+    }
+
+
+def _interrupt(signal_number: int, frame: object) -> NoReturn:
+    """Unwind the stack on SIGTERM, so that open benchmarks save what they have."""
+    raise KeyboardInterrupt
+
+
+def main(path: str) -> int:
+    """Do the job in a folder. No outcome is written if it is interrupted, so that it can be tried again."""
+    faulthandler.enable()
+    signal.signal(signal.SIGTERM, _interrupt)
+    folder = JobFolder(Path(path))
+    job = folder.read_job()
+    del sys.argv[1:]  # Simulators parse the command line.
+    context = _Context(job, folder.events)
+    outcome = _attempt(job, context)
+    folder.write_outcome(outcome)
+    for close in reversed(context.closers):
+        close()
+    return 1 if "error" in outcome else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1]))

@@ -1,0 +1,1 @@
+"""The benchmarking library: measurements, recorders and back ends."""

@@ -1,0 +1,222 @@
+"""The seams that workflows are written against. This module imports only the standard library.
+
+A simulator is reached in three moves, so that a workflow can read and change the config in between::
+
+    task = simulator.load_task(request)
+    task.set("decimation", 4)
+    env = task.make_env()
+
+Shapes below use N for the number of envs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+Array: TypeAlias = Any
+"""A simulator's native array: NumPy, or a torch tensor on the simulator's device."""
+
+Observations: TypeAlias = Mapping[str, Array]
+"""Observation groups by name, each (N, ...). A task with a single group calls it "policy"."""
+
+PhaseTimer: TypeAlias = Callable[[str], AbstractContextManager[object]]
+"""Entered around each start-up phase: "app_launch", "python_imports", "task_config", "env_creation".
+
+Adapters enter them in whatever order their simulator needs, possibly more than once, never nested.
+"""
+
+
+def untimed(phase: str) -> AbstractContextManager[object]:
+    """The `PhaseTimer` of a workflow that does not time start-up."""
+    return nullcontext()
+
+
+@dataclass(frozen=True)
+class TaskRequest:
+    """What the user asked a simulator for.
+
+    Attributes:
+        task: The task's name, as typed.
+        num_envs: None takes the task's own default.
+        seed: Seeds every generator before the env is built. None takes the task's own default.
+        device: "cpu", "cuda" or "cuda:N". None takes CUDA where the simulator can use it.
+        overrides: `key=value` words for the env or agent config.
+        imports: Modules that register a lab's own tasks.
+        enable_cameras: Whether camera sensors render.
+        training: Whether a learner will use the env. Some tasks then ease their starts.
+        render: Whether the env will be shown or filmed.
+    """
+
+    task: str
+    num_envs: int | None = None
+    seed: int | None = None
+    device: str | None = None
+    overrides: Sequence[str] = ()
+    imports: Sequence[str] = ()
+    enable_cameras: bool = False
+    training: bool = False
+    render: bool = False
+
+
+@dataclass(frozen=True)
+class ActionSpace:
+    """One env's action: `size` numbers, or, when `discrete`, one integer below `size`.
+
+    `low` and `high` hold `size` bounds each, which may be infinite. They are empty for discrete actions.
+    """
+
+    size: int
+    low: Sequence[float] = ()
+    high: Sequence[float] = ()
+    discrete: bool = False
+
+
+class Step(NamedTuple):
+    """What one step gives. The arrays may be reused by the next step: copy what you keep."""
+
+    observations: Observations
+    reward: Array  # (N,)
+    terminated: Array  # (N,) bool
+    truncated: Array  # (N,) bool: the time limit
+
+
+class Env(Protocol):
+    """N copies of a task that step together. An env that finishes resets within the same step."""
+
+    raw: Any
+    """The simulator's own env, for its adapter's extensions. Workflows leave it alone."""
+    num_envs: int
+    device: str
+    step_dt: float | None
+    """Simulated seconds a step, where the task says."""
+    max_episode_length: int | None
+    action_space: ActionSpace
+    terms: Sequence[str]
+    """The named ways for an episode to end. When several fire at once, the earliest here names the outcome."""
+    time_out_terms: Sequence[str]
+    """Those of `terms` that are time limits."""
+    success_terms: Sequence[str]
+    """Those of `terms` that count as success unless the user says otherwise. May be empty."""
+
+    def reset(self, seed: int) -> Observations:
+        """Start a new episode everywhere. One seed always gives one rollout, whatever ran before."""
+
+    def step(self, actions: Array) -> Step:
+        """Apply native (N, size) float actions, or (N,) integers. Never waits for the device."""
+
+    def fired_terms(self) -> Mapping[str, Array]:
+        """(N,) bool for each of `terms`. Meaningful only for envs that finished on the last step."""
+
+    def episode_metrics(self) -> Mapping[str, Array]:
+        """(N,) for each figure that the task keeps per episode, valid like `fired_terms`. May be empty."""
+
+    def native(self, array: Array) -> Array:
+        """A NumPy array or a tensor as `step` wants it, not copied if it already is."""
+
+    def synchronize(self) -> None:
+        """Wait until the device has done all the work queued so far."""
+
+    def freeze_curriculum(self) -> None:
+        """Keep the task's difficulty as it is now, whatever happens in later episodes."""
+
+    def stagger_episodes(self) -> None:
+        """Move each env to a random point of its time limit, so that a learner's episodes end apart."""
+
+    def training_log(self) -> Mapping[str, Any]:
+        """Scalars by tag for a learner's curves, as of the last step. May be empty."""
+
+    def close(self) -> None:
+        """Release the env and its simulator. This may hang or end the process: save first."""
+
+
+class Task(Protocol):
+    """A task's config with the user's overrides applied, before its env exists."""
+
+    name: str
+    """The name in the simulator's registry, which may differ from the one typed."""
+    seed: int
+    notes: Sequence[str]
+    """What the user should hear about how the request was understood."""
+    policy_settings: Sequence[str]
+    """Dotted keys of the subtrees of `config()` that decide what a policy sees and does."""
+    incidental_settings: Sequence[str]
+    """`fnmatch` patterns for keys that leave the task itself unchanged: env count, seed, device, logs, views."""
+
+    def config(self) -> dict[str, Any]:
+        """The env config as plain data, equal to what reading back a saved `params/env.yaml` gives."""
+
+    def set(self, key: Sequence[str], value: Any) -> None:
+        """Change one existing setting, given as the parts of its key, to a plain value."""
+
+    def agent_config(self) -> dict[str, Any]:
+        """The rsl_rl runner's config for this task, with the `agent.*` overrides applied."""
+
+    def make_env(self, phase: PhaseTimer = untimed) -> Env:
+        """Seed everything and build the env."""
+
+
+class Simulator(Protocol):
+    """A family of tasks. Constructing one is cheap, and imports nothing heavy."""
+
+    name: str
+    extensions: Mapping[str, str]
+    """Optional abilities ("viewer", "assets", "frametime"), each a `module:function` imported on use."""
+
+    def version(self) -> str | None:
+        """The installed version, or None if the simulator is not installed."""
+
+    def tasks(self) -> list[str]:
+        """The names of its registered tasks."""
+
+    def load_task(self, request: TaskRequest, phase: PhaseTimer = untimed) -> Task:
+        """Find and configure a task.
+
+        Raises:
+            InputError: The task, an override or the device does not exist.
+        """
+
+
+class Policy(Protocol):
+    """Deterministic actions for a batch of observations."""
+
+    def __call__(self, observations: Any) -> Any:
+        """A torch (N, obs) tensor, or groups of them by name, to (N, actions)."""
+
+    def reset(self, done: Any = None) -> None:
+        """Clear recurrent state where (N,) `done` is true, or everywhere."""
+
+
+class Listener(Protocol):
+    """Hears how a piece of work is going."""
+
+    def progress(self, label: str, done: float = 0, total: float | None = None) -> None:
+        """The work is at `done` of `total` in the stage called `label`. Cheap enough to call every step."""
+
+    def note(self, text: str) -> None:
+        """Something that the user should read now."""
+
+
+class JobContext(Listener, Protocol):
+    """What a function that runs in a worker is given as its first argument."""
+
+    command: Sequence[str]
+    """The command line that the user typed, for provenance."""
+
+    def close_later(self, close: Callable[[], object]) -> None:
+        """Call `close` only once the job's outcome is safely on disk."""
+
+
+class Silent:
+    """The `Listener` for when nobody is watching."""
+
+    def progress(self, label: str, done: float = 0, total: float | None = None) -> None:
+        pass
+
+    def note(self, text: str) -> None:
+        pass
+
+
+SILENT = Silent()

@@ -1,0 +1,1 @@
+"""What stepgauge saves: one versioned format for every kind of result."""

@@ -1,0 +1,1 @@
+"""Readers for what a training run leaves on disk."""

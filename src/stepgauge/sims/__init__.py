@@ -1,0 +1,1 @@
+"""Adapters that put each simulator behind the seam in `stepgauge.protocols`."""

@@ -1,0 +1,1 @@
+"""Named ranges around the functions of a running program."""

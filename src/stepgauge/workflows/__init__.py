@@ -1,0 +1,1 @@
+"""What each command does, as a function: start jobs, read their results, analyse them."""

@@ -1,0 +1,41 @@
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from support.cli import Outcome, checked
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # Tests run side by side.
+os.environ["WANDB_MODE"] = "disabled"
+
+
+@pytest.fixture
+def cli(capfd, tmp_path, monkeypatch):
+    """Run the command line in this process, from an empty folder: `cli("rank", path, "--json", expect=1)`."""
+    from stepgauge.cli.main import main
+
+    def run(*words, expect=0):
+        capfd.readouterr()
+        monkeypatch.setattr("sys.argv", ["stepgauge", *map(str, words)])
+        return checked(Outcome(main(), *capfd.readouterr()), expect)
+
+    monkeypatch.chdir(tmp_path)
+    handler = signal.getsignal(signal.SIGTERM)
+    yield run
+    signal.signal(signal.SIGTERM, handler)
+
+
+@pytest.fixture(scope="session")
+def fixtures():
+    """The folder of small files that come with the tests."""
+    return Path(__file__).parent / "fixtures"
+
+
+@pytest.fixture(scope="session")
+def samples():
+    """Other people's run folders and profiles, which cannot be shipped. Tests that need them skip without."""
+    folder = Path(os.environ.get("STEPGAUGE_SAMPLES", Path(__file__).parents[2] / "shared" / "samples"))
+    if not folder.is_dir():
+        pytest.skip("set STEPGAUGE_SAMPLES to a folder of sample runs and profiles")
+    return folder

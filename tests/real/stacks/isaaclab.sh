@@ -1,0 +1,21 @@
+#!/usr/bin/env bash
+# Isaac Lab 3.0 without Kit, on Newton physics and the CPU.
+source "$(dirname "$0")/common.sh"
+PREFIX="$STACKS/isaaclab"
+
+install_isaaclab() {
+    conda_forge "$PREFIX" python=3.12 pip 'pytorch=2.10.0=cpu_generic*'
+    # torch is named again, or tensordict would replace it with a CUDA build.
+    "$PREFIX/bin/pip" install --quiet torch==2.10.0 warp-lang==1.17.0 'newton[sim]==1.6.1' usd-exchange==3.0.1 \
+        newton-usd-schemas gymnasium lazy_loader hydra-core prettytable psutil tqdm rich rsl-rl-lib==5.5.1 pytest
+    "$PREFIX/bin/pip" install --quiet --no-deps isaaclab==3.0.0
+}
+
+once "$PREFIX" install_isaaclab
+add_stepgauge "$PREFIX"
+
+# Isaac Lab would otherwise fetch its assets from a remote server.
+export ISAACSIM_ASSET_ROOT="$ROOT/tests/fixtures/isaaclab-assets"
+export NEWTON_ASSET_DIR="$ISAACSIM_ASSET_ROOT"
+export PATH="$PREFIX/bin:$PATH"
+exec python "$@"
