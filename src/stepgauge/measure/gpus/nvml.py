@@ -1,0 +1,109 @@
+"""The driver through NVML, the library behind `nvidia-smi`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from stepgauge.measure.gpus.driver import Gpu, GpuError, Reading
+
+# Values of NVML's own enums, which are part of its binary interface.
+_CLOCK_SM, _CLOCK_MEMORY, _TEMPERATURE_GPU = 1, 2, 0
+
+
+class Nvml:
+    """Any one query may be unsupported by a GPU, or missing from an older driver or binding."""
+
+    name = "NVML"
+
+    def __init__(self) -> None:
+        try:
+            import pynvml
+
+            pynvml.nvmlInit()
+        except Exception as error:
+            raise GpuError(f"NVML: {error}") from error
+        self._nvml = pynvml
+        self._handles: dict[str, Any] = {}
+
+    def versions(self) -> dict[str, str]:
+        version = self._ask("SystemGetDriverVersion")
+        return {"nvidia_driver": version} if version else {}
+
+    def devices(self) -> list[Gpu]:
+        try:
+            count = self._nvml.nvmlDeviceGetCount()
+        except Exception as error:
+            raise GpuError(f"NVML: {error}") from error
+        found = []
+        for index in range(count):
+            handle = self._ask("DeviceGetHandleByIndex", index)
+            if handle is not None:  # A job's cgroup may deny it the node's other GPUs.
+                gpu = self._describe(handle, index)
+                found += [gpu, *self._instances(handle, gpu)]
+        return found
+
+    def read(self, gpus: Sequence[Gpu]) -> list[Reading]:
+        return [self._read(self._handles[gpu.uuid]) for gpu in gpus]
+
+    def processes(self, gpus: Sequence[Gpu]) -> list[dict[int, int | None]]:
+        return [
+            {
+                process.pid: process.usedGpuMemory
+                for query in ("DeviceGetGraphicsRunningProcesses", "DeviceGetComputeRunningProcesses")
+                for process in self._ask(query, self._handles[gpu.uuid]) or ()
+            }
+            for gpu in gpus
+        ]
+
+    def _describe(self, handle: Any, index: int, parent: Gpu | None = None) -> Gpu:
+        uuid = self._ask("DeviceGetUUID", handle) or f"GPU-unknown-{index}"
+        self._handles[uuid] = handle
+        name = self._ask("DeviceGetName", handle) or "unknown"
+        total = getattr(self._ask("DeviceGetMemoryInfo", handle), "total", None)
+        if parent is None:
+            capability = self._ask("DeviceGetCudaComputeCapability", handle)
+            return Gpu(index, uuid, name, total, capability and f"{capability[0]}.{capability[1]}")
+        place = f"{self._ask('DeviceGetGpuInstanceId', handle)}/{self._ask('DeviceGetComputeInstanceId', handle)}"
+        return Gpu(index, uuid, name, total, parent.compute_capability, parent.uuid, f"MIG-{parent.uuid}/{place}")
+
+    def _instances(self, handle: Any, gpu: Gpu) -> Iterator[Gpu]:
+        for slot in range(self._ask("DeviceGetMaxMigDeviceCount", handle) or 0):
+            instance = self._ask("DeviceGetMigDeviceHandleByIndex", handle, slot)
+            if instance is not None:
+                yield self._describe(instance, gpu.index, gpu)
+
+    def _read(self, handle: Any) -> Reading:
+        nvml = self._nvml
+        reasons = "nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons"
+        throttle = _attempt(lambda: getattr(nvml, reasons[0])(handle))
+        if isinstance(throttle, str):  # Its name before driver 535.
+            throttle = _attempt(lambda: getattr(nvml, reasons[1])(handle))
+        return {
+            "memory": _attempt(lambda: self._used_memory(handle)),
+            "utilization": _attempt(lambda: nvml.nvmlDeviceGetUtilizationRates(handle).gpu),
+            "power": _attempt(lambda: nvml.nvmlDeviceGetPowerUsage(handle) / 1000),
+            "sm_clock": _attempt(lambda: nvml.nvmlDeviceGetClockInfo(handle, _CLOCK_SM)),
+            "memory_clock": _attempt(lambda: nvml.nvmlDeviceGetClockInfo(handle, _CLOCK_MEMORY)),
+            "temperature": _attempt(lambda: nvml.nvmlDeviceGetTemperature(handle, _TEMPERATURE_GPU)),
+            "throttle": throttle,
+        }
+
+    def _used_memory(self, handle: Any) -> int:
+        """The query's first version, as in Isaac Lab: it counts what the driver reserves as used."""
+        return int(self._nvml.nvmlDeviceGetMemoryInfo(handle).used)
+
+    def _ask(self, query: str, *arguments: Any) -> Any:
+        """The answer, or None. Older bindings give text as bytes."""
+        try:
+            answer = getattr(self._nvml, f"nvml{query}")(*arguments)
+        except Exception:
+            return None
+        return answer.decode(errors="replace") if isinstance(answer, bytes) else answer
+
+
+def _attempt(query: Callable[[], float]) -> float | str:
+    try:
+        return float(query())
+    except Exception as error:
+        return f"NVML: {error}"
