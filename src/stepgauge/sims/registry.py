@@ -22,6 +22,7 @@ _BUILT_IN = {
     "mjlab": "stepgauge.sims.mjlab.simulator:MjlabSimulator",
 }
 _PREFIXES = {"gauge-": "builtin", "isaac-": "isaaclab", "isaaccontrib-": "isaaclab", "mjlab-": "mjlab"}
+_KIT_PACKAGES = ("omni", "carb", "pxr", "isaacsim")
 
 
 def simulator_names() -> list[str]:
@@ -62,32 +63,41 @@ def import_modules(modules: Iterable[str]) -> None:
             ) from error
 
 
+def reserved_owner(task: str) -> Simulator | None:
+    """The simulator that a task's prefix is reserved for, installed or not, found with no heavy import."""
+    name = task.rpartition(":")[2].casefold()
+    return next((get_simulator(owner) for prefix, owner in _PREFIXES.items() if name.startswith(prefix)), None)
+
+
 def open_task(request: TaskRequest, phase: PhaseTimer = untimed) -> tuple[Simulator, Task]:
     """Find the simulator that owns a task, and have it configure the task."""
     require_positive(num_envs=request.num_envs)
     with phase("python_imports"):
-        simulator = _owner(request)
+        # A reserved prefix settles it, so that a missing simulator is never replaced by another.
+        simulator = reserved_owner(request.task) or _search(request)
     return simulator, simulator.load_task(request, phase)
 
 
-def _owner(request: TaskRequest) -> Simulator:
-    """A reserved prefix settles it, so that a missing simulator is never replaced by another."""
+def _search(request: TaskRequest) -> Simulator:
     module, _, name = request.task.rpartition(":")
-    for prefix, owner in _PREFIXES.items():
-        if name.casefold().startswith(prefix):
-            return get_simulator(owner)
-    import_modules([*request.imports, *filter(None, [module])])
+    simulators = [get_simulator(simulator) for simulator in simulator_names()]
+    installed = [simulator for simulator in simulators if simulator.version() is not None]
+    try:
+        import_modules([*request.imports, *filter(None, [module])])
+    except InputError as error:
+        # Under Isaac Lab 2.x a lab's module can be imported only once Kit is running.
+        needs_kit = str(getattr(error.__cause__, "name", "")).partition(".")[0] in _KIT_PACKAGES
+        for simulator in installed:
+            if needs_kit and simulator.name == "isaaclab":
+                return simulator
+        raise
     known: list[str] = []
-    missing = []
-    for simulator in map(get_simulator, simulator_names()):
-        if simulator.version() is None:
-            missing.append(simulator.name)
-        elif name in (tasks := simulator.tasks()):
+    for simulator in installed:
+        if name in (tasks := simulator.tasks()):
             return simulator
-        else:
-            known += tasks
+        known += tasks
     fix = "`stepgauge tasks` lists them; --import MODULE registers your own."
-    if missing:
+    if missing := [simulator.name for simulator in simulators if simulator not in installed]:
         fix += f" Not installed here: {', '.join(missing)}."
     raise InputError(f"There is no task {request.task!r}.", f"{did_you_mean(name, known)} {fix}".strip())
 

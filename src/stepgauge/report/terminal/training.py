@@ -1,0 +1,31 @@
+"""The end of a training run."""
+
+from __future__ import annotations
+
+import shlex
+
+from stepgauge.base import units
+from stepgauge.report.terminal.screen import Screen
+
+
+def show_training(
+    screen: Screen,
+    *,
+    run_dir: str,
+    task: str,
+    iterations: int,
+    env_steps: int,
+    training_s: float,
+    mean_reward: float | None,
+    mean_length: float | None,
+) -> None:
+    """What was trained, where it is, and what to do next."""
+    screen.line(f"Trained {task} for {units.count(iterations, 'iteration')} in {units.duration(training_s)}", "bold")
+    screen.fields(
+        [
+            ("env steps", units.number(env_steps)),
+            ("last 100 episodes", f"return {units.number(mean_reward)}, length {units.number(mean_length)}"),
+            ("run", run_dir),
+            ("next", shlex.join(["stepgauge", "rank", run_dir])),
+        ]
+    )

@@ -1,0 +1,49 @@
+"""The terms of a test. Scores are comparable only under equal contracts."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+from stepgauge.base.trees import canonical_text
+
+
+@dataclass(frozen=True)
+class Contract:
+    """Everything but the policy that decides an evaluation's episodes and how they are judged.
+
+    Attributes:
+        env_config_hash: Of the env's config, without settings that leave the task unchanged.
+        device: "cpu" or "cuda". Which GPU of several does not count.
+    """
+
+    task: str
+    env_config_hash: str
+    simulator: str
+    simulator_version: str
+    device: str
+    num_envs: int
+    benchmark_steps: int
+    seed: int
+    episodes_per_env: int
+    success_terms: tuple[str, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        return {**asdict(self), "success_terms": list(self.success_terms)}
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> Contract:
+        values = {field.name: document[field.name] for field in fields(cls)}
+        return cls(**{**values, "success_terms": tuple(values["success_terms"])})
+
+    def differences(self, other: Contract) -> list[tuple[str, Any, Any]]:
+        """Each field that differs, with this contract's value and the other's."""
+        mine, theirs = self.to_json(), other.to_json()
+        return [(name, mine[name], theirs[name]) for name in mine if mine[name] != theirs[name]]
+
+
+def fingerprint(value: Any) -> str:
+    """A short hash of JSON data that is the same for equal values, however they are spelt."""
+    return hashlib.sha256(canonical_text(value).encode()).hexdigest()[:16]

@@ -1,0 +1,160 @@
+"""Episodes as a table with one row each, and how a row is judged."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from stepgauge.base.errors import InputError, did_you_mean
+
+UNFINISHED = "unfinished"
+"""The outcome of an episode that had not ended when the step budget did."""
+NAN = "nan"
+"""The outcome of an episode with a NaN or infinite observation, action or reward."""
+UNNAMED = "unnamed"
+"""The outcome of an episode that ended with no term firing."""
+
+_TERM, _METRIC = "term/", "metric/"
+_BASIC_TYPES = {"env": np.int64, "episode": np.int64, "return": np.float64, "length": np.int64}
+
+
+@dataclass(frozen=True)
+class Terms:
+    """A task's termination terms, and what each means for an episode.
+
+    Attributes:
+        names: All of them, in order of precedence.
+        success: Those that count as success.
+        harmless: Those that do not spoil a success when they fire with it: time limits, and the task's own successes.
+    """
+
+    names: tuple[str, ...]
+    success: tuple[str, ...] = ()
+    harmless: tuple[str, ...] = ()
+
+    def with_success(self, success: Iterable[str] | None) -> Terms:
+        """The same terms, with others counting as success. None changes nothing."""
+        if success is None:
+            return self
+        chosen = list(success)
+        for name in chosen:
+            if name not in self.names:
+                listing = f"Its terms are: {', '.join(self.names)}."
+                raise InputError(f"The task has no termination term {name!r}.", did_you_mean(name, self.names, listing))
+        return replace(self, success=tuple(name for name in self.names if name in chosen))
+
+    @property
+    def failures(self) -> tuple[str, ...]:
+        return tuple(name for name in self.names if name not in self.success + self.harmless)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Sequence[str]]) -> Terms:
+        return cls(tuple(document["names"]), tuple(document["success"]), tuple(document["harmless"]))
+
+
+class Episodes:
+    """Columns of equal length.
+
+    Columns:
+        env, episode: Which env ran it, and which of that env's episodes it was.
+        return, length: Up to its end, its first NaN, or the end of the step budget.
+        finished, nan: Whether it ended, and whether it met a NaN.
+        term/NAME: Whether that term fired on its last step.
+        metric/NAME: A figure that the task keeps. NaN where it has none.
+    """
+
+    def __init__(self, columns: Mapping[str, ArrayLike], terms: Terms) -> None:
+        self.columns: dict[str, NDArray[Any]] = {
+            name: np.asarray(values, dtype=np.float64 if name.startswith(_METRIC) else _BASIC_TYPES.get(name, bool))
+            for name, values in columns.items()
+        }
+        self.terms = terms
+
+    @classmethod
+    def build(
+        cls,
+        basics: Mapping[str, ArrayLike],
+        fired: Mapping[str, ArrayLike],
+        metrics: Mapping[str, ArrayLike],
+        terms: Terms,
+    ) -> Episodes:
+        """From the basic columns, and the terms and metrics by their bare names."""
+        named = {_TERM + name: v for name, v in fired.items()} | {_METRIC + name: v for name, v in metrics.items()}
+        return cls({**basics, **named}, terms)
+
+    @classmethod
+    def join(cls, parts: Sequence[Episodes]) -> Episodes:
+        """The rows of several tables, in order. A term or metric that some lack is blank in their rows."""
+        names = dict.fromkeys(name for part in parts for name in part.columns)
+        merged = {
+            field: tuple(dict.fromkeys(name for part in parts for name in getattr(part.terms, field)))
+            for field in ("names", "success", "harmless")
+        }
+        return cls({name: np.concatenate([part._column(name) for part in parts]) for name in names}, Terms(**merged))
+
+    def __len__(self) -> int:
+        return len(self.columns["env"])
+
+    def __getitem__(self, column: str) -> NDArray[Any]:
+        return self.columns[column]
+
+    def take(self, rows: Any) -> Episodes:
+        """The rows that a mask, a slice or a list of indices selects."""
+        return Episodes({name: values[rows] for name, values in self.columns.items()}, self.terms)
+
+    def rescored(self, success: Iterable[str] | None) -> Episodes:
+        """The same episodes, with other terms counting as success."""
+        return Episodes(self.columns, self.terms.with_success(success))
+
+    def fired(self, term: str) -> NDArray[np.bool_]:
+        return self._column(_TERM + term)
+
+    def any_fired(self, terms: Iterable[str]) -> NDArray[np.bool_]:
+        fired = np.zeros(len(self), dtype=bool)
+        for term in terms:
+            fired |= self.fired(term)
+        return fired
+
+    @property
+    def metrics(self) -> dict[str, NDArray[np.float64]]:
+        return {name[len(_METRIC) :]: values for name, values in self.columns.items() if name.startswith(_METRIC)}
+
+    @property
+    def unfinished(self) -> NDArray[np.bool_]:
+        cut_off: NDArray[np.bool_] = ~self["finished"] & ~self["nan"]
+        return cut_off
+
+    @cached_property
+    def succeeded(self) -> NDArray[np.bool_]:
+        """A success term fired, and no failure with it: reaching the goal while crashing is no success."""
+        won: NDArray[np.bool_] = (
+            self.any_fired(self.terms.success) & ~self.any_fired(self.terms.failures) & ~self["nan"]
+        )
+        return won
+
+    @cached_property
+    def outcome(self) -> NDArray[Any]:
+        """The one name for how each episode ended: NaN, else a failure, else a success, else what is left."""
+        names = np.where(self["finished"], UNNAMED, UNFINISHED).astype(object)
+        for term in reversed(dict.fromkeys(self.terms.failures + self.terms.success + self.terms.names)):
+            names[self.fired(term)] = term
+        names[self["nan"]] = NAN
+        return names
+
+    def outcome_counts(self) -> dict[str, int]:
+        """How many episodes had each outcome that occurred, the most common first."""
+        return dict(Counter(self.outcome.tolist()).most_common())
+
+    def _column(self, name: str) -> NDArray[Any]:
+        if name in self.columns:
+            return self.columns[name]
+        return np.full(len(self), np.nan) if name.startswith(_METRIC) else np.zeros(len(self), dtype=bool)

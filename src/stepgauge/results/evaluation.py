@@ -1,0 +1,164 @@
+"""One checkpoint's episodes under one contract, and its form as a saved `Result`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from stepgauge.base.errors import InputError
+from stepgauge.base.files import StrPath
+from stepgauge.base.jsontext import plain
+from stepgauge.results.contract import Contract
+from stepgauge.results.episodes import Episodes, Terms
+from stepgauge.results.result import Result
+from stepgauge.results.scores import Scores, doubts, score
+from stepgauge.results.store import find_results, load_result
+
+KIND = "evaluation"
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The checkpoint that was evaluated.
+
+    Attributes:
+        checkpoint: Its absolute path at the time.
+        weights_hash: Of whatever decides its actions.
+        run: The name of its run's folder.
+        iteration: The iteration in its file name.
+        run_iterations: How long its run had trained for, where known.
+    """
+
+    checkpoint: str
+    weights_hash: str
+    run: str = ""
+    iteration: int | None = None
+    run_iterations: int | None = None
+
+
+@dataclass(frozen=True)
+class Setup:
+    """How the env came to be, beyond what the contract holds: enough to build it again.
+
+    Attributes:
+        scenario: The name of the set of overrides that it ran under. Empty for none.
+        overrides: All the `key=value` words, the scenario's included.
+        restore: Whether the policy's settings were taken from its run's saved config.
+        restored: Those that had to be changed, as `{key, task, run}`.
+        differences: Other settings in which the task differs from the saved config, in the same form.
+        env_config: The config that the contract's hash is of.
+        steps_needed: The step budget within which every episode ends.
+        code_hash: Of the task's source files that are not part of an installed package.
+    """
+
+    scenario: str = ""
+    overrides: list[str] = field(default_factory=list)
+    imports: list[str] = field(default_factory=list)
+    enable_cameras: bool = False
+    restore: bool = True
+    restored: list[dict[str, Any]] = field(default_factory=list)
+    differences: list[dict[str, Any]] = field(default_factory=list)
+    env_config: dict[str, Any] = field(default_factory=dict)
+    steps_needed: int | None = None
+    code_hash: str = ""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The episodes, with what is needed to trust them. `scores` sums them up."""
+
+    subject: Subject
+    contract: Contract
+    episodes: Episodes
+    setup: Setup = field(default_factory=Setup)
+    notes: list[str] = field(default_factory=list)
+    provenance: dict[str, Any] = field(default_factory=dict)
+    created_at: str = ""
+    path: Path | None = None
+
+    @cached_property
+    def scores(self) -> Scores:
+        return score(self.episodes)
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.notes + doubts(self.episodes, self.contract.benchmark_steps, self.setup.steps_needed)
+
+    def rescored(self, success: list[str] | None) -> Evaluation:
+        """The same episodes, with other terms counting as success."""
+        episodes = self.episodes.rescored(success)
+        return replace(self, episodes=episodes, contract=replace(self.contract, success_terms=episodes.terms.success))
+
+    def to_json(self) -> dict[str, Any]:
+        """The document that `eval --json` prints."""
+        document: dict[str, Any] = plain(
+            {
+                "checkpoint": self.subject.checkpoint,
+                "weights_hash": self.subject.weights_hash,
+                "scenario": self.setup.scenario or None,
+                "contract": self.contract,
+                **self.scores.to_json(),
+                "restored": self.setup.restored,
+                "differences": self.setup.differences,
+                "warnings": self.warnings,
+                "result": self.path,
+            }
+        )
+        return document
+
+    def to_result(self, kind: str = KIND) -> Result:
+        data = {"subject": asdict(self.subject), "setup": asdict(self.setup), "terms": self.episodes.terms}
+        return Result(
+            kind=kind,
+            name=Path(self.subject.checkpoint).name,
+            settings=self.contract.to_json(),
+            provenance=self.provenance,
+            data=plain({**data, "notes": self.notes, "scores": self.scores}),
+            samples={name: values.tolist() for name, values in self.episodes.columns.items()},
+            warnings=self.warnings,
+        )
+
+    @classmethod
+    def from_result(cls, result: Result) -> Evaluation:
+        try:
+            evaluation = cls(
+                subject=Subject(**result.data["subject"]),
+                contract=Contract.from_json(result.settings),
+                episodes=Episodes(result.samples, Terms.from_json(result.data["terms"])),
+                setup=Setup(**result.data["setup"]),
+                notes=list(result.data["notes"]),
+                provenance=result.provenance,
+                created_at=result.created_at,
+                path=result.path,
+            )
+            evaluation.scores  # noqa: B018 - a table that cannot be scored is refused here, not later
+        except (KeyError, TypeError, ValueError, IndexError) as error:
+            what = "a damaged evaluation" if result.kind == KIND else f"a saved {result.kind}, not an evaluation"
+            raise InputError(f"{result.path} is {what}.", "`stepgauge eval` writes one.") from error
+        return evaluation
+
+
+def load_evaluation(path: StrPath) -> Evaluation:
+    """Open a saved evaluation, given its file or a folder that holds just one."""
+    if not Path(path).is_dir():
+        return Evaluation.from_result(load_result(path))
+    found, _ = find_evaluations(path)
+    if len(found) != 1:
+        raise InputError(
+            f"{path} holds {len(found)} saved evaluations.", "Name one evaluation's folder or .result file."
+        )
+    return found[0]
+
+
+def find_evaluations(folder: StrPath) -> tuple[list[Evaluation], dict[Path, str]]:
+    """The evaluations at or below a folder, oldest first, and why each unreadable result could not be read."""
+    found, unreadable = [], {}
+    for path in find_results(folder):
+        try:
+            if load_result(path, with_samples=False).kind == KIND:
+                found.append(load_evaluation(path))
+        except InputError as error:
+            unreadable[path] = error.problem
+    return sorted(found, key=lambda evaluation: evaluation.created_at), unreadable

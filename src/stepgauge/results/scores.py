@@ -1,0 +1,120 @@
+"""What a table of episodes says: rates and means with intervals, and how the failures went."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepgauge.base import units
+from stepgauge.results.episodes import NAN, UNFINISHED, Episodes
+from stepgauge.stats.intervals import Estimate, mean_interval, wilson
+
+
+@dataclass(frozen=True)
+class Failure:
+    """The most common outcome that is no success, and how often each other term fired along with it."""
+
+    outcome: str
+    count: int
+    share: float
+    fired_with: dict[str, int]
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Every estimate is None when no episode ended, since there is then nothing to estimate from.
+
+    An unfinished episode counts as no success, with its return and length so far. An episode that met a NaN
+    counts as no success, and is left out of the means.
+    """
+
+    episodes: int
+    unfinished: int
+    nan_episodes: int
+    success_rate: Estimate | None
+    mean_return: Estimate | None
+    mean_length: Estimate | None
+    outcomes: dict[str, int]
+    outcome_rates: dict[str, Estimate | None]
+    episode_metrics: dict[str, Estimate | None]
+    leading_failure: Failure | None
+
+    def to_json(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+def score(episodes: Episodes) -> Scores:
+    """Sum up a table of episodes."""
+    total = len(episodes)
+    any_ended = not episodes.unfinished.all()
+    counts = episodes.outcome_counts()
+
+    def rate(count: int) -> Estimate | None:
+        return wilson(count, total) if any_ended else None
+
+    def mean(values: NDArray[Any]) -> Estimate | None:
+        return mean_interval(values[~episodes["nan"] & np.isfinite(values)]) if episodes["finished"].any() else None
+
+    return Scores(
+        episodes=total,
+        unfinished=int(episodes.unfinished.sum()),
+        nan_episodes=int(episodes["nan"].sum()),
+        success_rate=rate(int(episodes.succeeded.sum())) if episodes.terms.success else None,
+        mean_return=mean(episodes["return"]),
+        mean_length=mean(episodes["length"]),
+        outcomes=counts,
+        outcome_rates={name: rate(count) for name, count in counts.items()},
+        episode_metrics={name: mean(values) for name, values in episodes.metrics.items()},
+        leading_failure=_leading_failure(episodes, counts),
+    )
+
+
+def doubts(episodes: Episodes, benchmark_steps: int, steps_needed: int | None) -> list[str]:
+    """What a reader of these episodes' scores must be told.
+
+    Args:
+        episodes: The episodes.
+        benchmark_steps: The step budget that they had.
+        steps_needed: The budget within which every episode is sure to end, if the task has a time limit.
+    """
+    found = []
+    of_all = f"of {units.count(len(episodes), 'episode')}"
+    if unfinished := int(episodes.unfinished.sum()):
+        enough = steps_needed is not None and steps_needed > benchmark_steps
+        fix = f"--benchmark_steps {steps_needed} lets every episode end." if enough else "Raise --benchmark_steps."
+        if unfinished == len(episodes):
+            found.append(f"No episode finished in {benchmark_steps} steps, so there is no score. {fix}")
+        else:
+            found.append(
+                f"{unfinished:,} {of_all} had not finished after {benchmark_steps} steps. "
+                f"They count as no success, with their return so far. {fix}"
+            )
+    if broken := int(episodes["nan"].sum()):
+        found.append(f"{broken:,} {of_all} met a NaN or infinite observation, action or reward, and count as failed.")
+    won = episodes.any_fired(episodes.terms.success)
+    for term in episodes.terms.failures:
+        if spoiled := int((won & episodes.fired(term)).sum()):
+            found.append(
+                f"In {spoiled:,} {of_all} {term} fired together with a success term, and they count as failed. "
+                f"If {term} is no failure, add it to --success."
+            )
+    return found
+
+
+def _leading_failure(episodes: Episodes, counts: dict[str, int]) -> Failure | None:
+    terms = episodes.terms
+    # Without success terms nothing says whether running into the time limit is good or bad.
+    excused = terms.success or terms.harmless
+    name = next((name for name in counts if name not in excused), None)
+    if name is None:
+        return None
+    rows = episodes.outcome == name
+    others = {} if name in (NAN, UNFINISHED) else {term: int(episodes.fired(term)[rows].sum()) for term in terms.names}
+    fired_with = {term: count for term, count in others.items() if count and term != name}
+    return Failure(name, counts[name], counts[name] / len(episodes), fired_with)

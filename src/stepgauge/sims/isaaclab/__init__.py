@@ -1,0 +1,1 @@
+"""Isaac Lab 3.x and 2.x."""

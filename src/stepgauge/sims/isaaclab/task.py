@@ -1,0 +1,105 @@
+"""A configured Isaac Lab task."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from stepgauge.base import plugins
+from stepgauge.protocols import Env, PhaseTimer, TaskRequest, untimed
+from stepgauge.sims.managed import ManagedEnv, as_saved
+from stepgauge.sims.overrides import set_value
+from stepgauge.sims.seeding import seed_everything
+
+_DEFAULT_SEED = 42
+_POLICY_WORDS = {"action", "actions", "obs", "observation", "observations"}
+_REWARD_WORDS = {"rew", "reward", "penalty", "cost", "weight"}
+
+
+class IsaacLabTask:
+    """The `Task` of a manager-based or direct env."""
+
+    incidental_settings: Sequence[str] = (
+        "seed",
+        "log_dir",
+        "viewer",
+        "ui_window_class_type",
+        "recorders",
+        "video_recorders",
+        "export_io_descriptors",
+        "scene.num_envs",
+        "scene.terrain.num_envs",
+        "sim.device",
+        "sim.log*",
+        "sim.save_logs_to_file",
+        "sim.*visualizer*",
+        "*.debug_vis",
+        "*visualizer_cfg",
+    )
+
+    def __init__(
+        self,
+        name: str,
+        request: TaskRequest,
+        device: str,
+        env_config: Any,
+        agent_config: Any,
+        closers: ExitStack,
+        launched: bool,
+    ) -> None:
+        self.name = name
+        typed = request.task.rpartition(":")[2]
+        self.notes: Sequence[str] = [] if typed == name else [f"{typed} is called {name} in this Isaac Lab."]
+        seeds = (request.seed, getattr(agent_config, "seed", None), env_config.seed, _DEFAULT_SEED)
+        self.seed: int = next(seed for seed in seeds if seed is not None and seed >= 0)
+        self.raw = env_config
+        self._agent = agent_config
+        self._request = request
+        self._closers = closers
+        self._launched = launched
+        env_config.seed = self.seed
+        env_config.sim.device = device
+        if request.num_envs is not None:
+            env_config.scene.num_envs = request.num_envs
+        # A direct env has no `observations` or `actions`, but keys such as `action_scale`.
+        self.policy_settings: Sequence[str] = ["decimation", "sim.dt", *filter(_concerns_policy, vars(env_config))]
+
+    def config(self) -> dict[str, Any]:
+        return as_saved(self.raw.to_dict())
+
+    def set(self, key: Sequence[str], value: Any) -> None:
+        set_value(self.raw, key, value)
+
+    def agent_config(self) -> dict[str, Any]:
+        agent = self._agent
+        modernise = getattr(importlib.import_module("isaaclab_rl.rsl_rl"), "handle_deprecated_rsl_rl_cfg", None)
+        if modernise is not None:
+            agent = modernise(agent, plugins.installed_version("rsl-rl-lib"))
+        return as_saved(agent.to_dict())
+
+    def make_env(self, phase: PhaseTimer = untimed) -> Env:
+        import gymnasium
+
+        if not self._launched:
+            with phase("app_launch"):
+                from isaaclab.app import launch_simulation
+
+                flags = {"device": self.raw.sim.device, "enable_cameras": self._request.enable_cameras}
+                self._closers.enter_context(launch_simulation(self.raw, flags))
+        with phase("env_creation"):
+            seed_everything(self.seed)
+            # In 3.x frames come from a visualizer in the config, not from a render mode.
+            options = {"render_mode": "rgb_array"} if self._launched and self._request.render else {}
+            env = gymnasium.make(self.name, cfg=self.raw, **options)
+            if hasattr(env.unwrapped, "possible_agents"):
+                from isaaclab.envs import multi_agent_to_single_agent
+
+                env = multi_agent_to_single_agent(env)
+            return ManagedEnv(env, self._closers.close)
+
+
+def _concerns_policy(key: str) -> bool:
+    words = set(key.lower().split("_"))
+    return bool(words & _POLICY_WORDS) and not words & _REWARD_WORDS and key != "compute_final_obs"

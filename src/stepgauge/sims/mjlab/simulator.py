@@ -1,0 +1,106 @@
+"""mjlab's tasks."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from stepgauge.base import plugins
+from stepgauge.base.errors import InputError, did_you_mean
+from stepgauge.protocols import Env, PhaseTimer, Task, TaskRequest, untimed
+from stepgauge.sims import devices
+from stepgauge.sims.managed import ManagedEnv, as_saved
+from stepgauge.sims.overrides import apply_overrides, parse_overrides, set_value
+from stepgauge.sims.registry import import_modules
+from stepgauge.sims.seeding import seed_everything
+
+
+class MjlabSimulator:
+    """The `Simulator` for whatever is in mjlab's registry."""
+
+    name = "mjlab"
+    extensions: Mapping[str, str] = {
+        "viewer": "stepgauge.sims.mjlab.viewer:open_viewer",
+        "frametime": "stepgauge.sims.mjlab.frametime:open_frametime",
+    }
+
+    def version(self) -> str | None:
+        return (plugins.installed_version("mjlab") or "unknown") if plugins.is_installed("mjlab") else None
+
+    def tasks(self) -> list[str]:
+        importlib.import_module("mjlab.tasks")
+        return list(importlib.import_module("mjlab.tasks.registry").list_tasks())
+
+    def load_task(self, request: TaskRequest, phase: PhaseTimer = untimed) -> Task:
+        if self.version() is None:
+            raise InputError(
+                f"{request.task} is an mjlab task, and mjlab is not installed for {sys.executable}.",
+                "Install stepgauge into mjlab's environment and run it there.",
+            )
+        module, _, name = request.task.rpartition(":")
+        with phase("python_imports"):
+            device = devices.choose_device(request.device)
+            import_modules([*request.imports, *filter(None, [module])])
+            known = self.tasks()
+        if name not in known:
+            raise InputError(f"mjlab has no task {name!r}.", did_you_mean(name, known, "`stepgauge tasks` lists them."))
+        with phase("task_config"):
+            return MjlabTask(name, request, device)
+
+
+class MjlabTask:
+    """The `Task` of an mjlab env."""
+
+    notes: Sequence[str] = ()
+    policy_settings: Sequence[str] = ("observations", "actions", "decimation", "sim.mujoco.timestep")
+    incidental_settings: Sequence[str] = (
+        "seed",
+        "viewer",
+        "recorders",
+        "scene.num_envs",
+        "scene.terrain.num_envs",
+        "sim.nan_guard",
+        "*.debug_vis",
+        "*.viz",
+    )
+
+    def __init__(self, name: str, request: TaskRequest, device: str) -> None:
+        from mjlab.tasks.registry import load_env_cfg, load_rl_cfg
+
+        self.name = name
+        self.raw, self._agent = load_env_cfg(name), load_rl_cfg(name)
+        self._agent.logger = "tensorboard"  # mjlab's default uploads to W&B: that takes `agent.logger=wandb`.
+        overrides = parse_overrides(request.overrides)
+        apply_overrides(self.raw, overrides, "env")
+        apply_overrides(self._agent, overrides, "agent")
+        self.seed: int = self._agent.seed if request.seed is None else request.seed
+        self.raw.seed = self.seed
+        if request.num_envs is not None:
+            self.raw.scene.num_envs = request.num_envs
+        self._device = device
+        self._render_mode = "rgb_array" if request.render else None
+
+    def config(self) -> dict[str, Any]:
+        return as_saved(asdict(self.raw))
+
+    def set(self, key: Sequence[str], value: Any) -> None:
+        set_value(self.raw, key, value)
+
+    def agent_config(self) -> dict[str, Any]:
+        config = as_saved(asdict(self._agent))
+        for model in (config["actor"], config["critic"]):  # rsl_rl's models refuse options that are not theirs.
+            unused = [key for key in ("cnn_cfg", "distribution_cfg") if model.get(key) is None]
+            unused += [key for key in model if key.startswith("rnn_") and model.get("rnn_type") is None]
+            for key in unused:
+                model.pop(key, None)
+        return config
+
+    def make_env(self, phase: PhaseTimer = untimed) -> Env:
+        with phase("env_creation"):
+            from mjlab.envs import ManagerBasedRlEnv
+
+            seed_everything(self.seed)
+            return ManagedEnv(ManagerBasedRlEnv(self.raw, self._device, render_mode=self._render_mode))
