@@ -98,8 +98,10 @@ class Env(Protocol):
     """The named ways for an episode to end. When several fire at once, the earliest here names the outcome."""
     time_out_terms: Sequence[str]
     """Those of `terms` that are time limits."""
-    success_terms: Sequence[str]
-    """Those of `terms` that count as success unless the user says otherwise. May be empty."""
+
+    @property
+    def success_terms(self) -> Sequence[str]:
+        """Those of `terms` that count as success unless the user says otherwise. May be empty."""
 
     def reset(self, seed: int) -> Observations:
         """Start a new episode everywhere. One seed always gives one rollout, whatever ran before."""

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any, Final
 
 
@@ -76,6 +77,15 @@ def lookup(tree: Any, key: str, default: Any = None) -> Any:
             return default
         tree = children[part]
     return tree
+
+
+def without(tree: Mapping[str, Any], patterns: Sequence[str], prefix: str = "") -> dict[str, Any]:
+    """A copy of a tree, less the subtrees whose dotted keys match any of the `fnmatch` patterns."""
+    return {
+        key: without(value, patterns, f"{prefix}{key}.") if isinstance(value, Mapping) else value
+        for key, value in tree.items()
+        if not any(fnmatchcase(f"{prefix}{key}", pattern) for pattern in patterns)
+    }
 
 
 def _children(value: Any) -> dict[str, Any] | None:

@@ -17,6 +17,8 @@ class Contract:
     Attributes:
         env_config_hash: Of the env's config, without settings that leave the task unchanged.
         device: "cpu" or "cuda". Which GPU of several does not count.
+        seed: What the env was built with, which decides whatever it randomises once.
+        episode_seed: What the episodes were drawn with. It is `seed`, except in a ranking's confirmation.
     """
 
     task: str
@@ -27,6 +29,7 @@ class Contract:
     num_envs: int
     benchmark_steps: int
     seed: int
+    episode_seed: int
     episodes_per_env: int
     success_terms: tuple[str, ...]
 
@@ -47,3 +50,8 @@ class Contract:
 def fingerprint(value: Any) -> str:
     """A short hash of JSON data that is the same for equal values, however they are spelt."""
     return hashlib.sha256(canonical_text(value).encode()).hexdigest()[:16]
+
+
+def derived_seed(*parts: Any) -> int:
+    """A seed that depends on nothing but `parts`, and is unrelated to the seed of any other parts."""
+    return int(fingerprint(parts), 16) % 2**31

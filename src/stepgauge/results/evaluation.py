@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -58,6 +59,7 @@ class Setup:
     imports: list[str] = field(default_factory=list)
     enable_cameras: bool = False
     restore: bool = True
+    activation: str | None = None
     restored: list[dict[str, Any]] = field(default_factory=list)
     differences: list[dict[str, Any]] = field(default_factory=list)
     env_config: dict[str, Any] = field(default_factory=dict)
@@ -86,7 +88,7 @@ class Evaluation:
     def warnings(self) -> list[str]:
         return self.notes + doubts(self.episodes, self.contract.benchmark_steps, self.setup.steps_needed)
 
-    def rescored(self, success: list[str] | None) -> Evaluation:
+    def rescored(self, success: Sequence[str] | None) -> Evaluation:
         """The same episodes, with other terms counting as success."""
         episodes = self.episodes.rescored(success)
         return replace(self, episodes=episodes, contract=replace(self.contract, success_terms=episodes.terms.success))

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,6 +22,14 @@ class Estimate:
 
     def to_json(self) -> dict[str, float]:
         return {"value": self.value, "low": self.low, "high": self.high}
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any] | None) -> Estimate | None:
+        """The inverse of `to_json`, after strict JSON has turned an open end into null."""
+        if document is None or document["value"] is None:
+            return None
+        low, high = document["low"], document["high"]
+        return cls(document["value"], -math.inf if low is None else low, math.inf if high is None else high)
 
 
 def t_quantile(probability: float, degrees_of_freedom: float) -> float:

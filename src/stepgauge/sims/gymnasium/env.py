@@ -29,7 +29,7 @@ class GymnasiumEnv:
     def __init__(self, name: str, num_envs: int, max_episode_steps: int | None, arguments: dict[str, Any]) -> None:
         if not hasattr(gymnasium.vector, "AutoresetMode"):
             raise InputError(f"Gymnasium {gymnasium.__version__} is too old.", "Run: pip install 'gymnasium>=1.1'")
-        self.raw: Any = gymnasium.make_vec(
+        vector: Any = gymnasium.make_vec(
             name,
             num_envs,
             vectorization_mode="sync",
@@ -37,6 +37,7 @@ class GymnasiumEnv:
             max_episode_steps=max_episode_steps,
             **arguments,
         )
+        self.raw = vector
         self.num_envs = num_envs
         self.max_episode_length = max_episode_steps
         first = self.raw.envs[0].unwrapped

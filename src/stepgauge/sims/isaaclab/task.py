@@ -91,7 +91,7 @@ class IsaacLabTask:
         with phase("env_creation"):
             seed_everything(self.seed)
             # In 3.x frames come from a visualizer in the config, not from a render mode.
-            options = {"render_mode": "rgb_array"} if self._launched and self._request.render else {}
+            options: dict[str, Any] = {"render_mode": "rgb_array"} if self._launched and self._request.render else {}
             env = gymnasium.make(self.name, cfg=self.raw, **options)
             if hasattr(env.unwrapped, "possible_agents"):
                 from isaaclab.envs import multi_agent_to_single_agent

@@ -1,0 +1,69 @@
+"""Comparing ways to train, where each was run with several seeds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from stepgauge.base.errors import InputError
+from stepgauge.base.trees import ABSENT, canonical_text, differences, lookup, without
+from stepgauge.results.ranking import Candidate, Recipe
+from stepgauge.runs.folder import Run, run_of
+from stepgauge.stats.seeds import bootstrap_iqm, interquartile_mean
+
+_NOT_OF_THE_RECIPE = (
+    "*.seed",
+    "*.device",
+    "*.log_dir",
+    "agent.run_name",
+    "agent.experiment_name",
+    "agent.logger",
+    "agent.wandb*",
+    "agent.neptune*",
+    "agent.save_interval",
+)
+
+
+def compare_recipes(candidates: Sequence[Candidate], minimize: bool) -> list[Recipe]:
+    """The recipes among the candidates' runs, best first. Empty unless some recipe has more than one run.
+
+    Each run stands for its last checkpoint. Its best one would favour the runs that saved most often.
+    """
+    finals: dict[Run, float] = {}
+    for candidate in sorted(candidates, key=lambda one: one.iteration or 0):
+        if candidate.estimate is not None:
+            finals[run_of(candidate.checkpoint)] = candidate.estimate.value
+    if len(finals) < 2:
+        return []
+    configs: dict[str, dict[str, Any]] = {}
+    members: dict[str, list[Run]] = {}
+    for run in sorted(finals, key=lambda run: run.path):
+        if config := _recipe_of(run):
+            configs[canonical_text(config)] = config
+            members.setdefault(canonical_text(config), []).append(run)
+    if all(len(runs) == 1 for runs in members.values()):
+        return []
+    scores = {key: [finals[run] for run in runs] for key, runs in members.items()}
+    order = sorted(scores, key=lambda key: float(interquartile_mean(scores[key])), reverse=not minimize)
+    telling = dict.fromkeys(one.key for key in order for one in differences(configs[order[0]], configs[key]))
+    rng = np.random.default_rng(0)
+    return [
+        Recipe(
+            runs=[run.name for run in members[key]],
+            scores=scores[key],
+            settings={name: value for name in telling if (value := lookup(configs[key], name, ABSENT)) is not ABSENT},
+            iqm=bootstrap_iqm(scores[key], rng),
+            behind_best=None if key == order[0] else bootstrap_iqm(scores[key], rng, minus=scores[order[0]]),
+        )
+        for key in order
+    ]
+
+
+def _recipe_of(run: Run) -> dict[str, Any] | None:
+    with suppress(InputError):
+        if agent := run.agent_config():
+            return without({"env": run.env_config() or {}, "agent": agent}, _NOT_OF_THE_RECIPE)
+    return None

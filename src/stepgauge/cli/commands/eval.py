@@ -1,0 +1,63 @@
+"""Score one checkpoint: success rate, return and outcomes, each with a 95% interval.
+
+Every env plays the same number of episodes from a seeded reset, with the curriculum frozen.
+"""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from stepgauge.cli.exam_flags import add_exam_flags, exam_flags
+from stepgauge.cli.output import answer
+from stepgauge.cli.parser import Parser
+from stepgauge.evaluation.scenarios import gather_scenarios
+from stepgauge.report.terminal.evaluation import show_evaluation, show_scenarios
+from stepgauge.report.terminal.progress import ProgressDisplay
+from stepgauge.results.episodes import Episodes
+from stepgauge.results.evaluation import Evaluation
+from stepgauge.results.scores import score
+from stepgauge.workflows.evaluate import evaluate_scenarios, rescore
+
+
+def configure(parser: Parser) -> None:
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--checkpoint", metavar="PATH", help="a checkpoint, an export, or a run folder for its latest")
+    source.add_argument("--rescore", metavar="RESULT", help="judge a saved evaluation by --success, with no simulator")
+    parser.add_argument("--output_path", metavar="DIR", help="default: <run>/play_model_<N>/<timestamp>_benchmarking")
+    add_exam_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.rescore:
+        evaluations = [rescore(args.rescore, args.success, args.output_path)]
+    else:
+        scenarios = gather_scenarios(args.scenario, args.scenarios)
+        with ProgressDisplay() as display:
+            evaluations = evaluate_scenarios(
+                args.checkpoint,
+                scenarios,
+                output_path=args.output_path,
+                timeout=args.timeout,
+                listener=display,
+                **exam_flags(args),
+            )
+    if len(evaluations) == 1:
+        only = evaluations[0]
+        answer(args, only, lambda screen: show_evaluation(screen, only), only.warnings)
+    else:
+        document = _pooled(evaluations)
+        answer(args, document, lambda screen: show_scenarios(screen, evaluations), document["warnings"])
+    return 0
+
+
+def _pooled(evaluations: list[Evaluation]) -> dict[str, Any]:
+    """The scores over all scenarios together. Each has its own contract and result, under `scenarios`."""
+    return {
+        "checkpoint": evaluations[0].subject.checkpoint,
+        "contract": None,
+        **score(Episodes.join([one.episodes for one in evaluations])).to_json(),
+        "scenarios": {one.setup.scenario: one for one in evaluations},
+        "warnings": [f"{one.setup.scenario}: {warning}" for one in evaluations for warning in one.warnings],
+        "result": None,
+    }

@@ -1,0 +1,84 @@
+"""Rank checkpoints under one contract, and recommend one with its score on fresh episodes.
+
+Exits with 1 when the evidence supports no recommendation. Repeating an interrupted command resumes it.
+"""
+
+from __future__ import annotations
+
+import argparse
+
+from stepgauge.base.errors import Refusal
+from stepgauge.cli.exam_flags import add_exam_flags, exam_flags
+from stepgauge.cli.options import positive_int
+from stepgauge.cli.output import answer
+from stepgauge.cli.parser import Parser
+from stepgauge.cli.slurm_flags import add_slurm_flags, slurm_options
+from stepgauge.evaluation.scenarios import gather_scenarios
+from stepgauge.ranking.criteria import METHODS
+from stepgauge.report.terminal.progress import ProgressDisplay
+from stepgauge.report.terminal.ranking import show_ranking
+from stepgauge.report.terminal.screen import show_error
+from stepgauge.workflows.rank import rank
+from stepgauge.workflows.rank_launches import StillQueued
+
+
+def configure(parser: Parser) -> None:
+    add = parser.add_argument
+    add("paths", nargs="+", metavar="PATH", help="run folders, checkpoints or saved evaluations")
+    add(
+        "--metric",
+        help="success_rate, mean_return, mean_length, an outcome or an episode metric "
+        "(default: success_rate if the task has one, else mean_return)",
+    )
+    add("--minimize", action="store_true", help="lower is better")
+    add("--gate", action="append", default=[], metavar="'NAME>=X'", help="a bound that the pick must meet (repeatable)")
+    add("--baseline", metavar="CHECKPOINT", help="the incumbent, which is kept unless the pick beats it")
+    add("--method", choices=METHODS, default="auto", help="default: a race where it pays")
+    add("--budget", type=positive_int, metavar="ROLLOUTS", help="for a race (default: half the checkpoints)")
+    add("--margin", type=float, help="a race ends when no rival can lead by this (default: 0.01, or 0.5%% of a mean)")
+    add("--saved", action="store_true", help="rank the evaluations saved in the folders, with no simulator")
+    add("--allow_smoke", action="store_true", help="accept smoke and diagnostic runs")
+    add("--fresh", action="store_true", help="reuse no saved episodes")
+    add("--output_path", metavar="DIR", help="default: <run>/ranking, or outputs/ranking for several runs")
+    add("--per_job", type=positive_int, default=8, metavar="N", help="checkpoints a Slurm job, with --method full")
+    add_exam_flags(parser, overrides_after="paths")
+    add_slurm_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    no_answer: dict[str, object] = {"metric": args.metric, "pick": None, "confirmation": None, "env_steps": 0}
+    no_answer |= {"top_group": [], "candidates": [], "skipped": []}
+    try:
+        with ProgressDisplay() as display:
+            ranking = rank(
+                args.paths,
+                metric=args.metric,
+                minimize=args.minimize,
+                gates=args.gate,
+                method=args.method,
+                budget=args.budget,
+                margin=args.margin,
+                baseline=args.baseline,
+                scenarios=gather_scenarios(args.scenario, args.scenarios),
+                saved=args.saved,
+                allow_smoke=args.allow_smoke,
+                fresh=args.fresh,
+                output_path=args.output_path,
+                timeout=args.timeout,
+                slurm=slurm_options(args),
+                per_job=args.per_job,
+                listener=display,
+                **exam_flags(args),
+            )
+    except StillQueued as queued:
+        message = str(queued)
+        answer(args, {**no_answer, "status": "pending", **queued.details}, lambda screen: screen.line(message))
+        return 0
+    except Refusal as refusal:
+        refusal.details = {**no_answer, **refusal.details}
+        raise
+    answer(args, ranking, lambda screen: show_ranking(screen, ranking), ranking.warnings)
+    if ranking.refusal:
+        show_error(ranking.refusal["problem"], ranking.refusal["fix"])
+        return Refusal.exit_code
+    return 0

@@ -1,0 +1,134 @@
+"""Spending a ranking's rollouts on a testbed. Each is saved as it ends, and none is played twice."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from stepgauge.agents.stacked import StackedPolicy
+from stepgauge.base.errors import InputError
+from stepgauge.base.files import write_text
+from stepgauge.base.jsontext import read_json
+from stepgauge.evaluation.shelf import find_on_shelf, new_slot, save_evaluation, shelf_of
+from stepgauge.evaluation.testbed import Contestant, Testbed
+from stepgauge.ranking.race import deal_out
+from stepgauge.results.contract import derived_seed, fingerprint
+from stepgauge.results.episodes import Episodes
+from stepgauge.results.evaluation import Evaluation
+from stepgauge.results.result import Result
+from stepgauge.results.store import SUFFIX, load_result, save_result
+
+
+class Arena:
+    """A testbed with a memory.
+
+    Args:
+        testbed: Where rollouts are played.
+        folder: The ranking's folder. Shared rollouts and confirmations are kept below it.
+        shelf_root: Where evaluations go instead of into their runs.
+        fresh: Whether to ignore what earlier commands saved.
+    """
+
+    def __init__(self, testbed: Testbed, folder: Path, shelf_root: Path | None, fresh: bool) -> None:
+        self.testbed = testbed
+        self.rollouts = 0
+        self._shelf_root, self._fresh = shelf_root, fresh
+        self._store = folder / "rollouts" / fingerprint([testbed.contract.to_json(), testbed.setup.code_hash])
+
+    def evaluate(self, contestant: Contestant, label: str) -> Evaluation:
+        """A whole batch under the contract, saved where `eval` would put it."""
+        shelf = shelf_of(Path(contestant.subject.checkpoint), self._shelf_root)
+        evaluation = self._whole_batch(contestant, self.testbed.contract.episode_seed, shelf, label)
+        return evaluation if evaluation.path else save_evaluation(evaluation, new_slot(shelf))
+
+    def confirm(self, contestant: Contestant, seed: int) -> Evaluation:
+        """A whole batch from another seed. It is kept apart, so that no search ever reads it."""
+        label = f"Confirming {Path(contestant.subject.checkpoint).name} on a fresh seed"
+        evaluation = self._whole_batch(contestant, seed, self._store / "confirmations", label)
+        return (
+            evaluation
+            if evaluation.path
+            else save_evaluation(evaluation, self._store / "confirmations", kind="confirmation")
+        )
+
+    def open_race(self, contestants: Sequence[Contestant], rules: object) -> SharedRollouts:
+        """The rollouts of one race, which is known by its field and by `rules`, as JSON data."""
+        name = fingerprint([[one.subject.weights_hash for one in contestants], rules])
+        return SharedRollouts(self, contestants, self._store / "races" / name, self._fresh)
+
+    def _whole_batch(self, contestant: Contestant, seed: int, shelf: Path, label: str) -> Evaluation:
+        bed, policy = self.testbed, contestant.policy
+        weights = contestant.subject.weights_hash
+        found = (
+            None if self._fresh else find_on_shelf(shelf, replace(bed.contract, episode_seed=seed), weights, bed.setup)
+        )
+        if found is not None and found.subject == contestant.subject:
+            return found
+        if found is None:
+            self.rollouts += 1
+        episodes = found.episodes if found else bed.play(policy, seed, policy.clip_actions, bed.progress(label))
+        return bed.evaluation(contestant, episodes, seed)
+
+
+class SharedRollouts:
+    """A race's `PlayShared`.
+
+    A race is a function of its seed and of the episodes that it is given. So replaying its saved rollouts in
+    order resumes it exactly, provided that it inherits the same episodes: those are listed when it first starts.
+    """
+
+    def __init__(self, arena: Arena, contestants: Sequence[Contestant], folder: Path, fresh: bool) -> None:
+        self._arena, self._contestants, self._folder, self._fresh = arena, contestants, folder, fresh
+        self._bed = arena.testbed
+        self._played = 0
+        self._weights = [one.subject.weights_hash for one in contestants]
+        self.rng = np.random.default_rng(derived_seed("deal", self._bed.contract.episode_seed, folder.name))
+
+    def inherited(self) -> list[list[Episodes]]:
+        """Each contestant's episodes from other races under the same contract."""
+        races, listing = self._folder.parent, self._folder / "inherits.json"
+        if self._fresh or not listing.exists():
+            others = [] if self._fresh else sorted(races.glob(f"*/*{SUFFIX}"))
+            names = [path.relative_to(races).as_posix() for path in others if path.parent != self._folder]
+            write_text(listing, json.dumps(names))
+        blocks: dict[str, list[Episodes]] = {}
+        for name in read_json(listing):
+            with suppress(InputError):  # A damaged rollout is only episodes lost.
+                saved = load_result(races / name)
+                owner = np.array(saved.samples.pop("owner"))
+                for index, block in deal_out(Episodes(saved.samples, self._bed.terms), owner, self.rng).items():
+                    blocks.setdefault(saved.data["weights"][index], []).append(block)
+        return [blocks.get(weights, []) for weights in self._weights]
+
+    def __call__(self, owner: NDArray[np.intp]) -> Episodes:
+        self._played += 1
+        path = self._folder / f"rollout_{self._played:04}{SUFFIX}"
+        if not self._fresh:
+            with suppress(InputError):
+                saved = load_result(path)
+                if saved.samples.pop("owner") == owner.tolist():
+                    return Episodes(saved.samples, self._bed.terms)
+        bed = self._bed
+        seed = derived_seed("rollout", bed.contract.episode_seed, self._folder.name, self._played)
+        policies = [one.policy for one in self._contestants]
+        label = f"Rollout {self._played}, shared by {len(set(owner.tolist()))} checkpoints"
+        episodes = bed.play(StackedPolicy(policies, owner), seed, self._clips(owner), bed.progress(label))
+        self._arena.rollouts += 1
+        samples = {"owner": owner.tolist(), **{name: values.tolist() for name, values in episodes.columns.items()}}
+        data = {"weights": self._weights, "episode_seed": seed, "terms": episodes.terms.to_json()}
+        save_result(Result("rollout", bed.task.name, bed.contract.to_json(), data=data, samples=samples), path)
+        return episodes
+
+    def _clips(self, owner: NDArray[np.intp]) -> torch.Tensor | None:
+        clips = [one.policy.clip_actions for one in self._contestants]
+        if all(clip is None for clip in clips):
+            return None
+        bounds = np.array([np.inf if clip is None else clip for clip in clips], dtype=np.float32)
+        return torch.as_tensor(bounds[owner, None], device=self._bed.env.device)

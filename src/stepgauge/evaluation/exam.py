@@ -1,0 +1,102 @@
+"""What the user asks a checkpoint to be tested on, before any simulator has been started."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from stepgauge.base.errors import InputError, Refusal, require_positive
+from stepgauge.protocols import TaskRequest
+from stepgauge.runs.folder import Run
+
+
+@dataclass(frozen=True)
+class Exam:
+    """The flags of `eval`, which `rank` shares.
+
+    Attributes:
+        task: None takes the run's own.
+        benchmark_steps: The step budget. None is enough for every episode to end.
+        seed: Seeds the env as it is built, and its episodes.
+        episode_seed: Another seed for the episodes alone.
+        success: The terms that count as success. None takes the task's own.
+        restore: Whether to take the policy's settings from its run's saved config.
+        activation: The policy's activation function, for a run that saved no agent config.
+        scenario: The name of the scenario whose overrides are among `overrides`.
+    """
+
+    task: str | None = None
+    num_envs: int = 1024
+    benchmark_steps: int | None = None
+    episodes_per_env: int = 1
+    seed: int = 0
+    episode_seed: int | None = None
+    success: Sequence[str] | None = None
+    device: str | None = None
+    overrides: Sequence[str] = ()
+    imports: Sequence[str] = ()
+    enable_cameras: bool = False
+    restore: bool = True
+    activation: str | None = None
+    scenario: str = ""
+
+    def __post_init__(self) -> None:
+        require_positive(
+            num_envs=self.num_envs, benchmark_steps=self.benchmark_steps, episodes_per_env=self.episodes_per_env
+        )
+        for name in ("success", "overrides", "imports"):
+            if isinstance(words := getattr(self, name), str):
+                object.__setattr__(self, name, [w.strip() for w in words.split(",")] if name == "success" else [words])
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def request(self, render: bool = False) -> TaskRequest:
+        assert self.task is not None, "call with_task_of first"
+        return TaskRequest(
+            self.task,
+            self.num_envs,
+            self.seed,
+            self.device,
+            self.overrides,
+            self.imports,
+            self.enable_cameras,
+            render=render,
+        )
+
+    def in_scenarios(self, scenarios: Mapping[str, Sequence[str]] | None) -> list[Exam]:
+        """One exam for each scenario, or this one alone."""
+        if not scenarios:
+            return [self]
+        return [replace(self, scenario=name, overrides=[*self.overrides, *words]) for name, words in scenarios.items()]
+
+    def with_task_of(self, runs: Sequence[Run]) -> Exam:
+        """This exam with its task settled: as given, or else the one that all the runs name."""
+        if self.task is not None:
+            return self
+        named = {run.task: run for run in runs if run.task}
+        if not named:
+            raise InputError(f"{runs[0].path} does not say which task it was trained on.", "Name it with --task.")
+        if len({task.removesuffix("-v0") for task in named}) > 1:
+            (a, run_a), *_, (b, run_b) = sorted(named.items())
+            raise Refusal(
+                f"The contracts differ in task: {a} for {run_a.name}, and {b} for {run_b.name}.",
+                "Rank each task's runs on their own, or test them all on one with --task.",
+            )
+        task, run = next(iter(named.items()))
+        _refuse_code_from_the_run(task, run)
+        return replace(self, task=task)
+
+
+def _refuse_code_from_the_run(task: str, run: Run) -> None:
+    """`module:Env-v0` imports a module. A run may name one of the user's, but not bring its own."""
+    module = task.rpartition(":")[0]
+    top = module.partition(".")[0]
+    is_name = re.fullmatch(r"[A-Za-z]\w*(\.[A-Za-z]\w*)*", module) and not module.endswith(".py")
+    if module and (not is_name or any((run.path / name).exists() for name in (top, f"{top}.py"))):
+        raise InputError(
+            f"{run.path} names its task as {task!r}, and loading that would run code which came with the run.",
+            "If you trust it, name the task yourself with --task.",
+        )

@@ -1,0 +1,51 @@
+"""Where evaluations are kept: beside their checkpoint, in `play_model_<N>/<timestamp>_benchmarking/`."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from stepgauge.base.errors import InputError
+from stepgauge.base.files import new_folder, safe_name, timestamp, unique_token
+from stepgauge.results.contract import Contract
+from stepgauge.results.evaluation import KIND, Evaluation, Setup, load_evaluation
+from stepgauge.results.store import SUFFIX, find_results, load_result, save_result
+from stepgauge.runs.folder import run_of
+
+
+def shelf_of(checkpoint: Path, root: Path | None = None) -> Path:
+    """The folder of all of a checkpoint's evaluations: in its run, or under `root` where that is not to be written."""
+    run = run_of(checkpoint)
+    return (run.path if root is None else root / safe_name(run.name)) / f"play_{safe_name(checkpoint.stem)}"
+
+
+def new_slot(shelf: Path) -> Path:
+    """A folder for one more evaluation."""
+    return new_folder(shelf, "_benchmarking")
+
+
+def file_stem(checkpoint: Path, scenario: str) -> str:
+    """What the names of one evaluation's files share."""
+    return "_".join(map(safe_name, filter(None, (checkpoint.stem, scenario, timestamp(), unique_token()))))
+
+
+def save_evaluation(evaluation: Evaluation, folder: Path, stem: str | None = None, kind: str = KIND) -> Evaluation:
+    """Save an evaluation, and return it with its path."""
+    stem = stem or file_stem(Path(evaluation.subject.checkpoint), evaluation.setup.scenario)
+    result = evaluation.to_result(kind)
+    return replace(
+        evaluation, path=save_result(result, folder / f"{kind}_{stem}{SUFFIX}"), created_at=result.created_at
+    )
+
+
+def find_on_shelf(shelf: Path, contract: Contract, weights_hash: str, setup: Setup) -> Evaluation | None:
+    """The newest evaluation that playing these weights under this contract would only repeat."""
+    for path in reversed(find_results(shelf)):
+        with suppress(InputError, KeyError, TypeError):
+            header = load_result(path, with_samples=False)
+            was = header.data["setup"]
+            made_by = header.data["subject"]["weights_hash"], was["code_hash"], was["scenario"]
+            if header.settings == contract.to_json() and made_by == (weights_hash, setup.code_hash, setup.scenario):
+                return load_evaluation(path)
+    return None

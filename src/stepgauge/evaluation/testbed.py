@@ -1,0 +1,228 @@
+"""A live env set up for an exam, on which any number of checkpoints can be played."""
+
+from __future__ import annotations
+
+import hashlib
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from stepgauge import __version__
+from stepgauge.agents.loading import load_policy
+from stepgauge.base.errors import InputError, Refusal
+from stepgauge.base.trees import without
+from stepgauge.evaluation import restore
+from stepgauge.evaluation.exam import Exam
+from stepgauge.evaluation.rollout import as_tensors, rollout, task_terms
+from stepgauge.measure.provenance import capture
+from stepgauge.protocols import JobContext, Observations, Policy, Step
+from stepgauge.results.contract import Contract, fingerprint
+from stepgauge.results.episodes import Episodes
+from stepgauge.results.evaluation import Evaluation, Setup, Subject
+from stepgauge.runs.folder import Run, checkpoint_iteration, run_of
+from stepgauge.sims.registry import open_task
+
+
+@dataclass(frozen=True)
+class Contestant:
+    """A checkpoint, loaded and known to fit the task."""
+
+    subject: Subject
+    policy: Any
+    notes: list[str]
+
+
+class Testbed:
+    """Starts the simulator, with the settings that the runs' policies were trained with.
+
+    Args:
+        context: The job's context.
+        exam: What to test on, with its task settled.
+        runs: The runs whose checkpoints will be played. They must agree on what a policy sees and does.
+        render: Whether the env will be watched.
+    """
+
+    __test__ = False
+
+    def __init__(self, context: JobContext, exam: Exam, runs: Sequence[Run], render: bool = False) -> None:
+        self.context, self.exam = context, exam
+        self.env_steps = 0
+        context.progress(f"Starting {exam.task}")
+        self.simulator, self.task = open_task(exam.request(render))
+        for note in self.task.notes:
+            context.note(note)
+        self._saved = {run.path: (run, config) for run in runs if (config := run.env_config()) is not None}
+        restored = []
+        if exam.restore and self._saved:
+            restored = restore.restore(self.task, next(iter(self._saved.values()))[1], exam.overrides)
+        config = without(self.task.config(), self.task.incidental_settings)
+
+        self.env = self.task.make_env()
+        context.close_later(self.env.close)
+        self.env.freeze_curriculum()
+        if exam.restore:
+            self._refuse_mismatches()  # Only now: building an env fills in parts of its config.
+        self.terms = task_terms(self.env).with_success(exam.success)
+
+        limit = self.env.max_episode_length
+        needed = None if limit is None else limit * exam.episodes_per_env
+        if (steps := exam.benchmark_steps or needed) is None:
+            raise InputError(f"{self.task.name} has no episode limit.", "Give a step budget with --benchmark_steps.")
+        self.contract = Contract(
+            task=self.task.name,
+            env_config_hash=fingerprint(config),
+            simulator=self.simulator.name,
+            simulator_version=self.simulator.version() or "unknown",
+            device=self.env.device.partition(":")[0],
+            num_envs=self.env.num_envs,
+            benchmark_steps=steps,
+            seed=exam.seed,
+            episode_seed=exam.seed if exam.episode_seed is None else exam.episode_seed,
+            episodes_per_env=exam.episodes_per_env,
+            success_terms=self.terms.success,
+        )
+        self.setup = Setup(
+            scenario=exam.scenario,
+            overrides=list(exam.overrides),
+            imports=list(exam.imports),
+            enable_cameras=exam.enable_cameras,
+            restore=exam.restore,
+            activation=exam.activation,
+            restored=[restore.as_json(difference) for difference in restored],
+            env_config=config,
+            steps_needed=needed,
+            code_hash=_code_hash(),
+        )
+        self.provenance = capture(context.command)
+        self.warnings: list[str] = []
+        self._starts: dict[int, str] = {}
+        self._differences: dict[Path, list[dict[str, Any]]] = {}
+        self._runs = {run.path: run for run in runs}
+        with torch.inference_mode():
+            self._example = self._reset(self.contract.episode_seed)
+
+    def load(self, checkpoint: Path) -> Contestant:
+        """Load a checkpoint onto the env's device.
+
+        Raises:
+            InputError: It cannot be read, or its shapes do not fit the task.
+        """
+        policy = load_policy(checkpoint, self.env.device, activation=self.exam.activation)
+        with torch.inference_mode():
+            policy.reset()
+            given, wanted = policy(as_tensors(self._example)).shape[-1], self.env.action_space.size
+        if given != wanted:
+            raise InputError(
+                f"{checkpoint} gives {given} actions, and {self.task.name} takes {wanted}.",
+                "Check that --task is the one that it was trained on.",
+            )
+        run = self._run_of(checkpoint)
+        notes = list(policy.notes)
+        if run.path not in self._saved:
+            notes.append(f"{run.name} saved no env config, so nothing shows that it was trained with these settings.")
+        subject = Subject(
+            str(checkpoint), policy.weights_hash, run.name, checkpoint_iteration(checkpoint), run.iterations
+        )
+        return Contestant(subject, policy, notes)
+
+    def play(self, policy: Policy, seed: int, clip_actions: Any, on_step: Callable[[int, Step], None]) -> Episodes:
+        """One rollout from a seeded reset. See `rollout` for the arguments."""
+        with torch.inference_mode():
+            episodes, steps = rollout(
+                self.env,
+                policy,
+                self._reset(seed),
+                self.terms,
+                steps=self.contract.benchmark_steps,
+                quota=self.contract.episodes_per_env,
+                clip_actions=clip_actions,
+                on_step=on_step,
+            )
+        self.env_steps += steps * self.env.num_envs
+        return episodes
+
+    def progress(self, label: str) -> Callable[[int, Step], None]:
+        """An `on_step` that moves the progress bar."""
+        return lambda taken, step: self.context.progress(label, taken, self.contract.benchmark_steps)
+
+    def differences(self, contestant: Contestant) -> list[dict[str, Any]]:
+        """Every setting in which the task still differs from the checkpoint's saved config."""
+        run = self._run_of(Path(contestant.subject.checkpoint))
+        if run.path in self._saved and run.path not in self._differences:
+            saved = self._saved[run.path][1]
+            found = [*restore.mismatches(self.task, saved, ()), *restore.other_differences(self.task, saved)]
+            self._differences[run.path] = [restore.as_json(difference) for difference in found]
+        return self._differences.get(run.path, [])
+
+    def evaluation(self, contestant: Contestant, episodes: Episodes, seed: int) -> Evaluation:
+        """The record of a whole batch that one checkpoint played."""
+        return Evaluation(
+            contestant.subject,
+            replace(self.contract, episode_seed=seed),
+            episodes,
+            replace(self.setup, differences=self.differences(contestant)),
+            contestant.notes + self.warnings,
+            self.provenance,
+        )
+
+    def _run_of(self, checkpoint: Path) -> Run:
+        run = run_of(checkpoint)
+        return self._runs.setdefault(run.path, run)
+
+    def _reset(self, seed: int) -> Observations:
+        """Reset, and notice an env that one checkpoint's rollout leaves different for the next."""
+        observations = self.env.reset(seed)
+        digest = hashlib.sha256()
+        for group in as_tensors(observations).values():
+            if isinstance(group, torch.Tensor) and group.ndim <= 2:  # Renderers are not exact.
+                digest.update(group.float().round(decimals=3).add(0.0).cpu().numpy().tobytes())
+        if self._starts.setdefault(seed, digest.hexdigest()) != digest.hexdigest() and not self.warnings:
+            self.warnings.append(
+                f"{self.task.name} started differently twice from one seed, so its scores will not repeat exactly. "
+                "Check it for an unseeded generator, or for state that survives a reset."
+            )
+        return observations
+
+    def _refuse_mismatches(self) -> None:
+        first = None
+        for run, saved in self._saved.values():
+            found = [restore.as_json(d) for d in restore.mismatches(self.task, saved, self.exam.overrides)]
+            if found and first is None:
+                listing = "; ".join(f"{d['key']} was {_brief(d, 'run')} and is {_brief(d, 'task')}" for d in found[:5])
+                raise InputError(
+                    f"{run.name} was trained with settings that cannot be restored: {listing}.",
+                    "Check out the code that it was trained with, or pass --no_restore to test it on the task as it is.",
+                )
+            if found and first is not None:
+                key = found[0]["key"]
+                raise Refusal(
+                    f"The contracts differ in {key}: {_brief(found[0], 'task')} for {first.name}, "
+                    f"and {_brief(found[0], 'run')} for {run.name}.",
+                    f"Rank these runs separately, or set {key}=VALUE to test them all under one value.",
+                )
+            first = first or run
+
+
+def _brief(difference: dict[str, Any], side: str) -> str:
+    text = repr(difference[side]) if side in difference else "absent"
+    return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+def _code_hash() -> str:
+    """Of the loaded source that no version number vouches for, so that episodes are not reused after an edit."""
+    digest = hashlib.sha256(__version__.encode())
+    standard_library = str(Path(hashlib.__file__).parent)
+    for name, module in sorted(sys.modules.copy().items()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        ours = name == "__main__" or (name.startswith("stepgauge") and not name.startswith("stepgauge.sims."))
+        if ours or not isinstance(file, str) or not file.endswith(".py"):
+            continue
+        if not file.startswith(standard_library) and "site-packages" not in file and "dist-packages" not in file:
+            with suppress(OSError):
+                digest.update(Path(file).read_bytes())
+    return digest.hexdigest()[:16]

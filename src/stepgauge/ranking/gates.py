@@ -1,0 +1,73 @@
+"""Conditions that a checkpoint must meet to be recommended, such as `full>=0.4`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from stepgauge.base import units
+from stepgauge.base.errors import InputError
+from stepgauge.ranking.metrics import Metric
+from stepgauge.results.episodes import Episodes
+from stepgauge.stats.intervals import Estimate
+
+_GATE = re.compile(r"\s*([^<>=]+?)\s*([<>])=?\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(%?)\s*")
+
+
+def parse_gate(text: str) -> tuple[str, bool, float]:
+    """The metric's name, whether the bound is a floor, and the bound."""
+    match = _GATE.fullmatch(text.replace("\u2265", ">=").replace("\u2264", "<="))
+    if match is None:
+        raise InputError(
+            f"{text!r} is not a gate.", "Write it as 'full>=0.4' or 'depth_limit<=5%', in quotes for the shell's sake."
+        )
+    name, sign, bound, percent = match.groups()
+    return name, sign == ">", float(bound) / (100 if percent else 1)
+
+
+@dataclass(frozen=True)
+class Gate:
+    """A bound on a metric. It must hold in every scenario, and is judged by the safe end of the interval."""
+
+    text: str
+    metric: Metric
+    is_floor: bool
+    bound: float
+
+    def __post_init__(self) -> None:
+        if self.metric.is_rate and not 0 < self.bound < 1:
+            raise InputError(
+                f"The gate {self.text!r} is on a share, whose interval never lies wholly past {self.bound:g}.",
+                "Use a bound between 0 and 1, such as 0.4 or 40%.",
+            )
+
+    def objection(self, sample: Mapping[str, Episodes], confidence: float = 0.95) -> str | None:
+        """Why these episodes, by scenario, do not prove that the gate is met. None if they do."""
+        for scenario, episodes in sample.items():
+            values = self.metric.values(episodes)
+            estimate = self.metric.estimate(values, confidence)
+            where = f" in {scenario}" if scenario else ""
+            if estimate is None:
+                return f"fails {self.text}{where}: no episode has a {self.metric.name}"
+            if not self._allows(estimate.low if self.is_floor else estimate.high):
+                verb = "has too few episodes to prove" if self._allows(estimate.value) else "fails"
+                return f"{verb} {self.text}{where}: {self._describe(estimate)}"
+        return None
+
+    def may_hold(self, episodes: Episodes, confidence: float) -> bool:
+        """Whether the hopeful end of the interval meets the gate. With a confidence of 0, whether the value does."""
+        values = self.metric.values(episodes)
+        estimate = self.metric.estimate(values, confidence)
+        if estimate is None or np.isnan(estimate.low):
+            return confidence > 0
+        return self._allows(estimate.high if self.is_floor else estimate.low)
+
+    def _allows(self, value: float) -> bool:
+        return value >= self.bound if self.is_floor else value <= self.bound
+
+    def _describe(self, estimate: Estimate) -> str:
+        show = units.percent if self.metric.is_rate else units.number
+        return f"{self.metric.name} is {show(estimate.value)} ({show(estimate.low)} to {show(estimate.high)})"

@@ -1,0 +1,54 @@
+"""Estimates, contracts and failures in words, for every view to share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from stepgauge.base import units
+from stepgauge.results.contract import Contract
+from stepgauge.stats.intervals import Estimate
+
+
+def estimate_parts(estimate: Estimate | None, is_rate: bool = False, signed: bool = False) -> tuple[str, str]:
+    """The value and its interval, with as many decimals as the interval's width gives meaning to."""
+    if estimate is None:
+        return units.MISSING, ""
+    scale, unit = (100, "" if signed else "%") if is_rate else (1, "")
+    numbers = [scale * number for number in (estimate.value, estimate.low, estimate.high)]
+    width = numbers[2] - numbers[1]
+    if is_rate:
+        decimals = 1
+    elif 0 < width < math.inf:
+        decimals = min(6, max(0, 1 - math.floor(math.log10(width))))
+    else:
+        decimals = 0 if float(numbers[0]).is_integer() else 3
+    value, low, high = (f"{number:{'+' if signed else ''},.{decimals}f}{unit}" for number in numbers)
+    return value + (" points" if is_rate and signed else ""), f"{low} to {high}" if width < math.inf else "no interval"
+
+
+def estimate_text(estimate: Estimate | None, is_rate: bool = False, signed: bool = False) -> str:
+    """ "91.2% (89.3% to 92.8%)"."""
+    value, interval = estimate_parts(estimate, is_rate, signed)
+    return f"{value} ({interval})" if interval else value
+
+
+def contract_text(contract: Contract) -> str:
+    """A contract on one line."""
+    quota = f", {contract.episodes_per_env} episodes each" if contract.episodes_per_env > 1 else ""
+    episode_seed = f", episode seed {contract.episode_seed}" if contract.episode_seed != contract.seed else ""
+    return (
+        f"{contract.task} on {contract.simulator} {contract.simulator_version} ({contract.device}), "
+        f"{units.count(contract.num_envs, 'env')}{quota}, {units.count(contract.benchmark_steps, 'step')}, "
+        f"seed {contract.seed}{episode_seed}, config {contract.env_config_hash[:8]}"
+    )
+
+
+def failure_text(failure: Mapping[str, Any] | None) -> str:
+    """A leading failure, given in its JSON form."""
+    if failure is None:
+        return "none"
+    others = ", ".join(f"{term} in {count:,}" for term, count in failure["fired_with"].items())
+    text = f"{failure['outcome']}, in {units.count(failure['count'], 'episode')} ({units.percent(failure['share'])})"
+    return f"{text}; also fired: {others}" if others else text

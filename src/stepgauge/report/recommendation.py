@@ -1,0 +1,75 @@
+"""A ranking's recommendation in plain words, for every view to share."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from pathlib import Path
+
+from stepgauge.base import units
+from stepgauge.report.estimates import estimate_text, failure_text
+from stepgauge.results.ranking import Duel, Ranking
+
+_TIES_NAMED = 8
+
+
+def short_names(ranking: Ranking) -> dict[str, str]:
+    """Each checkpoint's path to a name just long enough to tell it from the others."""
+    paths = [candidate.checkpoint for candidate in ranking.candidates]
+    paths += [ranking.comparison.comparator] if ranking.comparison else []
+    parts = {path: Path(path).parts for path in paths}
+    depth = 1 if len({one[:-1] for one in parts.values()}) == 1 else 2
+    while len({one[-depth:] for one in parts.values()}) < len(parts):
+        depth += 1
+    return {path: os.path.join(*one[-depth:]) for path, one in parts.items()}
+
+
+def headline(ranking: Ranking) -> str:
+    """The answer in one sentence."""
+    if ranking.pick is None:
+        return "No checkpoint is recommended."
+    name = short_names(ranking)[ranking.pick]
+    return f"Keep the incumbent, {name}." if ranking.decision == "keep_incumbent" else f"Recommended: {name}"
+
+
+def evidence(ranking: Ranking) -> list[tuple[str, str]]:
+    """What the answer rests on, as labelled statements."""
+    if ranking.pick is None or ranking.comparison is None or ranking.pick_scores is None:
+        return []
+    names, duel = short_names(ranking), ranking.comparison
+    episodes = units.count(ranking.pick_scores["episodes"], "episode")
+    if duel.held_out:
+        score = f"{estimate_text(ranking.confirmation, ranking.is_rate)}, on {episodes} that the search never saw"
+    else:
+        own = duel.comparator_score if ranking.decision == "keep_incumbent" else duel.challenger_score
+        score = f"{estimate_text(own, ranking.is_rate)}, on {episodes}; not held out, so likely a little optimistic"
+    ties = [names[path] for path in ranking.top_group if path != ranking.pick]
+    more = f" and {len(ties) - _TIES_NAMED} more" if len(ties) > _TIES_NAMED else ""
+    statements = [
+        (ranking.metric, score),
+        (
+            "tied with" if ranking.pick in ranking.top_group else "best of the rest",
+            ", ".join(ties[:_TIES_NAMED]) + more or "none: every other is clearly behind, or ruled out",
+        ),
+        (f"against the {duel.role}", _duel_text(ranking, duel, names)),
+        ("gates met", ", ".join(ranking.gates)),
+        ("leading failure", failure_text(ranking.pick_scores["leading_failure"])),
+        ("checkpoint", ranking.pick),
+        ("reproduce", shlex.join(ranking.reproduce)),
+    ]
+    return [(label, text) for label, text in statements if text]
+
+
+def _duel_text(ranking: Ranking, duel: Duel, names: dict[str, str]) -> str:
+    challenger, comparator, difference = names[duel.challenger], names[duel.comparator], duel.difference
+    if difference is None:
+        return (
+            f"it is the {duel.role}"
+            if challenger == comparator
+            else f"{challenger} has the same weights as {comparator}"
+        )
+    if difference.low <= 0 <= difference.high:
+        verdict = "not clearly different from"
+    else:
+        verdict = "better than" if (difference.low > 0) != ranking.minimize else "worse than"
+    return f"{challenger} is {verdict} {comparator}: {estimate_text(difference, ranking.is_rate, signed=True)}"

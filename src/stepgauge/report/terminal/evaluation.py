@@ -1,0 +1,104 @@
+"""An evaluation's scores, outcomes and terms."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from stepgauge.base import units
+from stepgauge.base.jsontext import plain
+from stepgauge.report.estimates import contract_text, estimate_parts, estimate_text, failure_text
+from stepgauge.report.terminal.screen import Screen
+from stepgauge.results.evaluation import Evaluation
+
+_DIFFERENCES_SHOWN = 6
+
+
+def show_evaluation(screen: Screen, evaluation: Evaluation, in_full: bool = False) -> None:
+    """One evaluation. Unless `in_full`, a long list of config differences is cut short."""
+    scores, contract, setup = evaluation.scores, evaluation.contract, evaluation.setup
+    scenario = f", scenario {setup.scenario}" if setup.scenario else ""
+    title = f"{Path(evaluation.subject.checkpoint).name} on {contract.task}{scenario}"
+    screen.line(f"{title}: {units.count(scores.episodes, 'episode')}, with 95% intervals", "bold")
+    if contract.success_terms:
+        success = f"{estimate_text(scores.success_rate, is_rate=True)}, counting {', '.join(contract.success_terms)}"
+    else:
+        success = f"not defined; choose --success from {', '.join(evaluation.episodes.terms.names)}"
+    screen.fields(
+        [
+            ("success rate", success),
+            ("mean return", estimate_text(scores.mean_return)),
+            ("mean length", estimate_text(scores.mean_length)),
+            *((name, estimate_text(estimate)) for name, estimate in scores.episode_metrics.items()),
+            ("leading failure", failure_text(plain(scores.leading_failure))),
+        ]
+    )
+    screen.line()
+    screen.table(
+        ["Outcome", ">Episodes", ">Share", "Interval"],
+        [(name, f"{n:,}", *estimate_parts(scores.outcome_rates[name], True)) for name, n in scores.outcomes.items()],
+        ["green" if name in contract.success_terms else "" for name in scores.outcomes],
+    )
+    show_settings(screen, setup.restored, setup.differences, in_full)
+    screen.line()
+    screen.fields(
+        [
+            ("checkpoint", f"{evaluation.subject.checkpoint} (weights {evaluation.subject.weights_hash[:8]})"),
+            ("contract", contract_text(contract)),
+            ("result", evaluation.path or "not saved; --output_path saves it"),
+        ]
+    )
+
+
+def show_scenarios(screen: Screen, evaluations: Sequence[Evaluation]) -> None:
+    """One checkpoint's evaluations side by side, a column for each scenario."""
+    first = evaluations[0]
+    scores = [evaluation.scores for evaluation in evaluations]
+    title = f"{Path(first.subject.checkpoint).name} on {first.contract.task}"
+    screen.line(f"{title}: {units.count(first.scores.episodes, 'episode')} a scenario, with 95% intervals", "bold")
+    rows = [
+        ["success rate", *(estimate_text(one.success_rate, True) for one in scores)],
+        ["mean return", *(estimate_text(one.mean_return) for one in scores)],
+        ["mean length", *(estimate_text(one.mean_length) for one in scores)],
+    ]
+    for name in dict.fromkeys(name for one in scores for name in one.episode_metrics):
+        rows.append([name, *(estimate_text(one.episode_metrics.get(name)) for one in scores)])
+    for name in dict.fromkeys(name for one in scores for name in one.outcomes):
+        rates = (estimate_text(one.outcome_rates[name], True) if name in one.outcomes else "none" for one in scores)
+        rows.append([f"ended as {name}", *rates])
+    screen.table(["", *(f">{evaluation.setup.scenario}" for evaluation in evaluations)], rows)
+    screen.heading("Leading failure")
+    screen.fields(
+        (evaluation.setup.scenario, failure_text(plain(one.leading_failure)))
+        for evaluation, one in zip(evaluations, scores, strict=True)
+    )
+    show_settings(screen, first.setup.restored, [])
+    screen.heading("Results")
+    screen.fields((evaluation.setup.scenario, evaluation.path) for evaluation in evaluations)
+
+
+def show_settings(
+    screen: Screen,
+    restored: Sequence[Mapping[str, Any]],
+    differences: Sequence[Mapping[str, Any]],
+    in_full: bool = False,
+) -> None:
+    """What was taken from the run's saved config, and where the task still differs from it."""
+    if restored:
+        screen.heading("Restored from the run's saved config")
+        screen.fields((one["key"], f"{_side(one, 'run')} (the task has {_side(one, 'task')})") for one in restored)
+    if differences:
+        shown = differences if in_full else differences[:_DIFFERENCES_SHOWN]
+        screen.heading("Tested with the task's own value, which differs from the run's")
+        screen.fields((one["key"], f"{_side(one, 'task')} (the run had {_side(one, 'run')})") for one in shown)
+        if len(shown) < len(differences):
+            screen.line(f"  and {len(differences) - len(shown)} more, listed by --json", "dim")
+
+
+def _side(difference: Mapping[str, Any], side: str) -> str:
+    if side not in difference:
+        return "no such setting"
+    value = difference[side]
+    text = f"a section of {len(value)} keys" if isinstance(value, Mapping) and len(value) > 3 else repr(value)
+    return text if len(text) <= 50 else f"{text[:20]}...{text[-27:]}"

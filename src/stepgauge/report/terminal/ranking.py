@@ -1,0 +1,111 @@
+"""A ranking: the table, and last, where the eye lands, the recommendation."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from stepgauge.base import units
+from stepgauge.report.estimates import contract_text, estimate_parts, estimate_text
+from stepgauge.report.recommendation import evidence, headline, short_names
+from stepgauge.report.terminal.evaluation import show_settings
+from stepgauge.report.terminal.screen import Screen
+from stepgauge.results.ranking import Candidate, Ranking
+from stepgauge.stats.intervals import Estimate
+
+_ROWS_SHOWN = 15
+_STANDINGS = {
+    "pick": ("best", "bold green"),
+    "tied": ("tied", "green"),
+    "behind": ("behind", ""),
+    "ruled_out": ("ruled out", "dim"),
+}
+
+
+def show_ranking(screen: Screen, ranking: Ranking, in_full: bool = False) -> None:
+    """Unless `in_full`, long lists are cut short. The text file beside the result has them whole."""
+    names = short_names(ranking)
+    direction = "lowest" if ranking.minimize else "highest"
+    count = units.count(len(ranking.candidates), "checkpoint")
+    screen.line(f"{count} by {direction} {ranking.metric}, with 95% intervals", "bold")
+    for scenario, contract in ranking.contracts.items():
+        screen.line(f"{scenario}: {contract_text(contract)}" if scenario else contract_text(contract), "dim")
+    screen.line()
+    _show_table(screen, ranking, names, len(ranking.candidates) if in_full else _ROWS_SHOWN)
+    if ruled_out := [one for one in ranking.candidates if one.reason]:
+        screen.heading("Ruled out")
+        ruled_out.sort(key=lambda one: one.estimate is None)
+        _listing(screen, [(names[one.checkpoint], str(one.reason)) for one in ruled_out], in_full)
+    if ranking.skipped:
+        screen.heading("Skipped")
+        repeats = Counter(one["reason"] for one in ranking.skipped)
+        firsts = {one["reason"]: one["checkpoint"] for one in reversed(ranking.skipped)}
+        for reason, times in repeats.items():
+            subject = f"{firsts[reason]}{f' and {times - 1} more' if times > 1 else ''}: "
+            screen.line(f"  {'' if firsts[reason] in reason else subject}{reason}")
+    if ranking.recipes:
+        _show_recipes(screen, ranking)
+    show_settings(screen, ranking.restored, ranking.differences, in_full)
+    if ranking.disagreements:
+        screen.heading("The training curves say otherwise")
+        for text in ranking.disagreements:
+            screen.line(f"  {text}")
+    screen.line()
+    screen.line(headline(ranking), "bold green" if ranking.pick else "bold red")
+    spent = f"{ranking.method}, {units.count(ranking.rollouts, 'new rollout')}. {ranking.ending}".strip()
+    extras = [
+        ("search", spent if ranking.method != "saved" else None),
+        ("plot", ranking.plot),
+        ("result", ranking.path),
+    ]
+    screen.fields([*evidence(ranking), *((label, value) for label, value in extras if value)])
+
+
+def _show_table(screen: Screen, ranking: Ranking, names: dict[str, str], limit: int) -> None:
+    shown = ranking.candidates[:limit]
+    scenarios = list(ranking.contracts) if len(ranking.contracts) > 1 else []
+    # The other headline figure, since one alone can be gamed.
+    other = "success_rate" if ranking.metric == "mean_return" else "mean_return"
+    others = [other] if any(one.scores.get(other) for one in shown) else []
+    is_paired = any(one.behind_pick for one in shown)
+
+    def row(one: Candidate) -> list[str]:
+        return [
+            names[one.checkpoint],
+            *estimate_parts(one.estimate, ranking.is_rate),
+            *(estimate_parts(one.scenarios[name], ranking.is_rate)[0] for name in scenarios),
+            *([estimate_text(one.behind_pick, ranking.is_rate, signed=True) if one.behind_pick else ""] * is_paired),
+            *(estimate_parts(Estimate.from_json(one.scores[name]), name == "success_rate")[0] for name in others),
+            f"{one.episodes:,}",
+            _STANDINGS[one.standing][0],
+        ]
+
+    columns = ["Checkpoint", f">{ranking.metric}", "Interval", *(f">{name}" for name in scenarios)]
+    columns += [">Against the best"] * is_paired + [f">{name}" for name in others] + [">Episodes", "Standing"]
+    screen.table(columns, map(row, shown), (_STANDINGS[one.standing][1] for one in shown))
+    if len(shown) < len(ranking.candidates):
+        screen.line(f"  and {len(ranking.candidates) - len(shown)} more, in the text file beside the result", "dim")
+
+
+def _show_recipes(screen: Screen, ranking: Ranking) -> None:
+    screen.heading("Recipes, by the interquartile mean of their runs' last checkpoints")
+    screen.table(
+        ["Recipe", ">Seeds", f">{ranking.metric}", ">Against the best"],
+        [
+            (
+                ", ".join(f"{key}={value}" for key, value in recipe.settings.items())[:100] or recipe.runs[0],
+                len(recipe.runs),
+                estimate_text(recipe.iqm, ranking.is_rate),
+                estimate_text(recipe.behind_best, ranking.is_rate, signed=True) if recipe.behind_best else "",
+            )
+            for recipe in ranking.recipes
+        ],
+    )
+    if min(len(recipe.runs) for recipe in ranking.recipes) < 10:
+        screen.line("  With under ten seeds, bootstrap intervals run narrow.", "dim")
+
+
+def _listing(screen: Screen, pairs: list[tuple[str, str]], in_full: bool) -> None:
+    shown = pairs if in_full else pairs[:_ROWS_SHOWN]
+    screen.fields(shown)
+    if len(shown) < len(pairs):
+        screen.line(f"  and {len(pairs) - len(shown)} more", "dim")

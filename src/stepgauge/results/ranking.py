@@ -1,0 +1,218 @@
+"""A ranking and its recommendation, and its form as a saved `Result`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+from stepgauge.base.errors import InputError
+from stepgauge.base.files import StrPath
+from stepgauge.base.jsontext import plain
+from stepgauge.results.contract import Contract
+from stepgauge.results.result import Result
+from stepgauge.results.store import find_results, load_result
+from stepgauge.stats.intervals import Estimate
+
+KIND = "ranking"
+
+_Record = TypeVar("_Record", "Candidate", "Duel", "Recipe", "Ranking")
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One checkpoint's showing in the search. The best of many such scores is optimistic.
+
+    Attributes:
+        estimate: Of the ranking's metric.
+        standing: "pick", "tied" (in the top group), "behind" or "ruled_out".
+        reason: Why it is ruled out.
+        scores: All its scores, in the JSON form that `eval` prints.
+        scenarios: The ranking's metric in each named scenario.
+        scenario_scores: `scores` for each of them.
+        behind_pick: Its paired difference from the search's best, where both met the same starts.
+        results: Its saved evaluations. A race saves none.
+    """
+
+    checkpoint: str
+    run: str
+    iteration: int | None
+    weights_hash: str
+    estimate: Estimate | None
+    episodes: int
+    standing: str
+    reason: str | None = None
+    scores: dict[str, Any] = field(default_factory=dict)
+    scenarios: dict[str, Estimate | None] = field(default_factory=dict)
+    scenario_scores: dict[str, dict[str, Any]] = field(default_factory=dict)
+    behind_pick: Estimate | None = None
+    results: list[str] = field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        document = dict(vars(self))
+        estimate = document.pop("estimate")
+        bounds = estimate.to_json() if estimate else dict.fromkeys(("value", "low", "high"))
+        return {"checkpoint": self.checkpoint, **bounds, **document}
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> Candidate:
+        scenarios = {name: Estimate.from_json(one) for name, one in document["scenarios"].items()}
+        return _build(cls, {**document, "estimate": document, "scenarios": scenarios}, "estimate", "behind_pick")
+
+
+@dataclass(frozen=True)
+class Duel:
+    """The search's best against a checkpoint fixed beforehand, on the same starts.
+
+    Attributes:
+        role: Why the comparator was chosen: "baseline" or "latest".
+        difference: The challenger's score less the comparator's.
+        held_out: Whether these episodes played no part in the search.
+    """
+
+    challenger: str
+    comparator: str
+    role: str
+    challenger_score: Estimate | None
+    comparator_score: Estimate | None
+    difference: Estimate | None
+    held_out: bool = True
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> Duel:
+        return _build(cls, document, "challenger_score", "comparator_score", "difference")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Runs that differ only in their seed, each standing for the score of its last checkpoint.
+
+    Attributes:
+        settings: The config values that set it apart from the other recipes.
+        iqm: The interquartile mean over its runs, with a bootstrap interval.
+        behind_best: Its `iqm` less the best recipe's. None for that one.
+    """
+
+    runs: list[str]
+    scores: list[float]
+    settings: dict[str, Any]
+    iqm: Estimate
+    behind_best: Estimate | None
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> Recipe:
+        return _build(cls, document, "iqm", "behind_best")
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Which checkpoint should ship, and the evidence. Its JSON form is what `rank --json` prints.
+
+    Attributes:
+        method: "full", "race", or "saved" for evaluations that were read from files.
+        decision: "recommend", "keep_incumbent" or "none".
+        pick: The checkpoint to ship: the baseline if the incumbent is kept, and None if there is no decision.
+        refusal: Why there is no pick, and what to do, as `{problem, fix}`.
+        top_group: The checkpoints that the evidence cannot tell from the best.
+        candidates: Best first.
+        confirmation: The pick's score on a seed that the search never saw. This is the figure to quote.
+        pick_scores: All the pick's scores, from the confirmation if there was one, as `eval` prints them.
+        contracts: By scenario. No scenario is "".
+        skipped: Checkpoints that were not ranked, as `{checkpoint, reason}`.
+        rollouts, env_steps: What was simulated for this ranking. Episodes that were reused cost nothing.
+        disagreements: Where the evaluation contradicts the run's training curves.
+    """
+
+    metric: str
+    is_rate: bool
+    minimize: bool
+    method: str
+    decision: str
+    pick: str | None
+    top_group: list[str]
+    candidates: list[Candidate]
+    contracts: dict[str, Contract]
+    gates: list[str] = field(default_factory=list)
+    refusal: dict[str, str] | None = None
+    confirmation: Estimate | None = None
+    comparison: Duel | None = None
+    pick_scores: dict[str, Any] | None = None
+    reproduce: list[str] = field(default_factory=list)
+    ending: str = ""
+    recipes: list[Recipe] = field(default_factory=list)
+    restored: list[dict[str, Any]] = field(default_factory=list)
+    differences: list[dict[str, Any]] = field(default_factory=list)
+    skipped: list[dict[str, str]] = field(default_factory=list)
+    rollouts: int = 0
+    env_steps: int = 0
+    disagreements: list[str] = field(default_factory=list)
+    plot: str | None = None
+    warnings: list[str] = field(default_factory=list)
+    provenance: dict[str, Any] = field(default_factory=dict)
+    created_at: str = ""
+    path: Path | None = None
+
+    @property
+    def contract(self) -> Contract:
+        """The only contract, or the first scenario's."""
+        return next(iter(self.contracts.values()))
+
+    def to_json(self) -> dict[str, Any]:
+        document = {key: value for key, value in vars(self).items() if key not in ("provenance", "path", "created_at")}
+        ruled_out = [{"checkpoint": one.checkpoint, "reason": one.reason} for one in self.candidates if one.reason]
+        full: dict[str, Any] = plain(
+            {**document, "contract": self.contract, "ruled_out": ruled_out, "result": self.path}
+        )
+        return full
+
+    def to_result(self) -> Result:
+        settings = {"metric": self.metric, "minimize": self.minimize, "gates": self.gates, **self.contract.to_json()}
+        data = {key: value for key, value in self.to_json().items() if key != "result"}
+        return Result(KIND, self.contract.task, settings, self.provenance, data=data, warnings=self.warnings)
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> Ranking:
+        parts = {
+            "candidates": [Candidate.from_json(one) for one in document["candidates"]],
+            "contracts": {name: Contract.from_json(one) for name, one in document["contracts"].items()},
+            "comparison": document["comparison"] and Duel.from_json(document["comparison"]),
+            "recipes": [Recipe.from_json(one) for one in document["recipes"]],
+        }
+        return _build(cls, {**document, **parts}, "confirmation")
+
+    @classmethod
+    def from_result(cls, result: Result) -> Ranking:
+        extras = {"provenance": result.provenance, "created_at": result.created_at, "path": result.path}
+        try:
+            return cls.from_json({**result.data, **extras})
+        except (KeyError, TypeError, AttributeError) as error:
+            what = "a damaged ranking" if result.kind == KIND else f"a saved {result.kind}, not a ranking"
+            raise InputError(f"{result.path} is {what}.", "`stepgauge rank` writes one.") from error
+
+
+def load_ranking(path: StrPath) -> Ranking:
+    """Open a saved ranking."""
+    return Ranking.from_result(load_result(path))
+
+
+def find_rankings(folder: StrPath) -> list[Ranking]:
+    """The readable rankings at or below a folder, oldest first."""
+    found = []
+    for path in find_results(folder):
+        with suppress(InputError):
+            if (header := load_result(path, with_samples=False)).kind == KIND:
+                found.append(Ranking.from_result(header))
+    return sorted(found, key=lambda ranking: ranking.created_at)
+
+
+def _build(kind: type[_Record], document: Mapping[str, Any], *estimates: str) -> _Record:
+    values = {one.name: document[one.name] for one in fields(kind) if one.name in document}
+    return kind(**{**values, **{name: Estimate.from_json(values[name]) for name in estimates}})

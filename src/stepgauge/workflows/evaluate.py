@@ -1,0 +1,131 @@
+"""Scoring one checkpoint."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from stepgauge.base import plugins
+from stepgauge.base.errors import InputError
+from stepgauge.base.files import StrPath, writable_folder, write_text
+from stepgauge.evaluation.exam import Exam
+from stepgauge.evaluation.shelf import file_stem, new_slot, save_evaluation, shelf_of
+from stepgauge.jobs.job import Job
+from stepgauge.jobs.local import run_job
+from stepgauge.protocols import SILENT, JobContext, Listener
+from stepgauge.report.terminal.evaluation import show_evaluation
+from stepgauge.report.terminal.screen import Screen
+from stepgauge.results.evaluation import KIND, Evaluation, load_evaluation
+from stepgauge.runs.folder import open_run, run_of
+
+
+def evaluate(
+    checkpoint: StrPath,
+    *,
+    output_path: StrPath | None = None,
+    timeout: float | None = None,
+    listener: Listener = SILENT,
+    **flags: Any,
+) -> Evaluation:
+    """Score a checkpoint, as `stepgauge eval` does, and save the result.
+
+    Args:
+        checkpoint: A checkpoint or an exported policy. A run folder stands for its latest checkpoint.
+        output_path: The folder to write into. By default, a new one beside the checkpoint.
+        timeout: The limit on the simulator's wall time, in seconds.
+        listener: Hears the progress.
+        **flags: The fields of `Exam`: `task`, `num_envs`, `benchmark_steps`, `seed`, `success`, `overrides`, ...
+    """
+    return evaluate_scenarios(checkpoint, None, output_path=output_path, timeout=timeout, listener=listener, **flags)[0]
+
+
+def evaluate_scenarios(
+    checkpoint: StrPath,
+    scenarios: Mapping[str, Sequence[str]] | None,
+    *,
+    output_path: StrPath | None = None,
+    timeout: float | None = None,
+    listener: Listener = SILENT,
+    **flags: Any,
+) -> list[Evaluation]:
+    """As `evaluate`, once for each named list of overrides. Each has its own launch, contract and saved result."""
+    path = checkpoint_at(checkpoint)
+    exam = Exam(**flags).with_task_of([run_of(path)])
+    folder = (new_slot(shelf_of(path)) if output_path is None else writable_folder(output_path)).resolve()
+    evaluations = []
+    for one in exam.in_scenarios(scenarios):
+        stem = file_stem(path, one.scenario)
+        arguments = {"checkpoint": str(path), "exam": one.to_json(), "folder": str(folder), "stem": stem}
+        log = folder / f"{KIND}_{stem}.log"
+        try:
+            saved = run_job(Job(f"{__name__}:work", arguments, str(log), timeout), listener)
+        except InputError:  # The message says it all, so a mistyped flag need not litter the run.
+            log.unlink(missing_ok=True)
+            with suppress(OSError):
+                for empty in (folder, folder.parent) if output_path is None else ():
+                    empty.rmdir()
+            raise
+        evaluations.append(load_evaluation(saved))
+        write_report(evaluations[-1])
+    return evaluations
+
+
+def rescore(saved: StrPath, success: Sequence[str] | None, output_path: StrPath | None = None) -> Evaluation:
+    """Judge a saved evaluation's episodes by other success terms, with no simulator.
+
+    The original is left as it is. The new scores are saved only if `output_path` is given.
+    """
+    evaluation = load_evaluation(saved).rescored(success)
+    if output_path is None:
+        return replace(evaluation, path=None)
+    evaluation = save_evaluation(evaluation, writable_folder(output_path))
+    write_report(evaluation)
+    return evaluation
+
+
+def checkpoint_at(path: StrPath) -> Path:
+    """The absolute path of a checkpoint file, or of a run folder's latest."""
+    given = Path(path).expanduser().absolute()
+    if given.is_file():
+        return given
+    if not given.is_dir() and given.suffix in (".pt", ".pth", ".onnx", ".jit"):
+        beside = [other.name for other in run_of(given).checkpoints] if given.parent.is_dir() else []
+        raise InputError(
+            f"There is no file {path}.", f"The latest there is {beside[-1]}." if beside else "Check the path."
+        )
+    checkpoints = open_run(path).checkpoints
+    if not checkpoints:
+        raise InputError(f"{path} holds no checkpoint.", "Copy its model_*.pt files too.")
+    return checkpoints[-1].absolute()
+
+
+def write_report(evaluation: Evaluation) -> None:
+    """Put the readable `benchmark_report_*.txt` beside a saved evaluation."""
+    assert evaluation.path is not None
+    text = io.StringIO()
+    screen = Screen(text)
+    show_evaluation(screen, evaluation, in_full=True)
+    for warning in evaluation.warnings:
+        screen.line(f"warning: {warning}")
+    name = f"benchmark_report_{evaluation.path.stem.removeprefix(f'{KIND}_')}.txt"
+    write_text(evaluation.path.with_name(name), text.getvalue())
+
+
+def work(context: JobContext, checkpoint: str, exam: dict[str, Any], folder: str, stem: str) -> str:
+    """The worker's side of `evaluate`. Returns the saved result's path."""
+    plugins.require("torch", "rl", "Running a policy")
+    from stepgauge.agents.loading import load_policy
+    from stepgauge.evaluation.testbed import Testbed
+
+    path, asked = Path(checkpoint), Exam(**exam)
+    load_policy(path, activation=asked.activation)  # Refuse a bad file before paying for a simulator.
+    testbed = Testbed(context, asked, [run_of(path)])
+    contestant = testbed.load(path)
+    seed = testbed.contract.episode_seed
+    label = f"Evaluating {path.name}" + (f" in {asked.scenario}" if asked.scenario else "")
+    episodes = testbed.play(contestant.policy, seed, contestant.policy.clip_actions, testbed.progress(label))
+    return str(save_evaluation(testbed.evaluation(contestant, episodes, seed), Path(folder), stem).path)

@@ -1,0 +1,156 @@
+"""Ranking checkpoints, and recommending one."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from stepgauge.analyze.lineup import Lineup, drop_trial_runs, gather
+from stepgauge.analyze.recipes import compare_recipes
+from stepgauge.base import plugins
+from stepgauge.base.errors import InputError, Refusal, require_positive
+from stepgauge.base.files import StrPath, timestamp, unique_token, writable_folder, write_text
+from stepgauge.evaluation.contest import Venue
+from stepgauge.evaluation.exam import Exam
+from stepgauge.protocols import SILENT, Listener
+from stepgauge.ranking.criteria import Wishes
+from stepgauge.ranking.saved import rank_evaluations
+from stepgauge.report.terminal.ranking import show_ranking
+from stepgauge.report.terminal.screen import Screen
+from stepgauge.results.evaluation import Subject, load_evaluation
+from stepgauge.results.ranking import Ranking
+from stepgauge.results.store import SUFFIX, save_result
+from stepgauge.sims.registry import reserved_owner
+from stepgauge.workflows.evaluate import checkpoint_at, write_report
+from stepgauge.workflows.rank_launches import Launcher, rank_live
+
+if TYPE_CHECKING:
+    from stepgauge.jobs.slurm import SlurmOptions
+
+
+def rank(
+    paths: StrPath | Sequence[StrPath],
+    *,
+    metric: str | None = None,
+    minimize: bool = False,
+    gates: Sequence[str] = (),
+    method: str = "auto",
+    budget: int | None = None,
+    margin: float | None = None,
+    baseline: StrPath | None = None,
+    scenarios: Mapping[str, Sequence[str]] | None = None,
+    saved: bool = False,
+    allow_smoke: bool = False,
+    fresh: bool = False,
+    output_path: StrPath | None = None,
+    timeout: float | None = None,
+    slurm: SlurmOptions | None = None,
+    per_job: int = 8,
+    listener: Listener = SILENT,
+    **flags: Any,
+) -> Ranking:
+    """Rank checkpoints, as `stepgauge rank` does, and save the ranking.
+
+    Args:
+        paths: Run folders, checkpoints or saved evaluations.
+        metric, minimize, gates, method, budget, margin: See `Wishes`.
+        baseline: The incumbent checkpoint, which is kept unless the pick beats it.
+        scenarios: Named lists of overrides. They weigh equally, and a gate must hold in each.
+        saved: Rank the evaluations saved in the folders, and start no simulator.
+        allow_smoke: Accept smoke and diagnostic runs.
+        fresh: Reuse no saved episodes.
+        output_path: Write everything here, and nothing into the runs.
+        timeout: The limit on each launch's wall time, in seconds.
+        slurm: Run the launches on Slurm.
+        per_job: Checkpoints in each Slurm job of the full method.
+        listener: Hears the progress.
+        **flags: The fields of `Exam`: `task`, `num_envs`, `benchmark_steps`, `seed`, `success`, `overrides`, ...
+
+    Returns:
+        The ranking. Where the episodes support no pick, its `pick` is None and its `refusal` says why.
+
+    Raises:
+        Refusal: There is nothing to evaluate, the contracts differ, or the runs were only trials.
+    """
+    exam = Exam(**flags)
+    wishes = Wishes(metric, minimize, [gates] if isinstance(gates, str) else list(gates), method, budget, margin)
+    require_positive(per_job=per_job)
+    if method == "race" and len(scenarios or ()) > 1:
+        raise InputError("A race runs in one scenario.", "Use --method full to rank across several.")
+    lineup = gather([paths] if isinstance(paths, (str, os.PathLike)) else paths, saved)
+    if not allow_smoke:
+        drop_trial_runs(lineup, lambda folder: None)
+    runs = lineup.runs
+    if runs and slurm is None:
+        _fall_back_on_saved(lineup, exam, listener)
+    default_folder = runs[0].path / "ranking" if len(runs) == 1 else Path("outputs", "ranking")
+    folder = _writable(output_path or default_folder)
+    stem = folder / f"ranking_{timestamp()}_{unique_token()}"
+
+    if lineup.evaluations:
+        evaluations = [evaluation.rescored(exam.success) for evaluation in lineup.evaluations]
+        ranking = rank_evaluations(evaluations, wishes, "saved", _saved_subject(baseline, lineup) if baseline else None)
+    else:
+        incumbent = None if baseline is None else checkpoint_at(baseline)
+        venue = Venue(str(folder), str(folder / "evaluations") if output_path else None, fresh)
+        files = [*lineup.checkpoints, *filter(None, [incumbent])]
+        launcher = Launcher(venue, stem, files, timeout, listener, slurm, per_job)
+        exams = exam.with_task_of(runs).in_scenarios(scenarios)
+        ranking = rank_live(lineup.checkpoints, incumbent, exams, wishes, launcher)
+        for path in (path for candidate in ranking.candidates for path in candidate.results):
+            write_report(load_evaluation(path))
+    ranking = replace(
+        ranking, skipped=lineup.skipped + ranking.skipped, recipes=compare_recipes(ranking.candidates, minimize)
+    )
+    return _save(ranking, stem)
+
+
+def _fall_back_on_saved(lineup: Lineup, exam: Exam, listener: Listener) -> None:
+    """On a machine that cannot evaluate the runs, swap their checkpoints for the evaluations that came with them."""
+    task = None if exam.task else next((run.task for run in lineup.runs if run.task), None)
+    owner = reserved_owner(task) if task else None
+    if owner is not None and owner.version() is None:
+        missing = f"{task} needs the simulator {owner.name}, which is not installed for {sys.executable}"
+    elif task and not plugins.is_installed("torch"):
+        missing = f"Running a policy needs torch, which is not installed for {sys.executable}"
+    else:
+        return
+    lineup.swap_for_saved()
+    if not lineup.evaluations:
+        raise Refusal(
+            f"{missing}, and no evaluation has been saved. Synced files alone cannot show which checkpoint is best.",
+            "Install it (pip install '.[sim,rl]' for the built-in tasks), or rank where the run was trained.",
+        )
+    listener.note(f"{missing}, so the saved evaluations are ranked.")
+
+
+def _saved_subject(baseline: StrPath, lineup: Lineup) -> Subject:
+    """The baseline among saved evaluations, named by its checkpoint or by its evaluation."""
+    path = Path(baseline).absolute()
+    names = (path.parent.name, path.name)
+    for one in reversed(lineup.evaluations):
+        is_its_result = one.path is not None and path in (one.path, one.path.parent)
+        if is_its_result or (one.subject.run, Path(one.subject.checkpoint).name) == names:
+            return one.subject
+    raise InputError(f"The baseline {baseline} is not among the saved evaluations.", "Add its evaluation to the paths.")
+
+
+def _writable(folder: StrPath) -> Path:
+    try:
+        return writable_folder(folder).resolve()
+    except InputError as error:
+        raise InputError(error.problem, "Choose another folder with --output_path.") from error
+
+
+def _save(ranking: Ranking, stem: Path) -> Ranking:
+    result = ranking.to_result()
+    ranking = replace(ranking, path=save_result(result, f"{stem}{SUFFIX}"), created_at=result.created_at)
+    text = io.StringIO()
+    show_ranking(Screen(text), ranking, in_full=True)
+    write_text(f"{stem}.txt", text.getvalue() + "".join(f"warning: {warning}\n" for warning in ranking.warnings))
+    return ranking
