@@ -1,0 +1,38 @@
+"""Timing the five phases of start-up, with or without the profiler. Standard library only."""
+
+from __future__ import annotations
+
+import cProfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+PHASES = {
+    "app_launch": "App Launch Time",
+    "python_imports": "Python Imports Time",
+    "task_config": "Task Creation and Start Time",
+    "env_creation": "Scene Creation Time",
+    "first_step": "Simulation Start Time",
+}
+"""Each phase, and what Isaac Lab calls it in a `startup` phase."""
+
+
+class PhaseClock:
+    """A `PhaseTimer`. A phase that is entered more than once adds up."""
+
+    def __init__(self, profile: bool = False) -> None:
+        self.seconds = dict.fromkeys(PHASES, 0.0)
+        self.profiles = {phase: cProfile.Profile() for phase in PHASES} if profile else {}
+
+    @contextmanager
+    def __call__(self, phase: str) -> Iterator[None]:
+        profile = self.profiles.get(phase)
+        started = time.perf_counter()
+        if profile:
+            profile.enable()
+        try:
+            yield
+        finally:
+            if profile:
+                profile.disable()
+            self.seconds[phase] += time.perf_counter() - started

@@ -1,0 +1,104 @@
+"""Each benchmark's answer as plain data: what `--json` prints, and what the terminal shows."""
+
+from __future__ import annotations
+
+import statistics
+from typing import Any
+
+from stepgauge.bench.clock import PHASES
+from stepgauge.bench.launches import Launches
+from stepgauge.results.measurements import StatisticalMeasurement
+
+_PER_MS = 1e-3
+_PER_US = 1e-6
+
+
+def step_figures(launches: Launches) -> dict[str, Any]:
+    """The rate, the first step, and step-time percentiles where they mean something."""
+    percentiles = {f"p{rank}": launches.mean("runtime", f"P{rank} Iteration Time", _PER_MS) for rank in (50, 90, 99)}
+    return {
+        "env_steps_per_s": launches.rate(),
+        "first_step_s": statistics.fmean(result.data["first_step_s"] for result in launches.results),
+        "step_time_s": {"mean": launches.mean("runtime", "Mean Iteration Time", _PER_MS), **percentiles},
+        **_while_running(launches),
+    }
+
+
+def train_figures(launches: Launches) -> dict[str, Any]:
+    """The total and collection rates, an iteration's two parts, and where the curves ended."""
+    return {
+        "env_steps_per_s": launches.rate(),
+        "collection_steps_per_s": launches.rate("collection_steps_per_s"),
+        "collection_s": launches.mean("runtime", "Mean Collection Time", _PER_MS),
+        "learning_s": launches.mean("runtime", "Mean Learning Time", _PER_MS),
+        "mean_reward": launches.mean("train", "Last Reward"),
+        "mean_length": launches.mean("train", "Last Episode Length"),
+        "run_dir": launches.last.data["run_dir"],
+        "run_dirs": [result.data["run_dir"] for result in launches.results],
+        **_while_running(launches),
+    }
+
+
+def startup_figures(launches: Launches) -> dict[str, Any]:
+    """Wall times across the launches. Functions and packages are the last launch's, whose caches were warmest."""
+    data = launches.last.data
+    phases = {
+        phase: {
+            "wall_s": launches.across(phase, "Wall Clock Time"),
+            "functions": data.get("functions", {}).get(phase, []),
+            "unmatched": data.get("unmatched", {}).get(phase, []),
+            "packages": data.get("packages", {}).get(phase, {}),
+        }
+        for phase in PHASES
+    }
+    return {"total_s": launches.across("runtime", "Total Wall Time"), "phases": phases, **launches.to_json()}
+
+
+def micro_figures(launches: Launches) -> dict[str, Any]:
+    """One entry for each call and input mode."""
+    calls = [
+        {"name": item.name, "mode": phase.phase_name, "time_s": launches.across(phase.phase_name, item.name, _PER_US)}
+        for phase in launches.last.phases
+        for item in phase.measurements
+        if isinstance(item, StatisticalMeasurement)
+    ]
+    timer_s = launches.mean("runtime", "Timer Overhead", _PER_US)
+    return {"calls": calls, "timer_s": timer_s, "skipped": launches.last.data.get("skipped", {}), **launches.to_json()}
+
+
+def command_figures(launches: Launches) -> dict[str, Any]:
+    """Times, resources and the last exit code."""
+    return {
+        "wall_s": launches.across("runtime", "Wall Clock Time"),
+        "cpu_s": launches.across("runtime", "CPU Time"),
+        "exit_code": launches.last.data["exit_code"],
+        "resources": _resources(launches),
+        **launches.to_json(),
+    }
+
+
+def _while_running(launches: Launches) -> dict[str, Any]:
+    parts = {
+        part: launches.mean("frametime", f"Mean {part.title()} Time", _PER_MS)
+        for part in ("physics", "render", "other")
+    }
+    return {
+        "interval_over": "launches" if len(launches.results) > 1 else "batches",
+        "startup_s": {phase: launches.mean("startup", name, _PER_MS) for phase, name in PHASES.items()},
+        "frametime_s": parts if parts["other"] is not None else None,
+        "resources": _resources(launches),
+        **launches.to_json(),
+    }
+
+
+def _resources(launches: Launches) -> dict[str, float | None]:
+    """The GPU's figures are those of the device in use."""
+    hardware = next(phase for phase in launches.last.phases if phase.phase_name == "hardware_info")
+    several = hardware.get_metadata_field("gpu_device_count", 0) > 1
+    gpu = f"GPU {hardware.get_metadata_field('gpu_current_device')}" if several else "GPU"
+    return {
+        "cpu_percent": launches.mean("runtime", "CPU Utilization"),
+        "peak_memory_bytes": launches.mean("runtime", "System Memory RSS peak", 2**30),
+        "gpu_percent": launches.mean("runtime", f"{gpu} Utilization"),
+        "gpu_peak_memory_bytes": launches.mean("runtime", f"{gpu} Memory Used peak", 2**30),
+    }

@@ -1,0 +1,115 @@
+"""One launch of a benchmark, in its worker.
+
+Only the standard library is imported before the simulator is, so that start-up times are those of a fresh process.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from stepgauge.base import plugins
+from stepgauge.bench.clock import PHASES, PhaseClock
+from stepgauge.bench.options import parse_options
+from stepgauge.protocols import Env, JobContext, Simulator, Task, TaskRequest
+from stepgauge.sims.registry import open_task
+
+if TYPE_CHECKING:
+    from stepgauge.bench.recording import Recording
+
+BENCHMARK_NAMES = {
+    "step": "benchmark_runtime",
+    "train": "benchmark_training",
+    "startup": "benchmark_startup",
+    "micro": "benchmark_micro",
+}
+"""The `workflow_name` in each one's files, which for the first three is Isaac Lab's."""
+
+
+@dataclass
+class Launch:
+    """A configured task, and where its benchmark's files go."""
+
+    context: JobContext
+    workflow: str
+    request: TaskRequest
+    backends: Sequence[str]
+    output_path: str
+    clock: PhaseClock
+    simulator: Simulator = field(init=False)
+    task: Task = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.context.progress(f"Starting {self.request.task}")
+        self.simulator, self.task = open_task(self.request, self.clock)
+        for note in self.task.notes:
+            self.context.note(note)
+
+    def make_env(self, reset: bool = True) -> Env:
+        """Build the env. Its first reset counts as part of that."""
+        env = self.task.make_env(self.clock)
+        self.context.close_later(env.close)
+        with self.clock("env_creation"):
+            if reset:
+                env.reset(self.task.seed)
+            env.synchronize()
+        return env
+
+    @contextmanager
+    def record(
+        self, num_envs: int, device: str, settings: Mapping[str, Any], facts: Mapping[str, Any] | None = None
+    ) -> Iterator[Recording]:
+        """Open the benchmark. `settings` are those of the workflow; `facts` also go into `benchmark_info`."""
+        from stepgauge.bench.recording import Recording
+        from stepgauge.measure.secrets import redact
+
+        what = {"task": self.task.name, "simulator": self.simulator.name, "num_envs": num_envs}
+        overrides = redact(sorted(self.request.overrides, key=lambda word: word.partition("=")[0]))
+        with Recording(
+            BENCHMARK_NAMES[self.workflow],
+            self.backends,
+            self.output_path,
+            output_prefix=f"{BENCHMARK_NAMES[self.workflow]}_{self.task.name}",
+            workflow_metadata={**what, "device": device, "seed": self.task.seed, **(facts or {}), "world_size": 1},
+            settings={
+                "workflow": self.workflow,
+                **what,
+                "device": device.partition(":")[0],  # Which of a node's GPUs is a matter of hardware.
+                "overrides": overrides,
+                "enable_cameras": self.request.enable_cameras,
+                **settings,
+            },
+            command=self.context.command,
+        ) as recording:
+            yield recording
+
+    def add_startup_times(self, recording: Recording) -> None:
+        """The `startup` phase of a benchmark that is about something else."""
+        times = {PHASES[phase]: 1000 * seconds for phase, seconds in self.clock.seconds.items()}
+        recording.add_values("startup", "ms", {**times, "Total Start Time (Launch to Train)": sum(times.values())})
+        recording.data["startup_s"] = dict(self.clock.seconds)
+
+
+def work(
+    context: JobContext,
+    benchmark: str,
+    request: dict[str, Any],
+    options: dict[str, Any],
+    backends: list[str],
+    output_path: str,
+) -> dict[str, Any]:
+    """The job: start the simulator, then call `measure(launch, options)` in the benchmark's module."""
+    chosen = parse_options(benchmark, options)
+    clock = PhaseClock(profile=getattr(chosen, "profile", False))
+    launch = Launch(context, benchmark, TaskRequest(**request), backends, output_path, clock)
+    recording: Recording = plugins.load(f"stepgauge.bench.{benchmark}:measure")(launch, chosen)
+    return {"result": recording.result_path, "files": recording.finalize()}
+
+
+def without_gradients() -> AbstractContextManager[object]:
+    """torch's inference mode, in which learners step an env. It spares a little work on every tensor."""
+    torch = sys.modules.get("torch")
+    return torch.inference_mode() if torch else nullcontext()

@@ -1,0 +1,100 @@
+"""What each benchmark of a simulator can be asked, apart from its task. Standard library only."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from stepgauge.base.errors import InputError, did_you_mean
+
+MOST_REPEATS = 10_000_000
+"""The limit on steps and iterations, each of which leaves a sample in the result."""
+
+
+@dataclass(frozen=True)
+class StepOptions:
+    """`warmup_frames` follow the first step, which is always timed apart."""
+
+    num_frames: int = 100
+    warmup_frames: int = 20
+    sync_each_step: bool = False
+
+
+@dataclass(frozen=True)
+class TrainOptions:
+    """The `warmup_iterations` are among the `max_iterations`, and are left out of the rates."""
+
+    max_iterations: int = 500
+    warmup_iterations: int = 1
+    run_name: str | None = None
+    log_root: str = "logs"
+
+
+@dataclass(frozen=True)
+class StartupOptions:
+    """`whitelist_config` is a path, or "default". `top_n` defaults to 30, or to 5 with a whitelist."""
+
+    top_n: int | None = None
+    whitelist_config: str | None = None
+    profile: bool = True
+
+
+@dataclass(frozen=True)
+class MicroOptions:
+    """Empty `components`, `modes` or `only` (`fnmatch` patterns for names) select all."""
+
+    num_iterations: int = 1000
+    warmup_steps: int = 10
+    num_bodies: int = 4
+    num_joints: int = 11
+    components: Sequence[str] = ()
+    modes: Sequence[str] = ()
+    only: Sequence[str] = ()
+    mock: bool = False
+
+
+Options = StepOptions | TrainOptions | StartupOptions | MicroOptions
+
+OPTIONS: dict[str, type[Options]] = {
+    "step": StepOptions,
+    "train": TrainOptions,
+    "startup": StartupOptions,
+    "micro": MicroOptions,
+}
+
+
+def parse_options(benchmark: str, given: Mapping[str, Any]) -> Options:
+    """A benchmark's options from plain data, each checked against its field's type."""
+    if benchmark not in OPTIONS:
+        fix = did_you_mean(benchmark, OPTIONS, f"Choose from: {', '.join(OPTIONS)}.")
+        raise InputError(f"There is no benchmark {benchmark!r}.", fix)
+    types = {slot.name: str(slot.type) for slot in fields(OPTIONS[benchmark])}
+    for name in given:
+        if name not in types:
+            fix = did_you_mean(str(name), types, f"It has: {', '.join(types)}.")
+            raise InputError(f"The {benchmark} benchmark has no option {name!r}.", fix)
+    return OPTIONS[benchmark](**{name: _checked(name, value, types[name]) for name, value in given.items()})
+
+
+def _checked(name: str, value: Any, annotation: str) -> Any:
+    kind, _, optional = annotation.partition(" | ")
+    if value is None and optional:
+        return None
+    if kind == "int":
+        least = 0 if name.startswith("warmup") else 1
+        valid = type(value) is int and least <= value <= MOST_REPEATS
+        wanted = f"a whole number from {least} to {MOST_REPEATS:,}"
+    elif kind == "bool":
+        valid, wanted = isinstance(value, bool), "true or false"
+    elif kind == "str":
+        value = os.fspath(value) if isinstance(value, os.PathLike) else value
+        valid, wanted = isinstance(value, str), "text"
+    else:
+        value = [value] if isinstance(value, str) else value
+        valid = isinstance(value, (list, tuple)) and all(isinstance(item, str) for item in value)
+        wanted = "a list of names"
+    if not valid:
+        raise InputError(f"{name} is {value!r}.", f"Give it {wanted}.")
+    return value

@@ -1,0 +1,44 @@
+"""The `Benchmark` as the `bench` commands use it."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Mapping
+from contextlib import redirect_stderr, redirect_stdout
+from pathlib import Path
+
+from stepgauge.measure.benchmark import Benchmark
+from stepgauge.measure.recorders.cpu import CPUInfoRecorder
+from stepgauge.measure.recorders.gpu import GPUInfoRecorder
+from stepgauge.measure.recorders.memory import MemoryInfoRecorder
+from stepgauge.measure.tree import ProcessTree
+from stepgauge.results.measurements import SingleMeasurement
+
+
+class Recording(Benchmark):
+    """Prints nothing, since the command shows the saved result, and always looks for competing processes."""
+
+    @property
+    def has_kit_frametimes(self) -> bool:
+        """Whether Isaac Sim's own recorders are filling the `frametime` phase."""
+        return bool(getattr(self._manual_recorders.get("KitFrametime"), "is_collecting", False))
+
+    def add_values(self, phase_name: str, unit: str, values: Mapping[str, float | None]) -> None:
+        """Add single measurements of one unit, by name."""
+        self.add_measurement(phase_name, [SingleMeasurement(name, value, unit) for name, value in values.items()])
+
+    def not_measured(self, name: str, reason: str) -> None:
+        """Say why a figure is absent."""
+        self.data["unavailable"] = {**self.data.get("unavailable", {}), name: reason}
+
+    def follow(self, tree: ProcessTree) -> MemoryInfoRecorder:
+        """Record the resources of these processes instead of this one's."""
+        gpu, memory = GPUInfoRecorder(tree), MemoryInfoRecorder(tree)
+        self._manual_recorders.update(CPUInfo=CPUInfoRecorder(tree), GPUInfo=gpu, MemoryInfo=memory)
+        return memory
+
+    def _write(self, stopped_because: str | None) -> tuple[Path, ...]:
+        if self._rivals is not None and stopped_because is None:
+            self._rivals.wait_until_sure()
+        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            return super()._write(stopped_because)

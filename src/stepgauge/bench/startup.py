@@ -1,0 +1,90 @@
+"""`bench startup`: where the time goes between a fresh process and the end of its first step."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from stepgauge.bench.clock import PHASES
+from stepgauge.bench.launch import Launch, without_gradients
+from stepgauge.bench.options import StartupOptions
+from stepgauge.protocols import Env
+
+if TYPE_CHECKING:
+    from stepgauge.bench.recording import Recording
+
+
+def measure(launch: Launch, options: StartupOptions) -> Recording:
+    """Finish starting, and only then import what reports on it."""
+    env = launch.make_env()
+
+    from stepgauge.bench.stepping import random_actions
+
+    actions = next(random_actions(env, launch.task.seed, 1))
+    env.synchronize()
+    with without_gradients(), launch.clock("first_step"):
+        env.step(actions)
+        env.synchronize()
+
+    from stepgauge.bench import whitelist
+
+    patterns: dict[str, list[str]] = {}
+    if options.whitelist_config == whitelist.DEFAULT:
+        patterns = whitelist.default_whitelist(launch.simulator.name)
+    elif options.whitelist_config is not None:
+        patterns = whitelist.read_whitelist(options.whitelist_config)
+    top_n = options.top_n or (30 if options.whitelist_config is None else 5)
+
+    seconds = launch.clock.seconds
+    with launch.record(env.num_envs, env.device, {"profile": options.profile}, {"top_n": top_n}) as recording:
+        for phase in PHASES:
+            recording.add_values(phase, "s", {"Wall Clock Time": seconds[phase]})
+        recording.add_values("runtime", "s", {"Total Wall Time": sum(seconds.values())})
+        recording.data["startup_s"] = seconds
+        if options.profile:
+            launch.context.progress("Reading the profiles")
+            _add_functions(launch, recording, _own_packages(launch, env), patterns, top_n)
+    return recording
+
+
+def _add_functions(
+    launch: Launch, recording: Recording, packages: set[str], patterns: Mapping[str, list[str]], top_n: int
+) -> None:
+    from stepgauge.bench.hotspots import Hotspots, Labeller
+    from stepgauge.bench.whitelist import unmatched_warning
+    from stepgauge.results.measurements import StringMetadata
+
+    labeller = Labeller()
+    sessions = {phase: Hotspots(profile, labeller) for phase, profile in launch.clock.profiles.items()}
+    labels = {phase: session.labels for phase, session in sessions.items()}
+    functions, unmatched = {}, {}
+    for phase, session in sessions.items():
+        if phase in patterns:
+            spots = [session.matching(pattern) for pattern in patterns[phase]]
+            unmatched[phase] = [spot.name for spot in spots if spot.calls == 0]
+            recording.add_measurement(phase, metadata=StringMetadata("unmatched", ", ".join(unmatched[phase])))
+            for pattern in unmatched[phase]:
+                recording.warn(unmatched_warning(phase, pattern, labels))
+        else:
+            spots = session.top(packages, top_n)
+        for spot in spots:
+            times = {f"{spot.name} Own Time": spot.own_s, f"{spot.name} Cumulative Time": spot.cumulative_s}
+            recording.add_values(phase, "s", times)
+            recording.add_values(phase, "count", {f"{spot.name} Calls": spot.calls})
+        functions[phase] = [asdict(spot) for spot in spots]
+    by_package = {phase: dict(list(session.seconds_by_package().items())[:10]) for phase, session in sessions.items()}
+    recording.data.update(functions=functions, unmatched=unmatched, packages=by_package)
+
+
+def _own_packages(launch: Launch, env: Env) -> set[str]:
+    """The simulator's packages, and those that the task's env and config come from."""
+    request = launch.request
+    innermost = getattr(getattr(env.raw, "envs", [env.raw])[0], "unwrapped", env.raw)
+    objects = (env.raw, innermost, getattr(launch.task, "raw", env.raw))
+    modules = [type(each).__module__ for each in objects] + [request.task.rpartition(":")[0]]
+    modules += [Path(name).stem if name.endswith(".py") else name for name in request.imports]
+    # Of stepgauge, only the built-in simulator is anybody's task.
+    packages = {name.rpartition(".")[0] if name.startswith("stepgauge.") else name.split(".")[0] for name in modules}
+    return (packages | {launch.simulator.name}) - {"", "builtins"}

@@ -1,0 +1,104 @@
+"""`bench step`: how fast a task steps under random actions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from stepgauge.bench import rates
+from stepgauge.bench.frametime import add_frametime
+from stepgauge.bench.launch import Launch, without_gradients
+from stepgauge.bench.options import StepOptions
+from stepgauge.bench.recording import Recording
+from stepgauge.bench.stepping import Window, random_actions, time_window
+from stepgauge.measure.monitor import BenchmarkMonitor
+from stepgauge.protocols import Array, Env
+
+_WINDOW_S = 2.0  # Progress is shown and saved only between windows.
+_MOST_WINDOWS = 5000
+_PERCENTILES = (50, 90, 99)
+_MOST_LAG = 0.1
+
+
+def measure(launch: Launch, options: StepOptions) -> Recording:
+    """Time the first step, warm up, then time `num_frames` steps in at least ten windows."""
+    env = launch.make_env()
+    actions = random_actions(env, launch.task.seed, 1 + options.warmup_frames + options.num_frames)
+    timing = "serialized_synchronized" if options.sync_each_step else "window_synchronized"
+    settings = {"num_frames": options.num_frames, "warmup_frames": options.warmup_frames, "timing": timing}
+    facts = {
+        "num_steps": options.num_frames,
+        "environment_step_warmup_steps": options.warmup_frames,
+        "environment_step_measurement_mode": timing,
+    }
+    with without_gradients():
+        first_step_s = launch.clock.seconds["first_step"] = time_window(env, actions, 1).seconds
+        with launch.record(env.num_envs, env.device, settings, facts) as recording:
+            launch.add_startup_times(recording)
+            recording.data["first_step_s"] = first_step_s
+            windows: list[Window] = []
+            try:
+                with BenchmarkMonitor(recording):
+                    for window in _timed_windows(launch, env, actions, options):
+                        windows.append(window)
+                        recording.add_samples("window_s", [window.seconds])
+                        recording.add_samples("window_steps", [len(window.step_seconds)])
+            finally:
+                if windows:
+                    add_rates(recording, windows, env.num_envs)
+            add_frametime(launch, recording, env, actions, min(options.num_frames, 100))
+    return recording
+
+
+def _timed_windows(launch: Launch, env: Env, actions: Iterator[Array], options: StepOptions) -> Iterator[Window]:
+    pace = 0.0
+    for done, steps in _split(options.warmup_frames, 4):
+        launch.context.progress("Warming up", done, options.warmup_frames)
+        pace = time_window(env, actions, steps, options.sync_each_step).seconds / steps
+    wanted = rates.BATCHES * max(1, math.ceil(options.num_frames * pace / _WINDOW_S / rates.BATCHES))
+    for done, steps in _split(options.num_frames, min(wanted, _MOST_WINDOWS)):
+        launch.context.progress(f"Stepping {launch.task.name}", done, options.num_frames)
+        yield time_window(env, actions, steps, options.sync_each_step)
+
+
+def _split(total: int, parts: int) -> Iterator[tuple[int, int]]:
+    """The start and length of each of nearly equal parts, leaving out empty ones."""
+    for part in range(parts):
+        start, end = total * part // parts, total * (part + 1) // parts
+        if end > start:
+            yield start, end - start
+
+
+def add_rates(recording: Recording, windows: Sequence[Window], num_envs: int) -> None:
+    """The `runtime` phase, under Isaac Lab's names: there an iteration is a step, and a frame an env-step."""
+    steps, seconds = [len(window.step_seconds) for window in windows], [window.seconds for window in windows]
+    returned = np.concatenate([window.step_seconds for window in windows])
+    env_steps = [count * num_envs for count in steps]
+    rate = rates.rate(env_steps, seconds)
+    # When the host runs ahead of the device, the time for `step` to return is not the time of a step.
+    host_ran_ahead = 1 - returned.sum() / sum(seconds) > _MOST_LAG and sum(seconds) - returned.sum() > 1e-3
+    times = np.divide(seconds, steps) if host_ran_ahead else returned
+
+    recording.add_samples("step_s", returned)
+    recording.data["env_steps_per_s"] = rate
+    recording.add_values("runtime", "count", {"Iterations Completed": sum(steps)})
+    recording.add_values("runtime", "s", {"Total Wall Time": sum(seconds)})
+    recording.add_values("runtime", "frames", {"Steps per Iteration": num_envs})
+    recording.add_values("runtime", "ms", rates.spread("Iteration Time", 1000 * times, 1000 * num_envs / rate.value))
+    if host_ran_ahead:
+        reason = "steps return before the device has done them; --sync_each_step waits for each"
+        recording.not_measured("Step time percentiles", reason)
+    else:
+        found = dict(zip(_PERCENTILES, np.percentile(times, _PERCENTILES).tolist(), strict=True))
+        recording.data["step_time_s"] = {f"p{rank}": value for rank, value in found.items()}
+        recording.add_values("runtime", "ms", {f"P{rank} Iteration Time": 1000 * s for rank, s in found.items()})
+    for name in ("Collection FPS", "Total FPS"):
+        recording.add_values("runtime", "FPS", rates.spread(name, num_envs / times, rate.value))
+    host_rate = rates.spread("Environment Step Host-Return FPS", num_envs / returned, num_envs / returned.mean())
+    recording.add_values("runtime", "FPS", host_rate)
+    per_second = rates.spread("Iterations per Second", 1 / times, rate.value / num_envs)
+    recording.add_values("runtime", "iterations/s", per_second)
+    if drift := rates.unsettled(env_steps, seconds):
+        recording.warn(f"{drift} Raise --warmup_frames or --num_frames.")

@@ -1,0 +1,69 @@
+"""What the `bench` commands share: their flags, and the way from flags to an answer."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any
+
+from stepgauge.bench.launches import Launches
+from stepgauge.bench.options import OPTIONS
+from stepgauge.cli.options import comma_list, positive_int, task_request
+from stepgauge.cli.output import answer
+from stepgauge.cli.parser import Parser
+from stepgauge.measure.backends.summary import summary_text
+from stepgauge.report.terminal.progress import ProgressDisplay
+from stepgauge.report.terminal.screen import Screen
+from stepgauge.workflows.bench import bench
+
+
+def add_bench_flags(parser: Parser, backend: str = "json") -> None:
+    """The flags of every `bench` command."""
+    group = parser.add_argument_group("results")
+    group.add_argument(
+        "--launches",
+        type=positive_int,
+        default=1,
+        metavar="N",
+        help="fresh processes to run, each one sample with a result of its own (default: 1)",
+    )
+    group.add_argument(
+        "--benchmark_backend",
+        "--benchmark_formatter",
+        type=comma_list,
+        default=[backend],
+        metavar="NAME[,NAME]",
+        help=f"json, osmo, omniperf or summary (default: {backend})",
+    )
+    group.add_argument("--output_path", default=".", metavar="DIR", help="default: the working folder")
+
+
+def run_launches(benchmark: str, args: argparse.Namespace) -> Launches:
+    """Run a benchmark whose options are flags of the same names."""
+    options = {slot.name: getattr(args, slot.name) for slot in fields(OPTIONS[benchmark])}
+    with ProgressDisplay() as display:
+        return bench(
+            benchmark,
+            task_request(args),
+            options,
+            launches=args.launches,
+            backends=args.benchmark_backend,
+            output_path=args.output_path,
+            timeout=args.timeout,
+            listener=display,
+        )
+
+
+def answer_with(
+    args: argparse.Namespace,
+    launches: Launches,
+    figures: Callable[[Launches], dict[str, Any]],
+    show: Callable[[Screen, Launches], None],
+) -> None:
+    """Print the `summary` back end's reports, which the worker could not, and then the answer."""
+    if "summary" in args.benchmark_backend:
+        for result in launches.results:
+            print(summary_text(result), end="\n\n", file=sys.stderr if args.json else sys.stdout, flush=True)
+    answer(args, figures(launches), lambda screen: show(screen, launches), launches.warnings)

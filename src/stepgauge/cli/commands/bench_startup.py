@@ -1,0 +1,32 @@
+"""Show where start-up time goes, in five phases of a fresh process, each under its own profiler."""
+
+from __future__ import annotations
+
+import argparse
+
+from stepgauge.bench.figures import startup_figures
+from stepgauge.cli.bench_flags import add_bench_flags, answer_with, run_launches
+from stepgauge.cli.options import add_simulator_flags, positive_int
+from stepgauge.cli.parser import Parser
+from stepgauge.report.terminal.bench import show_startup
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument(
+        "--top_n", type=positive_int, metavar="N", help="functions a phase (default: 30, or 5 with a whitelist)"
+    )
+    parser.add_argument(
+        "--whitelist_config",
+        metavar="FILE",
+        help="YAML with the patterns to report in each phase, or `default` for the simulator's own",
+    )
+    parser.add_argument(
+        "--no_profile", dest="profile", action="store_false", help="wall times only, which the profiler would inflate"
+    )
+    add_bench_flags(parser, backend="omniperf")
+    add_simulator_flags(parser, num_envs=None)
+
+
+def run(args: argparse.Namespace) -> int:
+    answer_with(args, run_launches("startup", args), startup_figures, show_startup)
+    return 0

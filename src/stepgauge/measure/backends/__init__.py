@@ -1,0 +1,1 @@
+"""Views of a benchmark's result in the formats that dashboards read."""

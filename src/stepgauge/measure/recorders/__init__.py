@@ -1,0 +1,1 @@
+"""What a benchmark records of the machine while it runs."""

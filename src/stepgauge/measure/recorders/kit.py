@@ -1,0 +1,70 @@
+"""Isaac Sim's own frame-time recorders, which exist only while Kit is running."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import suppress
+from typing import Any
+
+from stepgauge.base import plugins
+from stepgauge.measure.recorders.base import MeasurementData, MeasurementDataRecorder
+
+_SERVICES = "isaacsim.benchmark.services"
+_SEPARATE = (
+    "physics_frametime:PhysicsFrametimeRecorder",
+    "render_frametime:RenderFrametimeRecorder",
+    "app_frametime:AppFrametimeRecorder",
+    "gpu_frametime:GPUFrametimeRecorder",
+)
+
+
+def running_kit() -> Any:
+    """Kit's application, or None."""
+    with suppress(KeyError, AttributeError, RuntimeError):
+        return sys.modules["omni.kit.app"].get_app()
+    return None
+
+
+class KitFrametimeRecorder(MeasurementDataRecorder):
+    """Collects from construction until `stop`. Kit drives the recorders, so there is nothing to update."""
+
+    def __init__(self) -> None:
+        self._recorders: list[Any] = []
+        self._data = MeasurementData()
+        try:
+            if (kit := running_kit()) is None:
+                raise RuntimeError("Kit is not running")
+            kit.get_extension_manager().set_extension_enabled_immediate(_SERVICES, True)
+            for recorder in _separate_recorders() or [_combined_recorder()]:
+                recorder.start_collecting()
+                self._recorders.append(recorder)
+        except Exception as error:
+            self._data = MeasurementData(unavailable={"Kit frame times": str(error)})
+
+    @property
+    def is_collecting(self) -> bool:
+        return bool(self._recorders)
+
+    def stop(self) -> None:
+        """End the collection. Only then do Kit's recorders have figures."""
+        recorders, self._recorders = self._recorders, []
+        for recorder in recorders:
+            recorder.stop_collecting()
+            self._data.measurements = [*self._data.measurements, *recorder.get_data().measurements]
+
+    def get_data(self) -> MeasurementData:
+        return self._data
+
+
+def _separate_recorders() -> list[Any]:
+    found = []
+    for reference in _SEPARATE:
+        with suppress(Exception):  # Each needs its own part of Kit, such as PhysX or a renderer.
+            found.append(plugins.load(f"{_SERVICES}.datarecorders.{reference}")())
+    return found
+
+
+def _combined_recorder() -> Any:
+    """Some releases of Isaac Sim have one recorder for all four."""
+    context = plugins.load(f"{_SERVICES}.datarecorders.interface:InputContext")(phase="frametime")
+    return plugins.load(f"{_SERVICES}.recorders:IsaacFrameTimeRecorder")(context=context, gpu_frametime=False)

@@ -1,0 +1,150 @@
+"""What the `bench` commands print."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from stepgauge.base import units
+from stepgauge.bench import figures
+from stepgauge.bench.launches import Launches
+from stepgauge.report.terminal.screen import Screen
+from stepgauge.stats.intervals import Estimate
+
+Fields = list[tuple[str, object]]
+
+
+def show_step(screen: Screen, launches: Launches) -> None:
+    """The answer of `bench step`."""
+    found = figures.step_figures(launches)
+    _title(screen, launches, units.count(found["settings"]["num_frames"], "step"))
+    times = ", ".join(f"{name} {units.duration(s)}" for name, s in found["step_time_s"].items() if s is not None)
+    if reason := found["unavailable"].get("Step time percentiles"):
+        times += f" (no percentiles: {reason})"
+    rows: Fields = [("Step time", times), ("First step", units.duration(found["first_step_s"]))]
+    screen.fields([("Rate", _rate(found, "env_steps_per_s")), *rows, *_while_running(found), *_saved(launches)])
+
+
+def show_train(screen: Screen, launches: Launches) -> None:
+    """The answer of `bench train`."""
+    found = figures.train_figures(launches)
+    _title(screen, launches, units.count(found["settings"]["max_iterations"], "iteration"))
+    reward, length = units.number(found["mean_reward"]), units.number(found["mean_length"])
+    rows: Fields = [
+        ("Total rate", _rate(found, "env_steps_per_s")),
+        ("Collection rate", _rate(found, "collection_steps_per_s")),
+        ("Iteration", _shares({"collection": found["collection_s"], "learning": found["learning_s"]})),
+        ("At the end", f"mean reward {reward}, mean episode length {length}"),
+    ]
+    screen.fields([*rows, *_while_running(found), *(("Run", run) for run in found["run_dirs"]), *_saved(launches)])
+
+
+def show_startup(screen: Screen, launches: Launches) -> None:
+    """The answer of `bench startup`."""
+    found = figures.startup_figures(launches)
+    profiled = found["settings"]["profile"]
+    for name, phase in found["phases"].items():
+        if phase["functions"]:
+            screen.heading(name)
+            rows = [
+                [spot["name"], "unmatched", "", ""]
+                if spot["name"] in phase["unmatched"]
+                else [spot["name"], *map(units.duration, (spot["own_s"], spot["cumulative_s"])), f"{spot['calls']:,}"]
+                for spot in phase["functions"]
+            ]
+            screen.table(["Function", ">Own", ">Cumulative", ">Calls"], rows)
+    if profiled:
+        screen.line()
+    _title(screen, launches, "under cProfile, which inflates times (see --no_profile)" if profiled else "no profiler")
+    total = found["total_s"]
+    rows = [
+        [name, _estimate(phase["wall_s"], units.duration), units.percent(phase["wall_s"].value / total.value)]
+        + [", ".join(f"{package} {units.duration(s)}" for package, s in list(phase["packages"].items())[:3])] * profiled
+        for name, phase in found["phases"].items()
+    ]
+    columns = ["Phase", ">Wall time", ">Share"] + ["Most own time in"] * profiled
+    screen.table(columns, [*rows, ["total", _estimate(total, units.duration)]])
+    screen.fields(_saved(launches))
+
+
+def show_micro(screen: Screen, launches: Launches) -> None:
+    """The answer of `bench micro`: for each component, a row a method and a column an input mode."""
+    found = figures.micro_figures(launches)
+    settings = found["settings"]
+    what = units.count(settings["num_iterations"], "call") + " each" + (", on a stand-in" if settings["mock"] else "")
+    _title(screen, launches, what, noun="instance")
+    tables: dict[tuple[str, str], dict[str, dict[str, str]]] = {}
+    for call in found["calls"]:
+        component, _, name = call["name"].partition(".")
+        table = tables.setdefault((component, "Property" if call["mode"] == "property" else "Method"), {})
+        table.setdefault(name, {})[call["mode"]] = _estimate(call["time_s"], units.duration)
+    for (component, kind), table in sorted(tables.items()):
+        modes = list(dict.fromkeys(mode for row in table.values() for mode in row))
+        screen.heading(component)
+        rows = ([name, *(row.get(mode, "") for mode in modes)] for name, row in sorted(table.items()))
+        screen.table([kind, *(">time" if mode == "property" else f">{mode}" for mode in modes)], rows)
+    screen.line()
+    skipped: Fields = [("Skipped", f"{name}: {why}") for name, why in found["skipped"].items()]
+    screen.fields([*skipped, ("Timer", f"{units.duration(found['timer_s'])} of each figure"), *_saved(launches)])
+
+
+def show_command(screen: Screen, launches: Launches) -> None:
+    """The answer of `bench command`."""
+    found = figures.command_figures(launches)
+    screen.line(f"{found['settings']['command']}: {units.count(found['launches'], 'launch', 'launches')}", "bold")
+    times: Fields = [
+        (f"{kind} time", _estimate(found[f"{kind.lower()}_s"], units.duration)) for kind in ("Wall", "CPU")
+    ]
+    screen.fields([*times, *_resources(found["resources"]), ("Exit code", found["exit_code"]), *_saved(launches)])
+
+
+def _title(screen: Screen, launches: Launches, what: str, noun: str = "env") -> None:
+    settings, count = launches.last.settings, len(launches.results)
+    parts = [units.count(settings["num_envs"], noun), what, *([f"{count} launches"] if count > 1 else [])]
+    screen.line(f"{settings['task']} on {settings['simulator']} ({settings['device']}): {', '.join(parts)}", "bold")
+
+
+def _estimate(estimate: Estimate, spell: Callable[[float], str]) -> str:
+    bounded = math.isfinite(estimate.high)
+    return spell(estimate.value) + (f" ({spell(estimate.low)} to {spell(estimate.high)})" if bounded else "")
+
+
+def _rate(found: Mapping[str, Any], key: str) -> str:
+    rate: Estimate = found[key]
+    text = f"{units.number(rate.value)} env-steps/s"
+    if not math.isfinite(rate.high):
+        return text
+    over = "across launches" if found["interval_over"] == "launches" else "within this launch"
+    return f"{text} (95%: {units.number(rate.low)} to {units.number(rate.high)}, {over})"
+
+
+def _shares(seconds: Mapping[str, float]) -> str:
+    total = sum(seconds.values())
+    return ", ".join(f"{name} {units.duration(s)} ({s / total:.0%})" for name, s in seconds.items())
+
+
+def _while_running(found: Mapping[str, Any]) -> Fields:
+    startup = {name: seconds for name, seconds in found["startup_s"].items() if seconds}
+    parts = ", ".join(f"{name} {units.duration(seconds)}" for name, seconds in startup.items())
+    rows: Fields = [("Within a step", _shares(found["frametime_s"]))] if found["frametime_s"] else []
+    return [*rows, ("Start-up", f"{units.duration(sum(startup.values()))}: {parts}"), *_resources(found["resources"])]
+
+
+def _resources(resources: Mapping[str, float | None]) -> Fields:
+    rows: Fields = []
+    for label, busy, of, peak in (
+        ("CPU and memory", resources["cpu_percent"], " of a core", resources["peak_memory_bytes"]),
+        ("GPU", resources["gpu_percent"], " busy", resources["gpu_peak_memory_bytes"]),
+    ):
+        parts = ([] if busy is None else [f"{busy:.0f}%{of}"]) + ([] if peak is None else [f"peak {units.size(peak)}"])
+        if parts:
+            rows.append((label, ", ".join(parts)))
+    return rows
+
+
+def _saved(launches: Launches) -> Fields:
+    rows: Fields = [("Result", result.path) for result in launches.results]
+    if len(launches.files) > 3:
+        return [*rows, ("Files", f"{len(launches.files)} in {launches.files[0].parent}")]
+    return [*rows, *(("File", path) for path in launches.files)]

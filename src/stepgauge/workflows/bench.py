@@ -1,0 +1,105 @@
+"""Benchmarks of a simulator. Each launch is a fresh worker, and leaves a result of its own."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from stepgauge.base.errors import InputError, require_positive
+from stepgauge.base.files import StrPath, safe_name, timestamp, unique_token, writable_folder
+from stepgauge.bench import whitelist
+from stepgauge.bench.launch import BENCHMARK_NAMES
+from stepgauge.bench.launches import Launches
+from stepgauge.bench.options import Options, StartupOptions, TrainOptions, parse_options
+from stepgauge.jobs.job import Job
+from stepgauge.jobs.local import run_job
+from stepgauge.measure.backends.registry import backend_names
+from stepgauge.protocols import SILENT, Listener, TaskRequest
+from stepgauge.results.store import load_result
+
+
+def benchmark_job(
+    benchmark: str,
+    request: TaskRequest,
+    options: Mapping[str, Any] | None = None,
+    *,
+    backends: str | Sequence[str] | None = None,
+    output_path: StrPath = ".",
+    timeout: float | None = None,
+) -> Job:
+    """The job for one launch, checked but not run. Its value has `result`, the saved path, and `files`.
+
+    Args:
+        benchmark: "step", "train", "startup" or "micro".
+        request: The task. For "micro" it picks the simulator, and `num_envs` is the number of instances.
+        options: Fields of the benchmark's class in `stepgauge.bench.options`.
+        backends: The default is "json", or "omniperf" for "startup".
+        output_path: The folder for the result, the back ends' files and the log.
+        timeout: The launch's limit in seconds.
+    """
+    chosen = _with_files_checked(parse_options(benchmark, options or {}))
+    require_positive(num_envs=request.num_envs, timeout=timeout)
+    folder = Path(output_path).expanduser().absolute()
+    arguments = {
+        "benchmark": benchmark,
+        "request": asdict(replace(request, training=benchmark == "train")),
+        "options": asdict(chosen),
+        "backends": backend_names(backends or ("omniperf" if benchmark == "startup" else "json")),
+        "output_path": str(folder),
+    }
+    log = folder / f"{BENCHMARK_NAMES[benchmark]}_{safe_name(request.task)}_{timestamp()}_{unique_token()}.log"
+    return Job("stepgauge.bench.launch:work", arguments, str(log), timeout)
+
+
+def bench(
+    benchmark: str,
+    request: TaskRequest,
+    options: Mapping[str, Any] | None = None,
+    *,
+    launches: int = 1,
+    backends: str | Sequence[str] | None = None,
+    output_path: StrPath = ".",
+    timeout: float | None = None,
+    listener: Listener = SILENT,
+) -> Launches:
+    """Run a benchmark's launches one after another. The other arguments are those of `benchmark_job`."""
+    require_positive(launches=launches)
+    done = Launches()
+    for number in range(1, launches + 1):
+        job = benchmark_job(benchmark, request, options, backends=backends, output_path=output_path, timeout=timeout)
+        if benchmark == "train":
+            writable_folder(job.arguments["options"]["log_root"])
+        value = run_job(job, _Numbered(listener, f"Launch {number} of {launches}: " if launches > 1 else ""))
+        done.results.append(load_result(value["result"], with_samples=False))
+        done.files += map(Path, value["files"])
+    return done
+
+
+def _with_files_checked(options: Options) -> Options:
+    """Absolute paths, since a job may run elsewhere; and a bad whitelist refused before any simulator starts."""
+    if isinstance(options, TrainOptions):
+        return replace(options, log_root=os.path.abspath(os.path.expanduser(options.log_root)))
+    if isinstance(options, StartupOptions) and options.whitelist_config is not None:
+        if not options.profile:
+            raise InputError("A whitelist needs the profiler.", "Leave out --no_profile or --whitelist_config.")
+        if options.whitelist_config != whitelist.DEFAULT:
+            path = os.path.abspath(os.path.expanduser(options.whitelist_config))
+            whitelist.read_whitelist(path)
+            return replace(options, whitelist_config=path)
+    return options
+
+
+class _Numbered:
+    """A listener that says which launch it is hearing."""
+
+    def __init__(self, listener: Listener, prefix: str) -> None:
+        self._listener, self._prefix = listener, prefix
+
+    def progress(self, label: str, done: float = 0, total: float | None = None) -> None:
+        self._listener.progress(self._prefix + label, done, total)
+
+    def note(self, text: str) -> None:
+        self._listener.note(text)
