@@ -1,0 +1,96 @@
+"""Where each generation of rsl_rl keeps the policy in a checkpoint, and its settings in the agent config."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from stepgauge.base.errors import InputError
+
+NOISE = re.compile(r"(distribution\.)?_?(action_)?(log_?)?(std|sigma)(_param)?")
+"""Exploration noise, which deterministic actions do not use."""
+
+_TRAINING_ONLY = re.compile(
+    r"critic|teacher|memory_[ct]\b|optim|scheduler|privileged|discriminator|(^|_)(rnd|amp|value|reward|alpha|infos)(_|\b)"
+)
+_OTHER_LIBRARIES = (("rl_games", {"model", "epoch"}), ("skrl", {"policy", "value"}), ("skrl", {"policy", "optimizer"}))
+_RENAMED = {
+    "actor": {"actor.": "mlp.", "actor_obs_normalizer.": "obs_normalizer.", "memory_a.": "rnn."},
+    "student": {"student.": "mlp.", "student_obs_normalizer.": "obs_normalizer.", "memory_s.": "rnn."},
+}
+
+
+@dataclass(frozen=True)
+class Actor:
+    """The part of a checkpoint that acts.
+
+    Attributes:
+        role: "actor", or "student" in a distilled run.
+        separate: Whether it has a state dict of its own, as from rsl_rl 4 on.
+        weights: Its tensors, under the names of rsl_rl 4 and later: `mlp.*`, `rnn.rnn.*`, `obs_normalizer.*`.
+        unused: Entries beside it that hold weights of unknown purpose.
+    """
+
+    role: str
+    separate: bool
+    weights: dict[str, Any]
+    unused: list[str]
+
+    @property
+    def versions(self) -> str:
+        return "rsl_rl 4 or later" if self.separate else "rsl_rl 1 to 3"
+
+    def settings(self, agent: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Its section of the agent config. Isaac Lab saves both generations' sections, one of them empty."""
+        names = (self.role, "policy") if self.separate else ("policy", self.role)
+        sections = [section for name in names if isinstance(section := agent.get(name), Mapping)]
+        return next((section for section in sections if section.get("activation")), next(filter(None, sections), {}))
+
+
+def find_actor(content: Mapping[str, Any], path: Path) -> Actor:
+    """Tell the layout from the keys."""
+    entry = next(
+        (key for key in ("student_state_dict", "actor_state_dict", "model_state_dict") if key in content), None
+    )
+    state = content[entry] if entry else content  # People also save the bare state dict.
+    keys = [str(key) for key in state] if isinstance(state, Mapping) else []
+    if not keys or (entry is None and not any(key.startswith(("actor.", "student.", "mlp.")) for key in keys)):
+        library = next((name for name, marks in _OTHER_LIBRARIES if marks <= set(content)), None)
+        what = f"a checkpoint of {library}, not of rsl_rl" if library else "not a checkpoint of rsl_rl"
+        raise InputError(
+            f"{path} is {what}: its entries are {listed(list(content))}.",
+            "Export the policy to ONNX or TorchScript, and give that file.",
+        )
+    weights = {re.sub(r"^(module\.|_orig_mod\.)+", "", str(key)): value for key, value in state.items()}
+    separate = entry in ("student_state_dict", "actor_state_dict") or any(key.startswith("mlp.") for key in weights)
+    role = "student" if entry == "student_state_dict" or any(key.startswith("student.") for key in weights) else "actor"
+    if not separate:
+        weights = {_renamed(key, role): value for key, value in weights.items() if not _for_training(key)}
+    beside = {str(key): value for key, value in content.items() if entry and key != entry}
+    if isinstance(beside.get("obs_norm_state_dict"), Mapping) and "obs_normalizer._mean" not in weights:
+        weights |= {f"obs_normalizer.{key}": value for key, value in beside.pop("obs_norm_state_dict").items()}
+    unused = [key for key, value in beside.items() if _holds_weights(value) and not _for_training(key)]
+    return Actor(role, separate, weights, unused)
+
+
+def listed(names: list[Any], limit: int = 6) -> str:
+    """The first few names, and how many more there are."""
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(map(str, names[:limit])) + more or "none"
+
+
+def _renamed(key: str, role: str) -> str:
+    return next((new + key.removeprefix(old) for old, new in _RENAMED[role].items() if key.startswith(old)), key)
+
+
+def _for_training(key: str) -> bool:
+    return bool(_TRAINING_ONLY.search(key.partition(".")[0]))
+
+
+def _holds_weights(value: Any) -> bool:
+    return isinstance(value, Mapping) and any(isinstance(item, torch.Tensor) for item in value.values())

@@ -1,0 +1,81 @@
+"""What YAML's scalars and tags mean as plain data. A tag is only ever compared with text, never imported."""
+
+from __future__ import annotations
+
+import base64
+import io
+import pickletools
+import re
+import struct
+from contextlib import suppress
+from typing import Any
+
+_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False, "null": None}
+_DECIMAL = re.compile(r"[-+]?[0-9][0-9_]{0,400}(?<!_)")
+_OTHER_BASE = re.compile(r"[-+]?0(x[0-9a-fA-F]{1,400}|o[0-7]{1,400}|b[01]{1,400})")
+_FLOAT = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_GROUPED_FLOAT = re.compile(r"[-+]?[0-9]{1,3}(_[0-9]{3})+\.[0-9]*")
+_NON_FINITE = re.compile(r"[-+]?\.inf|\.nan", re.IGNORECASE)
+_CURLY_QUOTES = ("\u201c\u201d", "\u2018\u2019")
+_NUMPY_SCALAR = re.compile(r"python/object/apply:numpy\._?core\.multiarray\.scalar")
+_STRUCT_CODES = {"f8": "d", "f4": "f", "f2": "e", "i8": "q", "i4": "i", "b1": "?"}
+_PICKLES_BEFORE_TENSOR_DATA = 5
+
+
+def bare_scalar(text: str) -> Any:
+    """The value of a scalar with no quotes and no tag.
+
+    Against YAML 1.1, `1e-4` is a number, `010` is ten, and dates and `12:00:00` stay text: that is what people mean.
+    """
+    if text in ("", "~"):
+        return None
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    number = text.replace("\u2212", "-")
+    if _DECIMAL.fullmatch(number):
+        return int(number.replace("_", ""))
+    if _OTHER_BASE.fullmatch(number):
+        return int(number, 0)
+    if _FLOAT.fullmatch(number) or _GROUPED_FLOAT.fullmatch(number):
+        return float(number)
+    if _NON_FINITE.fullmatch(number):
+        return float(number.replace(".", ""))
+    return text[1:-1] if text[0] + text[-1] in _CURLY_QUOTES else text
+
+
+def tagged_scalar(tag: str, text: str) -> Any:
+    """The value of a scalar with a tag. `!!python/name:math.sin ''` is the text `python/name:math.sin`."""
+    kind = tag.removeprefix("python/")
+    if kind in ("int", "long", "float", "bool", "null", "none"):
+        return bare_scalar(text)
+    if kind in ("binary", "bytes"):
+        return "".join(text.split())
+    return text if kind in ("str", "unicode") else text or tag
+
+
+def tagged_collection(tag: str, content: list[Any] | dict[Any, Any]) -> Any:
+    """The value of a list or mapping with a tag. A Python object is a mapping that names its tag under `__tag__`."""
+    if tag in ("seq", "map", "omap", "pairs", "python/tuple", "python/list", "python/dict"):
+        return content
+    if tag == "set":
+        return sorted(content, key=str)
+    if isinstance(content, dict):
+        return {"__tag__": tag, **content}
+    with suppress(ValueError, LookupError, TypeError, struct.error):
+        if _NUMPY_SCALAR.fullmatch(tag):
+            dtype, encoded = content
+            return struct.unpack("<" + _STRUCT_CODES[dtype["args"][0]], base64.b64decode(encoded))[0]
+        if tag == "python/object/apply:torch.storage._load_from_bytes":
+            return {"__tag__": tag, "items": [_tensor_bytes(content[0])]}
+        if tag.startswith("python/object/apply:pathlib."):
+            return "/".join(content).replace("//", "/", 1)
+    return {"__tag__": tag, "items": content}
+
+
+def _tensor_bytes(encoded: str) -> str:
+    """A pickled tensor's own bytes. The pickles before them hold its memory address, which differs in every run."""
+    stream = io.BytesIO(base64.b64decode(encoded))
+    for _ in range(_PICKLES_BEFORE_TENSOR_DATA):
+        for _opcode in pickletools.genops(stream):  # Lists the opcodes; runs none.
+            pass
+    return base64.b64encode(stream.read()).decode()

@@ -1,0 +1,171 @@
+"""A training run's folder, found by its path or its name. Nothing here needs torch."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from stepgauge.base.errors import InputError, did_you_mean
+from stepgauge.base.files import StrPath
+from stepgauge.base.jsontext import read_json
+from stepgauge.base.yamlfile import read_yaml
+from stepgauge.runs import layout
+from stepgauge.runs.layout import checkpoint_iteration
+
+__all__ = ["Run", "checkpoint_iteration", "find_runs", "open_run", "read_config", "run_of"]
+
+_TIMESTAMP = re.compile(r"(\d{4}-\d\d-\d\d|[A-Z][a-z]{2}\d\d)_\d\d-\d\d-\d\d(-\d+)?_")
+_NAME_SEARCH_DEPTH = 6
+_WHAT_A_RUN_HOLDS = "Give a folder that holds model_*.pt, params/, an event file or a .wandb file."
+
+
+@dataclass(frozen=True)
+class Run:
+    """What one training left in a folder. Any part of it may be missing."""
+
+    path: Path
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def checkpoints(self) -> list[Path]:
+        """Its rsl_rl checkpoints by iteration, with those that have no number last."""
+        found = layout.files_of(self.path, layout.CHECKPOINT)
+        numbers = {file: checkpoint_iteration(file) for file in found if "exported" not in file.parts[-2:]}
+        return sorted(numbers, key=lambda file: (numbers[file] is None, numbers[file] or 0, file))
+
+    @property
+    def exports(self) -> list[Path]:
+        """Its ONNX and TorchScript policies."""
+        return layout.files_of(self.path, layout.EXPORT)
+
+    @cached_property
+    def task(self) -> str | None:
+        """The task that it trained on, where `run.json` or a saved config says."""
+        for read in (self.manifest, self.agent_config, self.env_config):
+            with suppress(InputError):  # Whoever needs that file reports it.
+                config = read() or {}
+                for key in ("task", "task_name", "task_id", "env_name"):
+                    if isinstance(name := config.get(key), str) and name:
+                        return name
+        return None
+
+    @cached_property
+    def iterations(self) -> int | None:
+        """How many iterations it is known to have trained for, counting those before a resume."""
+        numbers = [number for file in self.checkpoints if (number := checkpoint_iteration(file)) is not None]
+        return max(numbers) + 1 if numbers else None
+
+    def manifest(self) -> dict[str, Any] | None:
+        """`run.json`, which Isaac Lab 3 and `stepgauge train` write."""
+        file = self.path / "run.json"
+        content = read_json(file) if file.is_file() else None
+        return content if isinstance(content, dict) else None
+
+    def env_config(self) -> dict[str, Any] | None:
+        """`params/env.yaml`, or None if there is none."""
+        return self._config("env")
+
+    def agent_config(self) -> dict[str, Any] | None:
+        """`params/agent.yaml`, or None if there is none."""
+        return self._config("agent")
+
+    def _config(self, name: str) -> dict[str, Any] | None:
+        file = layout.config_file(self.path, name)
+        return read_config(file) if file else None
+
+
+def read_config(file: Path) -> dict[str, Any]:
+    """A YAML file that must hold settings."""
+    config = read_yaml(file)
+    if config is None:
+        raise InputError(f"{file} is empty.", "If it was being copied, copy it again.")
+    if not isinstance(config, dict):
+        raise InputError(f"{file} holds no `key: value` settings.", "Check that it is the right file, and whole.")
+    return config
+
+
+def run_of(checkpoint_path: StrPath) -> Run:
+    """The run that a checkpoint, an export or any other of its files is in.
+
+    A link such as `best.pt` that lies outside any run belongs to the run of the file that it points to.
+    """
+    file = _absolute(checkpoint_path)
+    folder = layout.owner(file.parent)
+    if file.is_symlink() and not layout.config_file(folder, "agent"):
+        target = layout.owner(Path(os.path.realpath(file)).parent)
+        return Run(target if layout.is_run(target) else folder)
+    return Run(folder)
+
+
+def find_runs(folder: StrPath) -> list[Run]:
+    """Every run at or below a folder, in name order."""
+    root = _absolute(folder)
+    if root.is_dir() and layout.is_run(above := layout.owner(root)) and above != root and root.name != "wandb":
+        return [Run(above)]
+    return [Run(path) for path in layout.run_folders(root)]
+
+
+def open_run(path_or_name: StrPath, root: StrPath | None = None) -> Run:
+    """The one run that a path or a name stands for.
+
+    Args:
+        path_or_name: A run's folder, a file in it, a folder with one run below it, or a run's name.
+        root: Where to look for a name. By default `logs/`, and then the current folder.
+    """
+    path = _absolute(path_or_name)
+    if not os.fspath(path_or_name).strip():
+        raise InputError("The run's name is empty.", "Give a run's folder or name.")
+    if os.path.isfile(path):
+        return run_of(path)
+    if not os.path.isdir(path):
+        return _named(os.fspath(path_or_name), [_absolute(root)] if root else [_absolute("logs"), Path.cwd()])
+    runs = [Run(path)] if layout.is_run(path) and not layout.is_part(path) else find_runs(path)
+    if not runs:
+        raise InputError(f"There is no run in {path_or_name}.", _WHAT_A_RUN_HOLDS)
+    return _only(runs, f"{path_or_name} holds")
+
+
+def _named(name: str, roots: list[Path]) -> Run:
+    wanted = name.rstrip("/")
+    rules: list[Callable[[Run], bool]] = [
+        lambda run: run.path.as_posix().endswith(f"/{wanted}") or _TIMESTAMP.sub("", run.name, count=1) == wanted,
+        lambda run: _configured_name(run) == wanted,
+        lambda run: wanted.casefold() in run.name.casefold(),
+    ]
+    runs: list[Run] = []
+    for root in roots:
+        runs = [Run(path) for path in layout.run_folders(root, _NAME_SEARCH_DEPTH)]
+        for rule in rules:
+            if matches := [run for run in runs if rule(run)]:
+                return _only(matches, f"The name {name!r} is ambiguous: it matches")
+    names = {form for run in runs for form in (run.name, _TIMESTAMP.sub("", run.name, count=1)) if form}
+    raise InputError(
+        f"There is no folder {name}, and no run of that name under {roots[-1]}.",
+        did_you_mean(Path(wanted).name, names, "Give the path of the run's folder."),
+    )
+
+
+def _configured_name(run: Run) -> str | None:
+    with suppress(InputError):
+        return str((run.agent_config() or {}).get("run_name") or "") or None
+    return None
+
+
+def _only(runs: list[Run], subject: str) -> Run:
+    if len(runs) > 1:
+        listed = "".join(f"\n  {run.path}" for run in runs[:20]) + ("\n  ..." if len(runs) > 20 else "")
+        raise InputError(f"{subject} {len(runs)} runs:{listed}", "Give the path of one of them.")
+    return runs[0]
+
+
+def _absolute(path: StrPath) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(path)))

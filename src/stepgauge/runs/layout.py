@@ -1,0 +1,130 @@
+"""Which folders are runs, and which files belong to one. Only names are looked at here, never contents."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+CHECKPOINT = re.compile(r"model.*\.pt")
+"""rsl_rl's checkpoints, as it names them and as people rename them."""
+OTHER_CHECKPOINT = re.compile(r"[^.].*\.pth|(best_agent|agent_\d+)\.(pt|pickle)|(rl_|best_)?model.*\.zip")
+"""Those of rl_games, skrl and Stable-Baselines3."""
+EVENT_FILE = re.compile(r"(?!\.).*tfevents.*(?<!\.profile-empty)")
+WANDB_FILE = re.compile(r"[^.].*\.wandb")
+EXPORT = re.compile(r"[^.].*\.onnx|policy.*\.(pt|jit)")
+
+_CONFIG = re.compile(r"(env|agent)\.(ya?ml|pkl)", re.IGNORECASE)
+_ALWAYS_PARTS = ("params", "summaries", "nn", "exported")
+_USUAL_PARTS = re.compile(r"checkpoints|models|files|wandb|tb|tensorboard|(PPO|SAC|TD3|A2C|DQN|DDPG)_\d+")
+_NEVER_SEARCHED = ("__pycache__", "node_modules", "site-packages")
+_ITERATION = re.compile(r"(?:^model|^agent|_ep)[_-]?(\d{1,18})(?!\d)|[_-](\d{1,18})$")
+
+
+def checkpoint_iteration(path: str | os.PathLike[str]) -> int | None:
+    """The iteration in a checkpoint's name. The `iter` inside most rsl_rl 1.x files is wrongly 0."""
+    file = Path(path)
+    match = None if file.suffix == ".onnx" and not file.name.startswith("model") else _ITERATION.search(file.stem)
+    return int(match[1] or match[2]) if match and not file.name.startswith("policy") else None
+
+
+def natural_key(path: Path) -> list[str]:
+    """Sorts `model_900` before `model_1000`."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", str(path))]
+
+
+def files_in(folder: Path, pattern: re.Pattern[str]) -> list[Path]:
+    """A folder's own files with matching names. A broken link counts, so that reading it can say what is wrong."""
+    found = (Path(entry.path) for entry in _entries(folder) if pattern.fullmatch(entry.name) and not entry.is_dir())
+    return sorted(found, key=natural_key)
+
+
+def files_of(run: Path, pattern: re.Pattern[str]) -> list[Path]:
+    """A run's files with matching names, from its folder and the subfolders that are part of it."""
+    own = files_in(run, pattern)
+    for child in _subfolders(run):
+        if is_part(child) or run.name in ("exported", "wandb"):
+            own += files_of(child, pattern)
+    return list({os.path.realpath(file): file for file in reversed(own)}.values())[::-1]
+
+
+def config_file(run: Path, name: str) -> Path | None:
+    """The run's `env` or `agent` YAML file, also where only the contents of `params/` were copied."""
+    pattern = re.compile(rf"{name}\.ya?ml", re.IGNORECASE)
+    return next((file for folder in (run / "params", run) for file in files_in(folder, pattern)), None)
+
+
+def is_part(folder: Path) -> bool:
+    """Whether a folder, such as `summaries/`, belongs to the run above it."""
+    if folder.is_symlink() and Path(os.path.realpath(folder)) in Path(os.path.realpath(folder.parent), "_").parents:
+        return False  # A link back up the tree.
+    if folder.name in _ALWAYS_PARTS:
+        return not (folder / "params").is_dir()
+    if folder.name == "policies":  # legged_gym's exported/policies
+        return folder.parent.name == "exported"
+    return bool(_USUAL_PARTS.fullmatch(folder.name)) and not _has_config(folder) and _has_own_files(folder.parent)
+
+
+def owner(folder: Path) -> Path:
+    """The run folder that `folder` is, or is a part of."""
+    while is_part(folder):
+        folder = folder.parent
+    return folder
+
+
+def is_run(folder: Path) -> bool:
+    """Whether a folder holds configs, checkpoints or curves."""
+    if _has_own_files(folder) or (folder / "files" / "config.yaml").is_file():
+        return True
+    return bool(
+        files_in(folder / "summaries", EVENT_FILE)
+        or files_in(folder / "nn", OTHER_CHECKPOINT)
+        or files_in(folder / "exported", EXPORT)
+    )
+
+
+def run_folders(root: Path, max_depth: int = 32) -> Iterator[Path]:
+    """The runs at or below `root`, in name order. A run that links also lead to is given once, by its own name."""
+    seen: set[str] = set()
+
+    def visit(folder: Path, depth: int, part: bool) -> Iterator[Path]:
+        if (real := os.path.realpath(folder)) in seen or depth > max_depth:
+            return
+        seen.add(real)
+        if not part and is_run(folder):
+            yield folder
+        for child in _subfolders(folder):
+            if child.name != "wandb" or not (is_part(child) and files_of(folder, CHECKPOINT)):
+                yield from visit(child, depth + 1, is_part(child))
+
+    yield from sorted(visit(root, 0, False), key=natural_key)
+
+
+def _has_config(folder: Path) -> bool:
+    return bool(files_in(folder / "params", _CONFIG) or files_in(folder, _CONFIG))
+
+
+def _has_own_files(folder: Path) -> bool:
+    return _has_config(folder) or any(files_in(folder, kind) for kind in (CHECKPOINT, EVENT_FILE, WANDB_FILE))
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    entries = [e for e in _entries(folder) if e.name[0] != "." and e.name not in _NEVER_SEARCHED and e.is_dir()]
+    return [Path(entry.path) for entry in sorted(entries, key=lambda entry: (entry.is_symlink(), entry.name))]
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            return [entry for entry in entries if not _is_link_loop(entry)]
+    except OSError:
+        return []
+
+
+def _is_link_loop(entry: os.DirEntry[str]) -> bool:
+    try:
+        entry.is_dir()
+    except OSError:
+        return True
+    return False
