@@ -6,6 +6,8 @@ import pytest
 
 from support.cli import Outcome, checked
 
+pytest.register_assert_rewrite("support.adapter_suite")
+
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # Tests run side by side.
 os.environ["WANDB_MODE"] = "disabled"
 
@@ -24,6 +26,19 @@ def cli(capfd, tmp_path, monkeypatch):
     handler = signal.getsignal(signal.SIGTERM)
     yield run
     signal.signal(signal.SIGTERM, handler)
+
+
+@pytest.fixture
+def inline_jobs(monkeypatch):
+    """Run `eval` and `rank` without a worker process, to save importing torch each time. Lists the jobs run."""
+    from support.inline import run_inline
+
+    jobs = []
+    for module in ("evaluate", "rank_launches"):
+        monkeypatch.setattr(
+            f"stepgauge.workflows.{module}.run_job", lambda job, listener: jobs.append(job) or run_inline(job, listener)
+        )
+    return jobs
 
 
 @pytest.fixture(scope="session")

@@ -29,4 +29,5 @@ VERBS = {
     "ledger sync": "Bring the ledger in line with Slurm's queue",
     "ledger close": "Move an experiment to the finished ones, with its result",
     "ledger list": "List the ledger's experiments",
+    "report": "Put results, profiles and runs on one offline page",
 }

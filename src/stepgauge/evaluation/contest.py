@@ -31,11 +31,12 @@ _FEWEST_FOR_A_RACE = 10
 
 @dataclass(frozen=True)
 class Venue:
-    """Where a ranking keeps its rollouts, as JSON data. See `Arena`."""
+    """Where a ranking keeps its rollouts (see `Arena`), and which files the user `named` one by one."""
 
     folder: str
     shelf_root: str | None = None
     fresh: bool = False
+    named: Sequence[str] = ()
 
 
 def rank_in_one_launch(
@@ -134,14 +135,14 @@ def _open(
 
     runs = dict.fromkeys(run_of(path) for path in (*peers, *checkpoints, *required))
     testbed = Testbed(context, Exam(**exam), list(runs))
-    loaded = {path: testbed.load(Path(path)) for path in required}
+    place = Venue(**venue)
+    loaded = {path: testbed.load(Path(path), path in place.named) for path in required}
     skipped = []
     for path in checkpoints:
         try:
-            loaded[path] = loaded.get(path) or testbed.load(Path(path))
+            loaded[path] = loaded.get(path) or testbed.load(Path(path), path in place.named)
         except InputError as error:
             skipped.append({"checkpoint": path, "reason": str(error)})
-    place = Venue(**venue)
     shelf_root = Path(place.shelf_root) if place.shelf_root else None
     return Arena(testbed, Path(place.folder), shelf_root, place.fresh), loaded, skipped
 

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from stepgauge import __version__
-from stepgauge.agents.loading import load_policy
+from stepgauge.agents.loading import open_policy
 from stepgauge.base.errors import InputError, Refusal
 from stepgauge.base.trees import without
 from stepgauge.evaluation import restore
@@ -106,13 +106,13 @@ class Testbed:
         with torch.inference_mode():
             self._example = self._reset(self.contract.episode_seed)
 
-    def load(self, checkpoint: Path) -> Contestant:
-        """Load a checkpoint onto the env's device.
+    def load(self, checkpoint: Path, named: bool = True) -> Contestant:
+        """Load a checkpoint onto the env's device. TorchScript, being a program, runs only if the user `named` it.
 
         Raises:
             InputError: It cannot be read, or its shapes do not fit the task.
         """
-        policy = load_policy(checkpoint, self.env.device, activation=self.exam.activation)
+        policy = open_policy(checkpoint, self.env.device, self.exam.activation, torchscript=named)
         with torch.inference_mode():
             policy.reset()
             given, wanted = policy(as_tensors(self._example)).shape[-1], self.env.action_space.size
@@ -193,9 +193,9 @@ class Testbed:
         for run, saved in self._saved.values():
             found = [restore.as_json(d) for d in restore.mismatches(self.task, saved, self.exam.overrides)]
             if found and first is None:
-                listing = "; ".join(f"{d['key']} was {_brief(d, 'run')} and is {_brief(d, 'task')}" for d in found[:5])
+                changes = [f"{d['key']} was {_brief(d, 'run')} and is {_brief(d, 'task')}" for d in found[:5]]
                 raise InputError(
-                    f"{run.name} was trained with settings that cannot be restored: {listing}.",
+                    f"{run.name} was trained with settings that cannot be restored: {'; '.join(changes)}.",
                     "Check out the code that it was trained with, or pass --no_restore to test it on the task as it is.",
                 )
             if found and first is not None:

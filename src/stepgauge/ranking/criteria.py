@@ -30,7 +30,7 @@ class Wishes:
         gates: Bounds on other metrics, such as "full>=0.4".
         method: "full", "race", or "auto" for whichever pays.
         budget: Rollouts in all, confirmation included. None is half as many as there are checkpoints.
-        margin: A race stops once no rival can be better by this much. None is one point, or 0.5% of a mean.
+        margin: A race stops once no rival can be better by this much. None suits it to the leader's score.
     """
 
     metric: str | None = None

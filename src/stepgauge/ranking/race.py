@@ -163,7 +163,10 @@ class _Race:
     def _margin(self, leader: Sample) -> float:
         if self._course.margin is not None:
             return self._course.margin
-        return 0.01 if self._criteria.metric.is_rate else 0.005 * abs(float(leader.mean()))
+        level = abs(float(leader.mean()))
+        if self._criteria.metric.is_rate:  # Near 100%, a point is the difference between one failure and two.
+            return min(0.01, max(0.002, round(min(level, 1 - level) / 10, 3)))
+        return 0.005 * level
 
     def _spend(self, field: Sequence[int]) -> None:
         """Play one rollout, sharing the envs so that the field's streams come out as even as they can."""

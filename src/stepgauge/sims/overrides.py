@@ -17,7 +17,7 @@ class Override:
     section: str
     key: tuple[str, ...]
     value: Any
-    word: str
+    text: str
 
 
 def parse_overrides(words: Iterable[str]) -> list[Override]:
@@ -29,7 +29,7 @@ def parse_overrides(words: Iterable[str]) -> list[Override]:
         if not equals or not all(parts):
             raise InputError(f"{word!r} is not an override.", "Write it as key=value, such as env.decimation=4.")
         section, key = (parts[0], parts[1:]) if parts[0] in ("env", "agent") and parts[1:] else ("env", parts)
-        overrides.append(Override(section, key, _parse_value(text.strip(), word), word))
+        overrides.append(Override(section, key, _parse_value(text.strip(), word), text.strip()))
     return overrides
 
 
@@ -37,7 +37,10 @@ def apply_overrides(config: Any, overrides: Iterable[Override], section: str) ->
     """Apply those of `overrides` that belong to a section, "env" or "agent"."""
     for override in overrides:
         if override.section == section:
-            set_value(config, override.key, override.value, section)
+            # YAML would read a run name of 007 as 7, and one of "no" as False.
+            is_text = isinstance(get_value(config, override.key, section), str)
+            as_typed = is_text and isinstance(override.value, (int, float))
+            set_value(config, override.key, override.text if as_typed else override.value, section)
 
 
 def get_value(config: Any, key: Sequence[str], section: str = "env") -> Any:
@@ -104,9 +107,7 @@ def _like(old: Any, new: Any, name: str) -> Any:
         if isinstance(new, (list, tuple)):
             return tuple(new) if isinstance(old, tuple) else list(new)
         wanted = "a list, such as [1,2]"
-    elif isinstance(old, str):
-        return str(new) if isinstance(new, (int, float)) else new
-    elif isinstance(old, Mapping) and isinstance(new, (Mapping, int, float)):
+    elif isinstance(old, str) or (isinstance(old, Mapping) and isinstance(new, (Mapping, int, float))):
         return new
     else:
         raise InputError(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -59,7 +60,13 @@ def evaluate_scenarios(
     evaluations = []
     for one in exam.in_scenarios(scenarios):
         stem = file_stem(path, one.scenario)
-        arguments = {"checkpoint": str(path), "exam": one.to_json(), "folder": str(folder), "stem": stem}
+        arguments: dict[str, Any] = {
+            "checkpoint": str(path),
+            "exam": one.to_json(),
+            "folder": str(folder),
+            "stem": stem,
+        }
+        arguments["named"] = Path(checkpoint).is_file()
         log = folder / f"{KIND}_{stem}.log"
         try:
             saved = run_job(Job(f"{__name__}:work", arguments, str(log), timeout), listener)
@@ -89,7 +96,7 @@ def rescore(saved: StrPath, success: Sequence[str] | None, output_path: StrPath 
 
 def checkpoint_at(path: StrPath) -> Path:
     """The absolute path of a checkpoint file, or of a run folder's latest."""
-    given = Path(path).expanduser().absolute()
+    given = Path(os.path.abspath(os.path.expanduser(path)))
     if given.is_file():
         return given
     if not given.is_dir() and given.suffix in (".pt", ".pth", ".onnx", ".jit"):
@@ -115,16 +122,16 @@ def write_report(evaluation: Evaluation) -> None:
     write_text(evaluation.path.with_name(name), text.getvalue())
 
 
-def work(context: JobContext, checkpoint: str, exam: dict[str, Any], folder: str, stem: str) -> str:
+def work(context: JobContext, checkpoint: str, named: bool, exam: dict[str, Any], folder: str, stem: str) -> str:
     """The worker's side of `evaluate`. Returns the saved result's path."""
     plugins.require("torch", "rl", "Running a policy")
-    from stepgauge.agents.loading import load_policy
+    from stepgauge.agents.loading import open_policy
     from stepgauge.evaluation.testbed import Testbed
 
     path, asked = Path(checkpoint), Exam(**exam)
-    load_policy(path, activation=asked.activation)  # Refuse a bad file before paying for a simulator.
+    open_policy(path, activation=asked.activation, torchscript=named)  # Refuse a bad file before a simulator starts.
     testbed = Testbed(context, asked, [run_of(path)])
-    contestant = testbed.load(path)
+    contestant = testbed.load(path, named)
     seed = testbed.contract.episode_seed
     label = f"Evaluating {path.name}" + (f" in {asked.scenario}" if asked.scenario else "")
     episodes = testbed.play(contestant.policy, seed, contestant.policy.clip_actions, testbed.progress(label))

@@ -82,7 +82,8 @@ def rank(
     require_positive(per_job=per_job)
     if method == "race" and len(scenarios or ()) > 1:
         raise InputError("A race runs in one scenario.", "Use --method full to rank across several.")
-    lineup = gather([paths] if isinstance(paths, (str, os.PathLike)) else paths, saved)
+    given = [paths] if isinstance(paths, (str, os.PathLike)) else list(paths)
+    lineup = gather(given, saved)
     if not allow_smoke:
         drop_trial_runs(lineup, lambda folder: None)
     runs = lineup.runs
@@ -97,7 +98,8 @@ def rank(
         ranking = rank_evaluations(evaluations, wishes, "saved", _saved_subject(baseline, lineup) if baseline else None)
     else:
         incumbent = None if baseline is None else checkpoint_at(baseline)
-        venue = Venue(str(folder), str(folder / "evaluations") if output_path else None, fresh)
+        named = [os.path.abspath(path) for path in (*given, baseline) if path and os.path.isfile(path)]
+        venue = Venue(str(folder), str(folder / "evaluations") if output_path else None, fresh, named)
         files = [*lineup.checkpoints, *filter(None, [incumbent])]
         launcher = Launcher(venue, stem, files, timeout, listener, slurm, per_job)
         exams = exam.with_task_of(runs).in_scenarios(scenarios)

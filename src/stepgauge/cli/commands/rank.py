@@ -35,7 +35,11 @@ def configure(parser: Parser) -> None:
     add("--baseline", metavar="CHECKPOINT", help="the incumbent, which is kept unless the pick beats it")
     add("--method", choices=METHODS, default="auto", help="default: a race where it pays")
     add("--budget", type=positive_int, metavar="ROLLOUTS", help="for a race (default: half the checkpoints)")
-    add("--margin", type=float, help="a race ends when no rival can lead by this (default: 0.01, or 0.5%% of a mean)")
+    add(
+        "--margin",
+        type=float,
+        help="a race ends when no rival can lead by this (default: 0.5%% of a mean; up to 0.01 for a rate)",
+    )
     add("--saved", action="store_true", help="rank the evaluations saved in the folders, with no simulator")
     add("--allow_smoke", action="store_true", help="accept smoke and diagnostic runs")
     add("--fresh", action="store_true", help="reuse no saved episodes")

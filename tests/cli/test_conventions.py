@@ -1,0 +1,77 @@
+"""What holds for every command."""
+
+import subprocess
+import sys
+
+import pytest
+
+import stepgauge
+from stepgauge.cli.options import add_simulator_flags
+from stepgauge.cli.parser import Parser
+from stepgauge.cli.verbs import VERBS
+from stepgauge.report.terminal.screen import Screen
+
+
+def modules_after(code):
+    program = f"import sys; before = set(sys.modules); {code}; print(*set(sys.modules) - before)"
+    names = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
+    return {name.partition(".")[0] for name in names.splitlines()[-1].split()} - sys.stdlib_module_names
+
+
+def test_the_overview_and_the_package_import_nothing_third_party():
+    assert modules_after("from stepgauge.cli.main import main; main(['--help'])") == {"stepgauge"}
+
+
+def test_no_command_needs_torch_or_a_simulator_to_load():
+    imports = "; ".join(f"import stepgauge.cli.commands.{verb.replace(' ', '_')}" for verb in VERBS)
+    assert not modules_after(imports) & {"torch", "mujoco", "gymnasium", "matplotlib", "submitit", "wandb"}
+
+
+@pytest.mark.parametrize("name", stepgauge.__all__)
+def test_every_public_name_resolves(name):
+    assert callable(getattr(stepgauge, name))
+
+
+@pytest.mark.parametrize("verb", VERBS)
+def test_every_command_has_help(cli, capfd, verb):
+    with pytest.raises(SystemExit) as stopped:
+        cli(*verb.split(), "--help")
+    assert stopped.value.code == 0
+    assert "--json" in capfd.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("words", "fix"),
+    [
+        (["rnak"], "Did you mean rank?"),
+        (["bench", "stpe"], "Did you mean bench step"),
+        (["train", "--tsak", "x"], "Did you mean --task"),
+        (["train", "--task", "x", "--num_envs", "-4"], "1 or more"),
+        (["train", "--task", "x", "--timeout", "nan"], "above 0"),
+        (["train", "--task", "x", "stray"], "unexpected 'stray'"),
+    ],
+)
+def test_a_mistake_gets_a_fix_and_one_json_document_but_no_traceback(cli, words, fix):
+    done = cli(*words, "--json", expect=2)
+    assert fix in done.err
+    assert "Traceback" not in done.err
+    assert done.json["error"]["exit_code"] == 2
+    assert "Traceback" in cli(*words, "--debug", expect=2).err
+
+
+def test_flags_take_both_spellings_and_overrides_may_stand_anywhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "lr=0.1").mkdir()
+    parser = Parser("rank", "")
+    parser.add_argument("paths", nargs="+")
+    add_simulator_flags(parser, num_envs=None, overrides_after="paths")
+    args = parser.parse(["a", "x=1", "--num-envs=4", "lr=0.1", "--task", "k=v", "--enable-cameras", "env.y=[1, 2]"])
+    assert (args.paths, args.overrides) == (["a", "lr=0.1"], ["x=1", "env.y=[1, 2]"])
+    assert (args.num_envs, args.task, args.enable_cameras) == (4, "k=v", True)
+
+
+def test_a_users_text_stays_text_on_the_terminal(capsys):
+    Screen().table(["[b]"], [["[red]x[/red] \x1b[2J :smile:"]])
+    out = capsys.readouterr().out
+    assert "[b]" in out
+    assert r"[red]x[/red] \x1b[2J :smile:" in out

@@ -1,0 +1,40 @@
+"""A quick form of the simulation in benchmarks/, through the real ranking code."""
+
+import numpy as np
+import pytest
+from scipy.stats import binom
+
+from benchmarks.ranking_error_rates import BUDGET, WORLDS, simulate
+from stepgauge.ranking.race import deal_out
+
+REPEATS = 30
+
+
+@pytest.mark.parametrize("name", WORLDS)
+def test_a_race_keeps_its_promises(name):
+    runs = simulate(WORLDS[name], REPEATS)
+    fewest = binom.ppf(0.005, REPEATS, 0.95)  # A true 95% falls below this once in 200 times.
+    assert runs["kept"].mean() >= 0.95
+    assert runs["covered"].sum() >= fewest
+    assert runs["difference covered"].sum() >= fewest
+    assert runs["rollouts"].max() <= BUDGET
+    extra = runs["regret"] - runs["loop regret"]
+    assert extra.mean() <= 2.5 * extra.std() / np.sqrt(REPEATS)
+
+
+def test_a_race_drops_the_clearly_worse():
+    assert simulate(WORLDS["late collapse"], 3)["group"].max() <= 20
+
+
+def test_whole_batches_keep_the_best_when_returns_are_skewed():
+    runs = simulate(WORLDS["skewed returns"], 10, method="full")
+    assert runs["kept"].all()
+    assert runs["group"].max() < 30
+
+
+def test_the_start_of_a_share_is_not_the_low_numbered_envs():
+    rng = np.random.default_rng(0)
+    owner = rng.integers(2, size=1024)
+    shares = deal_out(WORLDS["plateau"].play(owner, rng), owner, rng)
+    assert sorted(shares[1]["env"]) == np.flatnonzero(owner == 1).tolist()
+    assert shares[1]["env"][:100].mean() == pytest.approx(512, abs=90)

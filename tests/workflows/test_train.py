@@ -1,0 +1,58 @@
+"""Training with the real rsl_rl."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+
+import stepgauge
+from support.cli import run_stepgauge
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    words = ("--task", "Gauge-Cartpole", "--num_envs", 256, "--max_iterations", 30, "--run_name", "a/b", "--json")
+    done = run_stepgauge(
+        "train", *words, "agent.save_interval=10", "env.decimation=4", cwd=tmp_path_factory.mktemp("train")
+    )
+    return Path(done.json["run_dir"])
+
+
+def test_the_run_folder_is_as_isaac_lab_writes_it(run):
+    assert run.parts[-4:-2] == ("logs", "rsl_rl")
+    assert run.name.endswith("_a_b")
+    assert sorted(path.name for path in run.glob("*.pt")) == [f"model_{n}.pt" for n in (0, 10, 20, 29)]
+    assert json.loads((run / "run.json").read_text())["task"] == "Gauge-Cartpole"
+    assert yaml.safe_load((run / "params/agent.yaml").read_text())["max_iterations"] == 30
+    assert any(
+        curve.step[-1] == 29 for tag, curve in stepgauge.read_scalars(run).items() if tag.endswith("mean_reward")
+    )
+
+
+def test_it_learns_and_is_scored_at_its_own_control_rate(run, inline_jobs):
+    first, last = (stepgauge.evaluate(run / f"model_{n}.pt", num_envs=64) for n in (0, 29))
+    assert last.scores.mean_length.low > 2 * first.scores.mean_length.high
+    assert last.setup.restored == [{"key": "env.decimation", "task": 2, "run": 4}]
+
+
+def test_one_seed_gives_one_policy_on_a_gymnasium_task_with_discrete_actions(tmp_path):
+    from stepgauge.agents.training import train
+    from stepgauge.protocols import TaskRequest
+    from stepgauge.sims.registry import open_task
+
+    def weights(seed):
+        request = TaskRequest("CartPole-v1", 4, seed, training=True)
+        task = open_task(request)[1]
+        folder = train(task, task.make_env(), request, log_root=tmp_path, max_iterations=1)
+        return torch.load(folder / "model_0.pt", weights_only=True)["actor_state_dict"]["mlp.0.weight"]
+
+    assert weights(1).equal(weights(1))
+    assert not weights(1).equal(weights(2))
+
+
+def test_a_misspelt_agent_setting_is_refused(cli):
+    assert (
+        "Did you mean save_interval" in cli("train", "--task", "Gauge-Cartpole", "agent.save_intervl=1", expect=2).err
+    )
