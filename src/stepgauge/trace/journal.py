@@ -1,0 +1,80 @@
+"""What the traced processes noted beside their ranges, gathered from a saved profile."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from stepgauge.base import units
+from stepgauge.base.errors import InputError
+from stepgauge.trace.probe.plan import FORMAT
+
+
+@dataclass
+class Journal:
+    """The entries of all processes, merged. docs/profile-formats.md lists them.
+
+    Attributes:
+        settings: `Plan.settings()`, or empty for a profile from another tool.
+        commands: The command line of each Python process.
+        versions: The interpreter and the installed distributions of the processes that traced something.
+        roles: Each range name's role in telling iterations apart.
+        names: For each target that was wrapped, the range names that count as a call of it.
+        problems: For each target that could not be wrapped, why.
+    """
+
+    settings: dict[str, Any] = field(default_factory=dict)
+    commands: list[list[str]] = field(default_factory=list)
+    versions: dict[str, str] = field(default_factory=dict)
+    roles: dict[str, str] = field(default_factory=dict)
+    names: dict[str, set[str]] = field(default_factory=dict)
+    problems: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def add(self, entry: Mapping[str, Any]) -> None:
+        """Take in one entry. Kinds that a later release adds are passed over."""
+        match entry["entry"]:
+            case "settings":
+                if entry["format"] > FORMAT:
+                    raise InputError(
+                        f"This profile has format {entry['format']}, and this stepgauge reads up to {FORMAT}.",
+                        "Upgrade stepgauge.",
+                    )
+                self.settings = {key: value for key, value in entry.items() if key != "entry"}
+            case "process":
+                self.commands.append(list(entry["argv"]))
+            case "versions":
+                self.versions.update(entry["versions"])
+            case "site":
+                if entry["target"]:
+                    self.names.setdefault(entry["target"], set()).add(entry["name"])
+                if entry["role"]:
+                    self.roles[entry["name"]] = entry["role"]
+            case "alias":
+                self.names.setdefault(entry["target"], set()).add(entry["name"])
+            case "problem":
+                self.problems[entry["target"]] = entry["text"]
+            case "note":
+                self.notes.append(entry["text"])
+
+    def never_called(self, called: Collection[str]) -> list[str]:
+        """The targets without a range: all of a user's, and those of a preset's whose module was imported."""
+        expected = dict.fromkeys([*self.settings.get("listed", ()), *self.names])
+        return [target for target in expected if not any(name in called for name in self.names.get(target, ()))]
+
+    def warnings(self) -> list[str]:
+        """What kept the tracer from seeing all that it was asked to."""
+        found = [f"{target} was not traced: {why}" for target, why in self.problems.items() if target not in self.names]
+        unseen = [name for name in self.settings.get("listed", ()) if name not in {*self.names, *self.problems}]
+        if self.settings and not self.commands:
+            found.append(
+                "No Python process took up the tracer. It arrives through PYTHONPATH, so the command must keep that "
+                "variable, and must not run Python with -I, -E or -S."
+            )
+        elif unseen:
+            found.append(
+                f"The program never loaded {units.count(len(unseen), 'listed function')}, such as {unseen[0]}. "
+                "`stepgauge profile check` finds misspelt ones."
+            )
+        return [*found, *dict.fromkeys(self.notes)]

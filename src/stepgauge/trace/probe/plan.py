@@ -1,0 +1,115 @@
+"""What to trace, and the words in which a traced process reports back."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+PLAN_VARIABLE = "STEPGAUGE_TRACE_PLAN"
+"""The environment variable through which every descendant of a command finds the plan's file."""
+
+MARSHAL_VERSION = 4
+"""Plans and journals pass between interpreters as marshal data, which needs no import that a user might trace."""
+
+OWN_DOMAIN = "stepgauge"
+"""The NVTX domain of the journal's marks, and of the range that tells Nsight Systems when to capture."""
+
+CAPTURE_RANGE = "capture"
+
+# The kinds of range. A generator or a coroutine makes one CALL, then one RESUMED each time that it runs again.
+CALL = 0
+RESUMED = 1
+WAITING = 2  # A coroutine is suspended, and its thread is free for other work.
+DETACHED = 3  # An NVTX start/end range, which need not nest with anything.
+
+# The roles of a function in telling iterations apart.
+LOOP = "loop"  # Holds all the iterations.
+UPDATE = "update"  # Its return ends an iteration.
+STEP = "step"  # Likewise, but only in a program that has no loop or update.
+
+
+class Target(NamedTuple):
+    """One function to trace.
+
+    Attributes:
+        module: The module to wait for.
+        path: The dotted name inside that module.
+        color: 0xRRGGBB.
+        role: LOOP, UPDATE, STEP or "".
+        detail: Which finer ranges to add inside each call; a key of `details.DETAILS`, or "".
+        optional: Whether it may be absent, as in another version of its package.
+        preset: The preset that lists it, or "" for a user's own.
+        plain: Whether plain Nsight Systems would see the entry too.
+    """
+
+    module: str
+    path: str
+    domain: str = "Python"
+    color: int = 0x607D8B
+    category: str = ""
+    role: str = ""
+    detail: str = ""
+    optional: bool = False
+    preset: str = ""
+    plain: bool = True
+
+    @property
+    def name(self) -> str:
+        return f"{self.module}.{self.path}"
+
+
+class Site(NamedTuple):
+    """What all the ranges from one place share. `target` names the listed function that led to it."""
+
+    name: str
+    domain: str
+    color: int
+    category: str = ""
+    role: str = ""
+    target: str = ""
+    kind: int = CALL
+
+    @classmethod
+    def of(cls, target: Target, name: str = "") -> Site:
+        return cls(name or target.name, target.domain, target.color, target.category, target.role, target.name)
+
+
+class Plan(NamedTuple):
+    """All that a traced process is told.
+
+    Attributes:
+        spool: The folder to record into, or "" to emit NVTX.
+        skip: How many iterations pass before the capture starts.
+        iterations: How many it then keeps, or 0 for all.
+    """
+
+    targets: tuple[Target, ...]
+    spool: str = ""
+    imports: bool = False
+    sync: bool = False
+    skip: int = 0
+    iterations: int = 0
+
+    @property
+    def windowed(self) -> bool:
+        return bool(self.skip or self.iterations)
+
+    def to_data(self) -> dict[str, Any]:
+        return {**self._asdict(), "targets": [tuple(target) for target in self.targets]}
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any]) -> Plan:
+        return cls(**data)._replace(targets=tuple(Target(*fields) for fields in data["targets"]))
+
+    def settings(self) -> dict[str, Any]:
+        """What a saved profile keeps of the plan."""
+        return {
+            "imports": self.imports,
+            "sync": self.sync,
+            "skip": self.skip,
+            "iterations": self.iterations,
+            "listed": [target.name for target in self.targets if not target.preset and not target.optional],
+        }
+
+
+FORMAT = 1
+"""The version of what we store in a profile: the journal's entries, and the keys that we add to a Chrome trace."""

@@ -1,0 +1,27 @@
+"""Summing up and comparing saved profiles."""
+
+from __future__ import annotations
+
+from stepgauge.analyze.trace_diff import ProfileDiff, diff_summaries
+from stepgauge.analyze.trace_summary import Summary, summarize
+from stepgauge.base.files import StrPath
+from stepgauge.trace.readers import read_profile
+
+
+def summarize_profile(path: StrPath, iteration_end: str | None = None) -> Summary:
+    """Where the time went in one of our traces, an Nsight Systems report or export, or a PyTorch trace.
+
+    Args:
+        path: The profile.
+        iteration_end: The range whose return ends an iteration, if not the one that the presets name.
+    """
+    return summarize(read_profile(path), iteration_end)
+
+
+def diff_profiles(*paths: StrPath, iteration_end: str | None = None) -> ProfileDiff:
+    """What changed between two or more profiles, largest change first.
+
+    Raises:
+        Refusal: Only some were recorded with `--sync`, or one is empty.
+    """
+    return diff_summaries([summarize_profile(path, iteration_end) for path in paths])
