@@ -1,0 +1,1 @@
+"""The experiment ledger: two Markdown files that commands and people both edit."""

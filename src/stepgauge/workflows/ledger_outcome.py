@@ -1,0 +1,137 @@
+"""What the saved rankings and evaluations say about an experiment, in words that fit a cell of the ledger."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from stepgauge.base.errors import InputError
+from stepgauge.base.files import StrPath
+from stepgauge.report.estimates import estimate_text
+from stepgauge.report.recommendation import evidence, headline, short_names
+from stepgauge.results.evaluation import Evaluation, find_evaluations
+from stepgauge.results.ranking import KIND as RANKING
+from stepgauge.results.ranking import Candidate, Ranking, find_rankings
+from stepgauge.results.store import load_result
+from stepgauge.runs.folder import Run, find_runs, run_of
+from stepgauge.runs.ledger.book import Ledger
+from stepgauge.runs.ledger.lookup import closeness, local_path
+
+
+@dataclass
+class Outcome:
+    """`text` is empty when nothing has evaluated the runs, and `advice` then says how to."""
+
+    runs: list[Run]
+    text: str = ""
+    files: list[StrPath] = field(default_factory=list)
+    advice: str = ""
+    warnings: list[str] = field(default_factory=list)
+
+
+def from_root(path: StrPath, ledger: Ledger) -> str:
+    """A path inside the project as relative to it, so that it holds in every clone. Any other text stays as it is."""
+    full = Path(os.path.abspath(os.path.expanduser(path)))
+    if not os.path.exists(full):
+        return os.fspath(path)
+    return full.relative_to(ledger.root).as_posix() if full.is_relative_to(ledger.root) else str(full)
+
+
+def runs_of(values: Mapping[str, str], ledger: Ledger) -> list[Run]:
+    """The runs that a row is about: those under its path, or else those under `logs/` that have its name."""
+    path = local_path(values, ledger)
+    if path and path.is_file():
+        return [run_of(path)]
+    runs = find_runs(path or ledger.root / "logs")
+    matches = {run: closeness(values, ledger, run.path) for run in runs}
+    best = max(matches.values(), default=0)
+    if best == 0 and path and not values["run_name"]:
+        return runs  # A sweep.
+    return [run for run in runs if matches[run] == best > 0]
+
+
+def find_outcome(values: Mapping[str, str], ledger: Ledger, elsewhere: Sequence[StrPath] = ()) -> Outcome:
+    """The latest ranking of a row's runs alone and the latest against others, or else their latest evaluation."""
+    outcome = Outcome(runs_of(values, ledger))
+    places = [*(run.path for run in outcome.runs), ledger.root / "outputs" / "ranking", Path("outputs", "ranking")]
+    rankings, evaluations = _read([*(place for place in places if place.is_dir()), *map(Path, elsewhere)])
+
+    def ours(checkpoint: str, saved_at: Path | None) -> bool:
+        """A run that was copied from a cluster has results that name its folder there."""
+        home = run_of(checkpoint).path
+        return any(
+            os.path.realpath(home) == os.path.realpath(run.path)
+            or (saved_at is not None and saved_at.is_relative_to(run.path) and not home.exists())
+            or (home.name == run.name and (not home.exists() or (saved_at or home).is_relative_to(run.path)))
+            for run in outcome.runs
+        ) or (not outcome.runs and closeness(values, ledger, home) > 0)
+
+    latest: dict[bool, tuple[Ranking, list[Candidate]]] = {}
+    for ranking in rankings:
+        if own := [one for one in ranking.candidates if one.estimate and ours(one.checkpoint, ranking.path)]:
+            latest[any(not ours(one.checkpoint, ranking.path) for one in ranking.candidates)] = ranking, own
+    scored = [one for one in evaluations if one.scores.mean_return and ours(one.subject.checkpoint, one.path)]
+    if latest:
+        _describe_rankings(outcome, [latest[against_others] for against_others in sorted(latest)])
+    elif scored:
+        outcome.text = _evaluation_text(scored[-1])
+        outcome.files = [scored[-1].subject.checkpoint, *filter(None, [scored[-1].path])]
+    elif outcome.runs:
+        folders = shlex.join(os.path.relpath(run.path) for run in outcome.runs)
+        outcome.advice = f"Run `stepgauge rank {folders}` first; if its result is saved elsewhere, give --evidence."
+    else:
+        outcome.advice = "Its run was not found here: give --path RUN, after `stepgauge rank RUN`."
+    return outcome
+
+
+def _read(places: list[Path]) -> tuple[list[Ranking], list[Evaluation]]:
+    rankings: list[Ranking] = []
+    evaluations: list[Evaluation] = []
+    for place in dict.fromkeys(Path(os.path.abspath(place)) for place in places):
+        if not place.exists():
+            raise InputError(f"There is no {place}.", "Give --evidence a saved ranking or evaluation, or its folder.")
+        if place.is_dir():
+            rankings += find_rankings(place)
+            evaluations += find_evaluations(place)[0]
+        elif (result := load_result(place)).kind == RANKING:
+            rankings.append(Ranking.from_result(result))
+        else:
+            evaluations.append(Evaluation.from_result(result))
+    return sorted(rankings, key=lambda one: one.created_at), sorted(evaluations, key=lambda one: one.created_at)
+
+
+def _describe_rankings(outcome: Outcome, rankings: list[tuple[Ranking, list[Candidate]]]) -> None:
+    sentences = []
+    for ranking, own in rankings:
+        sentences.append(_ranking_text(ranking, own))
+        picked = [one.checkpoint for one in own if one.checkpoint == ranking.pick]
+        outcome.files += [*picked, *filter(None, [ranking.path, ranking.plot])]
+    outcome.text = "\n".join(sentences)
+    ranked = {Path(one.checkpoint).name for _, own in rankings for one in own}
+    ranked |= {Path(one["checkpoint"]).name for ranking, _ in rankings for one in ranking.skipped}
+    for run in outcome.runs:
+        if run.checkpoints and run.checkpoints[-1].name not in ranked:
+            outcome.warnings.append(f"{run.checkpoints[-1]} was not part of the ranking that the ledger now quotes.")
+
+
+def _ranking_text(ranking: Ranking, own: list[Candidate]) -> str:
+    verdict = headline(ranking).rstrip(".")
+    if any(one.checkpoint == ranking.pick for one in own):
+        return f"{verdict}; {ranking.metric} {dict(evidence(ranking))[ranking.metric]}."
+    best = own[0]
+    standing = f"ruled out: {best.reason}" if best.reason else best.standing
+    score = f"{ranking.metric} {estimate_text(best.estimate, ranking.is_rate)} in the search"
+    return f"{verdict}. The best here was {short_names(ranking)[best.checkpoint]}, with {score} ({standing})."
+
+
+def _evaluation_text(evaluation: Evaluation) -> str:
+    scores = evaluation.scores
+    rate = f"success_rate {estimate_text(scores.success_rate, is_rate=True)}, " if scores.success_rate else ""
+    scenario = f" in scenario {evaluation.setup.scenario}" if evaluation.setup.scenario else ""
+    return (
+        f"Not ranked. {Path(evaluation.subject.checkpoint).name} was evaluated last{scenario}: "
+        f"{rate}mean_return {estimate_text(scores.mean_return)}, on {scores.episodes:,} episodes."
+    )
