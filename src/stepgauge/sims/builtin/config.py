@@ -96,14 +96,20 @@ def check_types(value: Any, default: Any, key: str = "env") -> None:
             raise InputError(f"{key} is a whole section.", "Set one value inside it.")
         for name, member in _members(default).items():
             check_types(_members(value)[name], member, f"{key}.{name}")
-    elif isinstance(default, list):
-        if not isinstance(value, list) or len(value) != len(default):
-            raise InputError(f"{key} cannot be {value!r}.", f"Give it a list of {len(default)}, such as {default}.")
+    elif isinstance(default, tuple):
+        if not isinstance(value, tuple) or len(value) != len(default):
+            raise InputError(f"{key} is not a list of {len(default)}.", f"The default is {list(default)}.")
         for index, (item, member) in enumerate(zip(value, default, strict=True)):
             check_types(item, member, f"{key}.{index}")
-    elif type(value) is not type(default) or (isinstance(value, float) and not math.isfinite(value)):
+    elif not _is_like(value, default):
         wanted = {int: "a whole number", float: "a finite number", bool: "true or false"}.get(type(default), "a name")
         raise InputError(f"{key} cannot be {value!r}.", f"Give it {wanted}; the default is {default!r}.")
+
+
+def _is_like(value: Any, default: Any) -> bool:
+    if isinstance(default, float):
+        return type(value) in (int, float) and math.isfinite(value)
+    return type(value) is type(default)
 
 
 def _members(section: Any) -> Mapping[str, Any]:

@@ -6,7 +6,6 @@ import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 import mujoco
@@ -18,10 +17,10 @@ from stepgauge.protocols import ActionSpace, Array, Observations, Step
 from stepgauge.sims.builtin.arrays import Flags, Floats, Ids
 from stepgauge.sims.builtin.config import EnvConfig
 from stepgauge.sims.builtin.draws import Draws
+from stepgauge.sims.builtin.modelfile import model_to_step
 
 ConfigT = TypeVar("ConfigT", bound=EnvConfig)
 
-MODELS = Path(__file__).with_name("models")
 NO_STAGE = int(mujoco.mjtStage.mjSTAGE_NONE)
 _BLOW_UPS = slice(int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mjWARN_BADCTRL) + 1)
 
@@ -37,6 +36,9 @@ class BuiltinEnv(ABC, Generic[ConfigT]):
     model_file: ClassVar[str]
     needs_cameras: ClassVar[bool] = False
     successes: ClassVar[Sequence[str]] = ("time_out",)
+    policy_settings: ClassVar[Sequence[str]] = ("observations", "actions", "decimation", "sim.dt")
+    followed_body: ClassVar[str | None] = None
+    """What a viewer's camera keeps in the middle."""
     device = "cpu"
     time_out_terms: Sequence[str] = ("time_out",)
 
@@ -48,7 +50,7 @@ class BuiltinEnv(ABC, Generic[ConfigT]):
         self.step_dt = config.sim.dt * config.decimation
         self.max_episode_length = math.ceil(round(config.episode_length_s / self.step_dt, 6))
 
-        self.model = mujoco.MjModel.from_xml_string((MODELS / self.model_file).read_text("utf-8"))
+        self.model = model_to_step(self.model_file)
         self.model.opt.timestep = config.sim.dt
         self.batch = Batch(self.model, self.num_envs, min(config.sim.threads or _usable_cpus(), self.num_envs))
         self.qpos: Floats = self.batch.bind("qpos")
@@ -144,7 +146,7 @@ class BuiltinEnv(ABC, Generic[ConfigT]):
         self._render()
 
     def compute_observations(self) -> Observations:
-        """Each group's terms, scaled and joined along their last axis."""
+        """Each group's terms, scaled and joined along the axis after the envs."""
         values = self._observation_terms()
         return {
             group: np.concatenate(
@@ -153,7 +155,7 @@ class BuiltinEnv(ABC, Generic[ConfigT]):
                     for name, term in terms.items()
                     if term
                 ],
-                axis=-1,
+                axis=1,
                 dtype=np.float32,
             )
             for group, terms in self.config.observations.items()
@@ -192,6 +194,9 @@ class BuiltinEnv(ABC, Generic[ConfigT]):
     def close(self) -> None:
         """The batch's threads end with the env."""
 
+    def dress(self, model: Any, data: Any, index: int) -> None:
+        """Add to a drawing of one env whatever the task keeps beside MuJoCo's state."""
+
     @staticmethod
     @abstractmethod
     def agent_config() -> dict[str, Any]:
@@ -223,7 +228,7 @@ class BuiltinEnv(ABC, Generic[ConfigT]):
 
     @abstractmethod
     def _observation_terms(self) -> Mapping[str, Array]:
-        """(N, ..., width) for each of the config's observations."""
+        """(N, width, ...) for each of the config's observations."""
 
     def _episode_metrics(self, ids: Ids) -> Mapping[str, Floats]:
         """(len(ids),) for each figure of the episodes that are ending."""

@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import asdict
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from stepgauge.base import plugins
 from stepgauge.base.errors import InputError, did_you_mean
+from stepgauge.base.jsontext import plain
 from stepgauge.protocols import Env, PhaseTimer, TaskRequest, untimed
 from stepgauge.sims.builtin.config import check_types
 from stepgauge.sims.devices import cpu_only
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
 
 _TASKS = {
     "Gauge-Cartpole": "stepgauge.sims.builtin.cartpole:Cartpole",
+    "Gauge-Cartpole-RGB": "stepgauge.sims.builtin.cartpole_rgb:CartpoleRGB",
+    "Gauge-Ant": "stepgauge.sims.builtin.ant:Ant",
+    "Gauge-Excavator": "stepgauge.sims.builtin.excavator.task:Excavator",
 }
 _FIRST_WITH_BATCH = (4, 1)
 
@@ -70,11 +74,11 @@ class BuiltinTask:
     """A built-in task's env and agent configs, with the request applied."""
 
     notes: Sequence[str] = ()
-    policy_settings: Sequence[str] = ("observations", "actions", "decimation", "sim.dt")
     incidental_settings: Sequence[str] = ("seed", "scene.num_envs", "sim.threads")
 
     def __init__(self, env_type: type[BuiltinEnv[Any]], request: TaskRequest) -> None:
         self.name = request.task
+        self.policy_settings = env_type.policy_settings
         self._env_type = env_type
         self._training = request.training
         self._config = env_type.config_type()
@@ -94,7 +98,8 @@ class BuiltinTask:
         self._agent["seed"] = self.seed
 
     def config(self) -> dict[str, Any]:
-        return asdict(self._config)
+        config: dict[str, Any] = plain(asdict(self._config))
+        return config
 
     def set(self, key: Sequence[str], value: Any) -> None:
         set_value(self._config, key, value)
@@ -106,7 +111,7 @@ class BuiltinTask:
         self._check()
         with phase("env_creation"):
             seed_everything(self._config.seed)
-            return self._env_type(deepcopy(self._config), self._training)
+            return cast(Env, self._env_type(deepcopy(self._config), self._training))  # Its types are only narrower.
 
     def _check(self) -> None:
         check_types(self._config, self._env_type.config_type())
