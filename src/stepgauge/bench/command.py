@@ -15,6 +15,7 @@ from stepgauge.base import units
 from stepgauge.base.errors import InputError, WorkloadError
 from stepgauge.base.processes import describe_exit, supervised
 from stepgauge.bench.recording import Recording
+from stepgauge.measure.benchmark import COPY_VARIABLE
 from stepgauge.measure.monitor import BenchmarkMonitor
 from stepgauge.measure.recorders.memory import MemoryInfoRecorder
 from stepgauge.measure.tree import ProcessTree
@@ -49,10 +50,11 @@ def measure(
     """
     tree = ProcessTree(roots=[])
     memory = recording.follow(tree)
+    environment = {name: value for name, value in os.environ.items() if name != COPY_VARIABLE}
     with ExitStack() as stack:
         started = time.perf_counter()
         try:
-            process = stack.enter_context(supervised(command, stdout=stdout))
+            process = stack.enter_context(supervised(command, stdout=stdout, env=environment))
         except OSError as error:
             raise InputError(f"Cannot run {command[0]}: {error.strerror}.", "Check its name and its mode.") from error
         tree.add(process.pid)

@@ -55,9 +55,16 @@ def startup_figures(launches: Launches) -> dict[str, Any]:
 
 
 def micro_figures(launches: Launches) -> dict[str, Any]:
-    """One entry for each call and input mode."""
+    """One entry for each call and input mode: the mean across launches, and the last launch's median."""
+    medians = launches.last.data["median_s"]
     calls = [
-        {"name": item.name, "mode": phase.phase_name, "time_s": launches.across(phase.phase_name, item.name, _PER_US)}
+        {
+            "name": item.name,
+            "mode": phase.phase_name,
+            "time_s": launches.across(phase.phase_name, item.name, _PER_US),
+            "n": item.n,
+            "median_s": medians[f"{phase.phase_name}/{item.name}"],
+        }
         for phase in launches.last.phases
         for item in phase.measurements
         if isinstance(item, StatisticalMeasurement)
@@ -93,9 +100,9 @@ def _while_running(launches: Launches) -> dict[str, Any]:
 
 def _resources(launches: Launches) -> dict[str, float | None]:
     """The GPU's figures are those of the device in use."""
-    hardware = next(phase for phase in launches.last.phases if phase.phase_name == "hardware_info")
-    several = hardware.get_metadata_field("gpu_device_count", 0) > 1
-    gpu = f"GPU {hardware.get_metadata_field('gpu_current_device')}" if several else "GPU"
+    facts = {item.name: item.data for phase in launches.last.phases for item in phase.metadata}
+    number = facts.get("device", "").partition(":")[2] or facts.get("gpu_current_device")
+    gpu = f"GPU {number}" if facts.get("gpu_device_count", 0) > 1 else "GPU"
     return {
         "cpu_percent": launches.mean("runtime", "CPU Utilization"),
         "peak_memory_bytes": launches.mean("runtime", "System Memory RSS peak", 2**30),

@@ -8,9 +8,27 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from stepgauge.base.errors import InputError, did_you_mean
+from stepgauge.sims.assets import COMPONENTS
 
 MOST_REPEATS = 10_000_000
 """The limit on steps and iterations, each of which leaves a sample in the result."""
+
+MODES = (
+    "all",
+    "list",
+    "tensor",
+    "mask",
+    "property",
+    "torch_list",
+    "torch_tensor",
+    "warp_mask",
+    "numpy_list",
+    "numpy_array",
+    "numpy_mask",
+)
+
+_MOST = {"num_bodies": 100, "num_joints": 100}
+_CHOICES = {"components": COMPONENTS, "modes": MODES}
 
 
 @dataclass(frozen=True)
@@ -43,10 +61,14 @@ class StartupOptions:
 
 @dataclass(frozen=True)
 class MicroOptions:
-    """Empty `components`, `modes` or `only` (`fnmatch` patterns for names) select all."""
+    """Empty `components`, `modes` or `only` (`fnmatch` patterns for names) select all.
+
+    A slow call gets fewer than `num_iterations`: as many as fit in `max_seconds`, and at least ten.
+    """
 
     num_iterations: int = 1000
     warmup_steps: int = 10
+    max_seconds: int = 3
     num_bodies: int = 4
     num_joints: int = 11
     components: Sequence[str] = ()
@@ -83,9 +105,8 @@ def _checked(name: str, value: Any, annotation: str) -> Any:
     if value is None and optional:
         return None
     if kind == "int":
-        least = 0 if name.startswith("warmup") else 1
-        valid = type(value) is int and least <= value <= MOST_REPEATS
-        wanted = f"a whole number from {least} to {MOST_REPEATS:,}"
+        least, most = 0 if name.startswith("warmup") else 1, _MOST.get(name, MOST_REPEATS)
+        valid, wanted = type(value) is int and least <= value <= most, f"a whole number from {least} to {most:,}"
     elif kind == "bool":
         valid, wanted = isinstance(value, bool), "true or false"
     elif kind == "str":
@@ -97,4 +118,8 @@ def _checked(name: str, value: Any, annotation: str) -> Any:
         wanted = "a list of names"
     if not valid:
         raise InputError(f"{name} is {value!r}.", f"Give it {wanted}.")
+    for item in value if name in _CHOICES else ():
+        if item not in _CHOICES[name]:
+            fix = did_you_mean(item, _CHOICES[name], f"Choose from: {', '.join(_CHOICES[name])}.")
+            raise InputError(f"There is no {name.removesuffix('s')} {item!r}.", fix)
     return value

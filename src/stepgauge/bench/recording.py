@@ -12,11 +12,16 @@ from stepgauge.measure.recorders.cpu import CPUInfoRecorder
 from stepgauge.measure.recorders.gpu import GPUInfoRecorder
 from stepgauge.measure.recorders.memory import MemoryInfoRecorder
 from stepgauge.measure.tree import ProcessTree
-from stepgauge.results.measurements import SingleMeasurement
+from stepgauge.results.measurements import DictMetadata, SingleMeasurement
 
 
 class Recording(Benchmark):
     """Prints nothing, since the command shows the saved result, and always looks for competing processes."""
+
+    def __enter__(self) -> Recording:
+        # Also here, so that a back end's file can be compared without the result beside it.
+        self.add_measurement("benchmark_info", metadata=DictMetadata("settings", self._result.settings))
+        return self
 
     @property
     def has_kit_frametimes(self) -> bool:

@@ -41,7 +41,7 @@ def measure(launch: Launch, options: StepOptions) -> Recording:
             windows: list[Window] = []
             try:
                 with BenchmarkMonitor(recording):
-                    for window in _timed_windows(launch, env, actions, options):
+                    for window in _timed_windows(launch, recording, env, actions, options):
                         windows.append(window)
                         recording.add_samples("window_s", [window.seconds])
                         recording.add_samples("window_steps", [len(window.step_seconds)])
@@ -52,7 +52,9 @@ def measure(launch: Launch, options: StepOptions) -> Recording:
     return recording
 
 
-def _timed_windows(launch: Launch, env: Env, actions: Iterator[Array], options: StepOptions) -> Iterator[Window]:
+def _timed_windows(
+    launch: Launch, recording: Recording, env: Env, actions: Iterator[Array], options: StepOptions
+) -> Iterator[Window]:
     pace = 0.0
     for done, steps in _split(options.warmup_frames, 4):
         launch.context.progress("Warming up", done, options.warmup_frames)
@@ -60,7 +62,9 @@ def _timed_windows(launch: Launch, env: Env, actions: Iterator[Array], options: 
     wanted = rates.BATCHES * max(1, math.ceil(options.num_frames * pace / _WINDOW_S / rates.BATCHES))
     for done, steps in _split(options.num_frames, min(wanted, _MOST_WINDOWS)):
         launch.context.progress(f"Stepping {launch.task.name}", done, options.num_frames)
-        yield time_window(env, actions, steps, options.sync_each_step)
+        with recording.undisturbed():
+            window = time_window(env, actions, steps, options.sync_each_step)
+        yield window
 
 
 def _split(total: int, parts: int) -> Iterator[tuple[int, int]]:

@@ -65,7 +65,8 @@ def _near_labels(pattern: str, labels: Sequence[str]) -> list[str]:
     """Wildcards spoil a comparison of whole labels, so either half that matches narrows the search first."""
     module, _, function = pattern.rpartition(":")
     in_module = [label for label in labels if fnmatchcase(label, f"{module or '*'}:*")]
-    by_function = {label.rpartition(":")[2]: label for label in in_module}
-    same_function = [label for label in labels if function.strip("*") and fnmatchcase(label, f"*:{function}")]
-    near = [by_function[name] for name in near_names(function, by_function)]
-    return near or near_names(pattern, same_function) or same_function[:3] or near_names(pattern, labels)
+    if in_module:
+        by_function = {label.rpartition(":")[2]: label for label in in_module}
+        return [by_function[name] for name in near_names(function, by_function)]
+    same_function = [label for label in labels if fnmatchcase(label, f"*:{function}")]
+    return near_names(pattern, same_function or labels)

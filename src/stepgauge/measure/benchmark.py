@@ -9,7 +9,7 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -33,6 +33,9 @@ from stepgauge.measure.tree import ProcessTree
 from stepgauge.results.measurements import Measurement, MetadataBase, StringMetadata, TestPhase, as_metadata
 from stepgauge.results.result import Result
 from stepgauge.results.store import SUFFIX, save_result
+
+COPY_VARIABLE = "STEPGAUGE_COPY_RESULTS_TO"
+"""Names a folder that also gets each result. That is how `ab` finds what an arbitrary command measured."""
 
 _DEFAULT_SETTINGS = ("task", "num_envs", "device")
 
@@ -182,6 +185,10 @@ class Benchmark:
             self._recorders.update()
             self._autosave.save_within(autosave.SAMPLE_DELAY_S)
 
+    def undisturbed(self) -> AbstractContextManager[object]:
+        """A block in which no background save runs, for timing something that a millisecond would spoil."""
+        return self._writing
+
     def finalize(self) -> tuple[Path, ...]:
         """Write the files, and return the back ends' paths. A second call returns the same."""
         return self._finalize_impl()
@@ -235,6 +242,8 @@ class Benchmark:
             rivals = self._rivals.rivals([member.pid for member in ProcessTree().members()], gpus)
             result.data["rivals"] = [rival.to_json() for rival in rivals]
             result.warnings += rival_warnings(rivals)
+        if folder := os.environ.get(COPY_VARIABLE):
+            save_result(result, Path(folder, self.result_path.name))
         save_result(result, self.result_path)
         paths: list[Path] = []
         errors = []

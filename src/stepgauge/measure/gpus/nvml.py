@@ -74,24 +74,25 @@ class Nvml:
                 yield self._describe(instance, gpu.index, gpu)
 
     def _read(self, handle: Any) -> Reading:
-        nvml = self._nvml
-        reasons = "nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons"
-        throttle = _attempt(lambda: getattr(nvml, reasons[0])(handle))
-        if isinstance(throttle, str):  # Its name before driver 535.
-            throttle = _attempt(lambda: getattr(nvml, reasons[1])(handle))
-        return {
-            "memory": _attempt(lambda: self._used_memory(handle)),
-            "utilization": _attempt(lambda: nvml.nvmlDeviceGetUtilizationRates(handle).gpu),
-            "power": _attempt(lambda: nvml.nvmlDeviceGetPowerUsage(handle) / 1000),
-            "sm_clock": _attempt(lambda: nvml.nvmlDeviceGetClockInfo(handle, _CLOCK_SM)),
-            "memory_clock": _attempt(lambda: nvml.nvmlDeviceGetClockInfo(handle, _CLOCK_MEMORY)),
-            "temperature": _attempt(lambda: nvml.nvmlDeviceGetTemperature(handle, _TEMPERATURE_GPU)),
-            "throttle": throttle,
-        }
+        def attempt(*queries: str, argument: int | None = None, convert: Callable[[Any], float] = float) -> float | str:
+            """A query that NVIDIA has renamed is given under each of its names."""
+            for query in queries:
+                try:
+                    function = getattr(self._nvml, f"nvmlDeviceGet{query}")
+                    return float(convert(function(handle) if argument is None else function(handle, argument)))
+                except Exception as error:
+                    reason = f"NVML: {error}"
+            return reason
 
-    def _used_memory(self, handle: Any) -> int:
-        """The query's first version, as in Isaac Lab: it counts what the driver reserves as used."""
-        return int(self._nvml.nvmlDeviceGetMemoryInfo(handle).used)
+        return {
+            "memory": attempt("MemoryInfo", convert=lambda memory: memory.used),
+            "utilization": attempt("UtilizationRates", convert=lambda rates: rates.gpu),
+            "power": attempt("PowerUsage", convert=lambda milliwatts: milliwatts / 1000),
+            "sm_clock": attempt("ClockInfo", argument=_CLOCK_SM),
+            "memory_clock": attempt("ClockInfo", argument=_CLOCK_MEMORY),
+            "temperature": attempt("TemperatureV", "Temperature", argument=_TEMPERATURE_GPU),
+            "throttle": attempt("CurrentClocksEventReasons", "CurrentClocksThrottleReasons"),
+        }
 
     def _ask(self, query: str, *arguments: Any) -> Any:
         """The answer, or None. Older bindings give text as bytes."""
@@ -100,10 +101,3 @@ class Nvml:
         except Exception:
             return None
         return answer.decode(errors="replace") if isinstance(answer, bytes) else answer
-
-
-def _attempt(query: Callable[[], float]) -> float | str:
-    try:
-        return float(query())
-    except Exception as error:
-        return f"NVML: {error}"

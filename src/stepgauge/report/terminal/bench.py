@@ -72,7 +72,9 @@ def show_micro(screen: Screen, launches: Launches) -> None:
     """The answer of `bench micro`: for each component, a row a method and a column an input mode."""
     found = figures.micro_figures(launches)
     settings = found["settings"]
-    what = units.count(settings["num_iterations"], "call") + " each" + (", on a stand-in" if settings["mock"] else "")
+    what = f"up to {units.count(settings['num_iterations'], 'call')} each" + (
+        ", on a stand-in" if settings["mock"] else ""
+    )
     _title(screen, launches, what, noun="instance")
     tables: dict[tuple[str, str], dict[str, dict[str, str]]] = {}
     for call in found["calls"]:

@@ -1,0 +1,49 @@
+"""Time the setters, writers and data properties of a simulator's assets, in each input mode.
+
+The assets are simple ones built for the purpose. --task picks only the simulator and its physics.
+"""
+
+from __future__ import annotations
+
+import argparse
+
+from stepgauge.base import plugins
+from stepgauge.bench.figures import micro_figures
+from stepgauge.bench.options import MicroOptions
+from stepgauge.cli.bench_flags import add_bench_flags, answer_with, run_launches
+from stepgauge.cli.options import add_simulator_flags, comma_list, positive_int, whole_number
+from stepgauge.cli.parser import Parser
+from stepgauge.report.terminal.bench import show_micro
+
+
+def configure(parser: Parser) -> None:
+    for name, kind, what in (
+        ("num_iterations", positive_int, "timed calls of each"),
+        ("warmup_steps", whole_number, "untimed calls before those"),
+        ("max_seconds", positive_int, "seconds after which a slow call is timed no more"),
+        ("num_bodies", positive_int, "objects in a collection"),
+        ("num_joints", positive_int, "joints in an articulation"),
+    ):
+        default = getattr(MicroOptions, name)
+        parser.add_argument(f"--{name}", type=kind, default=default, metavar="N", help=f"{what} (default: {default})")
+    for flag, name, what in (
+        ("--component", "components", "articulation, rigid_object or rigid_object_collection"),
+        ("--mode", "modes", "list, tensor, mask or property; torch_list and the like also do"),
+        ("--only", "only", "methods and properties by name, such as 'write_joint_*'"),
+    ):
+        what += " (a comma list; default: all)"
+        parser.add_argument(flag, dest=name, action="extend", type=comma_list, default=[], metavar="NAME", help=what)
+    parser.add_argument("--mock", action="store_true", help="put a stand-in behind each asset, leaving its Python side")
+    add_bench_flags(parser)
+    add_simulator_flags(parser, num_envs=4096, task_required=False)
+    parser.add_argument(
+        "--num_instances", dest="num_envs", type=positive_int, default=4096, metavar="N", help="the same as --num_envs"
+    )
+    task = next(action for action in parser._actions if action.dest == "task")
+    task.help = "default: Isaac-Cartpole where Isaac Lab is installed, else Gauge-Cartpole"
+
+
+def run(args: argparse.Namespace) -> int:
+    args.task = args.task or ("Isaac-Cartpole" if plugins.is_installed("isaaclab") else "Gauge-Cartpole")
+    answer_with(args, run_launches("micro", args), micro_figures, show_micro)
+    return 0

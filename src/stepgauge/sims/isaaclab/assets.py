@@ -1,0 +1,92 @@
+"""Isaac Lab's articulations, rigid objects and collections, in a real scene or over its own stand-in views."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from stepgauge.base import plugins
+from stepgauge.base.errors import InputError
+from stepgauge.sims import devices
+from stepgauge.sims.assets import AssetRequest, Assets, Call
+from stepgauge.sims.isaaclab.assets_calls import method_calls, property_calls
+from stepgauge.sims.isaaclab.assets_scene import build_scene
+
+# How a physics config's class name begins, and a name of that back end in Isaac Lab's selector.
+_PHYSICS = {"Newton": "newton_mjwarp", "Physx": "physx", "OvPhysx": "ovphysx"}
+
+
+def open_assets(task: Any, request: AssetRequest, close_later: Callable[[Callable[[], object]], None]) -> Assets:
+    """The task gives only the physics back end, its settings and the device."""
+    if not hasattr(importlib.import_module("isaaclab.app"), "launch_simulation"):
+        raise InputError("`bench micro` needs Isaac Lab 3.0 or later.", "Time 2.x assets with MethodBenchmarkRunner.")
+    config = task.raw
+    device = config.sim.device
+    ancestry = [kind.__name__ for kind in type(config.sim.physics).__mro__]
+    physics = next((_PHYSICS[start] for name in ancestry for start in _PHYSICS if name.startswith(start)), "physx")
+    if request.mock:
+        calls = _over_stand_ins(physics, request, device)
+    elif physics != "newton_mjwarp" and not any(map(plugins.is_installed, ("isaacsim", "ovphysx"))):
+        raise InputError(
+            "PhysX needs Isaac Sim or ovphysx, and neither is installed.", "Add --mock to time its Python side alone."
+        )
+    else:
+        closers = ExitStack()
+        close_later(closers.close)
+        calls = _in_scene(build_scene(config, request, closers), physics, request, config.sim.dt)
+    return Assets(device, physics.partition("_")[0], partial(devices.synchronize, device), calls)
+
+
+def _in_scene(scene: Any, physics: str, request: AssetRequest, dt: float) -> Iterator[Call]:
+    for component in request.components:
+        asset = scene[component]
+        yield from property_calls(component, asset.data, partial(_age, asset.data, dt))
+        yield from method_calls(component, asset, physics)
+
+
+def _age(data: Any, dt: float) -> None:
+    """Move the data's clock on, as a physics step does. Its `update` would also compute some properties."""
+    data._sim_timestamp += dt
+
+
+def _over_stand_ins(physics: str, request: AssetRequest, device: str) -> Iterator[Call]:
+    """Each physics package brings stand-ins for its views, kept in step with its asset classes."""
+    import warp
+    from isaaclab.benchmark import MethodBenchmarkRunnerConfig
+    from isaaclab.benchmark.asset_suites.dispatch import get_asset_benchmark_adapter
+    from isaaclab.benchmark.asset_suites.types import AssetBenchmarkRequest
+
+    if not warp.is_cuda_available():  # PhysX's assets ask for pinned memory, which only CUDA can give.
+        host = warp.get_device("cpu")
+        host.pinned_allocator = host.default_allocator
+    for component in request.components:
+        joints = request.num_joints if component == "articulation" else 0
+        bodies = request.num_bodies if component == "rigid_object_collection" else joints + 1
+        sizes = MethodBenchmarkRunnerConfig(
+            num_instances=request.num_instances, num_bodies=bodies, num_joints=joints, device=device
+        )
+        with ExitStack() as stack:
+            try:
+                adapter = get_asset_benchmark_adapter(physics, component)
+                asked = AssetBenchmarkRequest(sizes, physics, "json", Path())
+                targets = stack.enter_context(adapter.open_targets(asked, sizes, sizes))
+            except ImportError as error:
+                raise InputError(
+                    f"Isaac Lab's {physics} assets cannot be imported here: {error}.",
+                    "Install that back end, or choose another with physics=NAME.",
+                ) from error
+            _fill_gaps(targets.method_target, device)
+            yield from property_calls(component, targets.data_target, partial(_age, targets.data_target, 1.0))
+            yield from method_calls(component, targets.method_target, physics)
+
+
+def _fill_gaps(asset: Any, device: str) -> None:
+    """Supply what the stand-ins of Isaac Lab 3.0.0 lack, so that its pose and limit writers run."""
+    import warp
+
+    vars(asset._root_view).setdefault("is_floating_base", True)
+    vars(asset).setdefault("_clamped_default_count", warp.zeros(1, dtype=warp.int32, device=device))
