@@ -89,7 +89,7 @@ def diff_summaries(summaries: Sequence[Summary]) -> ProfileDiff:
         if summary.sync != summaries[0].sync:
             synced, plain = (summary, summaries[0]) if summary.sync else (summaries[0], summary)
             raise Refusal(
-                f"{synced.path} was recorded with --sync and {plain.path} without, so their times mean different things.",
+                f"{synced.path} was recorded with --sync and {plain.path} without, so their times do not compare.",
                 "Record both in the same way.",
             )
         if not summary.ranges and not summary.gpus:

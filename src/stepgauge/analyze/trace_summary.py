@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from stepgauge.analyze.trace_gpu import DeviceUse, GpuShare, KernelTime, device_
 from stepgauge.analyze.trace_iterations import IterationSplit, split_iteration
 from stepgauge.analyze.trace_nesting import Nesting, sum_by
 from stepgauge.analyze.trace_tree import CallNode, call_tree
-from stepgauge.trace.probe.plan import WAITING
+from stepgauge.trace.probe.plan import IMPORT_PREFIX, WAITING
 from stepgauge.trace.profile import Integers, Numbering, Profile
 
 
@@ -71,6 +72,7 @@ class Summary:
     iteration: IterationSplit | None
     gpus: list[DeviceUse]
     kernels: list[KernelTime]
+    imports: dict[str, int]
     never_called: list[str]
     commands: list[list[str]]
     versions: dict[str, str]
@@ -124,11 +126,21 @@ def summarize(profile: Profile, iteration_end: str | None = None) -> Summary:
         iteration=split_iteration(profile, nesting, iteration_end),
         gpus=device_use(profile, nesting),
         kernels=kernel_times(profile, np.arange(len(work.start))),
+        imports=_imports(by_name),
         never_called=profile.journal.never_called({row.name for row in by_name}),
         commands=profile.journal.commands,
         versions=profile.journal.versions,
         warnings=[*profile.warnings, *profile.journal.warnings()],
     )
+
+
+def _imports(rows: list[RangeRow]) -> dict[str, int]:
+    """The time of each top-level package's own modules, without the other packages that they import."""
+    packages = Counter[str]()
+    for row in rows:
+        if row.name.startswith(IMPORT_PREFIX):
+            packages[row.name.removeprefix(IMPORT_PREFIX).partition(".")[0]] += row.times.self_ns
+    return dict(packages.most_common())
 
 
 def _times_by(group: Integers, nesting: Nesting, total: Integers, own: Integers) -> dict[int, Times]:

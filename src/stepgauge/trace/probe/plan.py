@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import marshal
 from typing import Any, NamedTuple
+
+FORMAT = 1
+"""The version of what we store in a profile: the journal's entries, and the keys that we add to a Chrome trace."""
 
 PLAN_VARIABLE = "STEPGAUGE_TRACE_PLAN"
 """The environment variable through which every descendant of a command finds the plan's file."""
@@ -14,6 +18,7 @@ OWN_DOMAIN = "stepgauge"
 """The NVTX domain of the journal's marks, and of the range that tells Nsight Systems when to capture."""
 
 CAPTURE_RANGE = "capture"
+IMPORT_PREFIX = "import "
 
 # The kinds of range. A generator or a coroutine makes one CALL, then one RESUMED each time that it runs again.
 CALL = 0
@@ -93,23 +98,23 @@ class Plan(NamedTuple):
     def windowed(self) -> bool:
         return bool(self.skip or self.iterations)
 
-    def to_data(self) -> dict[str, Any]:
-        return {**self._asdict(), "targets": [tuple(target) for target in self.targets]}
+    def save(self, path: str) -> None:
+        with open(path, "wb") as file:
+            marshal.dump({**self._asdict(), "targets": list(map(tuple, self.targets))}, file, MARSHAL_VERSION)
 
     @classmethod
-    def from_data(cls, data: dict[str, Any]) -> Plan:
+    def load(cls, path: str) -> Plan:
+        with open(path, "rb") as file:
+            data = marshal.load(file)
         return cls(**data)._replace(targets=tuple(Target(*fields) for fields in data["targets"]))
 
     def settings(self) -> dict[str, Any]:
         """What a saved profile keeps of the plan."""
         return {
+            "format": FORMAT,
             "imports": self.imports,
             "sync": self.sync,
             "skip": self.skip,
             "iterations": self.iterations,
             "listed": [target.name for target in self.targets if not target.preset and not target.optional],
         }
-
-
-FORMAT = 1
-"""The version of what we store in a profile: the journal's entries, and the keys that we add to a Chrome trace."""

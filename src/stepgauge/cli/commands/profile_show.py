@@ -1,0 +1,38 @@
+"""Show where a profile's time went: by iteration, domain and range, and when each GPU was idle.
+
+Reads stepgauge's own traces, Nsight Systems' .nsys-rep and .sqlite, and PyTorch's traces.
+"""
+
+from __future__ import annotations
+
+import argparse
+
+from stepgauge.cli.options import positive_int
+from stepgauge.cli.output import answer
+from stepgauge.cli.parser import Parser
+from stepgauge.report.terminal.profile import show_summary
+from stepgauge.workflows.profile_show import summarize_profile
+
+
+def add_top_flag(parser: Parser) -> None:
+    parser.add_argument("--top", type=positive_int, default=20, metavar="N", help="rows a table (default: 20)")
+
+
+def add_reading_flags(parser: Parser) -> None:
+    parser.add_argument(
+        "--iteration_end",
+        metavar="RANGE",
+        help="the range whose end ends an iteration; * matches anything (default: the learner's update, else a step)",
+    )
+    add_top_flag(parser)
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("profile", metavar="PROFILE")
+    add_reading_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    summary = summarize_profile(args.profile, args.iteration_end)
+    answer(args, summary, lambda screen: show_summary(screen, summary, args.top), summary.warnings)
+    return 0

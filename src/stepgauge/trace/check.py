@@ -1,0 +1,153 @@
+"""Checking that a trace file still matches the code that it names."""
+
+from __future__ import annotations
+
+import ast
+import json
+import os
+import subprocess
+import tempfile
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from stepgauge.base.errors import InputError, WorkloadError
+from stepgauge.base.files import StrPath, read_text
+from stepgauge.base.processes import describe_exit, supervised
+from stepgauge.trace.probe.inspection import examine_all
+from stepgauge.trace.probe.plan import Target
+from stepgauge.trace.tracefile import PRESETS, listed_in
+
+# Run by the other interpreter, which may have no stepgauge. It skips its exit handlers, where simulators hang.
+_EXAMINE = """
+import json, os, sys
+package = sys.modules["_stepgauge_probe"] = type(sys)("_stepgauge_probe")
+package.__path__ = [sys.argv.pop()]
+from _stepgauge_probe.inspection import Target, examine_all
+path = sys.argv.pop()
+with open(path) as file:
+    targets, script = json.load(file)
+verdicts = examine_all([Target(*fields) for fields in targets], script)
+with open(path + ".out", "w") as file:
+    json.dump(verdicts, file)
+os._exit(0)
+"""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """How one listed function fared.
+
+    Attributes:
+        status: "ok", "failed", or "skipped" when it is excused or cannot be checked.
+        suggestions: What it may have been renamed to.
+        hazards: What would go wrong under plain `nsys --python-functions-trace`. stepgauge has none of them.
+    """
+
+    name: str
+    status: str
+    reason: str
+    suggestions: list[str]
+    hazards: list[str]
+
+    def __str__(self) -> str:
+        guess = f" Did you mean {' or '.join(self.suggestions)}?" if self.suggestions else ""
+        return f"{self.name}: {self.reason}{guess}"
+
+
+@dataclass(frozen=True)
+class Check:
+    """The verdict on a trace file."""
+
+    path: str
+    entries: list[Entry]
+
+    @property
+    def failures(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.status == "failed"]
+
+    @property
+    def warnings(self) -> list[str]:
+        return [f"{entry.name}: under plain nsys, {hazard}." for entry in self.entries for hazard in entry.hazards]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "path": self.path,
+            "ok": not self.failures,
+            "entries": [vars(entry) for entry in self.entries],
+            "unresolved": [entry.name for entry in self.failures],
+            "warnings": self.warnings,
+        }
+
+
+def check_trace(
+    source: StrPath, *, python: str | None = None, script: StrPath | None = None, skip_uninstalled: bool = False
+) -> Check:
+    """Import each function of a trace file or a preset.
+
+    Args:
+        source: The file or the preset.
+        python: The interpreter to import them in, as a new process. None imports them into this one.
+        script: The program that entries of `__main__` belong to. It is read, and never run.
+        skip_uninstalled: Excuse entries that need a package which is not installed.
+    """
+    listed = listed_in(source)
+    times_listed = Counter(target.name for target in listed if target.plain)
+    targets = list({target.name: target for target in listed}.values())
+    text = None if script is None else _read_script(script)
+    verdicts = examine_all(targets, text) if python is None else _examine_in(python, targets, text)
+    entries = []
+    for target, verdict in zip(targets, verdicts, strict=True):
+        status = verdict.pop("status")
+        excused = target.optional or status == "unchecked" or (status == "uninstalled" and skip_uninstalled)
+        if times_listed[target.name] > 1:
+            verdict["hazards"].append("it would be wrapped more than once, as it is listed twice")
+        entries.append(Entry(target.name, "ok" if status == "ok" else "skipped" if excused else "failed", **verdict))
+    return Check(str(PRESETS.get(os.fspath(source), source)), entries)
+
+
+def assert_trace_resolves(
+    source: StrPath, *, script: StrPath | None = None, skip_uninstalled: bool = False, plain_nsys: bool = False
+) -> None:
+    """Fail a test if a trace file names a function that does not exist. It imports them into the test's process.
+
+    Args:
+        source: The file.
+        script: The program that entries of `__main__` belong to.
+        skip_uninstalled: Excuse entries that need a package which is not installed.
+        plain_nsys: Also fail on entries that would break, or be missed, under plain Nsight Systems.
+    """
+    __tracebackhide__ = True
+    check = check_trace(source, script=script, skip_uninstalled=skip_uninstalled)
+    if complaints := [*map(str, check.failures), *(check.warnings if plain_nsys else ())]:
+        raise AssertionError("\n  ".join([f"{check.path} is out of step with the code:", *complaints]))
+
+
+def _read_script(path: StrPath) -> str:
+    text = read_text(path)
+    try:
+        ast.parse(text)
+    except (SyntaxError, ValueError) as error:
+        raise InputError(f"{path} is not valid Python: {error}.", "Give --script the program's .py file.") from error
+    return text
+
+
+def _examine_in(python: str, targets: list[Target], script: str | None) -> list[dict[str, Any]]:
+    with tempfile.TemporaryDirectory(prefix="stepgauge-check-") as scratch:
+        request, answer, log = Path(scratch, "request"), Path(scratch, "request.out"), Path(scratch, "log")
+        request.write_text(json.dumps([targets, script]))
+        command = [python, "-c", _EXAMINE, str(request), str(Path(__file__).with_name("probe"))]
+        with (
+            log.open("wb") as output,
+            supervised(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output) as child,
+        ):
+            code = child.wait()
+        if not answer.exists():
+            last_lines = log.read_text(errors="replace").strip().splitlines()[-1:]
+            raise WorkloadError(
+                f"{python} {describe_exit(code)} while importing the listed modules. {''.join(last_lines)[:300]}",
+                "Find the module that ends the process on import, and take it out of the file.",
+            )
+        verdicts: list[dict[str, Any]] = json.loads(answer.read_text())
+        return verdicts

@@ -1,0 +1,159 @@
+"""Profiling an unmodified command."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from stepgauge.analyze.trace_summary import Summary
+from stepgauge.base.errors import InputError, WorkloadError
+from stepgauge.base.files import StrPath
+from stepgauge.base.processes import describe_exit, supervised
+from stepgauge.protocols import SILENT, Listener
+from stepgauge.trace import nsys as nsight
+from stepgauge.trace.probe.plan import Plan
+from stepgauge.trace.recording import collecting, environment_for, for_nvtx, make_plan, output_path
+from stepgauge.workflows.profile_show import summarize_profile
+
+SUMMARY_LIMIT_BYTES = 16 * 2**20
+"""A trace of the built-in recorder above this size, about two million ranges, is summed up only on request."""
+
+_STOP_LIMIT_S = 60.0
+
+Output = int | IO[Any] | None
+
+
+@dataclass(frozen=True)
+class ProfileRun:
+    """What came of profiling a command.
+
+    Attributes:
+        path: The file to give to `summarize_profile`.
+        files: All that was written.
+        exit_code: The command's, as a shell gives it: 128 plus the signal, if it was killed.
+        summary: None if the profile is too large to sum up unasked, or if Nsight Systems captured nothing.
+    """
+
+    path: Path | None
+    files: list[Path]
+    exit_code: int
+    summary: Summary | None
+    warnings: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        own = {"path": self.path, "files": self.files, "exit_code": self.exit_code, "warnings": self.warnings}
+        return {**(self.summary.to_json() if self.summary else {}), **own}
+
+
+def profile_command(
+    command: Sequence[str],
+    output: StrPath,
+    *,
+    trace: Sequence[StrPath] = (),
+    nsys: bool = False,
+    nsys_flags: Sequence[str] = (),
+    imports: bool = False,
+    sync: bool = False,
+    skip: int = 0,
+    iterations: int | None = None,
+    iteration_end: str | None = None,
+    stdout: Output = None,
+    stderr: Output = None,
+    listener: Listener = SILENT,
+) -> ProfileRun:
+    """Run a command with named ranges in all its Python processes. A command that fails still leaves its profile.
+
+    Args:
+        command: The program and its arguments.
+        output: The profile's name, to which `.json.gz`, or `.nsys-rep` and `.sqlite`, are added.
+        trace: Trace files, presets and `module:function` names. The default is every preset.
+        nsys: Record with Nsight Systems, which also sees the GPU.
+        nsys_flags: More flags for `nsys profile`.
+        imports: Time each import.
+        sync: Wait for the GPU at both ends of every range.
+        skip: Leave out this many iterations, and all before them.
+        iterations: Keep only this many.
+        iteration_end: The function whose return ends an iteration, if not the one that the presets name.
+        stdout: Where the command's standard output goes, as for `subprocess.Popen`.
+        stderr: Likewise.
+        listener: Hears notes.
+    """
+    plan = make_plan(trace, imports, sync, skip, iterations, iteration_end)
+    if nsys_flags and not nsys:
+        raise InputError("--nsys_flag has no effect without --nsys.", "Add --nsys.")
+    if not command or shutil.which(command[0]) is None:
+        raise InputError(
+            f"Cannot run {''.join(command[:1])!r}: there is no such program, or it is not executable.",
+            "Check its name. A script needs its interpreter first: -- python train.py",
+        )
+    streams = {"stdout": stdout, "stderr": stderr}
+    if nsys:
+        code, files = _under_nsys(command, output, plan, nsys_flags, streams)
+    else:
+        files = [output_path(output, ".json.gz")]
+        with collecting(plan, files[0]) as plan_file:
+            code = _run(command, environment_for(plan_file), streams)
+
+    summary = None
+    if files and (nsys or files[0].stat().st_size <= SUMMARY_LIMIT_BYTES):
+        summary = summarize_profile(files[-1])
+    elif files:
+        listener.note(f"The profile is large, so it is summed up only by: stepgauge profile show {files[0]}")
+    warnings = [*(summary.warnings if summary else ()), *_doubts(plan, summary, has_files=bool(files))]
+    if nsys and files:
+        warnings.append(nsight.PRIVACY_WARNING)
+    if code:
+        warnings.append(f"The command {describe_exit(code)}." + (" The profile holds what ran." if files else ""))
+    return ProfileRun(files[-1] if files else None, files, 128 - code if code < 0 else code, summary, warnings)
+
+
+def _under_nsys(
+    command: Sequence[str], output: StrPath, plan: Plan, flags: Sequence[str], streams: Mapping[str, Output]
+) -> tuple[int, list[Path]]:
+    report, export = output_path(output, ".nsys-rep"), output_path(output, ".sqlite")
+    # Drafted elsewhere, so that an older report of this name is neither lost to a failure nor taken for the new one.
+    with tempfile.TemporaryDirectory(prefix=".stepgauge-", dir=report.parent) as folder, for_nvtx(plan) as plan_file:
+        draft = Path(folder, report.name).absolute()
+        code = _run([*nsight.launcher(draft, plan.windowed, flags), *command], environment_for(plan_file), streams)
+        if not draft.exists():
+            if not code and not plan.windowed:
+                raise WorkloadError("Nsight Systems wrote no report.", "Its own output above should say why.")
+            return code, []
+        os.replace(draft, report)
+    return code, [report, nsight.export(report, export)]
+
+
+def _run(command: Sequence[str], environment: Mapping[str, str], streams: Mapping[str, Output]) -> int:
+    """Ctrl-C or SIGTERM is passed on as Ctrl-C, so that the command and Nsight Systems can finish their files."""
+    with supervised(command, env=environment, **streams) as process:
+        try:
+            return process.wait()
+        except KeyboardInterrupt:
+            with suppress(OSError, AttributeError, subprocess.TimeoutExpired):
+                os.killpg(process.pid, signal.SIGINT)
+                process.wait(_STOP_LIMIT_S)
+    return process.returncode or -signal.SIGINT
+
+
+def _doubts(plan: Plan, summary: Summary | None, has_files: bool) -> list[str]:
+    if has_files and (summary is None or not summary.commands):
+        return []
+    if summary is None or not summary.ranges:
+        if plan.windowed:
+            return [
+                f"Nothing was captured: the program never got past iteration {plan.skip}. Lower --skip, or name the "
+                "function that ends an iteration with --iteration_end."
+            ]
+        return ["No traced function was called. List your own with --trace, or add --imports."] if has_files else []
+    kept = summary.iteration.count + (summary.iteration.warm_up_ns is not None) if summary.iteration else 0
+    if kept < plan.iterations:
+        return [f"The program ended after {kept} of the {plan.iterations} iterations to keep."]
+    return []
