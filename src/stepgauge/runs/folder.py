@@ -18,11 +18,15 @@ from stepgauge.base.yamlfile import read_yaml
 from stepgauge.runs import layout
 from stepgauge.runs.layout import checkpoint_iteration
 
-__all__ = ["Run", "checkpoint_iteration", "find_runs", "open_run", "read_config", "run_of"]
+__all__ = ["Run", "UnknownRun", "checkpoint_iteration", "find_runs", "open_run", "read_config", "run_of"]
 
 _TIMESTAMP = re.compile(r"(\d{4}-\d\d-\d\d|[A-Z][a-z]{2}\d\d)_\d\d-\d\d-\d\d(-\d+)?_")
 _NAME_SEARCH_DEPTH = 6
 _WHAT_A_RUN_HOLDS = "Give a folder that holds model_*.pt, params/, an event file or a .wandb file."
+
+
+class UnknownRun(InputError):
+    """No folder has that path, and no run that name."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,13 @@ class Run:
     @cached_property
     def iterations(self) -> int | None:
         """How many iterations it is known to have trained for, counting those before a resume."""
+        from stepgauge.runs import scalars, tags
+
         numbers = [number for file in self.checkpoints if (number := checkpoint_iteration(file)) is not None]
+        with suppress(InputError):  # The curves go further when only early checkpoints were copied.
+            for attempt in scalars.read_folder(self.path, lambda tag: False).attempts[-1:]:
+                if (family := tags.family_of(attempt.spans)) and family.step == tags.ITERATION:
+                    numbers.append(attempt.steps[1] - (family.library == "rl_games"))  # It counts from one.
         return max(numbers) + 1 if numbers else None
 
     def manifest(self) -> dict[str, Any] | None:
@@ -148,7 +158,7 @@ def _named(name: str, roots: list[Path]) -> Run:
             if matches := [run for run in runs if rule(run)]:
                 return _only(matches, f"The name {name!r} is ambiguous: it matches")
     names = {form for run in runs for form in (run.name, _TIMESTAMP.sub("", run.name, count=1)) if form}
-    raise InputError(
+    raise UnknownRun(
         f"There is no folder {name}, and no run of that name under {roots[-1]}.",
         did_you_mean(Path(wanted).name, names, "Give the path of the run's folder."),
     )

@@ -1,0 +1,1 @@
+"""Figures of training curves, each with a CSV of everything in it."""

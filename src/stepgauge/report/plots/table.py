@@ -1,0 +1,61 @@
+"""A chart as a CSV, with every point: nothing is thinned or smoothed."""
+
+from __future__ import annotations
+
+import csv
+import io
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepgauge.analyze.curves_chart import Chart
+from stepgauge.base.files import atomic_open
+
+COLUMNS = ("run", "panel", "series", "source", "unit", "step", "value", "low", "high")
+
+_NOT_TEXT_IN_A_SPREADSHEET = re.compile(r"\s*[=+\-@]|[\t\r\n]|[\d.,/:%\s-]+(e[-+]?\d+)?$|(true|false)$", re.IGNORECASE)
+_ROWS_AT_ONCE = 2**15
+
+
+def write_csv(chart: Chart, path: Path) -> Path:
+    """One row a point. `source` is the tag, or for an evaluation its test; only evaluations have `low` and `high`."""
+    with atomic_open(path) as stream:
+        stream.write(_cells(*COLUMNS) + b"\r\n")
+        for panel in chart.panels:
+            for line in panel.lines:
+                start = _cells(line.run, panel.key, line.name, line.series.tag, line.unit)
+                # A logged NaN is a value, whereas among outcomes it is an iteration in which nothing finished.
+                gap = b"" if chart.kind == "core" and panel.key != "training" else b"nan"
+                for at in range(0, len(line.series.x), _ROWS_AT_ONCE):
+                    steps, values = (
+                        _numbers(column[at : at + _ROWS_AT_ONCE]) for column in (line.series.x, line.series.y)
+                    )
+                    stream.writelines(
+                        b"%s,%s,%s,,\r\n" % (start, step, gap if value == b"nan" else value)
+                        for step, value in zip(steps, values, strict=True)
+                    )
+            for mark in panel.marks:
+                numbers = (mark.iteration, mark.estimate.value, mark.estimate.low, mark.estimate.high)
+                ending = "".join(f",{number if math.isfinite(number) else ''}" for number in numbers)
+                stream.write(_cells(mark.run, panel.key, mark.name, mark.test, "iteration") + f"{ending}\r\n".encode())
+    return path
+
+
+def _cells(*texts: str) -> bytes:
+    """Text that a spreadsheet would take for a formula, a number or a date gets an apostrophe before it."""
+    row = io.StringIO()
+    csv.writer(row).writerow("'" + text if _NOT_TEXT_IN_A_SPREADSHEET.match(text) else text for text in texts)
+    return row.getvalue().removesuffix("\r\n").encode(errors="backslashreplace")
+
+
+def _numbers(column: NDArray[Any]) -> list[bytes]:
+    """The shortest text that reads back the same. Most logs hold single precision, where 0.1 must stay 0.1."""
+    with np.errstate(over="ignore"):
+        single = column.astype(np.float32)
+    is_single = column.dtype.kind == "f" and np.array_equal(single, column, equal_nan=True)
+    texts: list[bytes] = (single if is_single else column).astype("S32").tolist()
+    return texts

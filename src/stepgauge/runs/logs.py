@@ -1,0 +1,117 @@
+"""What is read from one log, be it an event file or a W&B history."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepgauge.base.errors import InputError
+from stepgauge.base.files import refuse_placeholder
+from stepgauge.runs.scan_python import POINT
+
+TagFilter = Callable[[str], object]
+"""Says whether a tag's points are wanted."""
+
+_POINTS = np.dtype([("step", "=i8"), ("value", "=f8"), ("wall_time", "=f8")])
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """One tag's points, in the order in which they were logged."""
+
+    step: NDArray[np.int64]
+    value: NDArray[np.float64]
+    wall_time: NDArray[np.float64]
+
+    def __len__(self) -> int:
+        return len(self.step)
+
+    def where(self, keep: NDArray[np.bool_]) -> Curve:
+        return Curve(self.step[keep], self.value[keep], self.wall_time[keep])
+
+    def then(self, later: Curve) -> Curve:
+        pairs = ((self.step, later.step), (self.value, later.value), (self.wall_time, later.wall_time))
+        return Curve(*map(np.concatenate, pairs))
+
+
+class Span(NamedTuple):
+    """A tag's first and last step, and its number of points."""
+
+    first: int
+    last: int
+    points: int
+
+
+@dataclass
+class Log:
+    """A log's scalars, collected as it is read.
+
+    Attributes:
+        source: The file or W&B run.
+        spans: Of every tag, wanted or not.
+        started: The wall time of its first point.
+        notes: What is unusual but harmless, such as an end that is cut off.
+        warnings: Where points were lost.
+    """
+
+    source: str
+    wanted: TagFilter | None = None
+    spans: dict[str, Span] = field(default_factory=dict)
+    started: float = 0.0
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    _packed: dict[str, bytearray] = field(default_factory=dict)
+
+    def add(self, tag: str, points: bytes) -> None:
+        """Append one or more packed `POINT`s."""
+        if tag not in self.spans:
+            first, _, wall_time = POINT.unpack_from(points)
+            self.started = self.started if self.spans else wall_time
+            self.spans[tag] = Span(first, first, 0)
+            if self.wanted is None or self.wanted(tag):
+                self._packed[tag] = bytearray()
+        first, _, count = self.spans[tag]
+        self.spans[tag] = Span(first, POINT.unpack_from(points, -POINT.size)[0], count + len(points) // POINT.size)
+        if tag in self._packed:
+            self._packed[tag] += points
+
+    def curves(self) -> dict[str, Curve]:
+        """The wanted tags' curves, as views of what was read and not copies."""
+        tables = {tag: np.frombuffer(packed, _POINTS) for tag, packed in self._packed.items()}
+        return {tag: Curve(table["step"], table["value"], table["wall_time"]) for tag, table in tables.items()}
+
+    def note_cut(self, position: int) -> None:
+        self.notes.append(
+            f"{self.source} is cut off inside a record, after byte {position:,}: it is still being written, "
+            "or its run or copy was interrupted. Everything before that was read."
+        )
+
+    def warn_damage(self, places: list[int]) -> None:
+        if places:
+            more = f" and at {len(places) - 1:,} more places" if len(places) > 1 else ""
+            self.warnings.append(
+                f"{self.source} is damaged at byte {places[0]:,}{more}: a checksum is wrong. "
+                "The points there are lost, and the good records were kept."
+            )
+
+
+@contextmanager
+def open_log(path: Path) -> Iterator[BinaryIO]:
+    """Open a log's file, unless something else stands in its place."""
+    try:
+        with open(path, "rb") as stream:
+            head = stream.read(64)
+            refuse_placeholder(path, head)
+            if head.startswith((b"\x1f\x8b\x08", b"\xfd7zXZ", b"PK\x03\x04", b"\x28\xb5\x2f\xfd")):
+                raise InputError(f"{path} is compressed.", "Unpack it first.")
+            stream.seek(0)
+            yield stream
+    except OSError as error:
+        reason = "it is a link to a file that is not there" if path.is_symlink() and not path.exists() else None
+        raise InputError(f"Cannot read {path}: {reason or error.strerror}.", "Check the path.") from error

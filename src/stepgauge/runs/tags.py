@@ -1,0 +1,78 @@
+"""What a tag means, whichever library wrote it and however it spelt it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+ITERATION = "iteration"
+
+
+@dataclass(frozen=True)
+class Family:
+    """One library's names, in the form that `spelling` gives, and what its step counts."""
+
+    library: str
+    step: str
+    reward: str
+    length: str
+    speed: str = ""
+
+
+FAMILIES = (
+    Family("rsl_rl", ITERATION, "train/mean_reward", "train/mean_episode_length", "perf/total_fps"),
+    Family("rsl_rl", ITERATION, "training/mean_reward", "training/mean_episode_length", "performance/steps_per_second"),
+    Family("skrl", "timestep", "reward/total_reward_(mean)", "episode/total_timesteps_(mean)"),
+    Family("rl_games", ITERATION, "rewards/iter", "episode_lengths/iter", "performance/step_inference_rl_update_fps"),
+    Family("rl_games", ITERATION, "rewards0/iter", "episode_lengths/iter"),
+    Family("Stable-Baselines3", "env step", "rollout/ep_rew_mean", "rollout/ep_len_mean", "time/fps"),
+    Family("CleanRL", "env step", "charts/episodic_return", "charts/episodic_length", "charts/sps"),
+    *(Family("", "step", name, "episode_length") for name in ("mean_reward", "episode_reward", "reward", "return")),
+)
+
+# rl_games puts `Episode/` before what the env logs, and skrl `Info / `.
+_OUTCOME = re.compile(r"(?:^|/ ?)episode[ _](termination|count)s? ?/ ?(.+)", re.IGNORECASE)
+
+
+def spelling(tag: str) -> str:
+    """One form for `Perf/collection time` and `Perf/collection_time`."""
+    return "/".join(part.strip().replace(" ", "_") for part in tag.casefold().split("/"))
+
+
+def meaning(tag: str) -> str:
+    """Equal for tags that hold the same quantity, such as `Train/mean_reward` and `Training/mean_reward`."""
+    return _QUANTITIES.get(spelling(tag)) or spelling(tag)
+
+
+def family_of(tags: Iterable[str]) -> Family | None:
+    """The library whose names these are. A run in which no episode ever ended has only the speed to go by."""
+    spelt = set(map(spelling, tags))
+    by_reward = (family for family in FAMILIES if family.reward in spelt)
+    return next(by_reward, None) or next((f for f in FAMILIES if spelt & ({f.length, f.speed} - {""})), None)
+
+
+def step_unit(tag: str, logged: Iterable[str]) -> str:
+    """What one tag's step counts, given all the tags of its log."""
+    family = family_of(logged)
+    if tag.endswith("/time"):
+        return "second"
+    if family and family.library == "rl_games" and not (tag.endswith("/iter") or tag.startswith("Episode/")):
+        return "env step"
+    return family.step if family else "step"
+
+
+def outcome_of(tag: str) -> tuple[str, str] | None:
+    """For a tag about how episodes end: "termination" or "count", and the outcome's name."""
+    match = _OUTCOME.search(tag)
+    return (match[1].lower(), match[2]) if match else None
+
+
+def is_core(tag: str) -> bool:
+    """Whether the core figure may need this tag."""
+    return meaning(tag) in ("<reward>", "<length>") or outcome_of(tag) is not None
+
+
+_QUANTITIES = {
+    getattr(family, quantity): f"<{quantity}>" for family in FAMILIES for quantity in ("reward", "length", "speed")
+}

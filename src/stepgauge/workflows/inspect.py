@@ -1,0 +1,56 @@
+"""What a run folder, a folder of runs or a single file holds."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from stepgauge.analyze.inventory import Inventory, take_inventory
+from stepgauge.analyze.policy_files import examine
+from stepgauge.base.errors import InputError
+from stepgauge.base.files import StrPath
+from stepgauge.base.units import count
+from stepgauge.protocols import SILENT, Listener
+from stepgauge.runs import layout
+from stepgauge.runs.folder import Run, find_runs, open_run, read_config, run_of
+from stepgauge.runs.sources import open_source, read_history
+
+
+def inspect_path(path: StrPath, listener: Listener = SILENT) -> list[Inventory]:
+    """An inventory of each run at or below a folder, of the run with that name, or of one file.
+
+    Raises:
+        InputError: There is no run there, or the one file that was named cannot be read.
+    """
+    folder = Path(path).expanduser()
+    runs = find_runs(folder) if path and folder.is_dir() else []
+    if not runs:
+        source = open_source(path)
+        if isinstance(source, Path):
+            return [_inspect_file(source)]
+        runs = [source if isinstance(source, Run) else open_run(path)]
+    inventories = []
+    for run in runs:
+        listener.progress(f"Inspecting {count(len(runs), 'run')}", len(inventories), len(runs))
+        inventories.append(take_inventory(run))
+    return inventories
+
+
+def _inspect_file(file: Path) -> Inventory:
+    run = run_of(file)
+    inventory = Inventory(file, task=run.task)
+    if layout.EVENT_FILE.fullmatch(file.name) or layout.WANDB_FILE.fullmatch(file.name):
+        inventory.add_history(read_history(file, lambda tag: False))
+        return inventory
+    if file.suffix.lower() in (".yaml", ".yml"):
+        read_config(file)
+        inventory.configs = [file]
+        return inventory
+    (examined,), _ = examine([file], [])
+    if examined.status == "unreadable":
+        raise InputError(str(examined.problem))
+    if examined.kind in ("onnx", "torchscript"):
+        inventory.add_policies([], examine([other for other in run.checkpoints if other != file], [file])[1])
+    else:
+        inventory.add_policies([examined], [])
+        inventory.problems = [examined.problem] if examined.problem else []
+    return inventory
