@@ -8,6 +8,8 @@ __version__ = "0.1.0"
 _PUBLIC = {
     "stepgauge.base.errors": ("StepgaugeError", "InputError", "Refusal", "WorkloadError"),
     "stepgauge.results.measurements": (
+        "Measurement",
+        "MetadataBase",
         "SingleMeasurement",
         "StatisticalMeasurement",
         "BooleanMeasurement",
@@ -19,7 +21,16 @@ _PUBLIC = {
         "DictMetadata",
         "TestPhase",
     ),
-    "stepgauge.measure.benchmark": ("Benchmark", "BaseIsaacLabBenchmark"),
+    "stepgauge.measure.benchmark": ("Benchmark", "BaseIsaacLabBenchmark", "get_default_output_filename"),
+    "stepgauge.measure.recorders.base": ("MeasurementData", "MeasurementDataRecorder"),
+    "stepgauge.measure.latency": (
+        "LatencyBenchmarkRunner",
+        "LatencySample",
+        "LatencyStatistics",
+        "measure_latency",
+        "summarize_latency",
+        "add_latency_measurements",
+    ),
     "stepgauge.measure.monitor": ("BenchmarkMonitor",),
     "stepgauge.measure.methods": ("MethodBenchmarkRunner", "MethodBenchmarkRunnerConfig", "MethodBenchmarkDefinition"),
     "stepgauge.measure.recorders.cpu": ("CPUInfoRecorder",),
@@ -29,10 +40,12 @@ _PUBLIC = {
     "stepgauge.trace.tracer": ("Tracer",),
     "stepgauge.runs.scalars": ("read_scalars",),
     "stepgauge.agents.loading": ("load_policy",),
-    "stepgauge.workflows.evaluate": ("evaluate",),
+    "stepgauge.workflows.evaluate": ("evaluate", "evaluate_scenarios", "rescore"),
     "stepgauge.workflows.rank": ("rank",),
     "stepgauge.workflows.compare": ("compare",),
     "stepgauge.results.result": ("Result",),
+    "stepgauge.results.evaluation": ("load_evaluation",),
+    "stepgauge.results.ranking": ("load_ranking",),
     "stepgauge.results.store": ("load_result",),
 }
 _HOME = {name: module for module, names in _PUBLIC.items() for name in names}

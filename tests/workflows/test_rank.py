@@ -287,3 +287,9 @@ def test_the_function_does_what_the_command_does(rank, tmp_path):
     ranking = stepgauge.rank(run, num_envs=100, gates="success>=0.5", output_path=tmp_path / "out")
     assert sorted(path.name for path in run.iterdir()) == ["model_10.pt", "model_20.pt", "params", "run.json"]
     assert essence(ranking.to_json()) == essence(rank("--gate", "success>=0.5").json)
+
+
+def test_no_pick_from_a_run_that_the_ledger_marks_as_a_diagnostic(rank, cli, tmp_path):
+    run = make_run(tmp_path / "run", {50: 0.9})
+    cli("ledger", "add", "--name", "probe", "--kind", "diagnostic", "--path", run)
+    assert "the ledger lists run as diagnostic" in rank(expect=1).err

@@ -20,7 +20,7 @@ from stepgauge.evaluation import restore
 from stepgauge.evaluation.exam import Exam
 from stepgauge.evaluation.rollout import as_tensors, rollout, task_terms
 from stepgauge.measure.provenance import capture
-from stepgauge.protocols import JobContext, Observations, Policy, Step
+from stepgauge.protocols import JobContext, Observations, Policy, Simulator, Step, Task
 from stepgauge.results.contract import Contract, fingerprint
 from stepgauge.results.episodes import Episodes
 from stepgauge.results.evaluation import Evaluation, Setup, Subject
@@ -44,16 +44,22 @@ class Testbed:
         context: The job's context.
         exam: What to test on, with its task settled.
         runs: The runs whose checkpoints will be played. They must agree on what a policy sees and does.
-        render: Whether the env will be watched.
+        watch: If the env is to be shown or filmed, called just before it is built, to add a viewer to its config.
     """
 
     __test__ = False
 
-    def __init__(self, context: JobContext, exam: Exam, runs: Sequence[Run], render: bool = False) -> None:
+    def __init__(
+        self,
+        context: JobContext,
+        exam: Exam,
+        runs: Sequence[Run],
+        watch: Callable[[Simulator, Task], None] | None = None,
+    ) -> None:
         self.context, self.exam = context, exam
         self.env_steps = 0
         context.progress(f"Starting {exam.task}")
-        self.simulator, self.task = open_task(exam.request(render))
+        self.simulator, self.task = open_task(exam.request(render=watch is not None))
         for note in self.task.notes:
             context.note(note)
         self._saved = {run.path: (run, config) for run in runs if (config := run.env_config()) is not None}
@@ -62,6 +68,8 @@ class Testbed:
             restored = restore.restore(self.task, next(iter(self._saved.values()))[1], exam.overrides)
         config = without(self.task.config(), self.task.incidental_settings)
 
+        if watch is not None:
+            watch(self.simulator, self.task)
         self.env = self.task.make_env()
         context.close_later(self.env.close)
         self.env.freeze_curriculum()
@@ -196,7 +204,7 @@ class Testbed:
                 changes = [f"{d['key']} was {_brief(d, 'run')} and is {_brief(d, 'task')}" for d in found[:5]]
                 raise InputError(
                     f"{run.name} was trained with settings that cannot be restored: {'; '.join(changes)}.",
-                    "Check out the code that it was trained with, or pass --no_restore to test it on the task as it is.",
+                    "Check out the code that it was trained with, or test it on the task as it is with --no_restore.",
                 )
             if found and first is not None:
                 key = found[0]["key"]

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from stepgauge.agents.checkpoint import file_kind
 from stepgauge.base import plugins
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import StrPath, writable_folder, write_text
@@ -55,6 +56,7 @@ def evaluate_scenarios(
 ) -> list[Evaluation]:
     """As `evaluate`, once for each named list of overrides. Each has its own launch, contract and saved result."""
     path = checkpoint_at(checkpoint)
+    file_kind(path)  # Refuses a damaged file before a simulator is started for it.
     exam = Exam(**flags).with_task_of([run_of(path)])
     folder = (new_slot(shelf_of(path)) if output_path is None else writable_folder(output_path)).resolve()
     evaluations = []
@@ -125,11 +127,9 @@ def write_report(evaluation: Evaluation) -> None:
 def work(context: JobContext, checkpoint: str, named: bool, exam: dict[str, Any], folder: str, stem: str) -> str:
     """The worker's side of `evaluate`. Returns the saved result's path."""
     plugins.require("torch", "rl", "Running a policy")
-    from stepgauge.agents.loading import open_policy
     from stepgauge.evaluation.testbed import Testbed
 
     path, asked = Path(checkpoint), Exam(**exam)
-    open_policy(path, activation=asked.activation, torchscript=named)  # Refuse a bad file before a simulator starts.
     testbed = Testbed(context, asked, [run_of(path)])
     contestant = testbed.load(path, named)
     seed = testbed.contract.episode_seed

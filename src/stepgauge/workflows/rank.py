@@ -25,6 +25,7 @@ from stepgauge.report.terminal.screen import Screen
 from stepgauge.results.evaluation import Subject, load_evaluation
 from stepgauge.results.ranking import Ranking
 from stepgauge.results.store import SUFFIX, save_result
+from stepgauge.runs.ledger.lookup import kind_of
 from stepgauge.sims.registry import reserved_owner
 from stepgauge.workflows.evaluate import checkpoint_at, write_report
 from stepgauge.workflows.rank_launches import Launcher, rank_live
@@ -85,7 +86,7 @@ def rank(
     given = [paths] if isinstance(paths, (str, os.PathLike)) else list(paths)
     lineup = gather(given, saved)
     if not allow_smoke:
-        drop_trial_runs(lineup, lambda folder: None)
+        drop_trial_runs(lineup, kind_of)
     runs = lineup.runs
     if runs and slurm is None:
         _fall_back_on_saved(lineup, exam, listener)

@@ -52,8 +52,10 @@ class IsaacLabSimulator:
                 f"{request.task} is an Isaac Lab task, and Isaac Lab is not installed for {sys.executable}.",
                 "Install stepgauge into Isaac Lab's environment and run it there: ./isaaclab.sh -p -m stepgauge ...",
             )
-        with phase("app_launch"):
-            if self._needs_kit_first():
+        with phase("python_imports"):
+            needs_kit_first = self._needs_kit_first()
+        if needs_kit_first:
+            with phase("app_launch"):
                 self._start_kit(request.device or "cuda:0", request.enable_cameras or request.render)
         module, _, typed = request.task.rpartition(":")
         with phase("python_imports"):
