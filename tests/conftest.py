@@ -10,6 +10,7 @@ pytest.register_assert_rewrite("support.adapter_suite")
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # Tests run side by side.
 os.environ["WANDB_MODE"] = "disabled"
+os.environ["STEPGAUGE_LOCK"] = ""  # Suites in tests need not queue for the machine.
 
 
 @pytest.fixture

@@ -38,6 +38,7 @@ _PUBLIC = {
     "stepgauge.measure.recorders.memory": ("MemoryInfoRecorder",),
     "stepgauge.measure.recorders.versions": ("VersionInfoRecorder",),
     "stepgauge.trace.tracer": ("Tracer",),
+    "stepgauge.trace.check": ("assert_trace_resolves",),
     "stepgauge.runs.scalars": ("read_scalars",),
     "stepgauge.agents.loading": ("load_policy",),
     "stepgauge.workflows.evaluate": ("evaluate", "evaluate_scenarios", "rescore"),

@@ -293,3 +293,25 @@ def test_no_pick_from_a_run_that_the_ledger_marks_as_a_diagnostic(rank, cli, tmp
     run = make_run(tmp_path / "run", {50: 0.9})
     cli("ledger", "add", "--name", "probe", "--kind", "diagnostic", "--path", run)
     assert "the ledger lists run as diagnostic" in rank(expect=1).err
+
+
+@pytest.mark.parametrize("curves_mislead", [True, False])
+def test_curves_that_disagree_with_the_evaluation_are_pointed_out_and_drawn(rank, tmp_path, curves_mislead):
+    from torch.utils.tensorboard import SummaryWriter
+
+    run = make_run(tmp_path / "run", {10: (0.9, 10, 10), 20: (0.3, 4, 4)})
+    rewards, shares = ([2, 30], [0.2, 0.9]) if curves_mislead else ([9.5, 4], [0.85, 0.3])
+    with SummaryWriter(run) as writer:
+        for iteration in range(21):
+            writer.add_scalar("Train/mean_reward", rewards[iteration > 10], iteration)
+            writer.add_scalar("Episode_Termination/success", shares[iteration > 10], iteration)
+            writer.add_scalar("Episode_Termination/terminated", 1 - shares[iteration > 10], iteration)
+    ranking = rank("strata=100").json
+    if curves_mislead:
+        said = " ".join(ranking["disagreements"])
+        assert "highest at iteration 20, but that checkpoint is clearly behind" in said
+        assert "return of 2.00 at iteration 10, and that checkpoint's evaluation gives 10.0" in said
+        assert "success for 20.0% of episodes at iteration 10, and that checkpoint's evaluation gives 90.0%" in said
+        assert Path(ranking["plot"]).read_bytes().startswith(b"\x89PNG")
+    else:
+        assert (ranking["disagreements"], ranking["plot"]) == ([], None)

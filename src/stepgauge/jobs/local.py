@@ -72,7 +72,7 @@ def run_job(job: Job, listener: Listener = SILENT, environment: Mapping[str, str
             code = worker.poll()
         if not folder.has_outcome():
             raise WorkloadError(
-                f"The worker {describe_exit(worker.returncode)} before it had a result.{_last_words(log_path)}",
+                f"The worker {describe_exit(worker.returncode)} before it had a result.{last_words(log_path)}",
                 f"Its whole output is in {log_path}",
             )
         value = folder.value()
@@ -96,7 +96,8 @@ def _relay(events: BinaryIO, listener: Listener) -> None:
                 listener.progress(event["label"], event["done"], event["total"])
 
 
-def _last_words(log_path: Path) -> str:
+def last_words(log_path: Path) -> str:
+    """A sentence quoting a log's last line, with a space before it. Empty if the log is."""
     with suppress(OSError), log_path.open("rb") as log:
         log.seek(max(0, log_path.stat().st_size - 2000))
         if lines := log.read().decode(errors="replace").strip().splitlines():

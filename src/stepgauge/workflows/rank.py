@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from stepgauge.analyze.disagreement import disagreements
 from stepgauge.analyze.lineup import Lineup, drop_trial_runs, gather
 from stepgauge.analyze.recipes import compare_recipes
 from stepgauge.base import plugins
@@ -25,8 +26,10 @@ from stepgauge.report.terminal.screen import Screen
 from stepgauge.results.evaluation import Subject, load_evaluation
 from stepgauge.results.ranking import Ranking
 from stepgauge.results.store import SUFFIX, save_result
+from stepgauge.runs.folder import run_of
 from stepgauge.runs.ledger.lookup import kind_of
 from stepgauge.sims.registry import reserved_owner
+from stepgauge.workflows.curves import plot_ranking
 from stepgauge.workflows.evaluate import checkpoint_at, write_report
 from stepgauge.workflows.rank_launches import Launcher, rank_live
 
@@ -110,7 +113,7 @@ def rank(
     ranking = replace(
         ranking, skipped=lineup.skipped + ranking.skipped, recipes=compare_recipes(ranking.candidates, minimize)
     )
-    return _save(ranking, stem)
+    return _save(_checked_against_training(ranking, stem), stem)
 
 
 def _fall_back_on_saved(lineup: Lineup, exam: Exam, listener: Listener) -> None:
@@ -141,6 +144,18 @@ def _saved_subject(baseline: StrPath, lineup: Lineup) -> Subject:
         if is_its_result or (one.subject.run, Path(one.subject.checkpoint).name) == names:
             return one.subject
     raise InputError(f"The baseline {baseline} is not among the saved evaluations.", "Add its evaluation to the paths.")
+
+
+def _checked_against_training(ranking: Ranking, folder: Path) -> Ranking:
+    """Say where the curves disagree, and draw the evaluations over them. No trouble here may cost the ranking."""
+    try:
+        ranking = replace(ranking, disagreements=disagreements(ranking))
+        if ranking.disagreements:
+            plot = plot_ranking([run_of(ranking.candidates[0].checkpoint)], ranking, folder)
+            ranking = replace(ranking, plot=str(plot))
+    except InputError as error:
+        ranking.warnings.append(f"The evaluation was not drawn over the training curves. {error}")
+    return ranking
 
 
 def _writable(folder: StrPath) -> Path:

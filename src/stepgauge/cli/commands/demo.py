@@ -1,0 +1,55 @@
+"""Train on a built-in task, then benchmark it, profile it, recommend a checkpoint and write the page."""
+
+from __future__ import annotations
+
+import argparse
+from dataclasses import asdict
+
+from stepgauge.bench.figures import step_figures
+from stepgauge.cli.output import answer
+from stepgauge.cli.parser import Parser
+from stepgauge.report.terminal.bench import show_step
+from stepgauge.report.terminal.profile import show_summary
+from stepgauge.report.terminal.progress import ProgressDisplay
+from stepgauge.report.terminal.ranking import show_ranking
+from stepgauge.report.terminal.screen import Screen, show_error
+from stepgauge.workflows.demo import Demo, demo
+
+_RANGES_SHOWN = 5
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("--quick", action="store_true", help="balance a cartpole instead of digging with the excavator")
+    parser.add_argument("--output_path", default="outputs/demo", metavar="DIR", help="default: outputs/demo")
+
+
+def run(args: argparse.Namespace) -> int:
+    with ProgressDisplay() as display:
+        done = demo(args.output_path, args.quick, display)
+    document = {
+        **asdict(done.run),
+        "pick": done.ranking.pick,
+        "benchmark": step_figures(done.speed),
+        "profile": done.profile.path,
+        "ranking": done.ranking,
+        "video": done.video,
+        "report": done.page,
+    }
+    answer(args, document, lambda screen: _show(screen, done), [*done.speed.warnings, *done.ranking.warnings])
+    if done.ranking.refusal:
+        show_error(**done.ranking.refusal)
+    return 0 if done.ranking.pick else 1
+
+
+def _show(screen: Screen, done: Demo) -> None:
+    screen.line("How fast is the task?", "bold cyan")
+    show_step(screen, done.speed)
+    if done.profile.summary:
+        screen.line("\nWhere does training's time go?", "bold cyan")
+        show_summary(screen, done.profile.summary, _RANGES_SHOWN)
+    screen.line("\nWhich checkpoint should ship?", "bold cyan")
+    show_ranking(screen, done.ranking)
+    screen.line()
+    if done.video:
+        screen.line(f"The pick at work: {done.video}")
+    screen.line(f"All of it on one page: {done.page}", "bold")
