@@ -1,0 +1,84 @@
+"""`stepgauge history` over 10,000 results, beside merely parsing their `json` files.
+
+    python benchmarks/gating_history.py
+
+The results are copies of one real launch, in four cells, with 2.6% noise and one 15% step in the first cell.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
+
+import numpy as np
+
+from stepgauge import load_result
+from stepgauge.protocols import TaskRequest
+from stepgauge.results import codec
+from stepgauge.workflows.bench import bench
+
+COUNT = 10_000
+STEP_AT = 6_000
+SIZES = (16, 64, 256, 1024)
+PARSE = "import json, pathlib, sys\nfor path in pathlib.Path(sys.argv[1]).rglob('*.json'): json.loads(path.read_text())"
+
+
+def write_history(root):
+    """`both` has results beside their json files, as `bench` leaves them. `json` has only those, as Isaac Lab does."""
+    real = bench("step", TaskRequest("Gauge-Cartpole", 16), output_path=root / "real")
+    header, *samples = codec.encode(load_result(real.results[0].path))
+    documents = json.loads(header), json.loads(real.files[0].read_text())
+    items = [
+        item
+        for phases in (documents[0]["phases"], documents[1])
+        for phase in phases
+        for item in phase["measurements"] + phase["metadata"]
+    ]
+    rates, sizes, stamps = (
+        [item for item in items if item["name"].endswith(name)] for name in ("Mean Total FPS", "num_envs", "timestamp")
+    )
+    random = np.random.default_rng(0)
+    for number in range(COUNT):
+        when, size = datetime(2025, 1, 1, tzinfo=timezone.utc) + timedelta(hours=number), SIZES[number % len(SIZES)]
+        rate = 1e5 * random.lognormal(0, 0.026) * (0.85 if size == SIZES[0] and number >= STEP_AT else 1)
+        for found, key, value in ((rates, "value", rate), (sizes, "data", size), (stamps, "data", when.isoformat())):
+            for item in found:
+                item[key] = value
+        documents[0]["created_at"], documents[0]["settings"]["num_envs"] = when.isoformat(), size
+        documents[0]["provenance"]["git"] = {"commit": f"{number // len(SIZES):040x}"}
+        both, alone = (
+            root / kind / f"{when:%Y-%m-%d}" / f"benchmark_{when:%Y-%m-%d_%H-%M-%S-%f}_{number:08x}"
+            for kind in ("both", "json")
+        )
+        for stem in (both, alone):
+            stem.parent.mkdir(parents=True, exist_ok=True)
+        both.with_suffix(".result").write_text("\n".join([json.dumps(documents[0]), *samples]) + "\n")
+        both.with_suffix(".json").write_text(json.dumps(documents[1]))
+        alone.with_suffix(".json").hardlink_to(both.with_suffix(".json"))
+
+
+def timed(*words):
+    started = time.perf_counter()
+    done = subprocess.run([sys.executable, *map(str, words)], capture_output=True, text=True, check=True)
+    return time.perf_counter() - started, done.stdout
+
+
+def main():
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(scratch)
+        write_history(root)
+        print(f"{f'{COUNT:,} launches':<34}{'seconds':>8}{'x parsing':>11}  changes (planted: {STEP_AT // len(SIZES)})")
+        for label, folder in (("results beside their json files", root / "both"), ("json files alone", root / "json")):
+            parsing, _ = timed("-c", PARSE, folder)
+            seconds, output = timed("-m", "stepgauge", "history", folder, "--json")
+            found = json.loads(output)
+            assert found["launches"] == COUNT
+            changes = [point["index"] for series in found["series"] for point in series["change_points"]]
+            print(f"{label:<34}{seconds:>8.1f}{seconds / parsing:>11.1f}  {changes}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,132 @@
+"""Which of a benchmark's measurements are judged, and which direction is better for each.
+
+A benchmark reports one quantity in many guises: a rate, its inverse, its peak. Judging them all would only
+spend the allowance for false alarms, so each quantity is judged once.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+Role = Literal["headline", "secondary", "part", "function"]
+
+RATE = "Mean Total FPS"
+START_TIME = "Total Start Time (Launch to Train)"
+TOTAL_TIME = "Total Wall Time"
+WALL_TIME = "Wall Clock Time"
+STARTUP_PHASES = ("app_launch", "python_imports", "task_config", "env_creation", "first_step")
+
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0}
+_SECONDS |= {"sec": 1.0, "second": 1.0, "seconds": 1.0, "milliseconds": 1e-3, "microseconds": 1e-6}
+_BYTES = {"b": 1.0, "bytes": 1.0} | {f"{k}{i}b": 1024.0**n for n, k in enumerate("kmg", 1) for i in ("", "i")}
+
+_STATISTIC = re.compile(r"(?:Std|Min|Max|Median|P\d+) (.+)")
+_NEVER = re.compile(
+    r".* (std|n|Calls|Cumulative Time)|System Memory .*|(CPU|GPU).* (Utilization|Memory Used).*|Timer Overhead"
+)
+_PEAK_MEMORY = re.compile(r"(System Memory RSS|GPU.* Memory Used) peak")
+_PART_OF_RATE = re.compile(r"Mean (Collection|Learning) Time|Mean .*Simulation Time per Environment Step")
+_LIKE_THE_RATE = re.compile(rf"Mean .*(FPS|Iteration Time|Iterations per Second|[Ss]tep [Tt]imes?)|{TOTAL_TIME}")
+_WHOLE_FRAME = ("Mean Step", "Mean App")
+_RATE_UNIT = re.compile(r"fps|hz|sps|.*(/|per )(s|sec|second)")
+_RATE_NAME = re.compile(r"\b(fps|sps|throughput|per (s|sec|second))\b")
+_COST_NAME = re.compile(r"\b(times?|frametime|latency|duration|ms|seconds)\b")
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A measurement that says something about cost.
+
+    Attributes:
+        role: A "headline" is what the benchmark is for. A "secondary" metric can fail a gate too, but takes less
+            of the allowance for false alarms. A "part" or a "function" only explains a change in another metric.
+        part_of: The name of the metric that this one helps to explain.
+        floor: In `unit`, a change too small to matter whatever its ratio.
+    """
+
+    phase: str
+    name: str
+    unit: str
+    higher_is_better: bool = False
+    role: Role = "headline"
+    part_of: str | None = None
+    floor: float = 0.0
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.phase, self.name
+
+    @property
+    def label(self) -> str:
+        """The name, after its phase unless that is one of the usual two."""
+        return self.name if self.phase in ("runtime", "startup") else f"{self.phase}: {self.name}"
+
+    @property
+    def judged(self) -> bool:
+        return self.role in ("headline", "secondary")
+
+
+def unit_factor(given: str, wanted: str) -> float:
+    """What turns a value in one unit of time or memory into another. 1 if either is unknown."""
+    for scales in (_SECONDS, _BYTES):
+        if given.lower() in scales and wanted.lower() in scales:
+            return scales[given.lower()] / scales[wanted.lower()]
+    return 1.0
+
+
+@lru_cache(maxsize=256)  # Thousands of launches in a history have the same names.
+def find_metrics(workflow: str, readings: tuple[tuple[str, str, str], ...]) -> dict[tuple[str, str], Metric]:
+    """The metrics among a launch's `(phase, name, unit)`, headlines first. The unit is empty where a file has none."""
+    names = {name for _, name, _ in readings}
+    is_stock = workflow in ("benchmark_runtime", "benchmark_training", "benchmark_play", "benchmark_startup")
+    is_stock = is_stock and not names.isdisjoint((RATE, WALL_TIME))
+    found = [_classify(phase, name, unit, names, is_stock) for phase, name, unit in readings]
+    return {metric.key: metric for metric in sorted(filter(None, found), key=lambda metric: metric.role != "headline")}
+
+
+def _classify(phase: str, name: str, unit: str, names: set[str], is_stock: bool) -> Metric | None:
+    if name.endswith(" Own Time"):
+        return Metric(phase, name, unit or "s", role="function")
+    if _PEAK_MEMORY.fullmatch(name):
+        return Metric(phase, name, unit or "GB", role="secondary", floor=0.03)  # Isaac Lab rounds to 0.01 GB.
+    if _NEVER.fullmatch(name) or ((statistic := _STATISTIC.fullmatch(name)) and f"Mean {statistic[1]}" in names):
+        return None
+    if name == RATE:
+        return Metric(phase, name, unit or "FPS", higher_is_better=True)
+    if name == START_TIME:
+        return Metric(phase, name, unit or "ms", role="secondary", floor=0.1 * unit_factor("s", unit or "ms"))
+    if name == "CPU Time":
+        return Metric(phase, name, unit or "s", role="secondary", floor=0.05 * unit_factor("s", unit or "s"))
+    if name == WALL_TIME and phase in STARTUP_PHASES:
+        floor = 0.05 * unit_factor("s", unit or "s")
+        return Metric(phase, name, unit or "s", role="secondary", part_of=TOTAL_TIME, floor=floor)
+    higher_is_better = _direction(name, unit)
+    if higher_is_better is None:
+        return None
+    if phase == "startup" and START_TIME in names:
+        return None if higher_is_better else Metric(phase, name, unit or "ms", role="part", part_of=START_TIME)
+    if RATE in names:
+        if phase == "frametime" or _PART_OF_RATE.fullmatch(name):
+            is_part = name.startswith("Mean ") and not higher_is_better and not name.startswith(_WHOLE_FRAME)
+            return Metric(phase, name, unit or "ms", role="part", part_of=RATE) if is_part else None
+        if _LIKE_THE_RATE.fullmatch(name):
+            return None
+    elif name in (TOTAL_TIME, WALL_TIME):
+        return Metric(phase, name, unit or "s")
+    return None if is_stock else Metric(phase, name, unit, higher_is_better)
+
+
+def _direction(name: str, unit: str) -> bool | None:
+    """Whether higher is better, by the unit or else the name. None for what is no measure of cost."""
+    unit = unit.strip().lower()
+    if _RATE_UNIT.fullmatch(unit):
+        return True
+    if unit.partition("/")[0] in _SECONDS or unit in _BYTES:
+        return False
+    words = name.lower().replace("_", " ")
+    if _RATE_NAME.search(words):
+        return True
+    return False if unit in ("", "float") and _COST_NAME.search(words) and "real time" not in words else None

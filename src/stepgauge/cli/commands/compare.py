@@ -1,0 +1,30 @@
+"""Judge a candidate's benchmarks against a baseline's, for each task, env count and metric.
+
+Each launch is one sample. A regression is both significant and past the threshold.
+Exits with 1 on `regression` and on `broken`, and with --strict on `inconclusive`.
+"""
+
+from __future__ import annotations
+
+import argparse
+
+from stepgauge.cli.gate_flags import add_gate_flags, gate_flags
+from stepgauge.cli.output import answer
+from stepgauge.cli.parser import Parser
+from stepgauge.report.terminal.comparison import show_comparison
+from stepgauge.workflows.compare import compare
+
+
+def configure(parser: Parser) -> None:
+    add = parser.add_argument
+    add("baseline", metavar="BASELINE", help="a result, one of Isaac Lab's benchmark files, or a folder of them")
+    add("candidate", metavar="CANDIDATE", help="the same, for the change under test")
+    add_gate_flags(parser)
+    add("--history", metavar="DIR", help="past results, which give the noise where a side has one launch")
+    add("--profiles", nargs=2, metavar=("A", "B"), help="a profile of each side (default: those in the folders)")
+
+
+def run(args: argparse.Namespace) -> int:
+    found = compare(args.baseline, args.candidate, history=args.history, profiles=args.profiles, **gate_flags(args))
+    answer(args, found, lambda screen: show_comparison(screen, found), found.warnings)
+    return int(found.failed)

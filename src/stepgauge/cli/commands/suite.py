@@ -1,0 +1,53 @@
+"""Run a set of benchmarks, here or on Slurm, and show how they scale and which variant is fastest.
+
+A failed cell stops no other, and makes the exit code 3. Repeating the command resumes it.
+"""
+
+from __future__ import annotations
+
+import argparse
+from dataclasses import fields, replace
+
+from stepgauge.base.errors import WorkloadError
+from stepgauge.cli.options import comma_list, positive_float, positive_int, whole_number
+from stepgauge.cli.output import answer
+from stepgauge.cli.parser import Parser
+from stepgauge.cli.slurm_flags import add_slurm_flags, slurm_options
+from stepgauge.jobs.suite_plan import SuiteChanges
+from stepgauge.report.terminal.progress import ProgressDisplay
+from stepgauge.report.terminal.suite import show_suite
+from stepgauge.workflows.suite import suite
+
+
+def _sizes(text: str) -> list[int]:
+    return [positive_int(item) for item in text.split(",")]
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("suite", metavar="NAME_OR_FILE", help="non_rl, training, micro or a YAML file")
+    parser.add_argument("output_dir", metavar="OUTPUT_DIR", help="gets a folder for each cell")
+    parser.add_argument("--dry_run", action="store_true", help="check the suite and list its cells")
+    parser.add_argument("--share_nodes", action="store_true", help="with --slurm, let other jobs run on a job's node")
+    add = parser.add_argument_group("instead of what the suite says").add_argument
+    add("--launches", type=positive_int, metavar="N", help="fresh processes a cell (default: 3; gate on 5 or more)")
+    add("--task", dest="tasks", type=comma_list, action="extend", default=[], help="only these of its tasks")
+    add("--num_envs", type=_sizes, default=[], metavar="N,N", help="the env counts")
+    add("--device", help="cpu, cuda or cuda:N")
+    add("--seed", type=whole_number, metavar="N", help="default: each task's own")
+    add("--timeout", type=positive_float, metavar="SECONDS", help="the limit on each launch")
+    add("--benchmark_backend", dest="backends", metavar="NAMES", help="json, osmo, omniperf or summary")
+    add("--import", dest="imports", action="append", default=[], metavar="MODULE", help="registers your own tasks")
+    add("--enable_cameras", action="store_true", help="render camera sensors")
+    add("--headless", action="store_true", help="accepted; it is the default")
+    parser.accept_overrides()
+    add_slurm_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    changes = SuiteChanges(**{slot.name: getattr(args, slot.name) for slot in fields(SuiteChanges)})
+    if slurm := slurm_options(args):
+        slurm = replace(slurm, exclusive=not args.share_nodes)
+    with ProgressDisplay() as display:
+        report = suite(args.suite, args.output_dir, changes, slurm=slurm, dry_run=args.dry_run, listener=display)
+    answer(args, report, lambda screen: show_suite(screen, report), report.warnings)
+    return WorkloadError.exit_code if report.status == "failed" else 0

@@ -1,0 +1,38 @@
+"""A comparison as a JUnit report: a test case for each metric of each cell."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from xml.etree import ElementTree
+
+from stepgauge.report import verdicts
+from stepgauge.results.comparison import Comparison
+
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def junit_report(comparison: Comparison) -> str:
+    """Whatever fails the gate is a failure, and what is otherwise inconclusive is skipped."""
+    root = ElementTree.Element("testsuites", name="stepgauge")
+    suite = ElementTree.SubElement(root, "testsuite", name="stepgauge compare")
+    counts: Counter[str] = Counter()
+    for row in comparison.metrics:
+        case = ElementTree.SubElement(suite, "testcase", classname=row.cell, name=row.label)
+        if row.verdict != "pass":
+            tag = "failure" if comparison.fails_on(row) else "skipped"
+            counts[tag] += 1
+            message = f"{row.verdict}: {verdicts.explanation(row)}"
+            element = ElementTree.SubElement(case, tag, message=message)
+            element.text = "\n".join([message, *map(verdicts.cause_text, comparison.functions)])
+            if tag == "failure":
+                element.set("type", row.verdict)
+        figures = zip(verdicts.COLUMNS[2:], verdicts.cells(row)[2:], strict=True)
+        ElementTree.SubElement(case, "system-out").text = "\n".join(f"{a.removeprefix('>')}: {b}" for a, b in figures)
+    ElementTree.SubElement(suite, "system-err").text = "\n".join(comparison.warnings)
+    for element in (root, suite):
+        element.attrib.update(tests=str(len(comparison.metrics)), failures=str(counts["failure"]), errors="0")
+    suite.set("skipped", str(counts["skipped"]))
+    ElementTree.indent(root)
+    text = _NOT_IN_XML.sub(lambda match: ascii(match[0])[1:-1], ElementTree.tostring(root, encoding="unicode"))
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{text}\n'

@@ -1,0 +1,82 @@
+"""A comparison in words, for the terminal, Markdown and JUnit to share."""
+
+from __future__ import annotations
+
+from stepgauge.base import units
+from stepgauge.results.comparison import Cause, Comparison, MetricVerdict
+from stepgauge.stats.ratios import geometric_mean
+
+COLUMNS = ("Cell", "Metric", ">Baseline", ">Candidate", ">Change", ">95% interval", ">Launches", "Verdict")
+
+
+def headline(comparison: Comparison) -> str:
+    """The verdict, and how many metrics it rests on."""
+    rows, verdict = comparison.metrics, comparison.verdict
+    scope = f"{units.count(len(rows), 'metric')} in {units.count(len({row.cell for row in rows}), 'cell')}"
+    limit = f"{100 * comparison.threshold:g}%"
+    count = sum(row.verdict == verdict for row in rows)
+    return {
+        "pass": f"pass: no regression past {limit} among {scope}",
+        "regression": f"regression: {count} of {scope} worsened by more than {limit}",
+        "inconclusive": f"inconclusive: no regression shown, but {count} of {scope} could not be cleared",
+        "broken": f"broken: the candidate has no usable result for {count} of {scope}",
+    }[verdict]
+
+
+def notable(comparison: Comparison) -> list[MetricVerdict]:
+    """The rows that somebody should read, worst first."""
+    order = ("broken", "regression", "inconclusive", "pass")
+    rows = [row for row in comparison.metrics if row.improved or (row.verdict != "pass" and _decides(row))]
+    return sorted(rows, key=lambda row: order.index(row.verdict))
+
+
+def cells(row: MetricVerdict) -> list[str]:
+    """One text for each of `COLUMNS`."""
+    interval = "" if row.low is None or row.high is None else f"{change(row.low)} to {change(row.high)}"
+    return [
+        row.cell,
+        row.label,
+        *(
+            quantity(geometric_mean(side), row.unit) if side else units.MISSING
+            for side in (row.baseline, row.candidate)
+        ),
+        change(row.ratio),
+        interval,
+        f"{len(row.baseline)} + {len(row.candidate)}",
+        "pass (improved)" if row.improved else row.verdict,
+    ]
+
+
+def explanation(row: MetricVerdict) -> str:
+    """Why a row did not pass, or nothing."""
+    if row.verdict != "regression":
+        return row.reason
+    return "; ".join([f"{change(row.ratio)} ({cells(row)[5]})", *map(cause_text, row.causes)])
+
+
+def findings(comparison: Comparison) -> list[str]:
+    """A sentence for each failure and each function to blame. A reason that many rows share is given once."""
+    rows = notable(comparison)
+    lines = [f"{row.cell}, {row.label}: {explanation(row)}." for row in rows if row.verdict in ("broken", "regression")]
+    lines += [f"In the profiles, {cause_text(cause)}." for cause in comparison.functions]
+    return lines + [
+        f"Inconclusive: {why}." for why in dict.fromkeys(r.reason for r in rows if r.verdict == "inconclusive")
+    ]
+
+
+def cause_text(cause: Cause) -> str:
+    times = f"{units.duration(cause.baseline_s)} to {units.duration(cause.candidate_s)}"
+    return f"the {cause.kind} {cause.name} went from {times}"
+
+
+def change(ratio: float | None) -> str:
+    """A ratio as a signed percentage."""
+    return units.MISSING if ratio is None else f"{ratio - 1:+.1%}" if ratio < 100 else f"x{ratio:.3g}"
+
+
+def quantity(value: float, unit: str) -> str:
+    return f"{units.number(value)} {unit}".strip()
+
+
+def _decides(row: MetricVerdict) -> bool:
+    return row.headline or row.verdict != "inconclusive"

@@ -1,0 +1,37 @@
+"""Following a folder of benchmarks over time. It reads files only."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from stepgauge.analyze.cells import group_cells
+from stepgauge.analyze.history import History, trace_history
+from stepgauge.analyze.pairing import check_vary
+from stepgauge.analyze.regression import check_threshold
+from stepgauge.base.errors import InputError, did_you_mean
+from stepgauge.base.files import StrPath
+from stepgauge.workflows.compare import find_benchmarks
+
+
+def history(folder: StrPath, threshold: float = 0.05, *, task: str | None = None, vary: Sequence[str] = ()) -> History:
+    """Each metric of each cell in order of time, with its change points.
+
+    Args:
+        folder: Results, or files in Isaac Lab's formats, at any depth.
+        threshold: The smallest change to report, as a share.
+        task: Only this task's cells.
+        vary: Settings across which a series goes on, rather than starting another.
+    """
+    check_threshold(threshold)
+    findings = find_benchmarks(folder)
+    launches = [one for one in findings.launches if task in (None, one.settings["task"])]
+    if not launches:
+        tasks = sorted({str(one.settings["task"]) for one in findings.launches})
+        fix = did_you_mean(str(task), tasks, f"It has: {', '.join(tasks)}.")
+        raise InputError(f"{folder} has no results of {task}.", fix)
+    if vary:
+        check_vary(vary, group_cells(launches))
+    found = trace_history(launches, threshold, vary)
+    found.skipped[:0] = findings.skipped
+    found.warnings[:0] = [f"Skipped: {reason}" for reason in found.skipped]
+    return found

@@ -1,0 +1,251 @@
+import json
+import math
+import shutil
+import sys
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+
+import stepgauge
+from stepgauge.results.comparison import Comparison
+from support.launches import write_launch, write_side
+
+START = "Total Start Time (Launch to Train)"
+
+
+def verdicts(document):
+    return {(row["num_envs"], row["name"]): row["verdict"] for row in document["metrics"]}
+
+
+def test_the_same_code_passes_quietly(cli):
+    done = cli("compare", write_side("a", 1000), write_side("b", 1002), "--json", "--strict")
+    assert (done.json["verdict"], done.err) == ("pass", "")
+    [row] = done.json["metrics"]
+    assert (row["task"], row["num_envs"], row["name"]) == ("Gauge-Ant", 64, "Mean Total FPS")
+    assert row["low"] < row["ratio"] == pytest.approx(1.002)
+    assert row["high"] > 1.002
+
+
+def test_one_slow_cell_fails_the_gate_though_the_rest_are_faster(cli):
+    for num_envs, factor in ((16, 1.03), (64, 1.03), (1024, 0.8), (4096, 1.03)):
+        write_side("a", 1000, num_envs=num_envs)
+        write_side("b", 1000 * factor, num_envs=num_envs)
+    found = verdicts(cli("compare", "a", "b", "--json", expect=1).json)
+    assert [key[0] for key, verdict in found.items() if verdict != "pass"] == [1024]
+    assert "Gauge-Ant, 1,024 envs, Mean Total FPS: -20.0%" in cli("compare", "a", "b", expect=1).out
+    cli("compare", "a", "b", "--threshold", "25%")
+
+
+def test_a_regression_is_both_significant_and_past_the_threshold(cli):
+    write_side("a", 1000)
+    assert cli("compare", "a", write_side("small", 970), "--json").json["verdict"] == "pass"
+    for fps in (600, 1200, 900):
+        write_launch("noisy", fps)
+    assert cli("compare", "a", "noisy", "--json").json["verdict"] == "inconclusive"
+    cli("compare", "a", "noisy", "--strict", expect=1)
+    for fps in (700, 1400, 1020):
+        write_launch("level_but_noisy", fps)
+    assert cli("compare", "a", "level_but_noisy", "--json").json["verdict"] == "inconclusive"
+
+
+@pytest.mark.parametrize("formats", ["result", "omniperf"])
+@pytest.mark.parametrize(
+    ("phase", "name", "unit", "worse"),
+    [
+        ("sim", "fps", "frames/sec", 0.5),
+        ("sim", "steps_per_second", "", 0.5),
+        ("sim", "step_time", "ms", 2),
+        ("startup", START, "ms", 2),
+        ("runtime", "System Memory RSS peak", "GB", 2),
+    ],
+)
+def test_each_metric_knows_its_direction(tmp_path, formats, phase, name, unit, worse):
+    a, b = (
+        write_side(tmp_path / str(factor), 1000, formats, [(phase, name, 900 * factor, unit)], workflow="Mine")
+        for factor in (1, worse)
+    )
+    assert [row.name for row in stepgauge.compare(a, b).metrics if row.verdict == "regression"] == [name]
+    better = stepgauge.compare(b, a)
+    assert (better.verdict, [row.name for row in better.metrics if row.improved]) == ("pass", [name])
+
+
+def test_rounding_and_trifles_are_no_regression(tmp_path):
+    for side, memory, start in (("a", 0.10, 300), ("b", 0.11, 360)):
+        extra = [("runtime", "System Memory RSS peak", memory, "GB"), ("startup", START, start, "ms")]
+        write_side(tmp_path / side, 1000, extra=extra)
+    assert {row.verdict for row in stepgauge.compare(tmp_path / "a", tmp_path / "b").metrics} == {"pass"}
+
+
+def test_a_changed_unit_is_converted(tmp_path):
+    a = write_side(tmp_path / "a", None, extra=[("sim", "solve", 2, "s")], workflow="Mine")
+    b = write_side(tmp_path / "b", None, extra=[("sim", "solve", 2000, "ms")], workflow="Mine")
+    assert stepgauge.compare(a, b).metrics[0].ratio == pytest.approx(1)
+
+
+def test_one_launch_a_side_is_inconclusive_unless_a_history_gives_the_noise(cli):
+    a, b = write_launch("a", 1000), write_launch("b", 700)
+    [row] = cli("compare", a, b, "--json").json["metrics"]
+    assert (row["verdict"], row["ratio"], row["low"]) == ("inconclusive", pytest.approx(0.7), None)
+    for level in (1000, 1000, 500, 500):  # An old change is no noise.
+        write_side("past", level)
+    assert cli("compare", a, b, "--history", "past", "--json", expect=1).json["verdict"] == "regression"
+    assert cli("compare", a, write_launch("c", 1001), "--history", "past", "--json").json["verdict"] == "pass"
+    assert cli("compare", write_side("many", 1000), b, "--json", expect=1).json["verdict"] == "regression"
+
+
+@pytest.mark.parametrize("formats", ["result", "json", "osmo"])
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        ({"fps": math.nan}, "NaN"),
+        ({"fps": 0}, "it is 0"),
+        ({"fps": None}, "missing"),
+        ({"complete": False}, "incomplete"),
+    ],
+)
+def test_one_bad_launch_in_the_candidate_is_broken(tmp_path, formats, fault, reason):
+    a, b = (write_side(tmp_path / side, 1000, formats) for side in "ab")
+    write_launch(b, formats=formats, **{"fps": 1000, **fault})
+    found = stepgauge.compare(a, b)
+    assert (found.verdict, found.failed) == ("broken", True)
+    assert reason in found.metrics[0].reason
+    assert stepgauge.compare(b, a).verdict == "pass"
+
+
+def test_a_missing_cell_is_broken_and_a_new_one_is_mentioned(cli, tmp_path):
+    write_side("a", 1000, num_envs=16)
+    for side in "ab":
+        write_side(side, 1000)
+    assert verdicts(cli("compare", "a", "b", "--json", expect=1).json)[16, "Mean Total FPS"] == "broken"
+    assert "16 envs is not in the baseline" in cli("compare", "b", "a").err
+    (tmp_path / "empty").mkdir()
+    assert cli("compare", "a", "empty", "--json", expect=1).json["verdict"] == "broken"
+    assert "holds no benchmark results" in cli("compare", "empty", "a", expect=2).err
+    assert "There is no nowhere" in cli("compare", "a", "nowhere", expect=2).err
+
+
+@pytest.mark.parametrize("formats", ["result", "json"])
+def test_unlike_settings_are_refused_and_unlike_versions_pointed_out(cli, formats):
+    write_side("a", 1000, formats)
+    error = cli("compare", "a", write_side("b", 1000, formats, timing="host_return"), expect=2).err
+    assert "timing is window_synchronized in the baseline and host_return in the candidate" in error
+    assert "timing differs" in cli("compare", "a", "b", "--vary", "timing").err
+    assert "Did you mean timing?" in cli("compare", "a", "b", "--vary", "timng", expect=2).err
+    found = cli("compare", "a", write_side("c", 1000, formats, torch="2.9"), "--json").json
+    assert found["differences"] == [{"name": "torch", "baseline": "2.6", "candidate": "2.9"}]
+
+
+def test_variants_are_never_pooled(cli):
+    for side, slow in (("a", 100), ("b", 80)):
+        write_side(side, 1000, overrides=["physics=fast"])
+        write_side(side, slow, overrides=["physics=slow"])
+    rows = cli("compare", "a", "b", "--json", expect=1).json["metrics"]
+    assert {row["cell"]: row["verdict"] for row in rows} == {
+        "Gauge-Ant, 64 envs, physics=fast": "pass",
+        "Gauge-Ant, 64 envs, physics=slow": "regression",
+    }
+
+
+@pytest.mark.parametrize("formats", ["result,json,osmo,omniperf", "json,osmo,omniperf", "osmo", "omniperf,osmo"])
+def test_a_launch_is_one_sample_however_many_files_and_copies_it_has(tmp_path, formats):
+    a, b = write_side(tmp_path / "a" / "one", 1000, formats), write_side(tmp_path / "b", 1000)
+    shutil.copytree(a, a.with_name("copy"))
+    found = stepgauge.compare(a.parent, b)
+    assert (len(found.metrics[0].baseline), found.skipped) == (5, [])
+
+
+def test_stray_and_damaged_files_are_named_and_skipped(cli, tmp_path):
+    write_side("a", 1000, "json")
+    whole = write_launch(write_side("b", 1000, "json"), 1000, "json").read_text()
+    strays = {
+        "cut.json": whole[:300],
+        "empty.json": "",
+        "package.json": '{"name": "x"}',
+        "numbers.json": "[1, 2]",
+        "deep.json": "[" * 100_000,
+        "odd.json": '[{"phase_name": "x", "metadata": 3}]',
+        "bundle.json": '{"schema_version": "1", "run": []}',
+        "cut.result": '{"format": "stepgauge-result", "ver',
+    }
+    for name, text in strays.items():
+        (tmp_path / "b" / name).write_text(text)
+    (tmp_path / "b" / "windows.json").write_text(whole.replace("\n", "\r\n"), encoding="utf-16")
+    (tmp_path / "b" / "loop").symlink_to(tmp_path / "b")
+    done = cli("compare", "a", "b", "--json")
+    assert len(done.json["metrics"][0]["candidate"]) == 7
+    assert len(done.json["skipped"]) == len(strays)
+    assert all(name in done.err for name in strays)
+    assert "not valid JSON" in cli("compare", "a", "b/cut.json", expect=2).err
+
+
+def test_the_phase_that_grew_is_named(cli):
+    for side, fps, physics in (("a", 1000, 40), ("b", 800, 55)):
+        times = {"Step": physics + 24, "Physics": physics, "Render": 20, "Other": physics / 10}
+        write_side(side, fps, extra=[("frametime", f"Mean {name} Time", ms, "ms") for name, ms in times.items()])
+    assert "the phase Physics went from 40.0 ms to 55.0 ms" in cli("compare", "a", "b", expect=1).out
+
+
+def test_start_up_names_the_function_and_an_unmatched_pattern_is_no_speed_up(cli):
+    for side, load, misspelt in (("a", 1, 0.5), ("b", 3, 0.0)):
+        times = {"Wall Clock Time": load + 1, "usd:load Own Time": load, "mesh* Own Time": misspelt}
+        extra = [("env_creation", name, value, "s") for name, value in times.items()]
+        write_side(side, None, extra=[*extra, ("first_step", "Wall Clock Time", 1, "s")], workflow="benchmark_startup")
+    rows = cli("compare", "a", "b", "--json", expect=1).json["metrics"]
+    assert (rows[0]["name"], [cause["name"] for cause in rows[0]["causes"]]) == (
+        "Total Wall Time",
+        ["env_creation", "usd:load"],
+    )
+    assert not any(row["improved"] for row in rows)
+
+
+def test_attached_profiles_name_the_function(cli, tmp_path):
+    (tmp_path / "robot.py").write_text(
+        "import time\ndef sense(): time.sleep(0.001)\ndef act(seconds): time.sleep(seconds)\n"
+    )
+    (tmp_path / "trace.json").write_text(json.dumps([{"module": "robot", "functions": ["sense", "act"]}]))
+    for side, fps, seconds in (("a", 1000, 0), ("b", 500, 0.5)):
+        write_side(side, fps)
+        (tmp_path / "main.py").write_text(f"import robot; robot.sense(); robot.act({seconds})")
+        cli("profile", "run", "-o", f"{side}/profile", "--trace", "trace.json", "--", sys.executable, "main.py")
+    assert cli("compare", "a", "b", "--json", expect=1).json["functions"][0]["name"] == "robot.act"
+
+
+def test_names_stay_text_in_markdown_and_xml(cli, tmp_path):
+    task = "a|b <script>*x* _y_ `z` [l](http://e.test) @team &amp; ]]>\n# h\x01"
+    for side, fps in (("a", 1000), ("b", 500)):
+        write_side(side, fps, task=task)
+        write_launch(side, fps, num_envs=2)
+    cli("compare", "a", "b", "--markdown", "out/pr.md", "--junit", "out/junit.xml", expect=1)
+
+    html = MarkdownIt("commonmark").enable("table").render((tmp_path / "out/pr.md").read_text())
+    assert (
+        "<td>a|b &lt;script&gt;*x* _y_ `z` [l](http:\u200b//e.test) @\u200bteam &amp;amp; ]]&gt; # h , 64 envs</td>"
+        in html
+    )
+    assert not any(tag in html for tag in ("<script", "<em", "<code", "<a ", "<h1"))
+
+    suite = ElementTree.parse(tmp_path / "out/junit.xml").find("testsuite")
+    assert [suite.get(key) for key in ("tests", "failures", "skipped")] == ["2", "1", "1"]
+    assert suite.find("testcase[failure]").get("classname") == task.replace("\x01", "\\x01") + ", 64 envs"
+
+
+def test_a_comment_on_thousands_of_metrics_fits_githubs_limit(cli, tmp_path):
+    for side, time in (("a", 1), ("b", 2)):
+        write_side(side, None, extra=[("all", f"method_{n}", time, "us") for n in range(1500)], workflow="Mine")
+    cli("compare", "a", "b", "--markdown", "pr.md", "--json", expect=1)
+    assert 20_000 < len((tmp_path / "pr.md").read_text()) < 65_536
+
+
+def test_a_saved_verdict_reads_back_and_is_no_benchmark(tmp_path):
+    a, b = (
+        write_side(tmp_path / str(ms), 1000 / ms, extra=[("frametime", "Mean Physics Time", ms, "ms")]) for ms in (1, 2)
+    )
+    found = stepgauge.compare(a, b, save=b / "verdict")
+    assert Comparison.from_result(stepgauge.load_result(b / "verdict.result")) == found
+    assert stepgauge.compare(a, b).skipped == []
+
+
+@pytest.mark.parametrize("threshold", ["5", "nan", "-0.1", "five"])
+def test_a_threshold_is_a_share(cli, threshold):
+    assert "0.05" in cli("compare", "a", "b", f"--threshold={threshold}", expect=2).err

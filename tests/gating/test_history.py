@@ -1,0 +1,46 @@
+import math
+from datetime import datetime, timedelta, timezone
+
+import numpy as np
+import pytest
+
+from support.launches import write_launch, write_side
+
+
+@pytest.mark.parametrize("formats", ["result", "json"])
+def test_a_change_comes_with_the_commits_and_versions_on_either_side(cli, formats):
+    noise = np.random.default_rng(0).lognormal(0, 0.02, 40)
+    for day in range(40):  # The folders' names are in another order than the times.
+        fps, torch = (1000, "2.6") if day < 25 else (800, "2.7")
+        write_launch(f"past/{day}", fps * noise[day], formats, commit=f"c{day}", torch=torch)
+        write_launch(f"past/{day}", 50 * noise[-day], formats, commit=f"c{day}", num_envs=2)
+    by_size = {series["num_envs"]: series for series in cli("history", "past", "--json").json["series"]}
+    assert by_size[2]["change_points"] == []
+    [point] = by_size[64]["change_points"]
+    assert (point["index"], point["worse"], point["ratio"]) == (25, True, pytest.approx(0.8, abs=0.02))
+    assert (point["before"]["commit"], point["after"]["commit"]) == ("c24", "c25")
+    assert point["differences"] == [{"name": "torch", "before": "2.6", "after": "2.7"}]
+    shown = cli("history", "past").out
+    assert all(text in shown for text in ("commit c24", "commit c25", "2.6 -> 2.7", "1 change point in 80 launches"))
+
+
+def test_the_launches_of_one_night_share_its_luck(cli):
+    random = np.random.default_rng(1)
+    for day, luck in enumerate(random.lognormal(0, 0.05, 30)):
+        for minute in range(5):
+            time = datetime(2026, 3, 1, tzinfo=timezone.utc) + timedelta(days=day, minutes=minute)
+            write_launch("past", 1000 * luck * random.lognormal(0, 0.003), commit=f"c{day}", time=time)
+    assert cli("history", "past", "--json").json["series"][0]["change_points"] == []
+
+
+def test_other_settings_start_another_series_and_bad_launches_are_named(cli, tmp_path):
+    write_side("past", 1000)
+    write_side("past", 500, timing="host_return")
+    bad = [write_launch("past", 1, complete=False), write_launch("past", math.nan), tmp_path / "past" / "x.json"]
+    bad[2].write_text("{")
+    done = cli("history", "past", "--json")
+    assert [(len(series["values"]), series["change_points"]) for series in done.json["series"]] == [(5, [])] * 2
+    assert all(path.name in done.err for path in bad)
+    [joined] = cli("history", "past", "--vary", "timing", "--json").json["series"]
+    assert [point["index"] for point in joined["change_points"]] == [5]
+    assert "Did you mean Gauge-Ant?" in cli("history", "past", "--task", "Gauge-ant", expect=2).err
