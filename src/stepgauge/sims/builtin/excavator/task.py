@@ -50,7 +50,9 @@ class Excavator(BuiltinEnv[ExcavatorConfig]):
         self.depth_limit, self._nearest, self._deepest, self._time_in_soil, self._saturated_steps, self._steps = (
             np.zeros((6, self.num_envs))
         )
-        self._potentials: dict[str, Floats] = {name: np.zeros(self.num_envs) for name in ("approach", "fill", "curl", "lift")}
+        self._potentials: dict[str, Floats] = {
+            name: np.zeros(self.num_envs) for name in ("approach", "fill", "curl", "lift")
+        }
         self._actuator_force = self.batch.bind("actuator_force")
 
     def _start(self, ids: Ids) -> None:

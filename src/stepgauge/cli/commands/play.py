@@ -1,0 +1,71 @@
+"""Watch a checkpoint: in a window where there is a display, and otherwise as an MP4 or a GIF.
+
+With --replay it shows one episode of a saved evaluation, and exits with 1 unless that ends as it did then.
+"""
+
+from __future__ import annotations
+
+import argparse
+import re
+from typing import Any
+
+from stepgauge.base.errors import InputError
+from stepgauge.cli.options import add_simulator_flags, positive_float, positive_int, whole_number
+from stepgauge.cli.output import answer
+from stepgauge.cli.parser import Parser
+from stepgauge.report.terminal.play import show_playback
+from stepgauge.report.terminal.progress import ProgressDisplay
+from stepgauge.workflows.play import play, replay
+
+_FLAGS = "task num_envs seed device overrides imports enable_cameras restore activation video steps size speed timeout"
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("--checkpoint", metavar="PATH", help="a checkpoint, an export, or a run folder for its latest")
+    parser.add_argument("--video", metavar="FILE", help="an .mp4 or .gif (default: a window, or an MP4 in the run)")
+    parser.add_argument(
+        "--steps",
+        "--benchmark_steps",
+        type=positive_int,
+        metavar="N",
+        help="default: one episode for a video, and no end for a window",
+    )
+    parser.add_argument("--env_index", type=whole_number, metavar="N", help="the env to watch (default: 0)")
+    parser.add_argument("--size", type=_size, metavar="WxH", help="of a frame (default: 640x480)")
+    parser.add_argument("--speed", type=positive_float, metavar="X", help="times real time (default: 1)")
+    parser.add_argument("--replay", metavar="RESULT", help="a saved evaluation, to see one of its episodes again")
+    parser.add_argument(
+        "--episode", metavar="WHICH", help="of a replay: worst (the default), best, an outcome, ENV or ENV:EPISODE"
+    )
+    parser.add_argument(
+        "--no_restore",
+        dest="restore",
+        action="store_false",
+        help="do not take observations, actions and control rate from the run's saved config",
+    )
+    parser.add_argument("--activation", help="the policy's activation, for a run with no params/agent.yaml")
+    add_simulator_flags(parser, num_envs=1, seed=0, task_required=False)
+    parser.set_defaults(num_envs=None, seed=None, restore=None)  # A replay has to know what was typed.
+
+
+def run(args: argparse.Namespace) -> int:
+    flags: dict[str, Any] = {name: value for name in _FLAGS.split() if (value := getattr(args, name)) is not None}
+    if args.replay and args.env_index is not None:
+        raise InputError("A replay watches the env of its episode.", f"Choose that with --episode {args.env_index}.")
+    if args.episode and not args.replay:
+        raise InputError("--episode chooses among the episodes of an evaluation.", "Name one with --replay RESULT.")
+    if not (args.checkpoint or args.replay):
+        raise InputError("There is nothing to play.", "Give --checkpoint PATH, or --replay RESULT.")
+    with ProgressDisplay() as display:
+        if args.replay:
+            shown = replay(args.replay, args.episode or "worst", checkpoint=args.checkpoint, listener=display, **flags)
+        else:
+            shown = play(args.checkpoint, env_index=args.env_index or 0, listener=display, **flags)
+    answer(args, shown, lambda screen: show_playback(screen, shown), shown.warnings)
+    return 1 if shown.reproduced is False else 0
+
+
+def _size(text: str) -> tuple[int, int]:
+    if not (sides := re.fullmatch(r"(\d+)\s*[xX,]\s*(\d+)", text.strip())):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 640x480")
+    return int(sides[1]), int(sides[2])

@@ -1,0 +1,86 @@
+"""Choosing an episode of a saved evaluation, and setting up the very same test to see it again."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from stepgauge.base.errors import InputError, did_you_mean
+from stepgauge.evaluation.exam import Exam
+from stepgauge.evaluation.play_record import Ending
+from stepgauge.results.episodes import Episodes
+from stepgauge.results.evaluation import Evaluation
+
+_NAMES_CODE = re.compile(r"\w:\w|\$\{")  # `module:function`, or a Hydra resolver.
+
+
+def row_of(episodes: Episodes, env: int, episode: int) -> int:
+    """The row of one env's nth episode."""
+    rows = np.flatnonzero((episodes["env"] == env) & (episodes["episode"] == episode))
+    if not rows.size:
+        raise InputError(
+            f"The evaluation has no episode {episode} of env {env}.",
+            f"Its envs go from 0 to {episodes['env'].max()}, and their episodes from 0 to {episodes['episode'].max()}.",
+        )
+    return int(rows[0])
+
+
+def choose_episode(episodes: Episodes, choice: str) -> Ending:
+    """The episode that a user means by `worst`, `best`, an outcome's name, `ENV` or `ENV:EPISODE`.
+
+    Failures are worse than successes, and then a lower return is worse. An outcome's name gives its worst case.
+    """
+    if place := re.fullmatch(r"(\d{1,9})(?::(\d{1,9}))?", choice):
+        return Ending.of(episodes, row_of(episodes, int(place[1]), int(place[2] or 0)))
+    rows = np.lexsort((episodes["return"], episodes.succeeded))
+    rows = rows[(episodes["length"][rows] > 0) | ~episodes.unfinished[rows]]  # The budget left these no step.
+    if choice in ("worst", "best"):
+        ended = rows[~episodes.unfinished[rows]]
+        rows = ended if ended.size else rows
+        return Ending.of(episodes, rows[0 if choice == "worst" else -1])
+    if not (matching := rows[episodes.outcome[rows] == choice]).size:
+        choices = ["worst", "best", *dict.fromkeys(episodes.outcome[rows])]
+        listing = f"Give --episode one of {', '.join(choices)}, or an env's number."
+        raise InputError(f"No episode ended as {choice!r}.", f"{did_you_mean(choice, choices)} {listing}".strip())
+    return Ending.of(episodes, matching[0])
+
+
+def exam_of(evaluation: Evaluation, typed: Mapping[str, Any]) -> Exam:
+    """The exam that an evaluation was made under.
+
+    A result file may come from anyone, so whatever in it would import code must be among the `typed` flags too.
+    """
+    contract, setup = evaluation.contract, evaluation.setup
+    fixed = {"task": contract.task, "num_envs": contract.num_envs, "seed": contract.seed, "restore": setup.restore}
+    words = typed.get("overrides", ())
+    changes = [f"{name}={typed[name]}" for name, value in fixed.items() if typed.get(name, value) != value]
+    if changes := changes + [word for word in words if word not in setup.overrides]:
+        raise InputError(
+            f"A replay keeps the evaluation's settings, so it cannot take {', '.join(changes)}.",
+            "Leave that out, or play the checkpoint afresh without --replay.",
+        )
+    unconfirmed = [f"--import {module}" for module in setup.imports if module not in typed.get("imports", ())]
+    unconfirmed += [word for word in setup.overrides if _NAMES_CODE.search(word) and word not in words]
+    if ":" in contract.task and "task" not in typed:
+        unconfirmed.append(f"--task {contract.task}")
+    if unconfirmed:
+        raise InputError(
+            f"Replaying {evaluation.path} would run code that it names.",
+            f"If you trust it, add: {' '.join(unconfirmed)}",
+        )
+    return Exam(
+        **fixed,  # type: ignore[arg-type]
+        benchmark_steps=contract.benchmark_steps,
+        episodes_per_env=contract.episodes_per_env,
+        episode_seed=contract.episode_seed,
+        success=contract.success_terms,
+        device=typed.get("device", contract.device),
+        overrides=setup.overrides,
+        imports=typed.get("imports", ()),
+        enable_cameras=setup.enable_cameras,
+        activation=typed.get("activation", setup.activation),
+        scenario=setup.scenario,
+    )

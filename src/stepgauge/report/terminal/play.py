@@ -1,0 +1,36 @@
+"""What `play` showed."""
+
+from __future__ import annotations
+
+from stepgauge.evaluation.play_record import Ending, Playback
+from stepgauge.report.terminal.screen import Screen
+
+
+def show_playback(screen: Screen, playback: Playback) -> None:
+    """The episodes that were played out, a replay's verdict, and where the video is."""
+    screen.line(f"{playback.checkpoint} on {playback.contract.task}: {playback.steps} steps shown", "bold")
+    if playback.recorded:
+        rows = [("recorded", playback.recorded), ("replayed", playback.episodes[0])]
+    else:
+        rows = [(str(number), ending) for number, ending in enumerate(playback.episodes, start=1)]
+    if rows:
+        metrics = list(rows[0][1].metrics)
+        screen.table(
+            ["episode", ">env", "outcome", ">steps", ">return", *(f">{name}" for name in metrics)],
+            [[label, *_cells(ending, metrics)] for label, ending in rows],
+        )
+    if playback.reproduced:
+        screen.line("The replay ended as the recorded episode did.", "green")
+    elif playback.recorded:
+        screen.line(
+            "The replay ended differently, so it does not show the recorded episode. "
+            "The task may have changed, or its simulator may not repeat exactly on this device.",
+            "bold red",
+        )
+    if playback.video:
+        screen.line(f"Video: {playback.video}")
+
+
+def _cells(ending: Ending, metrics: list[str]) -> list[object]:
+    figures = [ending.episode_return, *map(ending.metrics.get, metrics)]
+    return [ending.env, ending.outcome, ending.length, *("-" if value is None else f"{value:.4g}" for value in figures)]

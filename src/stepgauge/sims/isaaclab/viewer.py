@@ -1,0 +1,80 @@
+"""Watching an Isaac Lab env: through one of its visualizers in 3.x, and through `render()` in 2.x."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from stepgauge.base import plugins
+from stepgauge.base.errors import InputError
+from stepgauge.protocols import Array, Env
+from stepgauge.sims.viewing import View, Viewer, no_window
+
+
+def open_viewer(task: Any, view: View) -> Viewer:
+    config = task.raw
+    if hasattr(config.sim, "visualizer_cfgs"):
+        config.sim.visualizer_cfgs = [_visualizer_config(config.sim, view)]
+        return Visualizer(view.env_index)
+    if view.live:
+        raise no_window("Isaac Lab 2.x is started headless")
+    config.viewer.resolution = (view.width, view.height)
+    config.viewer.env_index = view.env_index
+    if config.viewer.origin_type == "world":
+        config.viewer.origin_type = "env"
+    return Viewport()
+
+
+def _visualizer_config(sim: Any, view: View) -> Any:
+    """Kit's, unless Kit is absent or the physics is Newton's, whose motion Kit's frames may not show."""
+    options = {"headless": not view.live, "window_width": view.width, "window_height": view.height}
+    if plugins.is_installed("isaacsim") and "newton" not in type(sim.physics).__module__:
+        return plugins.load("isaaclab_visualizers.kit:KitVisualizerCfg")(**options)
+    if not plugins.is_installed("pyglet"):
+        raise InputError(
+            f"Isaac Lab's Newton viewer needs pyglet, which is not installed for {sys.executable}.",
+            "Run: pip install 'pyglet<3' imgui-bundle",
+        )
+    newton = plugins.load("isaaclab_visualizers.newton:NewtonGLVisualizerCfg")
+    return newton(**options, visible_env_indices=[view.env_index], streaming_view=False, enable_picking=False)
+
+
+class Visualizer:
+    """3.x. The env refreshes the window as it steps, and closes the visualizer with itself."""
+
+    def __init__(self, env_index: int) -> None:
+        self._env_index = env_index
+
+    def attach(self, env: Env) -> None:
+        self._sim = env.raw.sim
+        self._visualizer = self._sim.visualizers[0]
+        origin = env.raw.scene.env_origins[self._env_index].cpu().numpy()
+        settings = self._visualizer.cfg
+        self._visualizer.set_camera_view((origin + settings.eye).tolist(), (origin + settings.lookat).tolist())
+
+    def frame(self) -> Array:
+        if not self._sim.is_rendering:  # Nothing else brings the drawn poses up to date.
+            self._sim.forward()
+        return self._visualizer.render_rgb_array()
+
+    def show(self) -> bool:
+        return bool(self._visualizer.is_running())
+
+    def close(self) -> None:
+        pass
+
+
+class Viewport:
+    """2.x, which has no window here."""
+
+    def attach(self, env: Env) -> None:
+        self._env = env.raw
+
+    def frame(self) -> Array:
+        return self._env.render()
+
+    def show(self) -> bool:
+        return False
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,17 @@
+"""`play` through Isaac Lab's own Newton viewer."""
+
+import shutil
+
+from support.cli import run_stepgauge
+from support.playback import motion, read_mp4
+
+
+def test_an_episode_of_an_evaluation_is_filmed_and_ends_as_it_did(fixtures, tmp_path):
+    run = shutil.copytree(fixtures / "isaaclab-cartpole", tmp_path / "cartpole")
+    saved = run_stepgauge("eval", "--checkpoint", run / "model_2.pt", "--num_envs", 6, "--json").json["result"]
+    words = ("--episode", 4, "--steps", 30, "--size", "320x240", "--json")
+    shown = run_stepgauge("play", "--replay", saved, *words).json
+    frames, _ = read_mp4(shown["video"])
+    assert (shown["reproduced"], shown["warnings"]) == (True, [])
+    assert frames.shape == (30, 240, 320, 3)
+    assert motion(frames) > 0.001
