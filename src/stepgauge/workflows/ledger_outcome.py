@@ -19,6 +19,7 @@ from stepgauge.results.store import load_result
 from stepgauge.runs.folder import Run, find_runs, run_of
 from stepgauge.runs.ledger.book import Ledger
 from stepgauge.runs.ledger.lookup import closeness, local_path
+from stepgauge.runs.origin import origin_of
 
 
 @dataclass
@@ -60,14 +61,8 @@ def find_outcome(values: Mapping[str, str], ledger: Ledger, elsewhere: Sequence[
     rankings, evaluations = _read([*(place for place in places if place.is_dir()), *map(Path, elsewhere)])
 
     def ours(checkpoint: str, saved_at: Path | None) -> bool:
-        """A run that was copied from a cluster has results that name its folder there."""
-        home = run_of(checkpoint).path
-        return any(
-            os.path.realpath(home) == os.path.realpath(run.path)
-            or (saved_at is not None and saved_at.is_relative_to(run.path) and not home.exists())
-            or (home.name == run.name and (not home.exists() or (saved_at or home).is_relative_to(run.path)))
-            for run in outcome.runs
-        ) or (not outcome.runs and closeness(values, ledger, home) > 0)
+        home = origin_of(checkpoint, saved_at, outcome.runs)
+        return home in outcome.runs if outcome.runs else closeness(values, ledger, home.path) > 0
 
     latest: dict[bool, tuple[Ranking, list[Candidate]]] = {}
     for ranking in rankings:

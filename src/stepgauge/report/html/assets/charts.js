@@ -1,0 +1,308 @@
+// Charts, from the JSON that charts.py writes. One is parsed and drawn only when it comes into view.
+{
+  const BANDS_UP_TO = 8; // With more lines than this, bands are faint, or they would hide the lines.
+  const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 4 });
+  const full = new Intl.NumberFormat("en", { maximumSignificantDigits: 5 });
+  const spell = (value, style) =>
+    value !== 0 && (Math.abs(value) < 1e-4 || Math.abs(value) >= 1e15) ? value.toExponential(1) : style.format(value);
+
+  // A canvas cannot use CSS variables, so an element resolves them for the current theme.
+  const colours = new Map();
+  function colour(variable, tone = "") {
+    if (!colours.has(variable + tone)) {
+      const probe = document.body.appendChild(Object.assign(document.createElement("i"), { className: tone }));
+      probe.style.color = `var(${variable})`;
+      colours.set(variable + tone, getComputedStyle(probe).color);
+      probe.remove();
+    }
+    return colours.get(variable + tone);
+  }
+
+  class Chart {
+    constructor(figure, keys) {
+      Object.assign(this, JSON.parse(figure.querySelector("script").textContent), { keys });
+      this.box = figure.querySelector(".canvas");
+      this.readout = figure.querySelector("output");
+      const places = this.traces.flatMap((trace) => [trace.x[0], trace.x.at(-1)]);
+      this.whole = this.padded(Math.min(...places), Math.max(...places), this.x_kind, 0.02);
+      this.span = this.whole;
+      this.plot = new uPlot(this.options(), [null, ...this.traces.map((trace) => [trace.x, trace.y])], this.box);
+      this.spot = this.plot.over.appendChild(Object.assign(document.createElement("i"), { hidden: true }));
+      this.listen();
+    }
+
+    get shown() {
+      return this.traces.filter((trace) => this.keys[trace.key].ariaPressed === "true");
+    }
+
+    tone(trace) {
+      return this.keys[trace.key].dataset.tone;
+    }
+
+    options() {
+      const axis = (scale, more) => ({
+        scale,
+        font: "11px Inter, system-ui, sans-serif",
+        stroke: () => colour("--soft"),
+        grid: { width: 1, stroke: () => colour("--line") },
+        ticks: { show: false },
+        ...more,
+      });
+      const ticks = (text) => (_, values) => values.map((value) => (value === null ? null : text(value)));
+      const isWhole = this.x_kind === "linear" && this.traces.every((trace) => trace.x.every(Number.isInteger));
+      const xTicks = {
+        time: {},
+        log: { values: ticks((value) => value.toLocaleString("en")), filter: (_, values) => values, splits: () => this.places() },
+        linear: { values: ticks((value) => (isWhole && value % 1 ? null : spell(value, short))) },
+      };
+      return {
+        mode: 2, // Each line has its own x values.
+        width: this.box.clientWidth,
+        height: this.box.clientHeight,
+        padding: [16, 14, 0, 0],
+        legend: { show: false },
+        tzDate: (seconds) => uPlot.tzDate(new Date(seconds * 1000), "Etc/UTC"),
+        cursor: { x: false, y: false, points: { show: false }, drag: { x: true, y: false, setScale: false }, dataIdx: () => null, bind: { dblclick: () => null } },
+        scales: {
+          x: { time: this.x_kind === "time", distr: this.x_kind === "log" ? 3 : 1, range: () => this.span },
+          y: { range: () => this.heights() },
+        },
+        axes: [
+          axis("x", { size: this.x_kind === "time" ? 40 : 22, space: 70, label: this.x_label, labelSize: 16, labelFont: "11px Inter, system-ui, sans-serif", ...xTicks[this.x_kind] }),
+          axis("y", { size: 54, values: ticks((value) => this.yText(value, short)) }),
+        ],
+        series: [
+          {},
+          ...this.traces.map((trace) => ({
+            facets: [{ scale: "x", auto: true }, { scale: "y", auto: true }],
+            stroke: () => colour("--tone", this.tone(trace)),
+            width: this.traces.length > 20 ? 1 : 1.6,
+            dash: trace.style === "dashed" ? [5, 4] : [],
+            paths: ["line", "dashed"].includes(trace.style) ? uPlot.paths.linear() : () => null,
+            points: { show: false },
+            show: this.shown.includes(trace),
+          })),
+        ],
+        hooks: {
+          drawAxes: [(plot) => this.paint(plot, this.bands)],
+          draw: [(plot) => this.paint(plot, this.marks)],
+          setSelect: [(plot) => this.zoomToSelection(plot)],
+        },
+      };
+    }
+
+    places() {
+      return [...new Set(this.traces.flatMap((trace) => trace.x))].filter((x) => x >= this.span[0] && x <= this.span[1]);
+    }
+
+    padded(low, high, kind, share) {
+      if (kind === "log") return [low / 1.2, high * 1.2];
+      const room = (high - low) * share || (kind === "time" ? 3600 : Math.abs(low) * 0.1 || 1);
+      return [low - room, high + room];
+    }
+
+    /** The y range of what is shown between the current x limits. */
+    heights() {
+      let [low, high] = [Infinity, -Infinity];
+      for (const trace of this.shown) {
+        trace.x.forEach((x, at) => {
+          if (trace.y[at] === null || (trace.x[at + 1] ?? x) < this.span[0] || (trace.x[at - 1] ?? x) > this.span[1]) return;
+          low = Math.min(low, trace.low?.[at] ?? trace.y[at]);
+          high = Math.max(high, trace.high?.[at] ?? trace.y[at]);
+        });
+      }
+      if (low > high) return [0, 1];
+      if (this.y_kind === "share") return [-0.03, Math.max(1, high) + 0.03];
+      return this.y_kind === "zero" ? [Math.min(0, low), high * 1.08 || 1] : this.padded(low, high, "linear", 0.06);
+    }
+
+    yText(value, style) {
+      return this.y_kind === "share" ? `${+(100 * value).toFixed(1)}%` : spell(value, style);
+    }
+
+    paint(plot, painter) {
+      const { ctx, bbox } = plot;
+      ctx.save();
+      ctx.beginPath();
+      ctx.rect(bbox.left, 0, bbox.width, bbox.top + bbox.height);
+      ctx.clip();
+      ctx.setLineDash([]);
+      painter.call(this, ctx, (x) => plot.valToPos(x, "x", true), (y) => plot.valToPos(y, "y", true), bbox);
+      ctx.restore();
+    }
+
+    bands(ctx, across, up) {
+      const banded = this.shown.filter((trace) => trace.low && trace.style !== "marks");
+      ctx.globalAlpha = banded.length > BANDS_UP_TO ? 0.1 : 0.2;
+      for (const trace of banded) {
+        const known = [...trace.x.keys()].filter((at) => trace.low[at] !== null && trace.high[at] !== null);
+        ctx.beginPath();
+        for (const at of known) ctx.lineTo(across(trace.x[at]), up(trace.high[at]));
+        for (const at of known.reverse()) ctx.lineTo(across(trace.x[at]), up(trace.low[at]));
+        ctx.fillStyle = colour("--tone", this.tone(trace));
+        ctx.fill();
+      }
+    }
+
+    marks(ctx, across, up, bbox) {
+      const pixel = devicePixelRatio;
+      for (const trace of this.shown) {
+        const ink = colour("--tone", this.tone(trace));
+        const isLine = ["line", "dashed"].includes(trace.style);
+        trace.x.forEach((x, at) => {
+          const stranded = (trace.y[at - 1] ?? null) === null && (trace.y[at + 1] ?? null) === null;
+          if (trace.y[at] === null || (isLine && !stranded)) return;
+          const isEstimate = trace.style === "marks";
+          Object.assign(ctx, { strokeStyle: ink, fillStyle: isEstimate ? colour("--panel") : ink, lineWidth: 1.5 * pixel });
+          ctx.beginPath();
+          ctx.moveTo(across(x), up(trace.low?.[at] ?? trace.y[at]));
+          ctx.lineTo(across(x), up(trace.high?.[at] ?? trace.y[at]));
+          ctx.stroke();
+          ctx.beginPath();
+          ctx.arc(across(x), up(trace.y[at]), (isEstimate ? 3 : 1.8) * pixel, 0, 2 * Math.PI);
+          ctx.fill();
+          ctx.stroke();
+        });
+      }
+      const font = `${11 * pixel}px Inter, system-ui, sans-serif`;
+      Object.assign(ctx, { strokeStyle: colour("--soft"), fillStyle: colour("--soft"), lineWidth: pixel, font, textBaseline: "top", textAlign: "left" });
+      ctx.setLineDash([3 * pixel, 3 * pixel]);
+      let free = bbox.left; // Labels that would overlap are left out.
+      for (const [x, label] of this.rules.filter(([place]) => place >= this.span[0] && place <= this.span[1])) {
+        ctx.beginPath();
+        ctx.moveTo(across(x), bbox.top);
+        ctx.lineTo(across(x), bbox.top + bbox.height);
+        ctx.stroke();
+        const { width } = ctx.measureText(label);
+        const left = Math.min(Math.max(bbox.left, across(x) - width / 2), bbox.left + bbox.width - width);
+        if (left < free) continue;
+        ctx.fillText(label, left, 2 * pixel);
+        free = left + width + 6 * pixel;
+      }
+    }
+
+    listen() {
+      const { over } = this.plot;
+      const follow = (event) => this.point(...this.nearest(event.offsetX, event.offsetY));
+      over.addEventListener("pointermove", follow);
+      over.addEventListener("pointerdown", follow);
+      over.addEventListener("pointerleave", (event) => event.pointerType === "mouse" && this.point());
+      over.addEventListener("dblclick", () => this.zoom(this.whole));
+      this.box.addEventListener("keydown", (event) => this.press(event));
+      this.box.addEventListener("blur", () => this.point());
+      new ResizeObserver(() => {
+        const width = this.box.clientWidth;
+        if (width && width !== this.plot.width) this.plot.setSize({ width, height: this.box.clientHeight });
+      }).observe(this.box);
+    }
+
+    nearest(left, top) {
+      let [best, least] = [[], Infinity];
+      for (const trace of this.shown) {
+        trace.x.forEach((x, at) => {
+          if (trace.y[at] === null || x < this.span[0] || x > this.span[1]) return;
+          const distance = Math.hypot(this.plot.valToPos(x, "x") - left, this.plot.valToPos(trace.y[at], "y") - top);
+          const reach = distance - (trace.style === "marks" ? 4 : 0);
+          if (reach < least) [best, least] = [[trace, at], reach];
+        });
+      }
+      return best;
+    }
+
+    /** Mark a point and read it out. With no arguments, clear the mark. */
+    point(trace, at) {
+      this.current = trace && [trace, at];
+      this.spot.hidden = !trace || trace.y[at] === null;
+      if (!trace) return void (this.readout.value = "");
+      const [x, y, low, high] = [trace.x, trace.y, trace.low, trace.high].map((column) => column?.[at] ?? null);
+      const place = this.x_kind === "time" ? `${new Date(x * 1000).toISOString().slice(0, 16).replace("T", " ")} UTC` : `${this.x_label} ${x.toLocaleString("en")}`;
+      const range = low === null || high === null ? "" : ` (${this.yText(low, full)} to ${this.yText(high, full)})`;
+      const value = y === null ? "no number" : this.yText(y, full) + range;
+      this.readout.value = [`${value} at ${place}`, trace.labels?.[at], trace.name].filter(Boolean).join(" \u00b7 ");
+      this.spot.className = `spot ${this.tone(trace)}`;
+      this.spot.style.left = `${this.plot.valToPos(x, "x")}px`;
+      this.spot.style.top = `${this.plot.valToPos(y, "y")}px`;
+    }
+
+    press(event) {
+      const { shown } = this;
+      if (!shown.length || event.ctrlKey || event.metaKey || event.altKey) return;
+      const [trace, at] = this.current ?? [shown[0], -1];
+      const x = trace.x[Math.max(0, at)];
+      const along = (steps) => [trace, Math.min(trace.x.length - 1, Math.max(0, at + steps * (event.shiftKey ? 10 : 1)))];
+      const beside = (steps) => {
+        const other = shown.at((shown.indexOf(trace) + steps) % shown.length);
+        return [other, other.x.reduce((best, place, index) => (Math.abs(place - x) < Math.abs(other.x[best] - x) ? index : best), 0)];
+      };
+      const scaled = (factor) => this.zoom(this.span.map((end) => x + (end - x) * factor)) ?? along(0);
+      const actions = {
+        ArrowRight: () => along(1),
+        ArrowLeft: () => along(-1),
+        Home: () => along(-Infinity),
+        End: () => along(Infinity),
+        ArrowDown: () => beside(1),
+        ArrowUp: () => beside(-1),
+        "+": () => scaled(0.5),
+        "=": () => scaled(0.5),
+        "-": () => scaled(2),
+        Escape: () => this.zoom(this.whole) ?? [],
+      };
+      if (!(event.key in actions)) return;
+      event.preventDefault();
+      const [next, index] = actions[event.key]();
+      const beyond = next ? next.x[index] - Math.min(this.span[1], Math.max(this.span[0], next.x[index])) : 0;
+      if (beyond) this.zoom(this.span.map((end) => end + beyond));
+      this.point(next, index);
+    }
+
+    zoomToSelection(plot) {
+      const { left, width } = plot.select;
+      plot.setSelect({ left: 0, top: 0, width: 0, height: 0 }, false);
+      if (width > 4) this.zoom([plot.posToVal(left, "x"), plot.posToVal(left + width, "x")]);
+    }
+
+    zoom([low, high]) {
+      if (high - low < (this.whole[1] - this.whole[0]) / 1e4) return;
+      this.span = [Math.max(low, this.whole[0]), Math.min(high, this.whole[1])];
+      this.refresh();
+    }
+
+    refresh() {
+      const { plot, shown } = this;
+      this.point();
+      plot.batch(() => {
+        this.traces.forEach((trace, index) => (plot.series[index + 1].show = shown.includes(trace)));
+        plot.setData(plot.data);
+      });
+    }
+  }
+
+  for (const group of all(".charts")) {
+    const keys = all(".keys button", group);
+    const charts = [];
+    const refresh = () => charts.forEach((chart) => chart.refresh());
+    const watcher = new IntersectionObserver((entries) => entries.filter((one) => one.isIntersecting).forEach((one) => draw(one.target)), { rootMargin: "200px" });
+    function draw(figure) {
+      if (figure.querySelector(".uplot")) return;
+      watcher.unobserve(figure);
+      charts.push(new Chart(figure, keys));
+    }
+    for (const figure of all(".chart", group)) {
+      watcher.observe(figure);
+      figure.addEventListener("focusin", () => draw(figure));
+    }
+    addEventListener("beforeprint", () => all(":scope > .grid .chart", group).forEach(draw));
+    document.addEventListener("theme", () => (colours.clear(), refresh()));
+    for (const key of keys) {
+      key.addEventListener("click", () => ((key.ariaPressed = key.ariaPressed !== "true"), refresh()));
+    }
+    group.querySelector(".key-filter")?.addEventListener("input", ({ target }) => {
+      for (const key of keys) key.hidden = !matches(key.textContent, target);
+      for (const key of keys) key.ariaPressed = !key.hidden;
+      refresh();
+    });
+    group.querySelector(".chart-filter")?.addEventListener("input", ({ target }) => {
+      for (const figure of all("details .chart", group)) figure.hidden = !matches(figure.firstElementChild.textContent, target);
+    });
+  }
+}

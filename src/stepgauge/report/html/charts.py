@@ -1,0 +1,119 @@
+"""Line charts as data for charts.js."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from stepgauge.stats.intervals import Estimate
+
+_DIGITS = 5
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One line or one set of marks.
+
+    Attributes:
+        key: Its entry in the legend, as an index. That gives its colour, and hides it with the entry.
+        low, high: A band around a line, or the intervals of marks.
+        style: "line", "dashed", "dots", or "marks" for estimates.
+        labels: One for each point, shown with its value.
+    """
+
+    key: int
+    name: str
+    x: ArrayLike
+    y: ArrayLike
+    low: ArrayLike | None = None
+    high: ArrayLike | None = None
+    style: str = "line"
+    labels: Sequence[str] = ()
+
+    @classmethod
+    def of_estimates(cls, key: int, name: str, points: Sequence[tuple[float, Estimate]]) -> Trace:
+        value, low, high = ([getattr(estimate, end) for _, estimate in points] for end in ("value", "low", "high"))
+        return cls(key, name, [x for x, _ in points], value, low, high, "marks")
+
+    def to_json(self) -> dict[str, Any]:
+        x = np.asarray(self.x, dtype=np.float64)
+        order = np.argsort(x, kind="stable")
+        columns = {name: getattr(self, name) for name in ("y", "low", "high") if getattr(self, name) is not None}
+        document = {name: _rounded(np.asarray(values, dtype=np.float64)[order]) for name, values in columns.items()}
+        labels = {"labels": [self.labels[at] for at in order]} if self.labels else {}
+        places = [int(place) if place.is_integer() else round(place, 3) for place in x[order].tolist()]
+        return {"key": self.key, "name": self.name, "style": self.style, "x": places, **document, **labels}
+
+
+@dataclass(frozen=True)
+class Chart:
+    """
+    Attributes:
+        x_kind: "linear", "log", or "time" for seconds since 1970, shown in UTC.
+        y_kind: "linear", "zero" for an axis that starts there, or "share" for percentages.
+        rules: Places on the x axis to mark, each with its label.
+    """
+
+    title: str
+    x_label: str
+    traces: Sequence[Trace]
+    note: str = ""
+    x_kind: str = "linear"
+    y_kind: str = "linear"
+    rules: Sequence[tuple[float, str]] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        drawn = {name: getattr(self, name) for name in ("x_label", "x_kind", "y_kind", "rules")}
+        return {**drawn, "traces": [trace.to_json() for trace in self.traces]}
+
+
+@dataclass(frozen=True)
+class Charts:
+    """Charts with one legend, of `(label, tone)`. The `others` stay folded away, and are drawn on demand."""
+
+    legend: Sequence[tuple[str, str]]
+    charts: Sequence[Chart]
+    others: Sequence[Chart] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Envelope:
+    """A curve in few points, each the mean of a stretch, with that stretch's extremes so that no spike is lost."""
+
+    x: NDArray[np.float64]
+    mean: NDArray[np.float64]
+    low: NDArray[np.float64]
+    high: NDArray[np.float64]
+    weight: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, x: ArrayLike, y: ArrayLike) -> Envelope:
+        """Every point as its own stretch. One that is not finite weighs nothing, and shows as a gap."""
+        values = np.asarray(y, dtype=np.float64)
+        finite = np.isfinite(values)
+        values = np.where(finite, values, np.nan)
+        return cls(np.asarray(x, dtype=np.float64), values, values, values, finite.astype(np.float64))
+
+    def thinned(self, points: int) -> Envelope:
+        if len(self.x) <= points:
+            return self
+        starts = np.linspace(0, len(self.x), points, endpoint=False).astype(np.int64)
+        weight = np.add.reduceat(self.weight, starts)
+        with np.errstate(invalid="ignore", over="ignore"):
+            mean = np.add.reduceat(np.nan_to_num(self.mean) * self.weight, starts) / weight
+        middles = self.x[(starts + np.append(starts[1:], len(self.x))) // 2]
+        return Envelope(middles, mean, np.fmin.reduceat(self.low, starts), np.fmax.reduceat(self.high, starts), weight)
+
+    def trace(self, key: int, name: str, style: str = "line") -> Trace:
+        merged = bool((self.weight > 1).any())
+        return Trace(key, name, self.x, self.mean, self.low if merged else None, self.high if merged else None, style)
+
+
+def _rounded(values: NDArray[np.float64]) -> list[float | None]:
+    short = (float(f"{value:.{_DIGITS}g}") for value in values.tolist())
+    return [(int(n) if n.is_integer() and abs(n) < 1e15 else n) if math.isfinite(n) else None for n in short]

@@ -1,0 +1,107 @@
+"""Everything that a page may show, already read and analysed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from stepgauge.analyze.config_matrix import Varied
+from stepgauge.analyze.history import History
+from stepgauge.analyze.latest import Latest
+from stepgauge.analyze.trace_summary import Summary
+from stepgauge.report.html.charts import Envelope
+from stepgauge.results.comparison import Comparison
+from stepgauge.results.contract import Contract
+from stepgauge.results.ranking import Ranking
+from stepgauge.results.result import Result
+from stepgauge.runs.folder import Run
+from stepgauge.stats.intervals import Estimate
+
+REWARD, LENGTH, SHARE, OTHER = "reward", "length", "share", "other"
+
+
+@dataclass(frozen=True)
+class Logged:
+    """One curve of one attempt.
+
+    Attributes:
+        quantity: `REWARD`, `LENGTH`, `SHARE` or `OTHER`.
+        name: The outcome of a share, and otherwise the tag.
+        remark: How it was logged, where that decides what it compares with.
+    """
+
+    attempt: str
+    quantity: str
+    name: str
+    unit: str
+    points: Envelope
+    remark: str = ""
+    resumes: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class Training:
+    """A run's folder. `name` tells it from the others on the page."""
+
+    name: str
+    run: Run
+    curves: list[Logged]
+
+
+@dataclass(frozen=True)
+class Showing:
+    """One checkpoint's scores under one contract, from an evaluation or from the search of a `ranking`.
+
+    Attributes:
+        run: The name of its run on the page.
+        scores: As `eval --json` prints them.
+    """
+
+    run: str
+    checkpoint: str
+    iteration: int | None
+    scenario: str
+    contract: Contract
+    scores: dict[str, Any]
+    ranking: Ranking | None = None
+    warnings: tuple[str, ...] = ()
+
+    def estimate(self, name: str) -> Estimate | None:
+        return Estimate.from_json(self.scores.get(name))
+
+
+@dataclass
+class Material:
+    """
+    Attributes:
+        rankings: Newest first, without those that a newer one of the same runs and terms replaces.
+        varied: The settings that differ among the runs of each task.
+        results: By file: the saved results behind `rankings`, `showings` and `benchmarks`.
+        videos: Each file with its bytes.
+        warnings: What could not be read, or was left out.
+    """
+
+    inputs: list[Path] = field(default_factory=list)
+    trainings: list[Training] = field(default_factory=list)
+    rankings: list[Ranking] = field(default_factory=list)
+    showings: list[Showing] = field(default_factory=list)
+    varied: dict[str, list[Varied]] = field(default_factory=dict)
+    benchmarks: list[Latest] = field(default_factory=list)
+    history: History | None = None
+    comparisons: list[Comparison] = field(default_factory=list)
+    profiles: list[Summary] = field(default_factory=list)
+    results: dict[Path, Result] = field(default_factory=dict)
+    videos: dict[Path, bytes] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def run_names(self) -> list[str]:
+        return list(dict.fromkeys([*(one.name for one in self.trainings), *(one.run for one in self.showings)]))
+
+    def run_of(self, ranking: Ranking) -> dict[str, str]:
+        """The name of the run of each of a ranking's checkpoints."""
+        return {one.checkpoint: one.run for one in self.showings if one.ranking is ranking}
+
+    def runs_in(self, ranking: Ranking) -> list[str]:
+        return list(dict.fromkeys(self.run_of(ranking).values()))

@@ -1,0 +1,66 @@
+"""What is on a page, in order."""
+
+from __future__ import annotations
+
+from stepgauge.base import units
+from stepgauge.report.html.blocks import Section
+from stepgauge.report.html.material import Material
+from stepgauge.report.html.sections import (
+    benchmarks,
+    configs,
+    curves,
+    leaderboard,
+    outcomes,
+    profiles,
+    rankings,
+    records,
+    regressions,
+)
+from stepgauge.report.html.spelling import listing
+
+_SECTIONS = (
+    ("leaderboard", "Leaderboard", leaderboard.leaderboard),
+    ("ranking", "Ranking", rankings.rankings),
+    ("outcomes", "Outcomes", outcomes.outcomes),
+    ("curves", "Curves", curves.curves),
+    ("configs", "Configs", configs.configs),
+    ("comparison", "Comparison", regressions.comparisons),
+    ("speed", "Speed", benchmarks.speed),
+    ("history", "History", regressions.history),
+    ("startup", "Start-up", benchmarks.startup),
+    ("profile", "Profile", profiles.profiles),
+    ("resources", "Resources", benchmarks.resources),
+    ("video", "Video", records.videos),
+    ("provenance", "Provenance", records.provenance),
+)
+
+
+def sections_of(material: Material) -> list[Section]:
+    """Those that have something to show."""
+    return [Section(name, title, blocks) for name, title, build in _SECTIONS if (blocks := build(material))]
+
+
+def default_title(material: Material) -> str:
+    """The tasks that the page is about, or else what it was made from."""
+    tasks = [
+        *(one.contract.task for one in material.showings),
+        *(one.run.task for one in material.trainings),
+        *(one.cell.settings["task"] for one in material.benchmarks),
+    ]
+    names = [str(task) for task in tasks if task] or [path.name for path in material.inputs]
+    return listing(list(dict.fromkeys(names)), 3)
+
+
+def contents_text(material: Material) -> str:
+    """ "2 runs, 80 scored checkpoints, 1 profile"."""
+    runs = material.run_names
+    counts = {
+        "run": len(runs) if len(runs) > 1 else 0,
+        "scored checkpoint": len({(one.run, one.checkpoint) for one in material.showings}),
+        "benchmark": len(material.benchmarks),
+        "comparison": len(material.comparisons),
+        "profile": len(material.profiles),
+        "video": len(material.videos),
+    }
+    parts = (runs if len(runs) == 1 else []) + [units.count(amount, noun) for noun, amount in counts.items() if amount]
+    return " \u00b7 ".join(parts)

@@ -1,0 +1,161 @@
+"""The cards that a page opens with: what to ship, whether anything regressed, how fast it is, where the time goes."""
+
+from __future__ import annotations
+
+import math
+import shlex
+from pathlib import Path
+
+from stepgauge.analyze.metrics import RATE
+from stepgauge.base import units
+from stepgauge.report import verdicts
+from stepgauge.report.estimates import contract_text, estimate_parts, estimate_text, failure_text
+from stepgauge.report.html.blocks import Block, Card, Command, Facts, Text
+from stepgauge.report.html.material import Material, Showing
+from stepgauge.report.html.sections.benchmarks import measured
+from stepgauge.report.html.sections.leaderboard import boards
+from stepgauge.report.html.sections.rankings import leading_ranking
+from stepgauge.report.html.sections.regressions import VERDICT_TONES
+from stepgauge.report.html.spelling import cautions, listing, near_path
+from stepgauge.report.recommendation import evidence, short_names
+from stepgauge.results.ranking import Ranking
+
+
+def cards(material: Material) -> list[Card]:
+    found = [_checkpoint(material), _comparison(material), _history(material), _speed(material), _time(material)]
+    if material.warnings:
+        count = units.count(len(material.warnings), "warning")
+        found.append(Card("Reading the files", count, "provenance", "warn", note="They are listed under Provenance."))
+    return [card for card in found if card]
+
+
+def _checkpoint(material: Material) -> Card | None:
+    if ranking := leading_ranking(material):
+        return _recommendation(material, ranking)
+    if len(material.showings) == 1:
+        return _evaluation(material.showings[0])
+    if not material.run_names:
+        return None
+    paths = [path for path in material.inputs if any(one.run.path.is_relative_to(path) for one in material.trainings)]
+    rank = [Command("to get one", shlex.join(["stepgauge", "rank", *map(near_path, paths)]))] if paths else []
+    label, found = "No recommendation", boards(material)
+    if not material.showings:
+        note = "Training curves alone cannot say which checkpoint should ship."
+        link = "curves" if any(one.curves for one in material.trainings) else "provenance"
+        return Card(label, "Nothing has been evaluated", link, "muted", note=note, blocks=rank)
+    link = "leaderboard" if len(material.run_names) > 1 else "outcomes"
+    if len(found) > 1 or not (best := found[0].entries[0]).eligible:
+        return Card(label, "No ranking covers all of these", link, "muted", blocks=rank)
+    figure, interval = estimate_parts(best.estimate, found[0].is_rate)
+    note = (
+        f"The best {found[0].metric} here ({interval}). No ranking has tested it against all the others, "
+        "and the best of several scores is optimistic."
+    )
+    name = f"{best.run}/{Path(best.checkpoint).name}"
+    return Card(f"{label}; best so far", name, link, "muted", figure, note, rank)
+
+
+def _recommendation(material: Material, ranking: Ranking) -> Card:
+    doubts = cautions([*_unranked(material, ranking), *ranking.disagreements, *ranking.warnings])
+    if ranking.pick is None:
+        refusal = [Text(text) for text in (ranking.refusal or {}).values()]
+        return Card("No recommendation", "No checkpoint is recommended", "ranking", "bad", blocks=[*refusal, *doubts])
+    facts = dict(evidence(ranking)) | {"checkpoint": near_path(ranking.pick)}
+    facts.pop("reproduce", None)
+    score = facts.pop(ranking.metric, "")
+    contracts = "; ".join(dict.fromkeys(map(contract_text, ranking.contracts.values())))
+    blocks: list[Block] = [*doubts, Facts([*facts.items(), ("tested on", contracts)])]
+    if ranking.reproduce:
+        blocks.append(Command("reproduce", shlex.join(map(near_path, ranking.reproduce))))
+    label = "Keep the incumbent" if ranking.decision == "keep_incumbent" else "Recommended checkpoint"
+    name, figure = short_names(ranking)[ranking.pick], score.partition(" ")[0]
+    return Card(label, name, "ranking", "good", figure, f"{ranking.metric} {score}.", blocks)
+
+
+def _unranked(material: Material, ranking: Ranking) -> list[str]:
+    """What the page holds that the ranking knew nothing of."""
+    ranked = material.runs_in(ranking)
+    seen = {(run, Path(checkpoint).name) for checkpoint, run in material.run_of(ranking).items()}
+    skipped = {Path(one["checkpoint"]).name for one in ranking.skipped}
+    latest = [(one.name, files[-1].name) for one in material.trainings if (files := one.run.checkpoints)]
+    missed = ["/".join(one) for one in latest if one[0] in ranked and one not in seen and one[1] not in skipped]
+    missed += [name for name in material.run_names if name not in ranked]
+    return [f"This ranking did not include {listing(missed, 4)}."] if missed else []
+
+
+def _evaluation(showing: Showing) -> Card:
+    is_rate = bool(showing.contract.success_terms)
+    metric = "success_rate" if is_rate else "mean_return"
+    score, episodes = showing.estimate(metric), units.count(showing.scores["episodes"], "episode")
+    facts = [(name, estimate_text(showing.estimate(name))) for name in ("mean_return", "mean_length") if name != metric]
+    facts += [
+        ("leading failure", failure_text(showing.scores["leading_failure"])),
+        ("checkpoint", near_path(showing.checkpoint)),
+        ("tested on", contract_text(showing.contract)),
+    ]
+    note = f"{metric} {estimate_text(score, is_rate)}, on {episodes}. It was not ranked against any other."
+    name, figure = Path(showing.checkpoint).name, estimate_parts(score, is_rate)[0]
+    return Card("Evaluated checkpoint", name, "outcomes", "", figure, note, [*cautions(showing.warnings), Facts(facts)])
+
+
+def _comparison(material: Material) -> Card | None:
+    if not material.comparisons:
+        return None
+    newest = material.comparisons[0]
+    title = {"pass": "No regression"}.get(newest.verdict, newest.verdict.title())
+    note = verdicts.headline(newest).partition(": ")[2]
+    if worst := next((row for row in verdicts.notable(newest) if newest.fails_on(row)), None):
+        note += f". {worst.cell}, {worst.label}: {verdicts.explanation(worst)}"
+    if others := [one.verdict for one in material.comparisons[1:]]:
+        note += f". Earlier comparisons: {listing(others, 5)}"
+    return Card(
+        "Against the baseline", title, "comparison", VERDICT_TONES[newest.verdict], note=f"{note[0].upper()}{note[1:]}."
+    )
+
+
+def _history(material: Material) -> Card | None:
+    if material.history is None:
+        return None
+    changed = [(one, one.change_points[-1]) for one in material.history.series if one.change_points]
+    worse = sorted((pair for pair in changed if pair[1].worse), key=lambda pair: -abs(math.log(pair[1].ratio)))
+    if not worse:
+        title = "Last change was for the better" if changed else "No change found"
+        return Card(
+            "Over time", title, "history", note=f"In {units.count(material.history.launches, 'launch', 'launches')}."
+        )
+    series, point = worse[0]
+    since = f"commit {point.after.commit[:8]}" if point.after.commit else (point.after.time or "an undated launch")[:10]
+    more = f" {units.count(len(worse) - 1, 'other series', 'other series')} worsened too." if len(worse) > 1 else ""
+    note = f"{series.cell}, {series.label}, since {since}.{more}"
+    return Card("Over time", f"Regression, {verdicts.change(point.ratio)}", "history", "bad", note=note)
+
+
+def _speed(material: Material) -> Card | None:
+    found = measured(material)
+    rates = [one for one in found if one.metric.name == RATE]
+    if not rates and len(found) != 1:
+        return (
+            Card("Speed", units.count(len(found), "figure"), "speed", note="They are listed below.") if found else None
+        )
+    tasks = [one.contract.task for one in material.showings]
+    best = max(rates or found, key=lambda one: (one.latest.cell.settings["task"] in tasks, one.estimate.value))
+    interval = f"{best.interval} {best.interval_over}" if best.interval else best.interval_over
+    among = f" The fastest of {len(same)}." if len(same := [r for r in rates if r.task == best.task]) > 1 else ""
+    what = "env-steps/s" if rates else best.metric.label
+    note = f"{best.latest.label}; {interval}.{among}"
+    return Card("Speed", units.number(best.estimate.value) if rates else best.text, "speed", figure=what, note=note)
+
+
+def _time(material: Material) -> Card | None:
+    if not (summary := next((one for one in reversed(material.profiles) if one.ranges), None)):
+        return None
+    if (split := summary.iteration) and split.domains and split.mean_ns:
+        name, time = next(iter(split.domains.items()))
+        title, figure = f"{time / split.mean_ns:.0%}", f"in {name or 'the default domain'}"
+        note = f"Of an iteration of {units.duration(split.mean_ns / 1e9)}."
+    else:
+        top = summary.ranges[0]
+        title, figure = units.duration(top.times.self_ns / 1e9), f"in {top.name}"
+        note = f"The largest self time in a profile of {units.duration(summary.span_ns / 1e9)}."
+    idle = [f"GPU {gpu.device} idle {gpu.idle_ns / gpu.span_ns:.0%}" for gpu in summary.gpus if gpu.span_ns]
+    return Card("Where the time goes", title, "profile", figure=figure, note=f"{note} {listing(idle, 4)}".strip())

@@ -1,0 +1,202 @@
+"""The newest benchmarks: their figures, how they scale, their start-up and the resources that they used."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from stepgauge.analyze.latest import Latest
+from stepgauge.analyze.metrics import RATE, WALL_TIME, Metric, unit_factor
+from stepgauge.analyze.sweeps import scaling_curves
+from stepgauge.base import units
+from stepgauge.bench.clock import PHASES
+from stepgauge.report.html.blocks import Block, Cell, Filter, Fold, Heading, Legend, Slice, Table, Text, series_tone
+from stepgauge.report.html.charts import Chart, Charts, Trace
+from stepgauge.report.html.material import Material
+from stepgauge.report.html.spelling import bar_cell, cautions, time_cell, time_slices
+from stepgauge.results.result import Result
+from stepgauge.stats.intervals import Estimate
+from stepgauge.stats.ratios import geometric_mean
+
+_ROWS_IN_VIEW = 12
+_FUNCTIONS_SHOWN = 15
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A headline metric of one benchmark. `interval_over` says what its interval covers, or why it has none."""
+
+    latest: Latest
+    metric: Metric
+    estimate: Estimate
+    interval_over: str
+
+    @property
+    def task(self) -> object:
+        return self.latest.cell.settings["task"]
+
+    @property
+    def text(self) -> str:
+        return f"{units.number(self.estimate.value)} {'env-steps/s' if self.metric.name == RATE else self.metric.unit}"
+
+    @property
+    def interval(self) -> str:
+        low, high = self.estimate.low, self.estimate.high
+        return f"{units.number(low)} to {units.number(high)}" if math.isfinite(high) else ""
+
+
+def measured(material: Material) -> list[Measured]:
+    found = []
+    for latest in material.benchmarks:
+        for metric in latest.cell.metrics():
+            outcome = latest.outcome(metric)
+            if metric.role != "headline" or outcome.estimate is None:
+                continue
+            result = _result(material, latest)
+            within = result and metric.name == RATE and Estimate.from_json(result.data.get("env_steps_per_s"))
+            if outcome.launches > 1:
+                found.append(Measured(latest, metric, outcome.estimate, f"across {outcome.launches} launches"))
+            elif within and math.isfinite(within.high) and len(latest.cell.launches) == 1:
+                found.append(Measured(latest, metric, within, "within one launch"))
+            else:
+                found.append(Measured(latest, metric, outcome.estimate, "one launch, so no interval"))
+    return found
+
+
+def speed(material: Material) -> list[Block]:
+    found = measured(material)
+    if not found:
+        return []
+    blocks = cautions(
+        f"{latest.label}: {text}"
+        for latest in material.benchmarks
+        for launch in latest.cell.launches
+        if (result := material.results.get(Path(launch.source)))
+        for text in result.warnings
+    )
+    if rates := [one for one in found if one.metric.name == RATE]:
+        rates.sort(key=lambda one: (str(one.task), one.latest.variant, one.latest.outcome(one.metric).num_envs or 0))
+        fastest = max(one.estimate.value for one in rates)
+        rows = [
+            [
+                Cell(one.latest.label),
+                Cell(units.number(one.estimate.value), one.interval, one.estimate.value),
+                Cell(slices=[Slice("rate", one.estimate.value / fastest, "c0", one.text)]),
+                Cell(note=one.interval_over),
+            ]
+            for one in rates
+        ]
+        blocks += [Table("Rates", ["Benchmark", ">env-steps/s", "~", "Interval"], rows), *_scaling(rates)]
+    if others := [one for one in found if one.metric.name != RATE]:
+        rows = [
+            [Cell(one.latest.label), Cell(one.metric.label), _quantity(one), Cell(note=one.interval_over)]
+            for one in others
+        ]
+        table = Table("Measurements", ["Benchmark", "Metric", ">Result", "Interval"], rows)
+        long = Fold(f"{len(rows):,} {'other ' * bool(rates)}measurements", [Filter("Find a measurement"), table])
+        blocks.append(table if len(rows) <= _ROWS_IN_VIEW else long)
+    if any(latest.older for latest in material.benchmarks):
+        blocks.append(Text("Each figure is of the newest commit, machine and day. Older launches are not mixed in."))
+    return blocks
+
+
+def _quantity(one: Measured) -> Cell:
+    return Cell(one.text, one.interval, one.estimate.value * unit_factor(one.metric.unit, "s"))
+
+
+def _scaling(rates: list[Measured]) -> list[Block]:
+    outcomes = [one.latest.outcome(one.metric) for one in rates]
+    curves = scaling_curves([outcome for outcome in outcomes if outcome.num_envs])
+    variants = list(dict.fromkeys(curve.variant or "default" for curve in curves))
+    charts = []
+    for benchmark, task in dict.fromkeys((curve.benchmark, curve.task) for curve in curves):
+        traces, shapes = [], []
+        for curve in (one for one in curves if (one.benchmark, one.task) == (benchmark, task)):
+            name = curve.variant or "default"
+            key, points = variants.index(name), list(zip(curve.num_envs, curve.rates, strict=True))
+            line = Trace(key, curve.variant, curve.num_envs, [rate.value for rate in curve.rates])
+            traces += [line, Trace.of_estimates(key, curve.variant, points)]
+            shape = f"flattens at {curve.flattens_at:,}" if curve.flattens_at else f"still rising at {points[-1][0]:,}"
+            shapes.append(f"{name} {shape}" if len(variants) > 1 else shape)
+        title = f"{task}, {benchmark}" if benchmark != "runtime" else task
+        charts.append(Chart(title, "envs", traces, f"env-steps/s; {'; '.join(shapes)}", x_kind="log", y_kind="zero"))
+    legend = [(name, series_tone(index)) for index, name in enumerate(variants)]
+    return [Heading("Scaling"), Charts(legend, charts)] if charts else []
+
+
+def startup(material: Material) -> list[Block]:
+    times = [(latest, phases) for latest in material.benchmarks if any((phases := _phases(latest)).values())]
+    if not times:
+        return []
+    longest = max(sum(phases.values()) for _, phases in times)
+    rows = []
+    for latest, phases in times:
+        total = sum(phases.values())
+        slices = [Slice(one.label, one.share * total / longest, one.tone, one.text) for one in time_slices(phases)]
+        note = ", ".join(
+            f"{name} {units.duration(phases[name])}"
+            for name in sorted(phases, key=phases.__getitem__)[:-3:-1]
+            if phases[name]
+        )
+        profiled = "under cProfile, which inflates times" if latest.cell.settings.get("profile") else ""
+        rows.append([Cell(latest.label, profiled), time_cell(total), Cell(note=note, slices=slices)])
+    legend = [Slice(name, 0, series_tone(at)) for at, name in enumerate(PHASES) if any(own[name] for _, own in times)]
+    blocks: list[Block] = [Legend(legend), Table("Start-up phases", ["Benchmark", ">Total", "~Phases"], rows)]
+    return blocks + [fold for latest, _ in times for fold in _functions(latest)]
+
+
+def _seconds(latest: Latest, metric: Metric) -> float:
+    values = latest.cell.values(metric)
+    return geometric_mean(values) * unit_factor(metric.unit, "s") if values else 0.0
+
+
+def _phases(latest: Latest) -> dict[str, float]:
+    metrics = {metric.key: metric for metric in latest.cell.metrics()}
+    found = {phase: metrics.get((phase, WALL_TIME)) or metrics.get(("startup", name)) for phase, name in PHASES.items()}
+    return {phase: _seconds(latest, metric) if metric else 0.0 for phase, metric in found.items()}
+
+
+def _functions(latest: Latest) -> list[Block]:
+    own = {metric: _seconds(latest, metric) for metric in latest.cell.metrics() if metric.role == "function"}
+    slowest = [metric for metric in sorted(own, key=lambda metric: -own[metric])[:_FUNCTIONS_SHOWN] if own[metric]]
+    total, tones = sum(_phases(latest).values()), {phase: series_tone(at) for at, phase in enumerate(PHASES)}
+    rows = [
+        [
+            Cell(metric.name.removesuffix(" Own Time")),
+            Cell(metric.phase),
+            time_cell(own[metric]),
+            bar_cell(own[metric] / total, tones.get(metric.phase, "muted"), "share of start-up"),
+        ]
+        for metric in slowest
+    ]
+    table = Table("Slowest functions", ["Function", "Phase", ">Own time", "~Share"], rows)
+    return [Fold(f"The slowest functions of {latest.label}", [table])] if rows else []
+
+
+def resources(material: Material) -> list[Block]:
+    """From each benchmark's last launch."""
+    legend: list[tuple[str, str]] = []
+    traces: dict[tuple[str, str], list[Trace]] = {}
+    for latest in material.benchmarks:
+        result = _result(material, latest)
+        names = (
+            [key[:-5] for key, times in result.samples.items() if key.endswith("/time") and len(times) > 2]
+            if result
+            else []
+        )
+        names = [name for name in names if result and {f"{name}/mean", f"{name}/peak"} <= result.samples.keys()]
+        if result is None or not names:
+            continue
+        for name in names:
+            unit = next((getattr(found, "unit", "") for p in result.phases if (found := p.get_measurement(name))), "")
+            time, mean, peak = (result.samples[f"{name}/{column}"] for column in ("time", "mean", "peak"))
+            band = (mean, peak) if mean != peak else (None, None)
+            traces.setdefault((name, unit), []).append(Trace(len(legend), latest.label, time, mean, *band))
+        legend.append((latest.label, series_tone(len(legend))))
+    charts = [Chart(name, "second", own, unit, y_kind="zero") for (name, unit), own in traces.items()]
+    return [Text("Over the last launch of each benchmark."), Charts(legend, charts[:4], charts[4:])] if charts else []
+
+
+def _result(material: Material, latest: Latest) -> Result | None:
+    return material.results.get(Path(latest.cell.launches[-1].source))

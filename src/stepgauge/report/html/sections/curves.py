@@ -1,0 +1,116 @@
+"""Training curves, with the evaluations drawn over them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stepgauge.report.html.blocks import Block, Text, series_tone
+from stepgauge.report.html.charts import Chart, Charts, Trace
+from stepgauge.report.html.material import LENGTH, OTHER, REWARD, SHARE, Logged, Material, Showing
+from stepgauge.report.html.sections.leaderboard import boards
+from stepgauge.runs import tags
+from stepgauge.stats.intervals import Estimate
+
+MOST_POINTS = 1500
+"""Of one curve. It is more than a chart is pixels wide."""
+
+_IN_VIEW = 4
+_POINTS_IN_VIEW, _FEWEST_IN_VIEW = 18_000, 150
+_POINTS_FOLDED, _FEWEST_FOLDED = 24_000, 24
+_ORDER = (REWARD, LENGTH, SHARE, OTHER)
+
+
+@dataclass(frozen=True)
+class _Panel:
+    """Curves share a chart only if all of this is equal."""
+
+    quantity: str
+    name: str
+    unit: str
+    remark: str
+    task: str
+
+
+def curves(material: Material) -> list[Block]:
+    places = [entry.run for board in boards(material) for entry in board.entries]
+    trainings = sorted(
+        material.trainings, key=lambda one: places.index(one.name) if one.name in places else len(places)
+    )
+    attempts = list(dict.fromkeys(curve.attempt for one in trainings for curve in one.curves))
+    if not attempts:
+        return []
+    several_tasks = len({one.run.task for one in trainings}) > 1
+    panels: dict[_Panel, list[Logged]] = {}
+    showings: dict[str, list[Showing]] = {}
+    for training in trainings:
+        task = (training.run.task or "task unknown") if several_tasks else ""
+        for curve in training.curves:
+            name = {OTHER: tags.meaning(curve.name), SHARE: curve.name}.get(curve.quantity, "")
+            panels.setdefault(_Panel(curve.quantity, name, curve.unit, curve.remark, task), []).append(curve)
+        if training.curves:  # The checkpoints are the last attempt's.
+            showings[training.curves[-1].attempt] = [one for one in material.showings if one.run == training.name]
+    ordered = sorted(panels, key=lambda panel: _ORDER.index(panel.quantity))
+    in_view = [panel for panel in ordered if panel.quantity != OTHER][:_IN_VIEW] or ordered[:_IN_VIEW]
+    legend = {name: series_tone(index) for index, name in enumerate(attempts)}
+
+    def charts(chosen: list[_Panel], budget: int, fewest: int) -> list[Chart]:
+        lines = sum(len(panels[panel]) for panel in chosen)
+        points = max(fewest, budget // max(1, lines))
+        return [_chart(panel, panels[panel], showings, legend, points, len(attempts) == 1) for panel in chosen]
+
+    shown = charts(in_view, _POINTS_IN_VIEW, _FEWEST_IN_VIEW)
+    folded = charts([panel for panel in ordered if panel not in in_view], _POINTS_FOLDED, _FEWEST_FOLDED)
+    traces = [trace for chart in shown + folded for trace in chart.traces]
+    hints = {
+        "Lines are what training logged, and circles are evaluations.": any(one.style == "marks" for one in traces),
+        "A long curve is drawn as its mean, in a band from its lowest to its highest value.": any(
+            one.style == "line" and one.low is not None for one in traces
+        ),
+        "Drag to zoom, and double-click to zoom out.": True,
+    }
+    return [
+        Text(" ".join(hint for hint, applies in hints.items() if applies)),
+        Charts(list(legend.items()), shown, folded),
+    ]
+
+
+def _chart(
+    panel: _Panel,
+    lines: Sequence[Logged],
+    showings: dict[str, list[Showing]],
+    legend: dict[str, str],
+    points: int,
+    alone: bool,
+) -> Chart:
+    """Over a run that is `alone`, each test's marks get an entry of their own, which is added to `legend`."""
+    keys = {name: index for index, name in enumerate(legend)}
+    traces = [line.points.thinned(points).trace(keys[line.attempt], line.attempt) for line in lines]
+    for line in lines if panel.unit == tags.ITERATION else ():
+        for test, marks in _marks(line, showings.get(line.attempt, [])).items():
+            key = test if alone else line.attempt
+            legend.setdefault(key, series_tone(len(legend)))
+            traces.append(Trace.of_estimates(list(legend).index(key), f"{line.attempt}, {test}", marks))
+    titles = {REWARD: "Reward", LENGTH: "Episode length", SHARE: f"Ended as {lines[0].name}", OTHER: lines[0].name}
+    note = ", ".join(filter(None, [panel.task, panel.remark]))
+    resumes = sorted({(x, "resumed") for line in lines for x in line.resumes}) if len(lines) <= 3 else []
+    y_kind = "share" if panel.quantity == SHARE else "linear"
+    return Chart(titles[panel.quantity], panel.unit, traces, note, y_kind=y_kind, rules=resumes)
+
+
+def _marks(line: Logged, showings: Sequence[Showing]) -> dict[str, list[tuple[float, Estimate]]]:
+    """The estimates of a curve's quantity, under a name for each contract."""
+    tests = list(dict.fromkeys((one.scenario, one.contract) for one in showings))
+    told_by_scenario = len({scenario for scenario, _ in tests}) == len(tests)
+    varying = {name for _, contract in tests for name, _, _ in contract.differences(tests[0][1])}
+    found: dict[str, list[tuple[float, Estimate]]] = {}
+    for one in showings:
+        if line.quantity == SHARE:
+            estimate = Estimate.from_json(one.scores["outcome_rates"].get(line.name))
+        else:
+            estimate = one.estimate({REWARD: "mean_return", LENGTH: "mean_length"}.get(line.quantity, ""))
+        if estimate and one.iteration is not None:
+            terms = [] if told_by_scenario else [f"{name} {getattr(one.contract, name)}" for name in sorted(varying)]
+            name = ", ".join(filter(None, ["evaluated", one.scenario, *terms]))
+            found.setdefault(name, []).append((one.iteration, estimate))
+    return found

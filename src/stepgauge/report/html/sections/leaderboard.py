@@ -1,0 +1,167 @@
+"""Each run's best checkpoint, in one table for each contract, so that unlike scores never meet."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stepgauge.analyze.config_diff import BEHAVIOUR
+from stepgauge.base import units
+from stepgauge.report.estimates import contract_text
+from stepgauge.report.html.blocks import Block, Cell, Filter, Heading, Table, Text
+from stepgauge.report.html.material import REWARD, Material, Showing, Training
+from stepgauge.report.html.spelling import axis_over, count_cell, estimate_cell, listing, value_text
+from stepgauge.results.contract import Contract
+from stepgauge.results.ranking import Ranking
+from stepgauge.stats.intervals import Estimate
+
+_SETTINGS_SHOWN = 4
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A run's line. `basis` says how far its score can be trusted."""
+
+    run: str
+    checkpoint: str
+    estimate: Estimate | None
+    scores: Mapping[str, Any]
+    basis: str
+    ruled_out: str | None = None
+
+    @property
+    def eligible(self) -> bool:
+        return self.estimate is not None and not self.ruled_out
+
+
+@dataclass
+class Board:
+    """Entries under the same contracts and metric, best first."""
+
+    contracts: Mapping[str, Contract]
+    metric: str
+    is_rate: bool
+    minimize: bool
+    entries: list[Entry] = field(default_factory=list)
+
+
+def boards(material: Material) -> list[Board]:
+    """The fullest first. A run's line comes from the newest ranking that has it, or else from its evaluations."""
+    found: dict[object, Board] = {}
+
+    def enter(board: Board, entry: Entry) -> None:
+        board = found.setdefault((frozenset(board.contracts.items()), board.metric, board.minimize), board)
+        if all(entry.run != other.run for other in board.entries):
+            board.entries.append(entry)
+
+    for ranking in material.rankings:
+        for run in material.runs_in(ranking):
+            board = Board(ranking.contracts, ranking.metric, ranking.is_rate, ranking.minimize)
+            enter(board, _ranked(material, ranking, run))
+    evaluated: dict[tuple[str, Contract, str], list[Showing]] = {}
+    for showing in material.showings:
+        if showing.ranking is None:
+            evaluated.setdefault((showing.scenario, showing.contract, showing.run), []).append(showing)
+    for (scenario, contract, run), showings in evaluated.items():
+        metric = "success_rate" if contract.success_terms else "mean_return"
+        best = max(showings, key=lambda one: _merit(one.estimate(metric), minimize=False))
+        basis = f"best of {len(showings)} evaluated" if len(showings) > 1 else "evaluated"
+        entry = Entry(run, best.checkpoint, best.estimate(metric), best.scores, basis)
+        enter(Board({scenario: contract}, metric, bool(contract.success_terms), False), entry)
+    for board in found.values():
+        board.entries.sort(key=lambda one: (not one.eligible, -_merit(one.estimate, board.minimize)))
+    return sorted(found.values(), key=lambda board: -len(board.entries))
+
+
+def leaderboard(material: Material) -> list[Block]:
+    if len(material.run_names) < 2:
+        return []
+    blocks: list[Block] = [Filter("Filter by run or setting")]
+    found = boards(material)
+    for board in found:
+        terms = [f"{name}: " * bool(name) + contract_text(contract) for name, contract in board.contracts.items()]
+        contract = next(iter(board.contracts.values()))
+        success = f"; success is {', '.join(contract.success_terms)}" if contract.success_terms else ""
+        title = f"{contract.task}, by {'lowest ' * board.minimize}{board.metric}"
+        blocks += [Heading(title, "; ".join(terms) + success), _table(material, board, title)]
+    if len(found) > 1:
+        blocks.append(Text("Each table has its own contract. Scores in different tables do not compare."))
+    scored = {entry.run for board in found for entry in board.entries}
+    waiting: dict[str, list[Training]] = {}
+    for training in material.trainings:
+        if training.name not in scored:
+            waiting.setdefault(training.run.task or "Task unknown", []).append(training)
+    for task, trainings in waiting.items():
+        title = f"{task}, not evaluated"
+        blocks.append(Heading(title, "Training reward is no score: it depends on each run's own settings and noise."))
+        columns = ["Run", ">Iterations", ">Checkpoints", ">Last training reward"]
+        blocks.append(_with_settings(material, title, columns, {one.name: _unscored(one) for one in trainings}))
+    return blocks
+
+
+def _merit(estimate: Estimate | None, minimize: bool) -> float:
+    return -np.inf if estimate is None else -estimate.value if minimize else estimate.value
+
+
+def _ranked(material: Material, ranking: Ranking, run: str) -> Entry:
+    run_of = material.run_of(ranking)
+    own = [one for one in ranking.candidates if run_of[one.checkpoint] == run]
+    best = min(own, key=lambda one: (one.checkpoint != ranking.pick, bool(one.reason)))
+    if best.checkpoint == ranking.pick and ranking.confirmation and ranking.pick_scores:
+        return Entry(run, best.checkpoint, ranking.confirmation, ranking.pick_scores, "held out")
+    return Entry(run, best.checkpoint, best.estimate, best.scores, f"best of {len(own)} ranked", best.reason)
+
+
+def _table(material: Material, board: Board, title: str) -> Table:
+    axis = axis_over((one.estimate for one in board.entries), board.is_rate)
+    other = "success_rate" if board.metric == "mean_return" else "mean_return"
+    others = [other] if any(one.scores.get(other) for one in board.entries) else []
+    rows: dict[str, list[str | Cell]] = {}
+    for one in board.entries:
+        seconds = (estimate_cell(Estimate.from_json(one.scores.get(name)), name == "success_rate") for name in others)
+        rows[one.run] = [
+            Cell(one.run, Path(one.checkpoint).name),
+            estimate_cell(one.estimate, board.is_rate),
+            Cell(whisker=axis.whisker(one.estimate, board.entries[0].estimate), tone="" if one.eligible else "bad"),
+            *(Cell(cell.text, order=cell.order) for cell in seconds),
+            count_cell(one.scores.get("episodes", 0)),
+            Cell("ruled out", one.ruled_out, tone="bad", badge=True) if one.ruled_out else one.basis,
+        ]
+    columns = ["Run", f">{board.metric}", axis, *(f">{name}" for name in others), ">Episodes", "Basis"]
+    return _with_settings(material, title, columns, rows)
+
+
+def _unscored(training: Training) -> list[str | Cell]:
+    rewards = [curve.points.mean for curve in training.curves if curve.quantity == REWARD]
+    last = next((float(value) for values in rewards[-1:] for value in values[::-1] if np.isfinite(value)), None)
+    iterations = count_cell(training.run.iterations) if training.run.iterations else units.MISSING
+    return [training.name, iterations, count_cell(len(training.run.checkpoints)), Cell(units.number(last), order=last)]
+
+
+def _with_settings(material: Material, title: str, columns: list[Any], rows: Mapping[str, list[str | Cell]]) -> Table:
+    """The rows by run, with a last column for the settings that tell these runs apart, if any do."""
+    telling = [
+        setting
+        for varied in material.varied.values()
+        for setting in varied
+        if setting.kind in (BEHAVIOUR, "seed")
+        if len({repr(value) for run, value in setting.values.items() if run in rows}) > 1
+    ]
+    if not telling:
+        return Table(title, columns, list(rows.values()))
+    endings = [setting.key.rpartition(".")[2] for setting in telling]
+    names = [
+        ending if endings.count(ending) == 1 or setting.kind == "seed" else setting.key
+        for setting, ending in zip(telling, endings, strict=True)
+    ]
+
+    def settings(run: str) -> Cell:
+        pairs = zip(names, telling, strict=True)
+        texts = [f"{name}={value_text(one.values[run])[:40]}" for name, one in pairs if run in one.values]
+        return Cell(note=listing(list(dict.fromkeys(texts)), _SETTINGS_SHOWN))
+
+    return Table(title, [*columns, "Settings"], [[*row, settings(run)] for run, row in rows.items()])

@@ -1,0 +1,98 @@
+"""How episodes ended, by checkpoint and scenario."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from stepgauge.base import units
+from stepgauge.report.estimates import contract_text
+from stepgauge.report.html.blocks import Block, Cell, Fold, Heading, Legend, Slice, Table, Text
+from stepgauge.report.html.material import Material, Showing
+from stepgauge.report.html.sections.rankings import MOST_RANKINGS, leading_ranking
+from stepgauge.report.html.spelling import cautions, estimate_cell, listing
+from stepgauge.results.episodes import NAN, UNFINISHED
+
+_ROWS_IN_VIEW = 8
+_MOST_ROWS = 200
+_FAILURE_TONES = ("c1", "c4", "c3", "c5", "c7", "c0", "c6")  # No green, which stands for success.
+
+_Rows = dict[tuple[str, str], dict[str, Showing]]
+"""By run and checkpoint, and then by scenario."""
+
+
+def outcomes(material: Material) -> list[Block]:
+    leading = leading_ranking(material)
+    tests: dict[object, _Rows] = {}
+    for showing in sorted(material.showings, key=lambda one: leading is None or one.ranking is not leading):
+        terms = showing.contract
+        # Scenarios sit side by side. Without one, another config is another test.
+        config = None if showing.scenario else (terms.env_config_hash, terms.benchmark_steps)
+        test = (terms.task, terms.simulator_version, terms.device, terms.num_envs, terms.seed, terms.episode_seed)
+        key: object = (
+            id(showing.ranking) if showing.ranking else (*test, terms.episodes_per_env, terms.success_terms, config)
+        )
+        if any(
+            row[showing.scenario].contract != terms for row in tests.get(key, {}).values() if showing.scenario in row
+        ):
+            key = terms
+        tests.setdefault(key, {}).setdefault((showing.run, showing.checkpoint), {})[showing.scenario] = showing
+    blocks: list[Block] = []
+    for number, rows in enumerate(list(tests.values())[:MOST_RANKINGS]):
+        first = next(iter(next(iter(rows.values())).values()))
+        runs = list(dict.fromkeys(run for run, _ in rows))
+        title = f"{listing(runs, 2)}, {'as ranked' if first.ranking else 'as evaluated'}"
+        content = _test(rows, name_runs=len(runs) > 1)
+        if number == 0:
+            blocks += [Heading(title, contract_text(first.contract)), *content]
+        else:
+            blocks.append(Fold(title, [Text(contract_text(first.contract)), *content]))
+    return blocks
+
+
+def _test(rows: _Rows, name_runs: bool) -> list[Block]:
+    showings = [showing for row in rows.values() for showing in row.values()]
+    scenarios = list(dict.fromkeys(showing.scenario for showing in showings))
+    tones = _tones(showings)
+    # A ranking's table has the scores. Evaluations have no other place for theirs.
+    names = ["success_rate", "mean_return"] if showings[0].ranking is None else []
+    metrics = [name for name in names if any(one.estimate(name) for one in showings)][: 1 if len(scenarios) > 1 else 2]
+    columns = ["Checkpoint"]
+    for scenario in scenarios:
+        columns += [f"~{scenario or 'How episodes ended'}", *(f">{name}" for name in metrics)]
+    body: list[list[str | Cell]] = []
+    for (run, checkpoint), row in list(rows.items())[:_MOST_ROWS]:
+        body.append([Cell(Path(checkpoint).name, run if name_runs else "")])
+        for showing in map(row.get, scenarios):
+            body[-1].append(_bar(showing, tones) if showing else "")
+            body[-1] += [estimate_cell(showing.estimate(m), m == "success_rate") if showing else "" for m in metrics]
+    blocks: list[Block] = [
+        *cautions(f"{Path(one.checkpoint).name}: {text}" for one in showings for text in one.warnings),
+        Legend([Slice(name, 0, tone) for name, tone in tones.items()]),
+        Table("Outcomes", columns, body[:_ROWS_IN_VIEW]),
+    ]
+    if rest := body[_ROWS_IN_VIEW:]:
+        summary = f"The other {len(rest)}" if len(rows) == len(body) else f"The next {len(rest)} of {len(rows):,}"
+        blocks.append(Fold(summary, [Table("More outcomes", columns, rest)]))
+    return blocks
+
+
+def _tones(showings: Sequence[Showing]) -> dict[str, str]:
+    """Successes first, then the other outcomes by how common they are."""
+    totals = sum((Counter(showing.scores["outcomes"]) for showing in showings), Counter[str]())
+    tones = {name: ("good", "c2", "c8")[at % 3] for at, name in enumerate(showings[0].contract.success_terms)}
+    fixed = {"time_out": "c9", "truncated": "c9", UNFINISHED: "faint", NAN: "bad"}
+    others = [name for name, _ in totals.most_common() if name not in tones and name not in fixed]
+    tones |= {name: _FAILURE_TONES[at % len(_FAILURE_TONES)] for at, name in enumerate(others)}
+    return {name: tone for name, tone in (tones | fixed | tones).items() if name in totals}
+
+
+def _bar(showing: Showing, tones: Mapping[str, str]) -> Cell:
+    counts, total = showing.scores["outcomes"], showing.scores["episodes"]
+    slices = [
+        Slice(name, counts[name] / total, tone, f"{counts[name]:,} of {total:,}")
+        for name, tone in tones.items()
+        if counts.get(name)
+    ]
+    return Cell(note=listing([f"{one.label} {units.percent(one.share)}" for one in slices], 4), slices=slices)

@@ -1,0 +1,161 @@
+"""Where a profile's time went: an iteration's parts, a flame graph, the costliest ranges and the GPU's idle time."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from stepgauge.analyze.trace_diff import UNATTRIBUTED, diff_summaries
+from stepgauge.analyze.trace_gpu import DeviceUse
+from stepgauge.analyze.trace_summary import Summary
+from stepgauge.analyze.trace_tree import CallNode
+from stepgauge.base import units
+from stepgauge.base.errors import Refusal
+from stepgauge.report.html.blocks import (
+    Block,
+    Cell,
+    Flame,
+    Fold,
+    Frame,
+    Heading,
+    Legend,
+    Slice,
+    Table,
+    Text,
+    series_tone,
+)
+from stepgauge.report.html.material import Material
+from stepgauge.report.html.spelling import bar_cell, cautions, count_cell, near_path, time_cell, time_slices
+
+_NS = 1e-9
+_ROWS_IN_VIEW = 8
+_MOST_ROWS = 100
+_MOST_FRAMES = 800
+_DEEPEST = 40
+_NAME_WIDTH = 200  # A templated kernel's name runs to thousands of characters.
+
+
+def profiles(material: Material) -> list[Block]:
+    if not material.profiles:
+        return []
+    *earlier, last = material.profiles
+    blocks: list[Block] = [Heading(near_path(last.path), _about(last)), *_profile(last)]
+    blocks += _change(material.profiles) if len(earlier) == 1 else []
+    return blocks + [Fold(near_path(one.path), [Text(_about(one)), *_profile(one)]) for one in earlier]
+
+
+def _about(summary: Summary) -> str:
+    synced = ", waiting for the GPU at the end of each range" if summary.sync else ""
+    span = f"{units.duration(summary.span_ns * _NS)} on {units.count(summary.threads, 'thread')}"
+    return f"{span}, recorded by {summary.recorder}{synced}"
+
+
+def _profile(summary: Summary) -> list[Block]:
+    tones = {domain.name: series_tone(at) for at, domain in enumerate(summary.domains)}
+    blocks = cautions(summary.warnings)
+    if split := summary.iteration:
+        parts = {name or "default": ns * _NS for name, ns in split.domains.items()}
+        parts[UNATTRIBUTED] = split.unattributed_ns * _NS
+        colours = {name or "default": tone for name, tone in tones.items()} | {UNATTRIBUTED: "faint"}
+        mean = f"One iteration takes {units.duration(split.mean_ns * _NS)}, as the mean of {split.count:,}."
+        blocks += [Text(mean), Legend(time_slices(parts, colours), bar=True)]
+    elif len(tones) > 1:
+        blocks.append(Legend([Slice(name or "default", 0, tone) for name, tone in tones.items()]))
+    if any(node.total_ns for node in summary.tree):
+        blocks.append(_flame(summary.tree, tones))
+    blocks += _ranges(summary, tones)
+    for gpu in summary.gpus:
+        blocks += _gpu(gpu)
+    if summary.kernels:
+        rows = [
+            [Cell(one.name[:_NAME_WIDTH]), count_cell(one.calls), time_cell(one.total_ns * _NS)]
+            for one in summary.kernels[: 2 * _ROWS_IN_VIEW]
+        ]
+        blocks.append(Fold("The longest-running kernels", [Table("Kernels", ["Kernel", ">Calls", ">Total"], rows)]))
+    return blocks
+
+
+def _flame(tree: Sequence[CallNode], tones: Mapping[str, str]) -> Flame:
+    """The widest frames, under one that stands for all threads together."""
+    whole = sum(node.total_ns for node in tree if node.parent is None)
+    widest = set(sorted(range(len(tree)), key=lambda at: (-tree[at].total_ns, tree[at].depth))[:_MOST_FRAMES])
+    frames = [Frame("all ranges", 0, 0, 1, "faint", f"All ranges on all threads: {units.duration(whole * _NS)}")]
+    free: dict[int | None, float] = {None: 0.0}  # Where each drawn node's next child starts.
+    for at, node in enumerate(tree):
+        if at in widest and node.parent in free and node.total_ns and node.depth < _DEEPEST:
+            start, width, name = free[node.parent], node.total_ns / whole, node.name[:_NAME_WIDTH]
+            free[at], free[node.parent] = start, start + width
+            times = f"{units.duration(node.total_ns * _NS)} ({width:.1%}), {units.duration(node.self_ns * _NS)} self"
+            text = f"{name}: {times}, {units.count(node.calls, 'call')}"
+            frames.append(Frame(_tail(name), node.depth + 1, start, width, tones.get(node.domain, "muted"), text))
+    return Flame(frames)
+
+
+def _tail(name: str) -> str:
+    """`Class.method` of a dotted name, since a narrow frame shows only the start of its text."""
+    return ".".join(name.split(".")[-2:]) if name.replace(".", "_").isidentifier() else name
+
+
+def _ranges(summary: Summary, tones: Mapping[str, str]) -> list[Block]:
+    whole = sum(row.times.self_ns for row in summary.ranges) or 1
+    on_gpu = any(row.gpu for row in summary.ranges)
+    rows = [
+        [
+            Cell(row.name[:_NAME_WIDTH]),
+            count_cell(row.times.calls),
+            time_cell(row.times.total_ns * _NS),
+            time_cell(row.times.self_ns * _NS),
+            bar_cell(row.times.self_ns / whole, tones.get(row.domain, "muted"), "share of all self time"),
+            *([time_cell((row.gpu.kernel_ns + row.gpu.graph_ns) * _NS), count_cell(row.gpu.syncs)] if row.gpu else []),
+        ]
+        for row in summary.ranges[:_MOST_ROWS]
+    ]
+    columns = ["Range", ">Calls", ">Total", ">Self", "~Share", *[">On the GPU", ">Syncs"] * on_gpu]
+    blocks: list[Block] = [Table("Ranges by self time", columns, rows[:_ROWS_IN_VIEW])] if rows else []
+    if rest := rows[_ROWS_IN_VIEW:]:
+        blocks.append(Fold(f"The next {len(rest)} of {len(summary.ranges):,} ranges", [Table("Ranges", columns, rest)]))
+    return blocks
+
+
+def _gpu(gpu: DeviceUse) -> list[Block]:
+    use = time_slices({"busy": gpu.busy_ns * _NS, "idle": gpu.idle_ns * _NS}, {"busy": "good", "idle": "faint"})
+    blocks: list[Block] = [
+        Heading(f"GPU {gpu.device}", ", ".join(filter(None, [gpu.name, units.count(gpu.kernels, "kernel")]))),
+        Legend(use, bar=True),
+    ]
+    if blamed := list(gpu.idle_by_range.items())[:5]:
+        rows = [
+            [Cell(name[:_NAME_WIDTH]), time_cell(ns * _NS), bar_cell(ns / gpu.idle_ns, "muted", "share of idle time")]
+            for name, ns in blamed
+        ]
+        blocks.append(Table("Idle time by range", ["Idle while the CPU was in", ">Idle", "~Share"], rows))
+    if gpu.gaps:
+        rows = [
+            [Cell(gap.range or "outside all ranges", " > ".join(gap.stack[:-1][-3:])), time_cell(gap.duration_ns * _NS)]
+            for gap in gpu.gaps
+        ]
+        blocks.append(Fold("The longest gaps", [Table("Idle gaps", ["The CPU was in", ">Gap"], rows)]))
+    return blocks
+
+
+def _change(pair: Sequence[Summary]) -> list[Block]:
+    if not {row.name for row in pair[0].ranges} & {row.name for row in pair[1].ranges}:
+        return []
+    try:
+        diff = diff_summaries(pair)
+    except Refusal as refusal:
+        return [Text(refusal.problem, "warn")]
+    rows = [
+        [
+            Cell(change.name[:_NAME_WIDTH]),
+            *(time_cell(ns * _NS) for ns in change.self_ns),
+            Cell(
+                "+" * (change.delta_self_ns > 0) + units.duration(change.delta_self_ns * _NS),
+                order=change.delta_self_ns,
+            ),
+        ]
+        for change in (diff.iteration or diff).ranges[:_ROWS_IN_VIEW]
+    ]
+    return [
+        Heading(f"Against {near_path(pair[0].path)}", f"Self time {'an iteration' if diff.iteration else 'in all'}"),
+        Table("Changes between the profiles", ["Range", ">There", ">Here", ">Change"], rows),
+    ]

@@ -1,0 +1,158 @@
+"""Each ranking: its candidates with their intervals, who is in the top group, and what was left out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from stepgauge.base import units
+from stepgauge.report.estimates import contract_text
+from stepgauge.report.html.blocks import Axis, Block, Cell, Facts, Fold, Heading, Table, Text
+from stepgauge.report.html.charts import Chart, Charts, Trace
+from stepgauge.report.html.material import Material
+from stepgauge.report.html.spelling import (
+    axis_over,
+    cautions,
+    count_cell,
+    estimate_cell,
+    listing,
+    moment,
+    near_path,
+    value_text,
+)
+from stepgauge.report.recommendation import evidence, headline, short_names
+from stepgauge.results.ranking import Candidate, Ranking
+from stepgauge.stats.intervals import Estimate
+
+MOST_RANKINGS = 12
+
+_ROWS_IN_VIEW = 10
+_STANDINGS = {
+    "pick": ("best", "good"),
+    "tied": ("tied", "c0"),
+    "behind": ("behind", "muted"),
+    "ruled_out": ("ruled out", "bad"),
+}
+
+
+def leading_ranking(material: Material) -> Ranking | None:
+    """The one that the page's answer rests on: the newest of those that cover most runs.
+
+    None if that is one run of several that were scored, since its pick was never tested against theirs.
+    """
+    widest = max(material.rankings, key=lambda ranking: len(material.runs_in(ranking)), default=None)
+    if widest and len(material.runs_in(widest)) == 1 and len({one.run for one in material.showings}) > 1:
+        return None
+    return widest
+
+
+def rankings(material: Material) -> list[Block]:
+    leading = leading_ranking(material)
+    blocks = _ranking(material, leading) if leading else []
+    others = [ranking for ranking in material.rankings if ranking is not leading]
+    for ranking in others[:MOST_RANKINGS]:
+        facts = [(label, near_path(text)) for label, text in evidence(ranking) if label != "reproduce"]
+        refusal = [" ".join(ranking.refusal.values())] if ranking.refusal else []
+        doubts = cautions([*refusal, *ranking.disagreements, *ranking.warnings])
+        summary = f"{listing(material.runs_in(ranking), 3)}, by {ranking.metric}. {headline(ranking)}"
+        blocks.append(Fold(summary, [*doubts, Facts(facts), *_ranking(material, ranking)]))
+    if len(others) > MOST_RANKINGS:
+        blocks.append(Text(f"{len(others) - MOST_RANKINGS} older rankings are on the leaderboard only."))
+    return blocks
+
+
+def _ranking(material: Material, ranking: Ranking) -> list[Block]:
+    candidates = ranking.candidates
+    title = f"{units.count(len(candidates), 'checkpoint')} by {'lowest' if ranking.minimize else 'highest'}"
+    search = "" if ranking.method == "saved" else f"Search: {ranking.method}. {ranking.ending}"
+    blocks: list[Block] = [
+        Heading(f"{title} {ranking.metric}", f"{contract_text(ranking.contract)}; {moment(ranking.created_at)}"),
+        _table(ranking, candidates[:_ROWS_IN_VIEW]),
+    ]
+    if rest := candidates[_ROWS_IN_VIEW:]:
+        tied = sum(one.standing == "tied" for one in rest)
+        blocks.append(Fold(f"The other {len(rest)}" + f", of which {tied} tied" * bool(tied), [_table(ranking, rest)]))
+    held_out = " Quote the held-out score, since the best of many is optimistic." if ranking.confirmation else ""
+    blocks.append(Text(f"The evidence cannot tell the best from those tied with it: the top group.{held_out} {search}"))
+    if len(material.runs_in(ranking)) == 1 and len(candidates) > 3:
+        blocks += _by_iteration(ranking)
+    if ranking.recipes:
+        blocks += _recipes(ranking)
+    if ranking.skipped:
+        rows = [[near_path(one["checkpoint"]), one["reason"]] for one in ranking.skipped]
+        blocks.append(Fold(f"{len(rows)} skipped", [Table("Skipped checkpoints", ["Checkpoint", "Reason"], rows)]))
+    blocks += _settings("restored from the run's saved config", ranking.restored)
+    return blocks + _settings("tested with the task's own value, not the run's", ranking.differences)
+
+
+def _table(ranking: Ranking, candidates: Sequence[Candidate]) -> Table:
+    names, is_rate = short_names(ranking), ranking.is_rate
+    axis = axis_over((one.estimate for one in candidates), is_rate)
+    scenarios = list(ranking.contracts) if len(ranking.contracts) > 1 else []
+    other = "success_rate" if ranking.metric == "mean_return" else "mean_return"  # One figure alone can be gamed.
+    others = [other] if any(one.scores.get(other) for one in candidates) else []
+    is_paired = any(one.behind_pick for one in candidates)
+
+    def bare(estimate: Estimate | None, as_rate: bool) -> Cell:
+        cell = estimate_cell(estimate, as_rate)
+        return Cell(cell.text, order=cell.order)
+
+    def row(one: Candidate) -> list[str | Cell]:
+        standing, tone = _STANDINGS[one.standing]
+        return [
+            names[one.checkpoint],
+            estimate_cell(one.estimate, is_rate),
+            Cell(whisker=axis.whisker(one.estimate, ranking.candidates[0].estimate), tone=tone),
+            *(bare(one.scenarios.get(name), is_rate) for name in scenarios),
+            *[estimate_cell(one.behind_pick, is_rate, signed=True) if one.behind_pick else Cell()] * is_paired,
+            *(bare(Estimate.from_json(one.scores.get(name)), name == "success_rate") for name in others),
+            count_cell(one.episodes),
+            Cell(standing, one.reason or "", tone=tone, badge=True),
+        ]
+
+    columns: list[str | Axis] = ["Checkpoint", f">{ranking.metric}", axis]
+    columns += [f">{name}" for name in (*scenarios, *["Against the best"] * is_paired, *others, "Episodes")]
+    return Table("Ranked checkpoints", [*columns, "Standing"], [row(one) for one in candidates])
+
+
+def _by_iteration(ranking: Ranking) -> list[Block]:
+    legend: list[tuple[str, str]] = []
+    traces = []
+    for standing, (label, tone) in reversed(_STANDINGS.items()):  # The best is drawn last, on top.
+        own = [one for one in ranking.candidates if one.standing == standing]
+        points = [(one.iteration, one.estimate) for one in own if one.iteration is not None and one.estimate]
+        if points:
+            traces.append(Trace.of_estimates(len(legend), label, points))
+            legend.append((label, tone))
+    chart = Chart(
+        f"{ranking.metric} by checkpoint", "iteration", traces, y_kind="share" if ranking.is_rate else "linear"
+    )
+    return [Charts(legend, [chart])] if traces else []
+
+
+def _recipes(ranking: Ranking) -> list[Block]:
+    axis = axis_over((recipe.iqm for recipe in ranking.recipes), ranking.is_rate)
+    rows = [
+        [
+            Cell(listing([f"{key}={value_text(value)}" for key, value in one.settings.items()], 4) or one.runs[0]),
+            count_cell(len(one.runs)),
+            estimate_cell(one.iqm, ranking.is_rate),
+            Cell(whisker=axis.whisker(one.iqm, ranking.recipes[0].iqm)),
+            estimate_cell(one.behind_best, ranking.is_rate, signed=True) if one.behind_best else Cell(),
+        ]
+        for one in ranking.recipes
+    ]
+    few = " With under ten seeds, bootstrap intervals run narrow." * any(len(one.runs) < 10 for one in ranking.recipes)
+    return [
+        Heading("Recipes", f"The interquartile mean of their runs' last checkpoints.{few}"),
+        Table("Recipes", ["Recipe", ">Seeds", f">{ranking.metric}", axis, ">Against the best"], rows),
+    ]
+
+
+def _settings(what: str, settings: Sequence[Mapping[str, Any]]) -> list[Block]:
+    rows = [
+        [one["key"], *(value_text(one[side]) if side in one else "(absent)" for side in ("run", "task"))]
+        for one in settings
+    ]
+    summary = f"{units.count(len(rows), 'setting')} {what}"
+    return [Fold(summary, [Table(summary, ["Setting", "The run's", "The task's"], rows)])] if rows else []

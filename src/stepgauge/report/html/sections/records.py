@@ -1,0 +1,91 @@
+"""Videos, and what produced each result."""
+
+from __future__ import annotations
+
+import base64
+import shlex
+from typing import Any
+
+from stepgauge.analyze.cells import setting_text
+from stepgauge.base import units
+from stepgauge.report.html.blocks import Block, Facts, Fold, Heading, Table, Text, Video
+from stepgauge.report.html.material import Material
+from stepgauge.report.html.spelling import cautions, listing, moment, near_path
+from stepgauge.results.result import Result
+
+MEDIA_TYPES = {".mp4": "video/mp4", ".webm": "video/webm", ".gif": "image/gif"}
+
+_MOST_ORIGINS = 12
+_MOST_RESULTS = 40
+
+
+def videos(material: Material) -> list[Block]:
+    return [
+        Video(near_path(path), MEDIA_TYPES[path.suffix.lower()], base64.b64encode(content).decode())
+        for path, content in material.videos.items()
+    ]
+
+
+def provenance(material: Material) -> list[Block]:
+    blocks = [*cautions(material.warnings), *_contracts(material)]
+    origins: dict[tuple[tuple[str, str], ...], list[Result]] = {}
+    for result in material.results.values():
+        if facts := _origin(result.provenance):
+            origins.setdefault(tuple(facts), []).append(result)
+    for number, (facts_of_all, results) in enumerate(list(origins.items())[:_MOST_ORIGINS]):
+        rows = [
+            [near_path(one.path or ""), moment(one.created_at), _command(one.provenance.get("command"))]
+            for one in results[:_MOST_RESULTS]
+        ]
+        table, count = Table("Results", ["Result", "Made", "Command"], rows), units.count(len(results), "result")
+        if number == 0:
+            blocks += [Heading("Machine and software"), Facts(facts_of_all), Fold(f"{count} made with these", [table])]
+        else:
+            differing = [label for label, text in facts_of_all if (label, text) not in next(iter(origins))]
+            blocks.append(
+                Fold(f"{count} with other {', '.join(differing) or 'provenance'}", [Facts(facts_of_all), table])
+            )
+    if len(origins) > _MOST_ORIGINS:
+        blocks.append(Text(f"{len(origins) - _MOST_ORIGINS} more sets of machine and software are not listed."))
+    unsaved = [one for one in material.benchmarks if "result" not in one.cell.launches[-1].formats]
+    for latest in unsaved[:_MOST_ORIGINS]:
+        launch = latest.cell.launches[-1]
+        known = {"file": near_path(launch.source), "commit": launch.commit, **launch.environment}
+        blocks.append(Fold(latest.label, [Facts([(name, setting_text(v)) for name, v in known.items() if v])]))
+    return [*blocks, Text(f"This page was made from {listing([near_path(path) for path in material.inputs], 12)}.")]
+
+
+def _contracts(material: Material) -> list[Block]:
+    tests = list(dict.fromkeys((one.scenario, one.contract) for one in material.showings))
+    if not tests:
+        return []
+    terms = [
+        {name: setting_text(value) for name, value in ({"scenario": scenario or "none"} | contract.to_json()).items()}
+        for scenario, contract in tests
+    ]
+    varying = [name for name in terms[0] if len({one[name] for one in terms}) > 1]
+    shared = [
+        (name, text) for name, text in terms[0].items() if name not in varying and (name, text) != ("scenario", "none")
+    ]
+    blocks: list[Block] = [Heading("Contract" if len(tests) == 1 else f"{len(tests)} contracts"), Facts(shared)]
+    if varying:
+        blocks.append(Table("How the contracts differ", varying, [[one[name] for name in varying] for one in terms]))
+    return blocks
+
+
+def _origin(recorded: dict[str, Any]) -> list[tuple[str, str]]:
+    hardware, git = recorded.get("hardware") or {}, recorded.get("git") or {}
+    machine = [
+        hardware.get("cpu_name"),
+        hardware.get("usable_cores") and f"{hardware['usable_cores']:g} usable cores",
+        hardware.get("usable_ram_gb") and f"{hardware['usable_ram_gb']:g} GiB",
+        *(hardware.get("gpus") or ["no GPU"] * bool(hardware)),
+    ]
+    code = [str(git.get("commit") or "")[:12], git.get("branch"), git.get("dirty") and "with uncommitted changes"]
+    versions = [f"{name} {version}" for name, version in (recorded.get("versions") or {}).items()]
+    facts: dict[str, list[Any]] = {"hardware": machine, "code": code, "versions": versions}
+    return [(label, ", ".join(map(str, filter(None, parts)))) for label, parts in facts.items() if any(parts)]
+
+
+def _command(words: list[str] | None) -> str:
+    return shlex.join(near_path(str(word)) for word in words or [])

@@ -1,0 +1,113 @@
+"""Saved verdicts against a baseline, and each metric over time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import datetime
+from itertools import pairwise
+
+from stepgauge.analyze.history import Series
+from stepgauge.base import units
+from stepgauge.report import verdicts
+from stepgauge.report.html.blocks import Axis, Block, Cell, Fold, Heading, Table, Text
+from stepgauge.report.html.charts import Chart, Charts, Trace
+from stepgauge.report.html.material import Material
+from stepgauge.report.html.spelling import cautions, near_path
+from stepgauge.results.comparison import Comparison, MetricVerdict
+from stepgauge.stats.intervals import Estimate
+
+VERDICT_TONES = {"pass": "good", "regression": "bad", "broken": "bad", "inconclusive": "warn"}
+
+_ROWS_IN_VIEW = 12
+_CHARTS_IN_VIEW = 4
+_MOST_CHARTS = 60
+_WIDEST_RATIO = 3.0
+
+
+def comparisons(material: Material) -> list[Block]:
+    blocks: list[Block] = []
+    for comparison in material.comparisons:
+        sides = f"{near_path(comparison.candidate)} against {near_path(comparison.baseline)}"
+        if blocks:
+            blocks.append(Fold(f"{sides}: {comparison.verdict}", _comparison(comparison)))
+        else:
+            blocks += [Heading(verdicts.headline(comparison).capitalize(), sides), *_comparison(comparison)]
+    return blocks
+
+
+def _comparison(comparison: Comparison) -> list[Block]:
+    notable = verdicts.notable(comparison)
+    rest = sorted((row for row in comparison.metrics if row not in notable), key=lambda row: not row.headline)
+    rows = notable + rest
+    cut = max(_ROWS_IN_VIEW, len(notable))
+    blocks: list[Block] = [Text(text, VERDICT_TONES[comparison.verdict]) for text in verdicts.findings(comparison)[:8]]
+    blocks.append(_table(rows[:cut], comparison.threshold))
+    if rows[cut:]:
+        blocks.append(Fold(f"The other {len(rows) - cut:,}", [_table(rows[cut:], comparison.threshold)]))
+    return [*blocks, Text("The shaded band is the threshold."), *cautions(comparison.warnings)]
+
+
+def _table(rows: Sequence[MetricVerdict], threshold: float) -> Table:
+    ratios = [Estimate(r.ratio, r.low or r.ratio, r.high or r.ratio) if r.ratio else None for r in rows]
+    allowed = Estimate(1, 1 - threshold, 1 + threshold)
+    reach = Axis.over([Estimate(1, 1 - 2 * threshold, 1 + 2 * threshold), *ratios])
+    high = min(reach.high, _WIDEST_RATIO)
+    axis = Axis(reach.low, high, (verdicts.change(reach.low), verdicts.change(high)))
+    body = []
+    for row, ratio in zip(rows, ratios, strict=True):
+        cell, label, baseline, candidate, change, interval, launches, verdict = verdicts.cells(row)
+        tone = VERDICT_TONES[row.verdict]
+        body.append(
+            [
+                Cell(cell, label),
+                Cell(baseline),
+                Cell(candidate),
+                Cell(change, interval, row.ratio),
+                Cell(whisker=axis.whisker(ratio, allowed), tone=tone),
+                Cell(launches),
+                Cell(verdict, tone=tone, badge=True),
+            ]
+        )
+    return Table("Metrics", ["Metric", ">Baseline", ">Candidate", ">Change", axis, ">Launches", "Verdict"], body)
+
+
+def history(material: Material) -> list[Block]:
+    if material.history is None:
+        return []
+    series = sorted(material.history.series, key=lambda one: not one.change_points)
+    charts = [_chart(one) for one in series[:_MOST_CHARTS]]
+    legend = [("launches", "c0"), ("level between changes", "c1")]
+    blocks: list[Block] = [Charts(legend, charts[:_CHARTS_IN_VIEW], charts[_CHARTS_IN_VIEW:])]
+    if len(series) > len(charts):
+        blocks.append(Text(f"{len(series) - len(charts):,} more series are not drawn. `stepgauge history` lists all."))
+    rows = [
+        [
+            Cell(one.cell, one.label),
+            Cell(verdicts.change(point.ratio), order=point.ratio),
+            Cell("worse" if point.worse else "better", tone="bad" if point.worse else "good", badge=True),
+            Cell((point.after.time or "")[:10]),
+            Cell(" to ".join(side.commit[:8] for side in (point.before, point.after) if side.commit)),
+            Cell(note="; ".join(f"{item['name']} {item['before']} to {item['after']}" for item in point.differences)),
+        ]
+        for one in series
+        for point in one.change_points
+    ]
+    columns = ["Metric", ">Change", "", "First seen", "Commits", "Changed with it"]
+    return [*([Table("Change points", columns, rows)] if rows else []), *blocks, *cautions(material.history.warnings)]
+
+
+def _chart(series: Series) -> Chart:
+    dated = [datetime.fromisoformat(time).timestamp() for time in series.times if time]
+    by_date = len(dated) == len(series.values) and dated[-1] - dated[0] > 2 * 86400
+    x = dated if by_date else [float(number) for number in range(1, len(series.values) + 1)]
+    commits = [f"commit {commit[:8]}" if commit else "" for commit in series.commits]
+    traces = [Trace(0, "", x, series.values, style="dots", labels=commits if any(commits) else ())]
+    points = series.change_points
+    levels = [*(point.before.level for point in points), series.level]
+    for (start, stop), level in zip(pairwise([0, *(point.index for point in points), len(x)]), levels, strict=True):
+        traces.append(Trace(1, "the level", [x[start], x[stop - 1]], [level, level]))
+    note = f"{series.label}, now {verdicts.quantity(series.level, series.unit)}; spread {units.percent(series.spread)}"
+    rules = [(x[point.index], verdicts.change(point.ratio)) for point in points]
+    return Chart(
+        series.cell, "date (UTC)" if by_date else "launch", traces, note, "time" if by_date else "linear", "zero", rules
+    )
