@@ -10,10 +10,18 @@ from pathlib import Path
 from stepgauge.base.errors import InputError
 from stepgauge.trace.probe.plan import CAPTURE_RANGE, OWN_DOMAIN
 
-PRIVACY_WARNING = (
-    "An Nsight Systems report and its export hold every environment variable, tokens included, and the machine's "
-    "process list. Take care whom you share them with."
-)
+
+def cautions(warnings: Sequence[str]) -> list[str]:
+    """What to add to a new report's own warnings."""
+    lost = (
+        "Nsight Systems loses the last ranges of a process that is killed or calls os._exit. Keep only some iterations "
+        "with --iterations, or use the built-in recorder, which loses none."
+    )
+    private = (
+        "An Nsight Systems report and its export hold every environment variable, tokens included, and the machine's "
+        "process list. Take care whom you share them with."
+    )
+    return [lost, private] if any("Not all NVTX events" in warning for warning in warnings) else [private]
 
 
 def find_nsys(purpose: str, otherwise: str) -> str:
@@ -42,7 +50,7 @@ def launcher(report: Path, windowed: bool, flags: Sequence[str]) -> list[str]:
         find_nsys("--nsys", "Without --nsys the built-in recorder is used, which needs no NVIDIA software."),
         "profile",
         *(f"{name}={value}" for name, value in options.items()),
-        f"--output={str(report).replace('%', '%%')}",  # It would expand %p and the like.
+        f"--output={str(report.absolute()).replace('%', '%%')}",  # It would expand %p and the like.
         *flags,
     ]
 

@@ -6,7 +6,6 @@ import os
 import shutil
 import signal
 import subprocess
-import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -109,7 +108,7 @@ def profile_command(
         listener.note(f"The profile is large, so it is summed up only by: stepgauge profile show {files[0]}")
     warnings = [*(summary.warnings if summary else ()), *_doubts(plan, summary, has_files=bool(files))]
     if nsys and files:
-        warnings.append(nsight.PRIVACY_WARNING)
+        warnings += nsight.cautions(warnings)
     if code:
         warnings.append(f"The command {describe_exit(code)}." + (" The profile holds what ran." if files else ""))
     return ProfileRun(files[-1] if files else None, files, 128 - code if code < 0 else code, summary, warnings)
@@ -119,16 +118,18 @@ def _under_nsys(
     command: Sequence[str], output: StrPath, plan: Plan, flags: Sequence[str], streams: Mapping[str, Output]
 ) -> tuple[int, list[Path]]:
     report, export = output_path(output, ".nsys-rep"), output_path(output, ".sqlite")
-    # Drafted elsewhere, so that an older report of this name is neither lost to a failure nor taken for the new one.
-    with tempfile.TemporaryDirectory(prefix=".stepgauge-", dir=report.parent) as folder, for_nvtx(plan) as plan_file:
-        draft = Path(folder, report.name).absolute()
-        code = _run([*nsight.launcher(draft, plan.windowed, flags), *command], environment_for(plan_file), streams)
-        if not draft.exists():
-            if not code and not plan.windowed:
-                raise WorkloadError("Nsight Systems wrote no report.", "Its own output above should say why.")
-            return code, []
-        os.replace(draft, report)
+    launcher, older = nsight.launcher(report, plan.windowed, flags), _written_at(report)
+    with for_nvtx(plan) as plan_file:
+        code = _run([*launcher, *command], environment_for(plan_file), streams)
+    if _written_at(report) in (None, older):
+        if not code and not plan.windowed:
+            raise WorkloadError("Nsight Systems wrote no report.", "Its own output above should say why.")
+        return code, []
     return code, [report, nsight.export(report, export)]
+
+
+def _written_at(path: Path) -> int | None:
+    return path.stat().st_mtime_ns if path.exists() else None
 
 
 def _run(command: Sequence[str], environment: Mapping[str, str], streams: Mapping[str, Output]) -> int:
@@ -152,7 +153,11 @@ def _doubts(plan: Plan, summary: Summary | None, has_files: bool) -> list[str]:
                 f"Nothing was captured: the program never got past iteration {plan.skip}. Lower --skip, or name the "
                 "function that ends an iteration with --iteration_end."
             ]
-        return ["No traced function was called. List your own with --trace, or add --imports."] if has_files else []
+        return (
+            ["The profile holds no ranges. List your own functions with --trace, or add --imports."]
+            if has_files
+            else []
+        )
     kept = summary.iteration.count + (summary.iteration.warm_up_ns is not None) if summary.iteration else 0
     if kept < plan.iterations:
         return [f"The program ended after {kept} of the {plan.iterations} iterations to keep."]

@@ -54,7 +54,7 @@ def hazards(target: Target) -> list[str]:
     if isinstance(value, type):
         found.append("the class would be replaced by a function, so isinstance would raise")
     elif isinstance(value, classmethod):
-        found.append("the program would raise, as it is a classmethod")
+        found.append("the program would raise on calling this classmethod")
     elif isinstance(value, staticmethod):
         found.append("the program would raise on calling this staticmethod through an instance")
     elif not callable(value):

@@ -84,7 +84,8 @@ def function_inside(value: Any) -> FunctionType | None:
 def descendants(base: type) -> list[type]:
     """Every subclass that exists now."""
     found: dict[int, type] = {}
-    for child in type.__subclasses__(base):
+    children: list[type] = type.__subclasses__(base)
+    for child in children:
         found.update({id(each): each for each in (child, *descendants(child))})
     return list(found.values())
 

@@ -19,8 +19,8 @@ from .sink import Edges, Sink
 
 LIBRARY_VARIABLE = "NVTX_INJECTION64_PATH"
 
+_TABLE_SIZES = {1: 16, 2: 9, 3: 15, 4: 7, 5: 16, 6: 7}  # By NvtxCallbackModule. The profiler wants them all.
 _DOMAIN_MODULE = 5  # NVTX_CB_MODULE_CORE2, the functions that take a domain.
-_TABLE_SIZE = 16
 _ARGB, _INT64, _ASCII, _REGISTERED = 1, 2, 1, 3
 
 
@@ -50,24 +50,28 @@ class _Callbacks(ctypes.Structure):
     _fields_ = (("size", c_size_t), ("get_functions", _GetFunctions))
 
 
+_connections: list[Any] = []  # The profiler may keep the addresses that it is given.
+
+
 def _connect() -> Any:
-    """Let the profiler fill in a table of its functions, and return the table."""
-    functions = (c_void_p * _TABLE_SIZE)()
-    places = (c_void_p * (_TABLE_SIZE + 1))(*range(ctypes.addressof(functions), ctypes.addressof(functions) + 128, 8))
-    places[0] = None
+    """Let the profiler fill in tables of its functions, and return the one for domains."""
+    tables = {}
+    for module, size in _TABLE_SIZES.items():
+        functions = (c_void_p * size)()
+        addresses = [ctypes.addressof(functions) + index * ctypes.sizeof(c_void_p) for index in range(1, size)]
+        tables[module] = functions, (c_void_p * (size + 1))(None, *addresses)
 
     def get_functions(module: int, table: Any, size: Any) -> int:
-        if module != _DOMAIN_MODULE:
-            return 0
-        table[0], size[0] = ctypes.addressof(places), _TABLE_SIZE
-        return 1
+        if module in tables:
+            table[0], size[0] = ctypes.addressof(tables[module][1]), _TABLE_SIZES[module]
+        return module in tables
 
     callbacks = _Callbacks(ctypes.sizeof(_Callbacks), _GetFunctions(get_functions))
     get_table = CFUNCTYPE(c_void_p, c_uint32)(lambda which: ctypes.addressof(callbacks) if which == 1 else None)
+    _connections.append((callbacks, get_table))
     if not ctypes.CDLL(os.environ[LIBRARY_VARIABLE]).InitializeInjectionNvtx2(get_table):
-        raise OSError("Nsight Systems refused the NVTX connection")
-    functions.keep_alive = places, callbacks, get_table  # type: ignore[attr-defined]
-    return functions
+        raise OSError("Nsight Systems could not set up NVTX")
+    return tables[_DOMAIN_MODULE][0]
 
 
 class Nvtx(Sink):

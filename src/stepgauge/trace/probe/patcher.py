@@ -10,7 +10,7 @@ from typing import Any
 from .details import DETAILS
 from .lookup import Found, descendants, function_inside, holders
 from .plan import Site, Target
-from .proxies import Proxy, proxy_class
+from .proxies import proxy_class
 from .timing import Timing
 from .wrappers import copy_function, instrument, is_resumable
 
@@ -83,6 +83,7 @@ class Patcher:
 
     def _replace(self, found: Found, site: Site) -> None:
         value = found.value
+        self.assign(found.owner, found.name, value)  # If this fails, it does so before the journal says "wrapped".
         if isinstance(value, property) and value.fget is not None:
             stand_in: Any = value.getter(self._proxy(value.fget, site))
         elif isinstance(value, (classmethod, staticmethod)):
@@ -97,7 +98,7 @@ class Patcher:
             for module, name in holders(value):
                 self.assign(module, name, stand_in)
 
-    def _proxy(self, value: Any, site: Site) -> Proxy:
+    def _proxy(self, value: Any, site: Site) -> Any:
         binds = hasattr(type(value), "__get__") and not hasattr(value, "__self__")
         return proxy_class(site, self._timing, binds)(value)
 
@@ -111,8 +112,8 @@ class Patcher:
         function = function_inside(value)
         if isinstance(value, (classmethod, staticmethod)) and function is not None:
             return type(value)(copy_function(function))
-        if function is value and is_resumable(value):
-            return copy_function(value)
+        if function is not None and function is value and is_resumable(function):
+            return copy_function(function)
         if not callable(value):  # A property.
             if not hasattr(value, "__get__") or not hasattr(value, "__set__"):
                 raise Untraceable(f"it is inherited. Name it on {found.home.__module__}.{found.home.__qualname__}.")

@@ -40,7 +40,7 @@ class Resumable:
     def first_step(generator: Any) -> Any:
         """Start an async generator unknown to the event loop, which must close only the one that stands in for it."""
         hooks = sys.get_asyncgen_hooks()
-        sys.set_asyncgen_hooks(None, id)
+        sys.set_asyncgen_hooks(None, lambda generator: None)
         try:
             return generator.asend(None)
         finally:

@@ -108,7 +108,8 @@ class Session:
             return hook(original, *args, **kwargs)
 
         # Tracebacks and warnings skip importlib's frames by their file name, and must skip ours as well.
-        for function in (hooked, hook.__func__):  # type: ignore[attr-defined]
+        ours: list[Any] = [hooked, hook.__func__]  # type: ignore[attr-defined]
+        for function in ours:
             function.__code__ = function.__code__.replace(co_filename=original.__code__.co_filename)
         self._patcher.assign(owner, name, hooked)
 

@@ -92,7 +92,7 @@ def _read_nvtx(database: Database, strings: dict[int, str], profile: Profile) ->
             with suppress(json.JSONDecodeError, KeyError):
                 profile.journal.add(json.loads(text))
 
-    labels, colors = Numbering(), {}
+    labels, colors = Numbering(), dict[str, str]()
     label_of, own_kind = np.full(len(sources), -1), np.zeros(len(sources), dtype=np.int64)
     for (process, domain_id, text, color, payload), source in sources.items():
         name = text if isinstance(text, str) else strings.get(text, "(unnamed)")

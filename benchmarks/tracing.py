@@ -1,0 +1,168 @@
+"""What tracing costs, beside Nsight Systems' own function trace, viztracer and cProfile.
+
+    bash tests/real/stacks/nsys.sh benchmarks/tracing.py
+
+Name parts to run only those: calls, step, summary, memory. The sides take turns, and times are CPU time, so that
+other work on the machine matters less.
+"""
+
+import argparse
+import json
+import math
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from stepgauge import Tracer
+from stepgauge.protocols import TaskRequest
+from stepgauge.sims.registry import open_task
+from stepgauge.stats.intervals import mean_interval
+from stepgauge.workflows.profile_show import summarize_profile
+
+WORK = """
+def traced(a, b):
+    return a
+
+def outer(count):
+    for _ in range(count):
+        traced(1, 2)
+"""
+LOOP = """
+import resource, statistics, sys, time, work
+
+count, repeats = int(sys.argv[1]), int(sys.argv[2])
+if "sparse" in sys.argv:
+    import viztracer
+    work.traced = viztracer.log_sparse(work.traced)
+times = []
+for _ in range(repeats):
+    began = time.thread_time_ns()
+    work.outer(count)
+    times.append((time.thread_time_ns() - began) / count)
+with open("measured", "w") as file:
+    print(statistics.median(times), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, file=file)
+"""
+PYTHON = sys.executable
+PROFILE = [PYTHON, "-m", "stepgauge", "profile"]
+OURS = [*PROFILE, "run", "-o", "ours", "--trace", "trace.json"]
+NSYS = ["nsys", "profile", "-t", "nvtx", "-s", "none", "--cpuctxsw=none", "-f", "true", "-o", "theirs"]
+VIZTRACER = [PYTHON, "-m", "viztracer", "--quiet", "--tracer_entries", "100000"]
+
+
+def run(command):
+    """The wall time, CPU time and peak memory in MB of a command's largest process."""
+    began = time.perf_counter()
+    with open("log", "w") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{command} failed:\n{Path('log').read_text()[-2000:]}")
+    return time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+
+
+def measured():
+    """What the loop saw: nanoseconds a call, and its own peak memory in MB."""
+    nanoseconds, kibibytes = map(float, Path("measured").read_text().split())
+    return nanoseconds, kibibytes / 1024
+
+
+def calls():
+    loop = ["loop.py", "40000", "5"]  # Each repeat fills more than one of the recorder's segments.
+    sides = {
+        "untraced": [PYTHON, *loop],
+        "stepgauge": [*OURS, "--", PYTHON, *loop],
+        "stepgauge --nsys": [*OURS, "--nsys", "--", PYTHON, *loop],
+        "nsys function trace": [*NSYS, "--python-functions-trace=trace.json", PYTHON, *loop],
+        "viztracer, sparse": [*VIZTRACER, "--log_sparse", *loop, "sparse"],
+        "viztracer, every call": [*VIZTRACER, *loop],
+        "cProfile, every call": [PYTHON, "-m", "cProfile", "-o", "stats", *loop],
+    }
+    times = {side: [] for side in sides}
+    for _ in range(3):
+        for side, command in sides.items():
+            run(command)
+            times[side].append(measured()[0])
+    base = statistics.median(times.pop("untraced"))
+    added = {side: statistics.median(each) - base for side, each in times.items()}
+    print(f"\n{'Added to a traced call':<28}{'ns':>7}{'of nsys':>9}   (targets: under 400 ns, and at most 0.50)")
+    for side, nanoseconds in added.items():
+        print(f"  {side:<26}{nanoseconds:>7.0f}{nanoseconds / added['nsys function trace']:>9.2f}")
+
+
+def step(num_envs=16, pairs=24, steps=20):
+    """Few envs make the shortest step, on which tracing weighs most."""
+    import torch
+
+    env = open_task(TaskRequest("Isaac-Cartpole", num_envs=num_envs, seed=0, device="cpu"))[1].make_env()
+    actions = torch.zeros(num_envs, env.action_space.size)
+
+    def block():
+        env.reset(0)  # The same work every time.
+        times = []
+        for _ in range(steps):
+            began = time.thread_time()
+            env.step(actions)
+            times.append(time.thread_time() - began)
+        return statistics.median(times)
+
+    def traced_block():
+        with Tracer("step"):
+            return block()
+
+    block()
+    plain, traced = [], []
+    for pair in range(pairs):
+        for times, side in [(plain, block), (traced, traced_block)][:: 1 if pair % 2 else -1]:
+            times.append(side())
+    ratio = mean_interval([math.log(b / a) for a, b in zip(plain, traced, strict=True)])
+    value, low, high = (math.exp(bound) - 1 for bound in (ratio.value, ratio.low, ratio.high))
+    ranges = sum(part.calls for part in summarize_profile("step").iteration.parts)
+    print(
+        f"\nIsaac-Cartpole, {num_envs} envs: a step of {1000 * statistics.median(plain):.1f} ms with {ranges:.0f} ranges"
+    )
+    print(f"  slower with the presets by {value:+.2%} (95% interval {low:+.2%} to {high:+.2%}; target: under 2%)")
+
+
+def summary():
+    loop = ["--", PYTHON, "loop.py", "1000", "1000"]
+    run([*OURS, "--nsys", *loop])
+    run([*OURS, *loop])
+    print(
+        f"\n{'A million ranges summed up':<34}{'wall s':>7}{'CPU s':>7}{'MB':>6}   (target: under 10 s for the export)"
+    )
+    for side, command in {
+        "profile show, SQLite export": [*PROFILE, "show", "ours.sqlite"],
+        "profile show, Chrome trace": [*PROFILE, "show", "ours.json.gz"],
+        "nsys stats, totals only": ["nsys", "stats", "--report=nvtx_sum", "ours.sqlite"],
+    }.items():
+        wall, cpu, memory = run(command)
+        print(f"  {side:<32}{wall:>7.1f}{cpu:>7.1f}{memory:>6.0f}")
+
+
+def memory():
+    print(f"\n{'Peak memory, MB':<28}{'program':>9}{'largest process':>17}")
+    for count in (10_000, 10_000_000):
+        *_, largest = run([*OURS, "--", PYTHON, "loop.py", str(count), "1"])
+        print(f"  {f'{count:,} ranges':<26}{measured()[1]:>9.0f}{largest:>17.0f}")
+
+
+def main():
+    parts = {part.__name__: part for part in (calls, summary, memory, step)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", help=f"default: {' '.join(parts)}")
+    chosen = parser.parse_args().parts or parts
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
+        Path("work.py").write_text(WORK)
+        Path("loop.py").write_text(LOOP)
+        Path("trace.json").write_text(json.dumps([{"domain": "Work", "module": "work", "functions": ["traced"]}]))
+        for name in chosen:
+            parts[name]()
+
+
+if __name__ == "__main__":
+    main()
