@@ -60,6 +60,13 @@ def test_an_env_that_ignores_the_seed_is_pointed_out(score):
     assert "started differently" not in score(0.5).err
 
 
+def test_an_env_that_speaks_of_success_only_when_it_has_one_still_has_a_rate(score, cli):
+    words = ("strata=20", "shy=true", "handicap=999")  # Beyond the reach of random actions.
+    scores = score(999.5, *words).json
+    assert scores["success_rate"]["value"] == 0.5
+    assert "--success success" in cli("rank", scores["checkpoint"], "--num_envs", 20, *words).err
+
+
 def test_nan_observations_fail_their_episodes_alone(score):
     done = score((1.0, 5, 5), "strata=20", "nan_below=0.25")
     assert done.json["outcomes"] == {"success": 15, "nan": 5}

@@ -26,6 +26,7 @@ class Scripted(gymnasium.Env):
         build_noise: Scales a bonus that the constructor draws from the global generator.
         handicap: Taken off the chance of success.
         unseeded: Whether the first observation comes from a generator that no seed reaches.
+        shy: Whether `is_success` is left out unless it is true.
     """
 
     observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (2,))
@@ -33,8 +34,17 @@ class Scripted(gymnasium.Env):
     _built = itertools.count()
 
     def __init__(
-        self, strata=0, action_scale=1.0, reward=1.0, nan_below=0.0, build_noise=0.0, handicap=0.0, unseeded=False
+        self,
+        strata=0,
+        action_scale=1.0,
+        reward=1.0,
+        nan_below=0.0,
+        build_noise=0.0,
+        handicap=0.0,
+        unseeded=False,
+        shy=False,
     ):
+        self.shy = shy
         self.stratum = strata and (next(self._built) % strata + 0.5) / strata
         self.scale, self.nan_below, self.handicap, self.unseeded = action_scale, nan_below, handicap, unseeded
         self.reward = reward + build_noise * np.random.rand()  # noqa: NPY002
@@ -51,6 +61,8 @@ class Scripted(gymnasium.Env):
         done = self.steps >= round(action[1] if won else action[2])
         is_nan = self.luck < self.nan_below and self.steps >= 2 and not done
         info = {"is_success": bool(won), "episode_metrics": {"effort": float(action[1])}} if done else {}
+        if self.shy and not won:
+            info.pop("is_success", None)
         return np.array([np.nan if is_nan else self.steps, self.luck], np.float32), self.reward, done, False, info
 
 
@@ -75,7 +87,7 @@ def make_run(folder, chances, seed=1, agent=None, **env):
     for iteration, action in chances.items():
         checkpoint(folder / f"model_{iteration}.pt", *(action if isinstance(action, tuple) else (action,)))
     settings = {"strata": 0, "action_scale": 1.0, "reward": 1.0, "nan_below": 0.0, "build_noise": 0.0}
-    settings |= {"handicap": 0.0, "unseeded": False, "max_episode_steps": 500, "seed": seed, **env}
+    settings |= {"handicap": 0.0, "unseeded": False, "shy": False, "max_episode_steps": 500, "seed": seed, **env}
     (folder / "params").mkdir(parents=True)
     (folder / "params/env.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
     agent = {"seed": seed, "actor": {"activation": "elu"}, **(agent or {})}

@@ -105,7 +105,7 @@ class TestGates:
 
     def test_in_a_race_one_that_fails_a_gate_knocks_nobody_out(self, rank, tmp_path):
         make_run(tmp_path / "run", {**dict.fromkeys(range(10), (0.99, 1, 1)), 10: (0.1, 3, 3), 11: (0.5, 3, 3)})
-        assert names(rank("--gate", "mean_return>=2", "--method", "race", envs=200).json["top_group"]) == ["11"]
+        assert names(rank("--gate", "mean_return>=2", "--method", "race", envs=400).json["top_group"]) == ["11"]
 
     @pytest.mark.parametrize(
         ("gate", "message"), [("success", "not a gate"), ("success>=40", "40%"), ("sucess>0.4", "Did you")]

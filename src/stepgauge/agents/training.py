@@ -86,6 +86,8 @@ def train(
     folder = _start_run(task.name, request, config, agent, log_root)
 
     torch.manual_seed(task.seed)
+    if env.device.startswith("cuda"):  # As Isaac Lab and mjlab train, so that speeds compare.
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True
     wrapped = TrainingEnv(env, config, task.seed, agent.get("clip_actions"))
     runner = runners.OnPolicyRunner(wrapped, copy.deepcopy(agent), log_dir=str(folder), device=env.device)
     if agent.get("init_at_random_ep_len", True):

@@ -18,7 +18,7 @@ StrPath = str | os.PathLike[str]
 _LFS_POINTER = b"version https://git-lfs"
 
 
-def writable_folder(path: StrPath) -> Path:
+def writable_folder(path: StrPath, fix: str = "Choose a folder that you can write to.") -> Path:
     """Create a folder and prove that it takes a file, before any long work depends on it."""
     folder = Path(path).expanduser()
     probe = folder / f".probe-{unique_token()}"
@@ -28,7 +28,7 @@ def writable_folder(path: StrPath) -> Path:
         probe.unlink()
     except OSError as error:
         reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
-        raise InputError(f"Cannot write into {folder}: {reason}.", "Choose a folder that you can write to.") from error
+        raise InputError(f"Cannot write into {folder}: {reason}.", fix) from error
     return folder
 
 

@@ -7,11 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from stepgauge.base.errors import InputError
-from stepgauge.base.files import new_folder, safe_name, timestamp, unique_token
+from stepgauge.base.files import new_folder, safe_name, timestamp, unique_token, writable_folder
 from stepgauge.results.contract import Contract
 from stepgauge.results.evaluation import KIND, Evaluation, Setup, load_evaluation
 from stepgauge.results.store import SUFFIX, find_results, load_result, save_result
 from stepgauge.runs.folder import run_of
+
+ELSEWHERE = "Choose a folder that you can write to with --output_path."
 
 
 def shelf_of(checkpoint: Path, root: Path | None = None) -> Path:
@@ -22,7 +24,7 @@ def shelf_of(checkpoint: Path, root: Path | None = None) -> Path:
 
 def new_slot(shelf: Path) -> Path:
     """A folder for one more evaluation."""
-    return new_folder(shelf, "_benchmarking")
+    return new_folder(writable_folder(shelf, ELSEWHERE), "_benchmarking")
 
 
 def file_stem(checkpoint: Path, scenario: str) -> str:

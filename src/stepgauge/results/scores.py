@@ -97,6 +97,8 @@ def doubts(episodes: Episodes, benchmark_steps: int, steps_needed: int | None) -
             )
     if broken := int(episodes["nan"].sum()):
         found.append(f"{broken:,} {of_all} met a NaN or infinite observation, action or reward, and count as failed.")
+    if not episodes.terms.success and episodes.fired("success").any():
+        found.append("The task reported successes that are not being counted. Pass --success success.")
     won = episodes.any_fired(episodes.terms.success)
     for term in episodes.terms.failures:
         if spoiled := int((won & episodes.fired(term)).sum()):

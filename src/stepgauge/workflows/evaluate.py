@@ -135,4 +135,7 @@ def work(context: JobContext, checkpoint: str, named: bool, exam: dict[str, Any]
     seed = testbed.contract.episode_seed
     label = f"Evaluating {path.name}" + (f" in {asked.scenario}" if asked.scenario else "")
     episodes = testbed.play(contestant.policy, seed, contestant.policy.clip_actions, testbed.progress(label))
-    return str(save_evaluation(testbed.evaluation(contestant, episodes, seed), Path(folder), stem).path)
+    evaluation = testbed.evaluation(contestant, episodes, seed)
+    if asked.success is None:  # Some Gymnasium envs speak of success only once they have one.
+        evaluation = evaluation.rescored(testbed.env.success_terms)
+    return str(save_evaluation(evaluation, Path(folder), stem).path)

@@ -18,6 +18,7 @@ from stepgauge.base.errors import InputError, Refusal, require_positive
 from stepgauge.base.files import StrPath, timestamp, unique_token, writable_folder, write_text
 from stepgauge.evaluation.contest import Venue
 from stepgauge.evaluation.exam import Exam
+from stepgauge.evaluation.shelf import ELSEWHERE
 from stepgauge.protocols import SILENT, Listener
 from stepgauge.ranking.criteria import Wishes
 from stepgauge.ranking.saved import rank_evaluations
@@ -94,7 +95,7 @@ def rank(
     if runs and slurm is None:
         _fall_back_on_saved(lineup, exam, listener)
     default_folder = runs[0].path / "ranking" if len(runs) == 1 else Path("outputs", "ranking")
-    folder = _writable(output_path or default_folder)
+    folder = writable_folder(output_path or default_folder, ELSEWHERE).resolve()
     stem = folder / f"ranking_{timestamp()}_{unique_token()}"
 
     if lineup.evaluations:
@@ -156,13 +157,6 @@ def _checked_against_training(ranking: Ranking, folder: Path) -> Ranking:
     except InputError as error:
         ranking.warnings.append(f"The evaluation was not drawn over the training curves. {error}")
     return ranking
-
-
-def _writable(folder: StrPath) -> Path:
-    try:
-        return writable_folder(folder).resolve()
-    except InputError as error:
-        raise InputError(error.problem, "Choose another folder with --output_path.") from error
 
 
 def _save(ranking: Ranking, stem: Path) -> Ranking:

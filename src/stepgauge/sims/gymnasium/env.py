@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 from stepgauge.base.errors import InputError
 from stepgauge.protocols import ActionSpace, Array, Observations, Step
+from stepgauge.sims.seeding import seed_everything
 
 _SUCCESS_KEYS = ("is_success", "success")
 _PROBE_STEPS = 2000
@@ -57,7 +58,8 @@ class GymnasiumEnv:
 
     def reset(self, seed: int) -> Observations:
         # Given one integer, Gymnasium seeds env i with seed + i: seeds 0 and 1 would share all episodes but one.
-        seeds = np.random.SeedSequence(seed).generate_state(self.num_envs).tolist()
+        seeds = [(seed * self.num_envs + index) % 2**31 for index in range(self.num_envs)]
+        seed_everything(seed)  # For envs that draw from the global generators.
         return self._flatten(self.raw.reset(seed=seeds)[0])
 
     def step(self, actions: Array) -> Step:

@@ -12,7 +12,8 @@ from stepgauge.base import plugins
 from stepgauge.base.errors import InputError, did_you_mean
 from stepgauge.protocols import Env, PhaseTimer, Task, TaskRequest, untimed
 from stepgauge.sims import devices
-from stepgauge.sims.managed import ManagedEnv, as_saved
+from stepgauge.sims.managed import as_saved
+from stepgauge.sims.mjlab.env import MjlabEnv
 from stepgauge.sims.overrides import apply_overrides, parse_overrides, set_value
 from stepgauge.sims.registry import import_modules
 from stepgauge.sims.seeding import seed_everything
@@ -103,4 +104,4 @@ class MjlabTask:
             from mjlab.envs import ManagerBasedRlEnv
 
             seed_everything(self.seed)
-            return ManagedEnv(ManagerBasedRlEnv(self.raw, self._device, render_mode=self._render_mode))
+            return MjlabEnv(ManagerBasedRlEnv(self.raw, self._device, render_mode=self._render_mode))

@@ -1,0 +1,53 @@
+"""Everything that a user's program may rely on, one line each.
+
+After adding to it, record the additions:  python tests/promises/surface.py >> tests/promises/surface.txt
+"""
+
+import importlib
+import inspect
+from pathlib import Path
+
+import stepgauge
+from stepgauge.cli.parser import Parser
+from stepgauge.cli.verbs import VERBS
+
+RECORD = Path(__file__).with_name("surface.txt")
+
+
+def _parameters(name, function):
+    yield name
+    try:
+        parameters = [one for one in inspect.signature(function).parameters.values() if one.name != "self"]
+    except ValueError:  # A class with a built-in constructor.
+        return
+    for place, one in enumerate(parameters):
+        position = f" at {place}" if one.kind is one.POSITIONAL_OR_KEYWORD else ""
+        yield f"{name}({one.name}{position})"
+        if one.default is not one.empty:
+            yield f"{name}({one.name}) is optional"
+
+
+def surface():
+    for name in stepgauge.__all__:
+        value = getattr(stepgauge, name)
+        yield from _parameters(name, value)
+        for member, method in inspect.getmembers(value) if inspect.isclass(value) else ():
+            if (
+                member[0] != "_"
+                and inspect.isroutine(method)
+                and getattr(method, "__module__", "").startswith("stepgauge")
+            ):
+                yield from _parameters(f"{name}.{member}", method)
+            elif member[0] != "_" and isinstance(method, property):
+                yield f"{name}.{member}"
+    for verb in VERBS:
+        parser = Parser(verb, "")
+        importlib.import_module(f"stepgauge.cli.commands.{verb.replace(' ', '_')}").configure(parser)
+        yield from (f"stepgauge {verb} {flag}" for flag in parser._option_string_actions)
+
+
+if __name__ == "__main__":
+    recorded = set(RECORD.read_text().splitlines())
+    for line in surface():
+        if line not in recorded:
+            print(line)
