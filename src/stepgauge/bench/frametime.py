@@ -30,7 +30,13 @@ def add_frametime(launch: Launch, recording: Recording, env: Env, actions: Itera
         recording.not_measured("frametime", f"the {launch.simulator.name} adapter cannot split a step")
         return
     launch.context.progress("Splitting a step")
-    for part, seconds in split_steps(env, actions, steps, open_frametime(env)).items():
+    try:
+        split = split_steps(env, actions, steps, open_frametime(env))
+    except Exception as error:  # The benchmark proper is done, and may have taken hours.
+        recording.not_measured("frametime", f"{type(error).__name__}: {error}")
+        recording.warn(f"A step could not be split into its parts: {error}")
+        return
+    for part, seconds in split.items():
         recording.add_values("frametime", "ms", rates.spread(f"{part.title()} Time", [1000 * s for s in seconds]))
         recording.add_samples(f"frametime/{part}_s", seconds)
 

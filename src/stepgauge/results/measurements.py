@@ -189,4 +189,6 @@ def _build(kind: type[_Item], entry: Mapping[str, Any]) -> _Item:
 def _kind_by_shape(entry: Mapping[str, Any]) -> type[Measurement]:
     if "value" not in entry:
         return BooleanMeasurement if "bvalue" in entry else StatisticalMeasurement
-    return {dict: DictMeasurement, list: ListMeasurement}.get(type(entry["value"]), SingleMeasurement)
+    if isinstance(entry["value"], dict):
+        return DictMeasurement
+    return ListMeasurement if isinstance(entry["value"], list) else SingleMeasurement

@@ -131,7 +131,8 @@ class GPUInfoRecorder(MeasurementDataRecorder):
         if not facts["available"]:
             return MeasurementData(unavailable={"GPU": facts["reason"]})
         measurements: list[Measurement] = []
-        samples, unavailable, warnings = {}, {}, []
+        samples: dict[str, list[float]] = {}
+        unavailable, warnings = {}, []
         gpus, in_use = visible_gpus(self._devices), self.in_use()
         for number, gpu in enumerate(gpus):
             label, history = f"GPU {number}" if len(gpus) > 1 else "GPU", self._histories[gpu.uuid]

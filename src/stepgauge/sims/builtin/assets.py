@@ -45,7 +45,10 @@ class BatchAsset:
             "set_external_force_and_torque": batch.bind("xfrc_applied")[:, 1:],
             "set_masses": batch.expand("body_mass")[:, 1:],
         }
-        self.readable = {f"{part}_pose_w": (pose, None), f"{part}_vel": (velocity, None)}
+        self.readable: dict[str, tuple[Array, int | None]] = {
+            f"{part}_pose_w": (pose, None),
+            f"{part}_vel": (velocity, None),
+        }
         for name, field, stage in (("body_pos_w", "xpos", _POSITIONS), ("body_com_vel", "cvel", _VELOCITIES)):
             self.readable[name] = batch.bind(field)[:, 1:], stage
         if batch.model.nu:

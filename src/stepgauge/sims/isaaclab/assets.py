@@ -28,15 +28,15 @@ def open_assets(task: Any, request: AssetRequest, close_later: Callable[[Callabl
     device = config.sim.device
     ancestry = [kind.__name__ for kind in type(config.sim.physics).__mro__]
     physics = next((_PHYSICS[start] for name in ancestry for start in _PHYSICS if name.startswith(start)), "physx")
+    closers = ExitStack()
+    close_later(closers.close)
     if request.mock:
-        calls = _over_stand_ins(physics, request, device)
+        calls = _over_stand_ins(physics, request, device, closers)
     elif physics != "newton_mjwarp" and not any(map(plugins.is_installed, ("isaacsim", "ovphysx"))):
         raise InputError(
             "PhysX needs Isaac Sim or ovphysx, and neither is installed.", "Add --mock to time its Python side alone."
         )
     else:
-        closers = ExitStack()
-        close_later(closers.close)
         calls = _in_scene(build_scene(config, request, closers), physics, request, config.sim.dt)
     return Assets(device, physics.partition("_")[0], partial(devices.synchronize, device), calls)
 
@@ -53,8 +53,8 @@ def _age(data: Any, dt: float) -> None:
     data._sim_timestamp += dt
 
 
-def _over_stand_ins(physics: str, request: AssetRequest, device: str) -> Iterator[Call]:
-    """Each physics package brings stand-ins for its views, kept in step with its asset classes."""
+def _over_stand_ins(physics: str, request: AssetRequest, device: str, closers: ExitStack) -> Iterator[Call]:
+    """Each physics package brings stand-ins for its views. All stay open: later ones rely on the first's patches."""
     import warp
     from isaaclab.benchmark import MethodBenchmarkRunnerConfig
     from isaaclab.benchmark.asset_suites.dispatch import get_asset_benchmark_adapter
@@ -69,19 +69,18 @@ def _over_stand_ins(physics: str, request: AssetRequest, device: str) -> Iterato
         sizes = MethodBenchmarkRunnerConfig(
             num_instances=request.num_instances, num_bodies=bodies, num_joints=joints, device=device
         )
-        with ExitStack() as stack:
-            try:
-                adapter = get_asset_benchmark_adapter(physics, component)
-                asked = AssetBenchmarkRequest(sizes, physics, "json", Path())
-                targets = stack.enter_context(adapter.open_targets(asked, sizes, sizes))
-            except ImportError as error:
-                raise InputError(
-                    f"Isaac Lab's {physics} assets cannot be imported here: {error}.",
-                    "Install that back end, or choose another with physics=NAME.",
-                ) from error
-            _fill_gaps(targets.method_target, device)
-            yield from property_calls(component, targets.data_target, partial(_age, targets.data_target, 1.0))
-            yield from method_calls(component, targets.method_target, physics)
+        try:
+            adapter = get_asset_benchmark_adapter(physics, component)
+            asked = AssetBenchmarkRequest(sizes, physics, "json", Path())
+            targets = closers.enter_context(adapter.open_targets(asked, sizes, sizes))
+        except ImportError as error:
+            raise InputError(
+                f"Isaac Lab's {physics} assets cannot be imported here: {error}.",
+                "Install that back end, or choose another with physics=NAME.",
+            ) from error
+        _fill_gaps(targets.method_target, device)
+        yield from property_calls(component, targets.data_target, partial(_age, targets.data_target, 1.0))
+        yield from method_calls(component, targets.method_target, physics)
 
 
 def _fill_gaps(asset: Any, device: str) -> None:

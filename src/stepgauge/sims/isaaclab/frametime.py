@@ -8,6 +8,6 @@ from stepgauge.protocols import Env
 def open_frametime(env: Env) -> dict[str, list[tuple[object, str]]]:
     """The methods to time. From 3.0, cameras draw through the render context when their data is read."""
     sim = env.raw.sim
-    context = getattr(sim, "render_context", None)
+    context = type(getattr(sim, "render_context", None))  # The class, since its instances have slots.
     cameras = [(context, name) for name in ("render_into_camera", "render_into_cameras") if hasattr(context, name)]
     return {"physics": [(sim, "step")], "render": [(sim, "render"), *cameras]}
