@@ -120,9 +120,7 @@ def step(num_envs=16, pairs=24, steps=20):
     ratio = mean_interval([math.log(b / a) for a, b in zip(plain, traced, strict=True)])
     value, low, high = (math.exp(bound) - 1 for bound in (ratio.value, ratio.low, ratio.high))
     ranges = sum(part.calls for part in summarize_profile("step").iteration.parts)
-    print(
-        f"\nIsaac-Cartpole, {num_envs} envs: a step of {1000 * statistics.median(plain):.1f} ms with {ranges:.0f} ranges"
-    )
+    print(f"\nIsaac-Cartpole, {num_envs} envs: {1000 * statistics.median(plain):.1f} ms and {ranges:.0f} ranges a step")
     print(f"  slower with the presets by {value:+.2%} (95% interval {low:+.2%} to {high:+.2%}; target: under 2%)")
 
 

@@ -116,7 +116,7 @@ def so_far(path):
         return None
 
 
-@pytest.mark.parametrize("signal_number", [signal.SIGKILL, signal.SIGINT], ids=["killed", "interrupted"])
+@pytest.mark.parametrize("signal_number", [signal.SIGKILL, signal.SIGTERM], ids=["killed", "terminated"])
 def test_the_file_grows_as_it_goes_and_outlives_stepgauge(tmp_path, signal_number):
     write(tmp_path, main="import time, work\nwork.outer(lambda: [work.tick(), time.sleep(600)])")
     words = ["profile", "run", "-o", "out", "--trace", TRACE[0], "--trace", TRACE[1], "--", sys.executable, "main.py"]
@@ -129,7 +129,7 @@ def test_the_file_grows_as_it_goes_and_outlives_stepgauge(tmp_path, signal_numbe
             run.send_signal(signal_number)
     wait_for(lambda: so_far(path).complete)
     assert calls(so_far(path)) == {"work.tick": 1, "work.outer": 1}
-    assert run.returncode == (130 if signal_number == signal.SIGINT else -9)
+    assert run.returncode == (143 if signal_number == signal.SIGTERM else -9)
 
 
 def test_memory_and_spool_do_not_grow_with_the_ranges(tmp_path):

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from stepgauge.base.errors import InputError
+from stepgauge.trace.recording import make_plan
 from stepgauge.trace.tracefile import PRESETS, read_trace_file, targets_of
 
 ENTRY = {"domain": "Task", "color": "0x9C27B0", "module": "lab.env", "functions": ["Env.step"]}
@@ -81,6 +82,11 @@ def test_a_function_listed_again_keeps_its_look_and_gains_the_presets_role(tmp_p
     path = saved(tmp_path, [{**ENTRY, "module": "rsl_rl.algorithms.ppo", "functions": ["PPO.update"]}])
     (update,) = [target for target in targets_of([path, "auto"]) if target.path == "PPO.update"]
     assert (update.domain, update.role, update.preset) == ("Task", "update", "")
+
+
+def test_a_file_without_roles_borrows_the_presets():
+    plan = make_plan(["rsl_rl.algorithms.ppo:PPO.update", "lab:f"], False, False, 1, 3, None)
+    assert [target.role for target in plan.targets] == ["update", ""]
 
 
 def test_a_misspelt_preset():

@@ -84,7 +84,8 @@ class Collector:
             process.check_pulse()
             self._read_journal(process)
         for segment in list(self._segments.values()):
-            self._drain(segment, is_last)
+            if not self._drain(segment, is_last):
+                return self.poll(is_last)
         self._writer.flush()
 
     def finish(self) -> None:
@@ -123,15 +124,18 @@ class Collector:
                     process.sites[number] = Site(*(entry[name] for name in Site._fields))
                 self._writer.note(process.pid, entry)
 
-    def _drain(self, segment: _Segment, is_last: bool) -> None:
-        process = segment.process
+    def _drain(self, segment: _Segment, is_last: bool) -> bool:
+        """Returns False, having written nothing, if the capture ended meanwhile: what was read is then stale."""
+        process, end = segment.process, self._end
         sites, starts, ends = columns(segment.path.read_bytes())
         used = math.ceil(len(starts.tobytes().rstrip(b"\0")) / starts.itemsize)
-        if used == segment.seen and not is_last and not any(ends[slot] for slot in segment.unfinished):
-            return
+        if used == segment.seen and not any(ends[slot] or is_last or end < math.inf for slot in segment.unfinished):
+            return True
         # Only now: whatever these slots refer to was noted before they were filled.
         for other in list(self._processes.values()) if self._plan.windowed else [process]:
             self._read_journal(other)
+        if self._end != end:
+            return False
         slots = [*segment.unfinished, *range(segment.seen, used)]
         segment.seen = used
         process.last_alive = max(process.last_alive, starts[used - 1], max(ends))
@@ -147,6 +151,7 @@ class Collector:
             del self._segments[segment.path]
             with suppress(OSError):
                 segment.path.unlink()
+        return True
 
     def _write(self, segment: _Segment, found: list[tuple[int, float, float]]) -> None:
         process, origin = segment.process, self._origin

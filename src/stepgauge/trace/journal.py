@@ -59,9 +59,13 @@ class Journal:
                 self.notes.append(entry["text"])
 
     def never_called(self, called: Collection[str]) -> list[str]:
-        """The targets without a range: all of a user's, and those of a preset's whose module was imported."""
-        expected = dict.fromkeys([*self.settings.get("listed", ()), *self.names])
-        return [target for target in expected if not any(name in called for name in self.names.get(target, ()))]
+        """The targets without a range: all of a user's, and a preset's in the classes that the program did use."""
+        reached = {target for target, names in self.names.items() if any(name in called for name in names)}
+        in_use = {target.rpartition(".")[0] for target in reached}
+        of_presets = [target for target in self.names if target.rpartition(".")[0] in in_use]
+        return [
+            target for target in dict.fromkeys([*self.settings.get("listed", ()), *of_presets]) if target not in reached
+        ]
 
     def warnings(self) -> list[str]:
         """What kept the tracer from seeing all that it was asked to."""

@@ -11,7 +11,7 @@ from stepgauge.base.errors import InputError
 from stepgauge.trace.probe.plan import CAPTURE_RANGE, OWN_DOMAIN
 
 
-def cautions(warnings: Sequence[str]) -> list[str]:
+def cautions(warnings: Sequence[str], windowed: bool) -> list[str]:
     """What to add to a new report's own warnings."""
     lost = (
         "Nsight Systems loses the last ranges of a process that is killed or calls os._exit. Keep only some iterations "
@@ -21,7 +21,9 @@ def cautions(warnings: Sequence[str]) -> list[str]:
         "An Nsight Systems report and its export hold every environment variable, tokens included, and the machine's "
         "process list. Take care whom you share them with."
     )
-    return [lost, private] if any("Not all NVTX events" in warning for warning in warnings) else [private]
+    # It also says this whenever a capture ends before the program does.
+    was_cut_short = not windowed and any("Not all NVTX events" in warning for warning in warnings)
+    return [lost, private] if was_cut_short else [private]
 
 
 def find_nsys(purpose: str, otherwise: str) -> str:

@@ -29,6 +29,9 @@ def make_plan(
     if skip < 0 or (iterations is not None and iterations < 1):
         raise InputError(f"Cannot skip {skip} iterations and keep {iterations}.", "Skip 0 or more, and keep 1 or more.")
     targets = targets_of(trace or ["auto"])
+    if not any(target.role for target in targets):  # A file written for Nsight Systems, such as Isaac Lab's own.
+        roles = {target.name: target.role for target in targets_of(["auto"])}
+        targets = [target._replace(role=roles.get(target.name, "")) for target in targets]
     if iteration_end:
         targets = mark_iteration_end(targets, iteration_end)
     plan = Plan(tuple(targets), "", imports, sync, skip, iterations or 0)

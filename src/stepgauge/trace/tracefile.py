@@ -143,7 +143,7 @@ def _target(fields: Mapping[str, Any], place: str) -> Target:
     ):
         if fields.get(key) is not None and not isinstance(fields[key], kinds):
             raise InputError(f"{place}: the {key} is {_shown(fields[key])}.", f"It must be {wanted}.")
-    domain = fields.get("domain") or DEFAULT_DOMAIN
+    domain = (fields.get("domain") or "").strip() or DEFAULT_DOMAIN
     return Target(
         module=fields["module"].strip(),
         path=fields["function"].strip(),

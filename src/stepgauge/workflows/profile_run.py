@@ -22,8 +22,8 @@ from stepgauge.trace.probe.plan import Plan
 from stepgauge.trace.recording import collecting, environment_for, for_nvtx, make_plan, output_path
 from stepgauge.workflows.profile_show import summarize_profile
 
-SUMMARY_LIMIT_BYTES = 16 * 2**20
-"""A trace of the built-in recorder above this size, about two million ranges, is summed up only on request."""
+SUMMARY_LIMIT_BYTES = 4 * 2**20
+"""A trace of the built-in recorder above this size, about half a million ranges, is summed up only on request."""
 
 _STOP_LIMIT_S = 60.0
 
@@ -108,7 +108,7 @@ def profile_command(
         listener.note(f"The profile is large, so it is summed up only by: stepgauge profile show {files[0]}")
     warnings = [*(summary.warnings if summary else ()), *_doubts(plan, summary, has_files=bool(files))]
     if nsys and files:
-        warnings += nsight.cautions(warnings)
+        warnings += nsight.cautions(warnings, plan.windowed)
     if code:
         warnings.append(f"The command {describe_exit(code)}." + (" The profile holds what ran." if files else ""))
     return ProfileRun(files[-1] if files else None, files, 128 - code if code < 0 else code, summary, warnings)
@@ -133,15 +133,16 @@ def _written_at(path: Path) -> int | None:
 
 
 def _run(command: Sequence[str], environment: Mapping[str, str], streams: Mapping[str, Output]) -> int:
-    """Ctrl-C or SIGTERM is passed on as Ctrl-C, so that the command and Nsight Systems can finish their files."""
+    """Ctrl-C or SIGTERM is passed on, so that the command and Nsight Systems can finish their files."""
     with supervised(command, env=environment, **streams) as process:
         try:
             return process.wait()
-        except KeyboardInterrupt:
+        except KeyboardInterrupt as stop:  # The command line raises a subclass for SIGTERM.
+            number = signal.SIGINT if type(stop) is KeyboardInterrupt else signal.SIGTERM
             with suppress(OSError, AttributeError, subprocess.TimeoutExpired):
-                os.killpg(process.pid, signal.SIGINT)
+                os.killpg(process.pid, number)
                 process.wait(_STOP_LIMIT_S)
-    return process.returncode or -signal.SIGINT
+    return process.returncode or -number
 
 
 def _doubts(plan: Plan, summary: Summary | None, has_files: bool) -> list[str]:

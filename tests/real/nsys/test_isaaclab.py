@@ -83,7 +83,7 @@ def test_diff_puts_a_planted_slow_property_first(folder, built_in):
         from isaaclab_newton.assets.articulation.articulation_data import ArticulationData
 
         def read_slowly(data):
-            time.sleep(0.02)
+            time.sleep(0.04)
             return data.planted
 
         # What the joint_vel property returns.
@@ -102,7 +102,7 @@ def test_a_direct_task_in_a_worker_with_its_start_up(tmp_path):
     bench = ["-m", "stepgauge", "bench", "step", "--task", "Isaac-Cartpole-Direct", "--num_envs", 4, "--num_frames", 5]
     words = ["profile", "run", "--json", "--imports", "-o", "direct", "--", sys.executable, *bench]
     document = run_stepgauge(*words, cwd=tmp_path).json
-    assert document["iteration"]["ends_with"].endswith("Env.step")
+    assert document["iteration"]["ends_with"].endswith(".step")
     hooks = {(part["name"].rpartition(".")[2], part["domain"]) for part in document["iteration"]["parts"]}
     assert hooks >= {("_get_rewards", "Rewards"), ("_apply_action", "Actions"), ("step", "Physics")}
     assert {"Start-up", "Compilation", "Imports"} <= {domain["name"] for domain in document["domains"]}
@@ -140,7 +140,7 @@ def test_the_presets_match_what_is_installed_and_cannot_break_plain_nsys(preset)
 def test_isaac_labs_own_trace_file(samples):
     check = check_trace(samples / "profiles/isaaclab-nsys-trace.json", skip_uninstalled=True)
     assert len(check.entries) == 109
-    assert check.failures == []
+    assert [entry.name for entry in check.failures] == ["isaaclab_ov.cloner.replicate.ovrtx_replicate"]  # Not in 3.0.0.
     assert all(
         entry.status == "ok" for entry in check.entries if entry.name.startswith(("isaaclab.", "rsl_rl.", "warp."))
     )

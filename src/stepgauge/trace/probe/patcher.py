@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial, wraps
 from types import FunctionType, ModuleType
 from typing import Any
@@ -42,6 +43,15 @@ class Patcher:
             self._watch(found.owner)
             for subclass in descendants(found.owner):
                 self._trace_overrides(subclass)
+
+    @contextmanager
+    def reporting(self, name: str) -> Iterator[None]:
+        """Put a failure to wrap a function into the journal. It must never reach the program."""
+        try:
+            yield
+        except Exception as error:
+            text = str(error) if isinstance(error, Untraceable) else f"wrapping it raised {error!r}."
+            self._timing.sink.note("problem", target=name, text=text)
 
     def assign(self, owner: Any, name: str, value: Any) -> None:
         """Set an attribute until `restore`."""
@@ -146,16 +156,17 @@ class Patcher:
         inherited: dict[str, Target] = {}
         for base in reversed(subclass.__mro__[1:]):
             inherited.update(self._methods.get(base, {}))
+        prefix = f"{subclass.__module__}.{subclass.__qualname__}"
         for attribute, target in inherited.items():
-            function = function_inside(vars(subclass).get(attribute))
-            if function is not None:
-                name = f"{subclass.__module__}.{subclass.__qualname__}.{attribute}"
-                found = Found(subclass, attribute, vars(subclass)[attribute], subclass)
-                if name in self._listed:
-                    self._trace(found, self._listed[name], name)
-                self._trace(found, target, name)
+            name, value = f"{prefix}.{attribute}", vars(subclass).get(attribute)
+            with self.reporting(name):
+                if function_inside(value) is not None:
+                    if name in self._listed:  # Its own entry decides its domain, and it still counts for its base.
+                        self._trace(Found(subclass, attribute, value, subclass), self._listed[name], name)
+                    self._trace(Found(subclass, attribute, value, subclass), target, name)
         if inherited and "__init_subclass__" in vars(subclass):  # It may not call its base's.
-            self._watch(subclass)
+            with self.reporting(f"Each override below {prefix}"):
+                self._watch(subclass)
 
 
 class _SubclassHook:

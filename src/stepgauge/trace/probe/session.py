@@ -152,18 +152,15 @@ class Session:
                 self._resolve(target, module)
 
     def _resolve(self, target: Target, owner: Any, prefix: str = "", parts: list[str] | None = None) -> None:
-        """Wrap a target, or arrange to once it exists. Nothing that goes wrong here may reach the program."""
-        self._note_versions()
-        try:
-            self._patcher.patch(target, find(owner, prefix or target.module, parts or target.path.split(".")))
-        except Missing as missing:
-            if not self._defer(target, missing) and not target.optional:
-                near = " or ".join(missing.suggestions())
-                self._problem(target, f"{missing} Did you mean {near}?" if near else str(missing))
-        except Untraceable as reason:
-            self._problem(target, str(reason))
-        except Exception as error:
-            self._problem(target, f"wrapping it raised {type(error).__name__}: {error}")
+        """Wrap a target, or arrange to once it exists."""
+        with self._patcher.reporting(target.name):
+            self._note_versions()
+            try:
+                self._patcher.patch(target, find(owner, prefix or target.module, parts or target.path.split(".")))
+            except Missing as missing:
+                if not self._defer(target, missing) and not target.optional:
+                    near = " or ".join(missing.suggestions())
+                    raise Untraceable(f"{missing} Did you mean {near}?" if near else str(missing)) from None
 
     def _defer(self, target: Target, missing: Missing) -> bool:
         """A module may yet gain the name, as a submodule or from its `__getattr__`. Returns whether that is likely."""
@@ -203,6 +200,3 @@ class Session:
         if not self._has_versions:
             self._has_versions = True
             self._sink.note("versions", versions=installed_versions())
-
-    def _problem(self, target: Target, text: str) -> None:
-        self._sink.note("problem", target=target.name, text=text)
