@@ -52,6 +52,13 @@ def outcome(folder):
         ("start(); sys.exit(4)", None, 4, "the program ended without calling finalize"),
         ("start(); wait()", signal.SIGINT, -signal.SIGINT, "stopped by KeyboardInterrupt"),
         ("start(); wait()", signal.SIGTERM, -signal.SIGTERM, "stopped by SIGTERM"),
+        (
+            "with Benchmark('earlier', output_path='earlier', use_recorders=False): signal.signal(15, print)\n"
+            "signal.signal(15, signal.SIG_DFL); start(); wait()",
+            signal.SIGTERM,
+            -signal.SIGTERM,
+            "stopped by SIGTERM",
+        ),
         ("signal.signal(15, lambda *_: os._exit(7)); start(); wait()", signal.SIGTERM, 7, "stopped by SIGTERM"),
         (
             "signal.signal(15, lambda *_: None); b = start(); os.kill(os.getpid(), 15); b.finalize()",

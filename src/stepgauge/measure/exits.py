@@ -30,7 +30,9 @@ def guard(rescue: Rescue) -> None:
         util.Finalize(None, _at_exit, exitpriority=0)
     if threading.current_thread() is threading.main_thread():
         for number in _SIGNALS:
-            if number not in _displaced and signal.getsignal(number) not in (signal.SIG_IGN, None):
+            current = signal.getsignal(number)
+            # A handler that came after ours may call ours, so taking its place too would make a loop.
+            if current == signal.SIG_DFL or (callable(current) and number not in _displaced):
                 _displaced[number] = signal.signal(number, _on_signal)
 
 

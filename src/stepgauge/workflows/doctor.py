@@ -27,7 +27,7 @@ _EXTRAS = {
     "plots": ("curves", ("matplotlib",)),
     "video": ("play --video", ("imageio_ffmpeg", "PIL")),
     "onnx": ("exported ONNX policies", ("onnxruntime",)),
-    "wandb": ("curves from W&B files", ("wandb",)),
+    "wandb": ("curves and diffs of runs on a W&B server", ("wandb",)),
     "slurm": ("--slurm", ("submitit",)),
     "nvtx": ("NVTX ranges", ("nvtx",)),
 }
