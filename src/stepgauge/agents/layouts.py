@@ -15,8 +15,10 @@ from stepgauge.base.errors import InputError
 NOISE = re.compile(r"(distribution\.)?_?(action_)?(log_?)?(std|sigma)(_param)?")
 """Exploration noise, which deterministic actions do not use."""
 
-_TRAINING_ONLY = re.compile(
-    r"critic|teacher|memory_[ct]\b|optim|scheduler|privileged|discriminator|(^|_)(rnd|amp|value|reward|alpha|infos)(_|\b)"
+_OTHER_NETWORKS = re.compile(r"critic|teacher|memory_[ct]\.|value|discriminator|privileged_obs_norm")
+"""In the actor's own state dict, the keys of networks that only training uses."""
+_TRAINING_ENTRIES = re.compile(
+    r"critic|teacher|optim|scheduler|privileged|discriminator|(^|_)(rnd|amp|value|reward)_|infos"
 )
 _OTHER_LIBRARIES = (("rl_games", {"model", "epoch"}), ("skrl", {"policy", "value"}), ("skrl", {"policy", "optimizer"}))
 _RENAMED = {
@@ -70,11 +72,11 @@ def find_actor(content: Mapping[str, Any], path: Path) -> Actor:
     separate = entry in ("student_state_dict", "actor_state_dict") or any(key.startswith("mlp.") for key in weights)
     role = "student" if entry == "student_state_dict" or any(key.startswith("student.") for key in weights) else "actor"
     if not separate:
-        weights = {_renamed(key, role): value for key, value in weights.items() if not _for_training(key)}
+        weights = {_renamed(key, role): value for key, value in weights.items() if not _OTHER_NETWORKS.match(key)}
     beside = {str(key): value for key, value in content.items() if entry and key != entry}
     if isinstance(beside.get("obs_norm_state_dict"), Mapping) and "obs_normalizer._mean" not in weights:
         weights |= {f"obs_normalizer.{key}": value for key, value in beside.pop("obs_norm_state_dict").items()}
-    unused = [key for key, value in beside.items() if _holds_weights(value) and not _for_training(key)]
+    unused = [key for key, value in beside.items() if _holds_weights(value) and not _TRAINING_ENTRIES.search(key)]
     return Actor(role, separate, weights, unused)
 
 
@@ -86,10 +88,6 @@ def listed(names: list[Any], limit: int = 6) -> str:
 
 def _renamed(key: str, role: str) -> str:
     return next((new + key.removeprefix(old) for old, new in _RENAMED[role].items() if key.startswith(old)), key)
-
-
-def _for_training(key: str) -> bool:
-    return bool(_TRAINING_ONLY.search(key.partition(".")[0]))
 
 
 def _holds_weights(value: Any) -> bool:

@@ -81,7 +81,7 @@ def _actor_policy(origin: Origin, actor: Actor, agent: Mapping[str, Any], activa
     if custom and actor.separate:
         return LibraryPolicy(origin, actor, settings)
     try:
-        network, notes = recognise(actor, settings, activation)
+        network, notes = recognise(actor, _with_older_flag(settings, agent, actor.role), activation)
     except Unrecognised as error:
         named = f", a {custom[0]}," if custom else ""
         raise InputError(
@@ -95,6 +95,14 @@ def _actor_policy(origin: Origin, actor: Actor, agent: Mapping[str, Any], activa
             f"The run's class {custom[0]} has the standard weights, and is assumed to use them as usual."
         )
     return policy
+
+
+def _with_older_flag(settings: Mapping[str, Any], agent: Mapping[str, Any], role: str) -> Mapping[str, Any]:
+    """Before rsl_rl 3, the runner's config asked for the normaliser, and not the actor's."""
+    declined = settings.get("obs_normalization") is False or settings.get(f"{role}_obs_normalization") is False
+    return (
+        {**settings, "obs_normalization": True} if agent.get("empirical_normalization") and not declined else settings
+    )
 
 
 def _origin(file: Path, device: Any, agent: Mapping[str, Any], actor: Actor | None = None) -> Origin:

@@ -25,6 +25,7 @@ _KINDS_BY_KEY = {
 _PATH = re.compile(r"(/(?!World|Visuals)|~/|\.\.?/|[A-Za-z]:[\\/]|\w+://).*")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _NON_FINITE = ("Infinity", "-Infinity", "NaN")
+_WANDB_SLICE = ("slice_start", "slice_stop", "slice_step")
 _SLICE = "python/object/apply:builtins.slice"
 
 
@@ -88,10 +89,12 @@ def diff_settings(a: Settings, b: Settings, names: tuple[str, str], contains: Se
 
 
 def _comparable(value: Any, as_text: bool) -> Any:
-    """Without what differs between any two processes. `as_text` spells Python's objects as W&B does."""
+    """Without what differs between any two processes. `as_text` gives Python's objects one spelling in YAML and W&B."""
     if isinstance(value, Mapping):
         if as_text and value.get("__tag__") == _SLICE:
             return f"slice({', '.join(map(str, value.get('items', ())))})"
+        if as_text and value.keys() == set(_WANDB_SLICE):
+            return f"slice({', '.join(str(value[key]) for key in _WANDB_SLICE)})"
         return {key: _comparable(item, as_text) for key, item in value.items()}
     if isinstance(value, list):
         return [_comparable(item, as_text) for item in value]

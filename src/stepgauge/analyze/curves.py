@@ -80,12 +80,8 @@ def progress_of(attempt: Attempt, configs: Mapping[str, Any]) -> Progress:
         return steps if per_iteration == 1 else steps / per_iteration
 
     steps = [np.empty(0, np.int64)]
-    for quantity in ("reward", "length") if family else ():
-        name = getattr(family, quantity)
-        spelt = [tag for tag in attempt.curves if tags.spelling(tag) == name] or [
-            tag for tag in attempt.curves if tags.meaning(tag) == tags.meaning(name)
-        ]
-        if spelt:
+    for quantity in ("reward", "length"):
+        if spelt := tags.own_names(attempt.curves, family, quantity):
             curve = joined([attempt.curves[tag] for tag in spelt])
             setattr(progress, quantity, Series(scaled(curve.step), curve.value, spelt[0]))
             steps.append(curve.step)

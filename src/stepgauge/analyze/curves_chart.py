@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from stepgauge.analyze.curves import Series, joined, progress_of, saved_configs
+from stepgauge.analyze.curves import Progress, Series, joined, progress_of, saved_configs
 from stepgauge.analyze.curves_evaluations import Scored
 from stepgauge.runs import tags
 from stepgauge.runs.attempts import Attempt
+from stepgauge.runs.logs import Curve
 from stepgauge.runs.scalars import History
 from stepgauge.runs.sources import Source
 from stepgauge.stats.intervals import Estimate
@@ -92,7 +93,7 @@ def core_chart(recordings: Sequence[Recording]) -> Chart:
     training = Panel("training", "Reward and episode length", second_axis=LENGTH)
     panels = [shares, counts, training]
     warnings = []
-    found = {}
+    found: dict[str, Progress] = {}
     for recording in recordings:
         configs = saved_configs(recording.source)
         found |= {label: progress_of(attempt, configs) for label, attempt in recording.attempts()}
@@ -121,7 +122,7 @@ def core_chart(recordings: Sequence[Recording]) -> Chart:
 
 def custom_chart(recordings: Sequence[Recording], chosen: Sequence[str]) -> Chart:
     """A panel for each chosen tag, which other runs' spellings of the same quantity share."""
-    panels = {}
+    panels: dict[str, Panel] = {}
     warnings = []
     for tag in chosen:
         panels.setdefault(tags.meaning(tag), Panel(tag, tag))
@@ -134,15 +135,23 @@ def custom_chart(recordings: Sequence[Recording], chosen: Sequence[str]) -> Char
                 spellings.setdefault(tags.meaning(tag), []).append(tag)
             for meaning, spelt in spellings.items():
                 if panel := panels.get(meaning):
-                    curve = joined([attempt.curves[tag] for tag in spelt])
                     remark = f"logged as {logged_as}" if logged_as and tags.outcome_of(spelt[0]) else ""
                     unit = tags.step_unit(spelt[0], attempt.spans)
-                    panel.lines.append(Line(label, panel.key, Series(curve.step, curve.value, spelt[0]), unit, remark))
+                    for name, series in _without_loss(panel.key, {tag: attempt.curves[tag] for tag in spelt}).items():
+                        panel.lines.append(Line(label, name, series, unit, remark))
                     panel.resumes += [(label, resume.step) for resume in attempt.resumes if unit == tags.ITERATION]
     for panel in panels.values():
         if len({line.remark for line in panel.lines}) > 1:
             warnings.append(f"{panel.key} holds counts in some of these runs and shares in others; each is labelled.")
     return _finished("custom", list(panels.values()), warnings)
+
+
+def _without_loss(name: str, curves: dict[str, Curve]) -> dict[str, Series]:
+    """Spellings that follow one another are one line. Those that were logged side by side stay apart."""
+    whole = joined(list(curves.values()))
+    if len(whole) == sum(map(len, curves.values())):
+        return {name: Series(whole.step, whole.value, next(iter(curves)))}
+    return {tag: Series(curve.step, curve.value, tag) for tag, curve in curves.items()}
 
 
 def _add_marks(scores: Sequence[Scored], run: str, shares: Panel, training: Panel) -> None:

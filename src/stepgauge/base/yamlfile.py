@@ -26,6 +26,7 @@ KeyPath = tuple[str | int, ...]
 
 _PARSER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _INVISIBLE = str.maketrans({"\u00a0": " ", "\u200b": None, "\ufeff": None})
+_TOO_DEEP = f"nesting passes the limit of {MAX_DEPTH} levels"
 _TAB_INDENT = re.compile(r" *\t")
 
 
@@ -108,6 +109,8 @@ class _Builder:
         if isinstance(event, yaml.ScalarEvent):
             value = tagged_scalar(tag, event.value) if tag else event.value if event.style else bare_scalar(event.value)
         else:
+            if event.anchor and tag.startswith("python/object"):  # An object's members may point back to it.
+                self.anchors[event.anchor] = (tag, 1, 0)
             content = self._list(path) if isinstance(event, yaml.SequenceStartEvent) else self._mapping(path)
             value = tagged_collection(tag, content) if tag else content
         if event.anchor:
@@ -151,7 +154,7 @@ class _Builder:
         self.size += size
         self.deepest = max(self.deepest, depth)
         if depth > MAX_DEPTH:
-            raise self._error(event, f"nesting passes the limit of {MAX_DEPTH} levels", "Check the file.")
+            raise self._error(event, _TOO_DEEP, "Check the file.")
         if self.size > MAX_VALUES:
             problem = f"with its aliases written out, the file passes the limit of {MAX_VALUES:,} values"
             raise self._error(event, problem, "Check that it is the right file.")
@@ -175,6 +178,8 @@ def _syntax_error(error: Exception, text: str, source: str) -> InputError:
     row = error.problem_mark.line
     place = f"{source}, line {row + 1}"
     line = "".join(text.split("\n")[row : row + 1])
+    if "nesting depth" in str(error.problem):  # Newer parsers look ahead, and reach a limit of their own first.
+        return InputError(f"{place}: {_TOO_DEEP}.", "Check the file.")
     if _TAB_INDENT.match(line):
         return InputError(f"{place}: the line is indented with a tab, which YAML forbids.", "Indent with spaces.")
     if line.startswith(("<<<<<<<", "=======", ">>>>>>>")):

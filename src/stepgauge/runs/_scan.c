@@ -12,6 +12,12 @@
 #error "Only little-endian machines are supported; others use the Python twin."
 #endif
 
+#ifdef __GNUC__
+#define INLINE_ALL __attribute__((flatten))
+#else
+#define INLINE_ALL
+#endif
+
 typedef struct { const uint8_t *at, *end; } Span;
 
 static inline size_t length(Span span) { return (size_t)(span.end - span.at); }
@@ -98,14 +104,13 @@ static Span member(Span message, uint64_t key) {
 
 typedef struct { int64_t step; double value, wall_time; } Point;
 typedef struct { Span tag; Point *points; size_t count, capacity; } Series;
-typedef struct { Series *series; uint32_t *slots; size_t count, capacity; } Table; /* 2 * capacity slots */
+typedef struct { Series *series; uint32_t *slots; size_t count, capacity, next; } Table; /* 2 * capacity slots */
+
+static inline bool same(Span a, Span b) { return length(a) == length(b) && !memcmp(a.at, b.at, length(a)); }
 
 static inline uint32_t *find_slot(const Table *table, Span tag) {
     size_t mask = 2 * table->capacity - 1, index = crc32c(tag.at, length(tag)) & mask;
-    for (; table->slots[index]; index = (index + 1) & mask) {
-        Span other = table->series[table->slots[index] - 1].tag;
-        if (length(other) == length(tag) && !memcmp(other.at, tag.at, length(tag))) break;
-    }
+    while (table->slots[index] && !same(table->series[table->slots[index] - 1].tag, tag)) index = (index + 1) & mask;
     return &table->slots[index];
 }
 
@@ -123,13 +128,17 @@ static bool grow_table(Table *table) {
 
 /* This and its callers return false only when memory runs out. */
 static inline bool add_point(Table *table, Span tag, Point point) {
-    if (table->count == table->capacity && !grow_table(table)) return false;
-    uint32_t *slot = find_slot(table, tag);
-    if (!*slot) {
-        table->series[table->count++] = (Series){.tag = tag};
-        *slot = (uint32_t)table->count;
+    /* A learner logs its tags in the same order every iteration, which mostly spares the hash. */
+    if (table->next == table->count || !same(table->series[table->next].tag, tag)) {
+        if (table->count == table->capacity && !grow_table(table)) return false;
+        uint32_t *slot = find_slot(table, tag);
+        if (!*slot) {
+            table->series[table->count++] = (Series){.tag = tag};
+            *slot = (uint32_t)table->count;
+        }
+        table->next = *slot - 1;
     }
-    Series *series = &table->series[*slot - 1];
+    Series *series = &table->series[table->next++];
     if (series->count == series->capacity) {
         size_t capacity = series->capacity ? 4 * series->capacity : 16;
         Point *points = realloc(series->points, capacity * sizeof *points);
@@ -202,7 +211,7 @@ static inline bool read_event(Table *table, Span message) {
 }
 
 /* A record is its length (8 bytes), that length's checksum (4), an event, and the event's checksum (4). */
-static bool read_records(Table *table, Span *rest) {
+INLINE_ALL static bool read_records(Table *table, Span *rest) {
     while (length(*rest) >= 16) {
         uint64_t size = load64(rest->at);
         const uint8_t *event = rest->at + 12;

@@ -20,6 +20,7 @@ MAX_RECORD_BYTES = 256 * 2**20
 MAX_DAMAGED_PLACES = 1000
 
 _CHUNK_BYTES = 2**19  # Stays in the processor's cache between being read and being scanned.
+_SAMPLE_BYTES = 2**21  # By then the rest of the file's points can be foreseen.
 _SEARCH_BYTES = 2**16
 _LENGTH_END = re.compile(rb"[^\0](?=\0\0\0\0)")  # A real length has its upper four bytes zero.
 
@@ -77,9 +78,11 @@ def _read_intact(stream: BinaryIO, position: int, size: int, log: Log) -> int:
         used, points = scan(_read(stream, position, min(max(_CHUNK_BYTES, FRAME_BYTES + length), size - position)))
         if not used:
             return position
-        position += used
         for tag, packed in points.items():
             log.add(tag.decode(errors="backslashreplace"), packed)
+        if position < _SAMPLE_BYTES <= position + used:
+            log.reserve(1.02 * size / (position + used))
+        position += used
 
 
 def _next_header(stream: BinaryIO, position: int, size: int) -> int:

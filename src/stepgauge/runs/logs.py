@@ -36,8 +36,7 @@ class Curve:
         return Curve(self.step[keep], self.value[keep], self.wall_time[keep])
 
     def then(self, later: Curve) -> Curve:
-        pairs = ((self.step, later.step), (self.value, later.value), (self.wall_time, later.wall_time))
-        return Curve(*map(np.concatenate, pairs))
+        return Curve(*map(np.append, vars(self).values(), vars(later).values()))
 
 
 class Span(NamedTuple):
@@ -66,7 +65,7 @@ class Log:
     started: float = 0.0
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    _packed: dict[str, bytearray] = field(default_factory=dict)
+    _buffers: dict[str, memoryview] = field(default_factory=dict)
 
     def add(self, tag: str, points: bytes) -> None:
         """Append one or more packed `POINT`s."""
@@ -75,15 +74,33 @@ class Log:
             self.started = self.started if self.spans else wall_time
             self.spans[tag] = Span(first, first, 0)
             if self.wanted is None or self.wanted(tag):
-                self._packed[tag] = bytearray()
+                self._buffers[tag] = memoryview(b"")
         first, _, count = self.spans[tag]
         self.spans[tag] = Span(first, POINT.unpack_from(points, -POINT.size)[0], count + len(points) // POINT.size)
-        if tag in self._packed:
-            self._packed[tag] += points
+        if tag in self._buffers:
+            start, end = count * POINT.size, count * POINT.size + len(points)
+            if end > len(self._buffers[tag]):
+                self._move(tag, _allocate(end + start // 2), start)
+            self._buffers[tag][start:end] = points
+
+    def reserve(self, factor: float) -> None:
+        """Make room for `factor` times the points so far, in one block.
+
+        NumPy asks for huge pages for a large block. Filling small pages takes nearly as long as parsing does.
+        """
+        sizes = {tag: (int(self.spans[tag].points * factor) + 1) * POINT.size for tag in self._buffers}
+        block = _allocate(sum(sizes.values()))
+        for tag, size in sizes.items():
+            self._move(tag, block[:size], self.spans[tag].points * POINT.size)
+            block = block[size:]
+
+    def _move(self, tag: str, buffer: memoryview, filled: int) -> None:
+        buffer[:filled] = self._buffers[tag][:filled]
+        self._buffers[tag] = buffer
 
     def curves(self) -> dict[str, Curve]:
         """The wanted tags' curves, as views of what was read and not copies."""
-        tables = {tag: np.frombuffer(packed, _POINTS) for tag, packed in self._packed.items()}
+        tables = {tag: np.frombuffer(buffer, _POINTS, self.spans[tag].points) for tag, buffer in self._buffers.items()}
         return {tag: Curve(table["step"], table["value"], table["wall_time"]) for tag, table in tables.items()}
 
     def note_cut(self, position: int) -> None:
@@ -99,6 +116,10 @@ class Log:
                 f"{self.source} is damaged at byte {places[0]:,}{more}: a checksum is wrong. "
                 "The points there are lost, and the good records were kept."
             )
+
+
+def _allocate(size: int) -> memoryview:
+    return np.empty(size, np.uint8).data
 
 
 @contextmanager

@@ -52,6 +52,13 @@ def family_of(tags: Iterable[str]) -> Family | None:
     return next(by_reward, None) or next((f for f in FAMILIES if spelt & ({f.length, f.speed} - {""})), None)
 
 
+def own_names(tags: Iterable[str], family: Family | None, quantity: str) -> list[str]:
+    """The tags that hold "reward" or "length" under any name that this family's library has had for it."""
+    relatives = [other for other in FAMILIES if family and family.library and other.library == family.library]
+    names = {getattr(one, quantity) for one in relatives or [family] if one}
+    return [tag for tag in tags if spelling(tag) in names]
+
+
 def step_unit(tag: str, logged: Iterable[str]) -> str:
     """What one tag's step counts, given all the tags of its log."""
     family = family_of(logged)
@@ -70,9 +77,13 @@ def outcome_of(tag: str) -> tuple[str, str] | None:
 
 def is_core(tag: str) -> bool:
     """Whether the core figure may need this tag."""
-    return meaning(tag) in ("<reward>", "<length>") or outcome_of(tag) is not None
+    return spelling(tag) in _CORE or outcome_of(tag) is not None
 
 
 _QUANTITIES = {
-    getattr(family, quantity): f"<{quantity}>" for family in FAMILIES for quantity in ("reward", "length", "speed")
+    getattr(family, quantity): f"<{quantity}>"
+    for family in FAMILIES
+    for quantity in ("reward", "length", "speed")
+    if family.library and getattr(family, quantity)  # A bare `reward` may be logged beside any of them.
 }
+_CORE = {name for family in FAMILIES for name in (family.reward, family.length)}

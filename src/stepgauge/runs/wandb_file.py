@@ -130,7 +130,7 @@ def _fragments(path: Path, log: Log) -> Iterator[tuple[int | None, bytes]]:
             if index == 0 and not _MAGIC.startswith(block[: len(_MAGIC)]):
                 raise InputError(f"{path} is not a W&B log.", "Check that it is the right file.")
             at = 0 if index else len(_MAGIC) + 1
-            while at + _FRAGMENT.size <= _BLOCK_BYTES and block[at:].strip(b"\0"):
+            while at + _FRAGMENT.size <= _BLOCK_BYTES and at < len(block):
                 crc, length, kind = _FRAGMENT.unpack(block[at : at + _FRAGMENT.size].ljust(_FRAGMENT.size, b"\0"))
                 end = at + _FRAGMENT.size + length
                 if len(block) < end <= _BLOCK_BYTES:

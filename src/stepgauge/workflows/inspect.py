@@ -28,7 +28,7 @@ def inspect_path(path: StrPath, listener: Listener = SILENT) -> list[Inventory]:
         if isinstance(source, Path):
             return [_inspect_file(source)]
         runs = [source if isinstance(source, Run) else open_run(path)]
-    inventories = []
+    inventories: list[Inventory] = []
     for run in runs:
         listener.progress(f"Inspecting {count(len(runs), 'run')}", len(inventories), len(runs))
         inventories.append(take_inventory(run))

@@ -59,7 +59,7 @@ def write_png(chart: Chart, path: Path, title: str, smoothing: float) -> Path:
             axes = figure.add_subplot(rows, columns, index + 1, sharex=shared)
             entries = _draw(axes, panel, _Styles(chart, panel), smoothing)
             if is_core:
-                _legend(axes, entries, loc="upper left", bbox_to_anchor=(1.07, 1))
+                _legend(axes, entries, loc="upper left", bbox_to_anchor=(1.09, 1))
             else:
                 legend |= entries
         if legend:
@@ -141,6 +141,10 @@ def _draw(axes: Any, panel: Panel, styles: _Styles, smoothing: float) -> dict[st
         colour = styles.of(run, styles.names[0])["color"] if len(styles.runs) > 1 and run in styles.runs else _GREY
         axes.axvline(x, color=colour, linewidth=0.8)
     axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 2.5, 5, 10], integer=True))
+    if panel.second_axis in by_name:
+        by_name[str(panel.second_axis)].update_datalim([(0, 0)], updatex=False)  # Or rounding noise fills the axis.
+    if panel.key == "counts":
+        axes.update_datalim([(0, 0)], updatex=False)
     if panel.is_share:
         axes.set_ylim(-0.04, 1.04)
         axes.yaxis.set_major_formatter(PercentFormatter(1))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -37,7 +36,8 @@ def show_config_diff(screen: Screen, diff: ConfigDiff) -> None:
 def _sides(change: Change) -> str:
     texts = [_text(side) for side in (change.a, change.b) if side is not ABSENT]
     if len(texts) == 2 and max(map(len, texts)) > _LONGEST:  # Show two long values from where they part.
-        start = max(0, len(os.path.commonprefix(texts)) - _LONGEST // 3)
+        alike = next((at for at, (a, b) in enumerate(zip(*texts, strict=False)) if a != b), min(map(len, texts)))
+        start = max(0, alike - _LONGEST // 3)
         texts = [("..." if start else "") + text[start:] for text in texts]
     shown = " -> ".join(text if len(text) <= _LONGEST else f"{text[:_LONGEST]}..." for text in texts)
     where = "" if len(texts) == 2 or change.kind == BEHAVIOUR else f" (only in {'A' if change.b is ABSENT else 'B'})"

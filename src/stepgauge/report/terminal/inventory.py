@@ -44,7 +44,7 @@ def _fields(inventory: Inventory) -> Iterator[tuple[str, str | None]]:
         yield "", network and f"  {network}"
     for export in inventory.exports:
         sizes = f"{export.num_observations} > {export.num_actions}" if export.num_observations else None
-        origin = export.exported_from and f"from {export.exported_from.name}"
+        origin = f"from {export.exported_from.name}" if export.exported_from else None
         status = None if export.status in ("ok", "unchecked") else export.status
         yield "Export", ", ".join(filter(None, [export.path.name, export.network, sizes, origin, status]))
     yield "Curves", units.count(len(inventory.tags), "tag") if inventory.tags else absent

@@ -1,0 +1,76 @@
+import pytest
+
+from stepgauge import InputError, read_scalars
+from stepgauge.runs.folder import Run
+from stepgauge.runs.scalars import LogWarning
+from stepgauge.runs.sources import read_history
+from support.event_files import LFS_POINTER, flat, write_events, write_params
+
+REWARD = "Train/mean_reward"
+
+
+def test_a_resume_overrides_from_its_first_step_and_is_marked(tmp_path):
+    old = {REWARD: flat(range(0, 601, 10), 1), "old": flat(range(0, 601, 10), 1), f"{REWARD}/time": {0: 1, 900: 1}}
+    write_events(tmp_path, old, started=1000, name="events.out.tfevents.z")
+    new = {REWARD: flat(range(500, 901, 10), 2), f"{REWARD}/time": {0: 2}}
+    write_events(tmp_path, new, started=2000, name="events.out.tfevents.a")
+    curves = read_scalars(tmp_path)
+    assert curves[REWARD].step.tolist() == list(range(0, 901, 10))
+    assert curves[REWARD].value.tolist() == [1] * 50 + [2] * 41
+    assert curves["old"].step[-1] == read_scalars(tmp_path, ["old"])["old"].step[-1] == 490
+    assert curves[f"{REWARD}/time"].value.tolist() == [1, 1, 2]
+    assert [[resume.step for resume in attempt.resumes] for attempt in curves.history.attempts] == [[500]]
+
+
+def test_a_resume_cuts_each_tag_on_its_own_scale(tmp_path):
+    for started, epochs in ((1000, range(1, 11)), (2000, range(6, 9))):
+        curves = {"rewards/iter": flat(epochs, started), "rewards/step": flat([e * 4096 for e in epochs], started)}
+        write_events(tmp_path / "summaries", curves, started)
+    for curve in read_scalars(tmp_path).values():
+        assert curve.value.tolist() == [1000] * 5 + [2000] * 3
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [(range(600), range(300)), (range(890, 9000, 900), range(1084, 5000, 900))]
+)
+def test_files_that_both_start_at_the_beginning_are_two_attempts(tmp_path, first, second):
+    write_events(tmp_path, {REWARD: flat(first, 1)}, started=1000)
+    write_events(tmp_path, {REWARD: flat(second, 2)}, started=2000)
+    with pytest.warns(LogWarning, match="2 attempts"):
+        curves = read_scalars(tmp_path)
+    assert curves[REWARD].value.tolist() == [2] * len(second)
+    assert [len(attempt.curves[REWARD]) for attempt in curves.history.attempts] == [len(first), len(second)]
+
+
+def test_a_second_writer_with_other_tags_replaces_nothing(tmp_path):
+    write_events(tmp_path, {REWARD: flat(range(9), 1)}, started=1000)
+    write_events(tmp_path, {"eval/return": flat(range(3), 2)}, started=2000)
+    curves = read_scalars(tmp_path)
+    assert {tag: len(curve) for tag, curve in curves.items()} == {REWARD: 9, "eval/return": 3}
+    assert curves.history.attempts[0].resumes == []
+
+
+def test_an_unreadable_file_is_an_error_only_when_it_is_all_there_is(tmp_path):
+    (tmp_path / "events.out.tfevents.1").write_bytes(LFS_POINTER)
+    with pytest.raises(InputError, match="LFS pointer"):
+        read_scalars(tmp_path)
+    write_events(tmp_path, {REWARD: {0: 1}})
+    with pytest.warns(LogWarning, match="LFS pointer"):
+        assert list(read_scalars(tmp_path)) == [REWARD]
+
+
+@pytest.mark.parametrize("load_run", ["2026-01-02_a", ".*", ".*_a", "/cluster/logs/2026-01-02_a/"])
+def test_an_rsl_rl_resume_is_joined_to_the_folder_that_it_came_from(tmp_path, load_run):
+    for name, value in (("2026-01-01_x", 7), ("2026-01-02_a", 1), ("2026-01-09_y", 7)):
+        write_events(tmp_path / name, {REWARD: flat(range(6), value)})
+    child = write_params(tmp_path / "2026-01-03_b", agent={"resume": True, "load_run": load_run})
+    write_events(child, {REWARD: flat(range(4, 8), 2)})
+    (attempt,) = read_history(Run(child)).attempts
+    assert attempt.curves[REWARD].value.tolist() == [1, 1, 1, 1, 2, 2, 2, 2]
+    assert read_history(Run(child), follow_resumes=False).attempts[0].steps == (4, 7)
+
+
+def test_runs_that_name_each_other_do_not_loop(tmp_path):
+    for name, other, steps in (("a", "b", range(4)), ("b", "a", range(3, 6))):
+        write_events(write_params(tmp_path / name, agent={"resume": True, "load_run": other}), {REWARD: flat(steps, 1)})
+    assert read_history(Run(tmp_path / "b")).attempts[0].steps == (0, 5)

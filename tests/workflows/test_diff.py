@@ -1,0 +1,80 @@
+import pytest
+
+from support.event_files import LFS_POINTER, write_params
+
+
+@pytest.fixture
+def diff(cli, tmp_path):
+    def diff(a, b, *flags):
+        write_params(tmp_path / "logs/rsl_rl/ant/2026-01-01_00-00-00_a", **a)
+        write_params(tmp_path / "logs/rsl_rl/ant/2026-01-02_00-00-00_b", **b)
+        return cli("diff", "--run-a", "a", "--run-b", "b", *flags)
+
+    return diff
+
+
+def test_equal_values_in_other_spellings_are_no_change(diff):
+    a = "lr: 1e-4\ndims: !!python/tuple [64, 64]\nclip: 1\nf: <function f at 0x7f01>\nflag: true\nnan: .nan\n"
+    b = "\ufeffnan: .NaN\r\nflag: TRUE\r\nlr: 0.0001\r\ndims: [64, 64.0]\r\nclip: 1.0\r\nf: <function f at 0x7f99>"
+    assert "No differences." in diff({"agent": a}, {"agent": b}).out
+
+
+def test_behaviour_comes_first_and_one_sided_subtrees_collapse(diff):
+    push = {"func": "mdp:push", "params": {f"p{index}": index for index in range(40)}}
+    a = {"seed": 1, "log_dir": "/a", "usd": "/home/a/go2/go2.usd", "map": "/x/y/flat.usd", "sim": {"dt": 0.01}}
+    b = {"seed": 2, "log_dir": "/b", "usd": "/cluster/b/go2/go2.usd", "map": "/x/y/rough.usd", "sim": {"dt": 0.02}}
+    runs = (
+        {"env": {**a, "events": {"push": push}}, "agent": {"run_name": "a", "algorithm": {"gamma": 0.99, "flag": 1}}},
+        {"env": {**b, "events": {"mass": push}}, "agent": {"run_name": "b", "algorithm": {"gamma": 0.9, "flag": True}}},
+    )
+    answer = diff(*runs, "--json").json
+    assert [(change["key"], change["kind"]) for change in answer["changed"]] == [
+        *((key, "behaviour") for key in ("env.map", "env.sim.dt", "agent.algorithm.gamma", "agent.algorithm.flag")),
+        *(("env.seed", "seed"), ("env.log_dir", "path"), ("env.usd", "path"), ("agent.run_name", "name")),
+    ]
+    assert (answer["only_a"], answer["only_b"]) == (["env.events.push"], ["env.events.mass"])
+    text = diff(*runs).out
+    assert (
+        text.index("env.sim.dt: 0.01 -> 0.02") < text.index("env.events.push: (41 settings)") < text.index("env.seed")
+    )
+    filtered = diff(*runs, "--contains", "GAMMA", "--contains", "p39", "--json").json
+    assert filtered["changed"] == [{"key": "agent.algorithm.gamma", "a": 0.99, "b": 0.9, "kind": "behaviour"}]
+    assert filtered["only_a"] == ["env.events.push.params.p39"]
+    assert "No differing key contains 'gama'" in diff(*runs, "--contains", "gama").err
+
+
+def test_long_values_are_shown_where_they_differ(diff):
+    assert "99, 7] -> " in diff({"env": {"q": [*range(100), 7]}}, {"env": {"q": [*range(100), 8]}}).out
+
+
+def test_reordered_observations_and_a_missing_file_are_warned_of(diff):
+    terms = {"velocity": {"func": "v"}, "gravity": {"func": "g"}}
+    a, b = ({"seed": 1, "observations": {"policy": order}} for order in (terms, dict(reversed(terms.items()))))
+    warnings = diff({"env": a, "agent": {"seed": 1}}, {"env": b}, "--json").json["warnings"]
+    assert "env.observations.policy are in another order" in warnings[0]
+    assert "_b has no agent config" in warnings[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("env.yaml", LFS_POINTER, "LFS pointer"),
+        ("env.yaml", b"", "is empty"),
+        ("env.yaml", b"sim:\n  dt: 0.01\n  gravi", "line 4"),
+        ("env.yaml", b"- 1", "holds no `key: value` settings"),
+        ("env.pkl", b"\x80\x04", "never opened"),
+    ],
+)
+def test_bad_configs_are_named(cli, tmp_path, name, content, message):
+    (write_params(tmp_path / "bad") / "params" / name).write_bytes(content)
+    assert message in cli("diff", "--run-a", "bad", "--run-b", "bad", expect=2).err
+
+
+def test_a_real_pair(cli, samples):
+    a, b = sorted(samples.glob("runs/isaaclab-pair/*/*/2025*"))
+    answer = cli("diff", "--run-a", a, "--run-b", b / "params", "--json").json
+    assert {"key": "env.robot.actuators.hip.friction", "a": None, "b": 7.0, "kind": "behaviour"} in answer["changed"]
+    assert (answer["changed"][-1]["key"], answer["only_b"]) == (
+        "agent.run_name",
+        ["env.events.randomize_joint_parameters"],
+    )
