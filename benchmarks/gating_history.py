@@ -6,6 +6,7 @@ The results are copies of one real launch, in four cells, with 2.6% noise and on
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -61,23 +62,25 @@ def write_history(root):
 
 
 def timed(*words):
-    started = time.perf_counter()
+    """Wall seconds, CPU seconds and the output of a Python command."""
+    started, before = time.perf_counter(), os.times()
     done = subprocess.run([sys.executable, *map(str, words)], capture_output=True, text=True, check=True)
-    return time.perf_counter() - started, done.stdout
+    return time.perf_counter() - started, sum(os.times()[2:4]) - sum(before[2:4]), done.stdout
 
 
 def main():
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
         write_history(root)
-        print(f"{f'{COUNT:,} launches':<34}{'seconds':>8}{'x parsing':>11}  changes (planted: {STEP_AT // len(SIZES)})")
+        title = f"{COUNT:,} launches"
+        print(f"{title:<34}{'wall s':>8}{'CPU s':>7}{'x parsing':>11}  changes (planted: {STEP_AT // len(SIZES)})")
         for label, folder in (("results beside their json files", root / "both"), ("json files alone", root / "json")):
-            parsing, _ = timed("-c", PARSE, folder)
-            seconds, output = timed("-m", "stepgauge", "history", folder, "--json")
+            _, parsing, _ = timed("-c", PARSE, folder)
+            seconds, cpu, output = timed("-m", "stepgauge", "history", folder, "--json")
             found = json.loads(output)
             assert found["launches"] == COUNT
             changes = [point["index"] for series in found["series"] for point in series["change_points"]]
-            print(f"{label:<34}{seconds:>8.1f}{seconds / parsing:>11.1f}  {changes}")
+            print(f"{label:<34}{seconds:>8.1f}{cpu:>7.1f}{cpu / parsing:>11.1f}  {changes}")
 
 
 if __name__ == "__main__":

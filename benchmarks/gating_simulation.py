@@ -58,9 +58,8 @@ def peeking(a, b):
 
 
 def print_sequential_rates(machine, spread, repeats):
-    print(
-        f"\n{f'{repeats:,} A/B tests, {spread:.1%} spread':<34}{'false alarms':>14}{'slowdown caught':>18}{'launches':>10}"
-    )
+    title = f"{repeats:,} A/B tests, {spread:.1%} spread"
+    print(f"\n{title:<34}{'false alarms':>14}{'slowdown caught':>18}{'launches':>10}")
     for name, test in (("stepgauge ab", sequential), ("compare after every launch", peeking)):
         same, slowed = (
             [

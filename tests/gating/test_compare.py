@@ -249,3 +249,13 @@ def test_a_saved_verdict_reads_back_and_is_no_benchmark(tmp_path):
 @pytest.mark.parametrize("threshold", ["5", "nan", "-0.1", "five"])
 def test_a_threshold_is_a_share(cli, threshold):
     assert "0.05" in cli("compare", "a", "b", f"--threshold={threshold}", expect=2).err
+
+
+def test_another_task_is_compared_only_on_request_and_mixed_commits_are_mentioned(cli):
+    write_side("a", 1000, task="Isaac-Ant-v0")
+    for commit in ("c1", "c2"):
+        write_side("b", 1000, task="Isaac-Ant", commit=commit)
+    assert cli("compare", "a", "b", "--json", expect=1).json["verdict"] == "broken"
+    done = cli("compare", "a", "b", "--vary", "task", "--json")
+    assert done.json["verdict"] == "pass"
+    assert "mixes launches of 2 commits" in done.err

@@ -44,3 +44,9 @@ def test_other_settings_start_another_series_and_bad_launches_are_named(cli, tmp
     [joined] = cli("history", "past", "--vary", "timing", "--json").json["series"]
     assert [point["index"] for point in joined["change_points"]] == [5]
     assert "Did you mean Gauge-Ant?" in cli("history", "past", "--task", "Gauge-ant", expect=2).err
+
+
+def test_launches_with_one_time_are_ordered_by_the_numbers_in_their_names(cli):
+    for number in range(12):
+        write_launch(f"past/run_{number}", 1000 + number, time=datetime(2026, 1, 1, tzinfo=timezone.utc))
+    assert cli("history", "past", "--json").json["series"][0]["values"] == list(range(1000, 1012))

@@ -10,7 +10,7 @@ from typing import Any
 from stepgauge.analyze.launches import Launch
 from stepgauge.analyze.metrics import Metric
 from stepgauge.base import units
-from stepgauge.base.trees import ABSENT, Difference, same
+from stepgauge.base.trees import ABSENT, Difference, canonical_text, same
 
 IDENTITY = ("workflow", "task", "num_envs")
 """Cells that differ in these are different cells. Those that differ in other settings are the same cell, unlike."""
@@ -57,28 +57,34 @@ def setting_differences(a: Launch, b: Launch) -> list[Difference]:
     return [pair for pair in pairs if pair.a != pair.b and not same(pair.a, pair.b)]
 
 
+def identity(settings: Mapping[str, Any], ignoring: Collection[str] = ()) -> str:
+    """Text that is equal for settings which agree on `IDENTITY`, so that only those need comparing in full."""
+    return canonical_text([settings[name] for name in IDENTITY if name not in ignoring])
+
+
 def group_cells(launches: Iterable[Launch], ignoring: Collection[str] = ()) -> list[Cell]:
-    """Sort launches into cells, in order of first appearance, and give each a label that tells it from the rest."""
-    cells: list[Cell] = []
+    """Sort launches into cells, and give each a label that tells it from the rest."""
+    families: dict[str, dict[Cell, list[Launch]]] = {}  # Each cell with one launch of every kind that it holds.
     known: dict[str, Cell] = {}
     for launch in launches:
-        signature = repr((launch.formats, launch.settings))
-        if signature not in known:
-            for cell in cells:
-                # Against every kind of launch in the cell, or a sparse format would join two unlike ones.
-                kinds = {repr(one.settings): one for one in cell.launches} if len(known) > len(cells) else {}
-                others = kinds.values() or cell.launches[:1]
-                if all(d.key in ignoring for one in others for d in setting_differences(one, launch)):
-                    break
-            else:
-                cells.append(cell := Cell())
-            known[signature] = cell
-        known[signature].launches.append(launch)
-    for cell in cells:
-        twins = [other for other in cells if all(same(other.settings[n], cell.settings[n]) for n in IDENTITY)]
-        telling = {d.key for twin in twins for d in cell.differences(twin)}
-        cell.label = cell_label(cell.settings, [name for name in cell.settings if name in telling])
-    return cells
+        kind = repr((launch.formats, launch.settings))
+        if kind not in known:
+            family = families.setdefault(identity(launch.settings, ignoring), {})
+            # It must fit every kind in the cell, or a format that records little would join two unlike ones.
+            fitting = (
+                cell
+                for cell, kinds in family.items()
+                if all(d.key in ignoring for other in kinds for d in setting_differences(other, launch))
+            )
+            known[kind] = next(fitting, Cell())
+            family.setdefault(known[kind], []).append(launch)
+        known[kind].launches.append(launch)
+    for family in families.values():
+        first, *others = family
+        telling = {d.key for other in others for d in first.differences(other)} - set(IDENTITY)
+        for cell in family:
+            cell.label = cell_label(cell.settings, [name for name in cell.settings if name in telling])
+    return [cell for family in families.values() for cell in family]
 
 
 def cell_label(settings: Mapping[str, Any], extra: Sequence[str] = ()) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
@@ -124,7 +125,13 @@ class PastNoise:
 
 
 def _in_order(launches: Sequence[Launch]) -> list[Launch]:
-    return sorted(launches, key=lambda launch: launch.time or _UNDATED)
+    """By time, and then by name with run_9 before run_10."""
+
+    def name(launch: Launch) -> str:
+        return re.sub(r"\d+", lambda digits: digits[0].zfill(12), launch.source)
+
+    has_ties = len({launch.time for launch in launches}) < len(launches)
+    return sorted(launches, key=lambda launch: (launch.time or _UNDATED, name(launch) if has_ties else ""))
 
 
 def _series(cell: Cell, metric: Metric, threshold: float, alpha: float) -> Series:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from stepgauge.analyze.cells import IDENTITY, Cell, setting_text
+from stepgauge.analyze.cells import Cell, identity, setting_text
 from stepgauge.base.errors import InputError, did_you_mean
 
 _ALWAYS_FREE = ("command",)  # Two checkouts have two paths. The difference is still pointed out.
@@ -25,10 +26,13 @@ def pair_cells(
     """
     free = {*vary, *_ALWAYS_FREE}
     partners: dict[Cell, Cell] = {}
+    unclaimed: defaultdict[str, list[Cell]] = defaultdict(list)
+    for other in candidate:
+        unclaimed[identity(other.settings, free)].append(other)
 
     def options(cell: Cell, permitted: Collection[str]) -> list[Cell]:
-        unclaimed = (other for other in candidate if other not in partners.values())
-        return [other for other in unclaimed if all(d.key in permitted for d in cell.differences(other))]
+        family = unclaimed[identity(cell.settings, free)]
+        return [other for other in family if all(d.key in permitted for d in cell.differences(other))]
 
     for permitted in ((), free):  # Exact matches first.
         for cell in baseline:
@@ -40,9 +44,9 @@ def pair_cells(
                 )
             if found:
                 partners[cell] = found[0]
-    others = {name for cell in (*baseline, *candidate) for name in cell.settings} - set(IDENTITY)
+                unclaimed[identity(cell.settings, free)].remove(found[0])
     for cell in baseline:
-        if cell not in partners and (unlike := options(cell, others | free)):
+        if cell not in partners and (unlike := unclaimed[identity(cell.settings, free)]):
             raise _refusal(cell, min(unlike, key=lambda other: len(cell.differences(other))), free)
     return [(cell, partners.get(cell)) for cell in baseline]
 

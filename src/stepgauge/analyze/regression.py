@@ -158,7 +158,9 @@ def _point_out(comparison: Comparison, pairs: list[tuple[Cell, Cell | None]], ca
             warnings.append(f"Only one side records {', '.join(unchecked)}, so that may differ.")
         patterns = sorted({pattern for one in after.launches for pattern in one.unmatched})
         warnings += [f"The whitelist pattern {pattern} matched nothing; its 0 is no speed-up." for pattern in patterns]
-    partners = [after for _, after in pairs]
+    if len(commits := {one.commit[:12] for cell in candidate for one in cell.launches if one.commit}) > 1:
+        warnings.append(f"The candidate mixes launches of {len(commits)} commits, which blurs what any one did.")
+    partners = {after for _, after in pairs}
     warnings += [
         f"{cell.label} is not in the baseline, so it is not judged." for cell in candidate if cell not in partners
     ]

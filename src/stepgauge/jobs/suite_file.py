@@ -197,7 +197,8 @@ class _Reader:
     def _need(self, holds: bool, value: Any, at: KeyPath, wanted: str) -> Any:
         if not holds:
             key = next(part for part in reversed(at) if isinstance(part, str)) if at else "the suite"
-            raise self._error(at, f"{key} is {'empty' if value is None else repr(value)[:80]}", f"Give it {wanted}.")
+            shown = "empty" if value is None else f"{'the text ' if isinstance(value, str) else ''}{value!r:.80}"
+            raise self._error(at, f"{key} is {shown}", f"Give it {wanted}.")
         return value
 
     def _placed(self, at: KeyPath, check: Callable[..., Any], *arguments: Any) -> Any:

@@ -72,6 +72,8 @@ def suite(
     missing = [slot for slot in slots if not folder.is_done(*slot)]
     if kept := len(slots) - len(missing):
         listener.note(f"Keeping the {units.count(kept, 'finished launch', 'finished launches')} in {root}.")
+    if missing:
+        _save(report)  # As pending, so that no gate passes a suite that was stopped halfway.
     if slurm is None:
         _run_here(planned, missing, folder, outcomes, listener)
     elif missing:
@@ -81,10 +83,14 @@ def suite(
     report.warnings += _doubts(launches)
     if strays := folder.strays(set(planned)):
         report.warnings.append(f"{strays[0]} is not of this suite, but `compare` will read it with the rest.")
+    _save(report)
+    return report
+
+
+def _save(report: SuiteReport) -> None:
     data = {key: value for key, value in plain(report).items() if key not in ("warnings", "result")}
     result = Result("suite", report.name, data=data, warnings=report.warnings, complete=report.status == "done")
-    report.path = save_result(result, root / f"suite{SUFFIX}")
-    return report
+    report.path = save_result(result, Path(report.folder, f"suite{SUFFIX}"))
 
 
 def _job(cell: SuiteCell, workplace: Path, logs: Path | None = None) -> Job:

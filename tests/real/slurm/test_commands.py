@@ -76,11 +76,8 @@ def test_a_suite_has_the_same_cells(cancel_one):
 def test_a_ranking_is_the_same(cancel_one):
     train = "train --task Gauge-Cartpole --num_envs 64 --max_iterations 12 agent.save_interval=4 --json"
     run = run_stepgauge(*train.split()).json["run_dir"]
-    rank = [
-        "rank",
-        run,
-        *["--method", "full", "--num_envs", "64", "--metric", "mean_return", "--import", "stall", "--fresh", "--json"],
-    ]
+    flags = "--method full --num_envs 64 --metric mean_return --import stall --fresh --json"
+    rank = ["rank", run, *flags.split()]
     command = [sys.executable, "-m", "stepgauge", *rank, "--slurm", "--per_job", "2", "--output_path", "cluster"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as waiting:
         try:
