@@ -53,6 +53,12 @@ def test_every_pattern_of_the_default_whitelist_matches(cli, task):
     assert "unmatched" not in outcome.out
 
 
+def test_cpu_use_is_that_of_the_start_rather_than_of_reading_its_profiles(cli, inline):
+    runtime = strict(cli(*STARTUP, "first_step_s=1.0").json["files"][0])["runtime"]
+    busy_s = runtime["CPU Utilization"] / 100 * runtime["Total Wall Time"]
+    assert 0 < busy_s < runtime["Total Wall Time"] - 0.8
+
+
 def test_without_the_profiler_there_are_wall_times_that_compare_only_with_their_like(cli, inline):
     answer = cli(*STARTUP, "--no_profile").json
     assert answer["settings"]["profile"] is False

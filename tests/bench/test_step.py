@@ -95,6 +95,7 @@ def test_sigterm_leaves_the_files_marked_incomplete(tmp_path):
             process.send_signal(signal.SIGTERM)
     [result] = map(load_result, tmp_path.glob("*.result"))
     assert (process.returncode, result.complete) == (143, False)
+    assert "stopped by SIGTERM" in result.warnings[0]
     assert values(result, "runtime")["Mean Total FPS"] > 0
     assert len(list(tmp_path.glob("*.json"))) == 1
 

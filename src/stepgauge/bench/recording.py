@@ -42,6 +42,11 @@ class Recording(Benchmark):
         self._manual_recorders.update(CPUInfo=CPUInfoRecorder(tree), GPUInfo=gpu, MemoryInfo=memory)
         return memory
 
+    def sample_after(self, cpu_seconds: float, wall_seconds: float) -> None:
+        """Record the resources of work that had to end before any recorder could be imported."""
+        self._manual_recorders["CPUInfo"].saw_earlier(cpu_seconds, wall_seconds)
+        self.update_manual_recorders()
+
     def _write(self, stopped_because: str | None) -> tuple[Path, ...]:
         if self._rivals is not None and stopped_because is None:
             self._rivals.wait_until_sure()

@@ -39,6 +39,7 @@ def measure(launch: Launch, options: StartupOptions) -> Recording:
 
     seconds = launch.clock.seconds
     with launch.record(env.num_envs, env.device, {"profile": options.profile}, {"top_n": top_n}) as recording:
+        recording.sample_after(launch.clock.cpu_seconds, sum(seconds.values()))
         for phase in PHASES:
             recording.add_values(phase, "s", {"Wall Clock Time": seconds[phase]})
         recording.add_values("runtime", "s", {"Total Wall Time": sum(seconds.values())})

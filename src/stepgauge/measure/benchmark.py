@@ -101,6 +101,7 @@ class Benchmark:
         self._phases: dict[str, TestPhase] = {}
         self._name_counts: Counter[tuple[str, str]] = Counter()
         self._stopped_because: str | None = None
+        self._rescued_because: str | None = None
         self._paths: tuple[Path, ...] | None = None
         self._writing = threading.RLock()
 
@@ -207,7 +208,8 @@ class Benchmark:
 
     def __exit__(self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None) -> None:
         if kind is not None:
-            self.mark_incomplete(f"stopped by {kind.__name__}")
+            # A signal that a handler turned into this exception is the better reason.
+            self.mark_incomplete(self._rescued_because or f"stopped by {kind.__name__}")
         self.finalize()
 
     def _changing(self) -> None:
@@ -230,6 +232,7 @@ class Benchmark:
         """Write the files but stay open, since a program may handle the signal and finish after all."""
         with self._writing:
             if self._paths is None:
+                self._rescued_because = reason
                 self._write(self._stopped_because or reason)
 
     def _write(self, stopped_because: str | None) -> tuple[Path, ...]:

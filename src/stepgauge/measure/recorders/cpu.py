@@ -43,6 +43,10 @@ class CPUInfoRecorder(MeasurementDataRecorder):
             self._use.add(now - self._started, 100 * (cpu_s - self._cpu_s) / elapsed, weight=elapsed)
             self._cpu_s, self._sampled = cpu_s, now
 
+    def saw_earlier(self, cpu_seconds: float, wall_seconds: float) -> None:
+        """Take in a stretch of work from before this recorder existed."""
+        self._use.add(0.0, 100 * cpu_seconds / wall_seconds, weight=wall_seconds)
+
     def get_initial_data(self) -> dict[str, Any]:
         return {"cpu_metadata": dict(self._facts)}
 
