@@ -11,11 +11,18 @@ install_isaaclab() {
     "$PREFIX/bin/pip" install --quiet --no-deps isaaclab==3.0.0
 }
 
+install_viewer() {
+    "$PREFIX/bin/pip" install --quiet --no-deps --target "$PREFIX-viewer" 'pyglet>=2.1.6,<3' imageio-ffmpeg
+}
+
 once "$PREFIX" install_isaaclab
+once "$PREFIX-viewer" install_viewer
+debian libegl1 libegl-mesa0 libgl1 libgl1-mesa-dri
 add_stepgauge "$PREFIX"
 
 # Isaac Lab would otherwise fetch its assets from a remote server.
 export ISAACSIM_ASSET_ROOT="$ROOT/tests/fixtures/isaaclab-assets"
 export NEWTON_ASSET_DIR="$ISAACSIM_ASSET_ROOT"
 export PATH="$PREFIX/bin:$PATH"
+export PYTHONPATH="$PREFIX-viewer${PYTHONPATH:+:$PYTHONPATH}"
 exec python "$@"

@@ -13,6 +13,7 @@ install_mjlab() {
 }
 
 once "$PREFIX" install_mjlab
+debian libegl1 libegl-mesa0 libgl1 libgl1-mesa-dri
 add_stepgauge "$PREFIX"
 
 export PATH="$PREFIX/bin:$PATH"

@@ -86,7 +86,9 @@ class IsaacLabTask:
             with phase("app_launch"):
                 from isaaclab.app import launch_simulation
 
-                flags = {"device": self.raw.sim.device, "enable_cameras": self._request.enable_cameras}
+                viewers = self.raw.sim.visualizer_cfgs if self._request.render else ()
+                films_in_kit = any(viewer.visualizer_type == "kit" for viewer in viewers)  # Which takes cameras.
+                flags = {"device": self.raw.sim.device, "enable_cameras": self._request.enable_cameras or films_in_kit}
                 self._closers.enter_context(launch_simulation(self.raw, flags))
         with phase("env_creation"):
             seed_everything(self.seed)
