@@ -62,6 +62,7 @@ def test_it_finds_what_stepgauge_measured_wherever_that_is_saved(cli):
     found = cli("ab", "--a", step, "--b", f"{step} env.decimation=3", "--launches", 1, "--warmup", 0, "--json").json
     assert (found["metrics"][0]["task"], found["metrics"][0]["name"]) == ("Gauge-Cartpole", "Mean Total FPS")
     assert {"name": "overrides", "baseline": "none", "candidate": "env.decimation=3"} in found["differences"]
+    assert "overrides is" in cli("compare", *Path().glob("benchmark_*.json"), expect=2).err  # With no .result too.
 
 
 def test_a_command_that_fails_or_hangs_gives_no_verdict(cli):

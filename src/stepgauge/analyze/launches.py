@@ -126,7 +126,9 @@ def _settings(main: Record, facts: Mapping[str, dict[str, Any]], readings: Mappi
         settings |= {name: known[name] for name in ("task", "num_envs") if name in known}
     info = facts.get("benchmark_info", {})
     settings |= {_SETTINGS[name]: value for name, value in info.items() if name in _SETTINGS and value is not None}
-    settings |= {name: value for name, value in main.header.get("settings", {}).items() if name != "workflow"}
+    stated = main.header.get("settings") or info.get("settings")  # `bench` repeats them for the back ends' files.
+    if isinstance(stated, dict):
+        settings |= {name: value for name, value in stated.items() if name != "workflow"}
     if settings["num_envs"] is None and main.workflow == "benchmark_runtime":  # Isaac Lab records only the flag.
         settings["num_envs"] = readings.get(("runtime", "Steps per Iteration"), (None,))[0]
     if isinstance(settings.get("device"), str):
