@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from stepgauge.base.trees import ABSENT, Difference, differences, lookup
+from stepgauge.base.trees import ABSENT, Difference, differences, lookup, same
+from stepgauge.base.yamltags import bare_scalar
 from stepgauge.runs.configs import Settings
 
 BEHAVIOUR = "behaviour"
@@ -68,7 +69,7 @@ def diff_settings(a: Settings, b: Settings, names: tuple[str, str], contains: Se
     as_text = a.from_wandb or b.from_wandb
     left, right = _comparable(a.tree, as_text), _comparable(b.tree, as_text)
     texts = [text.casefold() for text in contains]
-    found = list(differences(left, right))
+    found = [one for one in differences(left, right) if not _differ_only_in_quotes(one.a, one.b)]
     kept = [part for difference in found for part in _matching(difference, texts)] if texts else found
     changes = [Change(difference.key, difference.a, difference.b, _kind(difference)) for difference in kept]
     changes.sort(key=lambda change: change.kind != BEHAVIOUR)
@@ -103,6 +104,15 @@ def _comparable(value: Any, as_text: bool) -> Any:
     if as_text and value in _NON_FINITE:
         return float(value)
     return _ADDRESS.sub("", value.removeprefix("python/name:") if as_text else value)
+
+
+def _differ_only_in_quotes(a: Any, b: Any) -> bool:
+    """PyYAML reads `1e-4` as text, so a config that has been through it may hold `"1e-4"` for the number."""
+    if isinstance(a, list) and isinstance(b, list):
+        return len(a) == len(b) and all(map(_differ_only_in_quotes, a, b))
+    if any(type(side) in (int, float) for side in (a, b)):
+        a, b = (bare_scalar(side) if isinstance(side, str) else side for side in (a, b))
+    return same(a, b)
 
 
 def _kind(difference: Difference) -> str:

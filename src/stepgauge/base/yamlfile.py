@@ -182,6 +182,8 @@ def _syntax_error(error: Exception, text: str, source: str) -> InputError:
         return InputError(f"{place}: {_TOO_DEEP}.", "Check the file.")
     if _TAB_INDENT.match(line):
         return InputError(f"{place}: the line is indented with a tab, which YAML forbids.", "Indent with spaces.")
+    if line.startswith("```"):
+        return InputError(f"{place}: this is a Markdown code fence.", "Remove the lines of backticks.")
     if line.startswith(("<<<<<<<", "=======", ">>>>>>>")):
         return InputError(f"{place}: this is a merge conflict marker.", "Resolve the conflict.")
     start = f", {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -65,14 +65,11 @@ class Run:
     @cached_property
     def iterations(self) -> int | None:
         """How many iterations it is known to have trained for, counting those before a resume."""
-        from stepgauge.runs import scalars, tags
-
-        numbers = [number for file in self.checkpoints if (number := checkpoint_iteration(file)) is not None]
-        with suppress(InputError):  # The curves go further when only early checkpoints were copied.
-            for attempt in scalars.read_folder(self.path, lambda tag: False).attempts[-1:]:
-                if (family := tags.family_of(attempt.spans)) and family.step == tags.ITERATION:
-                    numbers.append(attempt.steps[1] - (family.library == "rl_games"))  # It counts from one.
-        return max(numbers) + 1 if numbers else None
+        saved = [number + 1 for file in self.checkpoints if (number := checkpoint_iteration(file)) is not None]
+        logs = layout.files_of(self.path, layout.EVENT_FILE) + layout.files_of(self.path, layout.WANDB_FILE)
+        sizes = tuple((file, file.stat().st_size) for file in logs if file.exists())
+        # The curves go further when only early checkpoints were copied.
+        return max([*saved, _logged_iterations(self.path, sizes) if sizes else 0]) or None
 
     def manifest(self) -> dict[str, Any] | None:
         """`run.json`, which Isaac Lab 3 and `stepgauge train` write."""
@@ -142,6 +139,18 @@ def open_run(path_or_name: StrPath, root: StrPath | None = None) -> Run:
     if not runs:
         raise InputError(f"There is no run in {path_or_name}.", _WHAT_A_RUN_HOLDS)
     return _only(runs, f"{path_or_name} holds")
+
+
+@lru_cache(maxsize=256)
+def _logged_iterations(run: Path, log_sizes: Hashable) -> int:
+    """Read again only when a log has grown, since this is asked once for each of a run's checkpoints."""
+    from stepgauge.runs import scalars, tags
+
+    with suppress(InputError):
+        for attempt in scalars.read_folder(run, lambda tag: False).attempts[-1:]:
+            if (family := tags.family_of(attempt.spans)) and family.step == tags.ITERATION:
+                return max(0, attempt.steps[1] + (family.library != "rl_games"))  # rl_games counts from one.
+    return 0
 
 
 def _named(name: str, roots: list[Path]) -> Run:
