@@ -29,6 +29,7 @@ def plugin(tmp_path_factory):
     flags = ["--quiet", "--no-index", "--no-deps", "--no-build-isolation", "--target", folder / "site"]
     subprocess.run([sys.executable, "-m", "pip", "install", *flags, source], check=True, capture_output=True)
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tempfile.tempdir", str(folder))  # For the logs.
         patch.syspath_prepend(folder / "site")
         patch.setenv("PYTHONPATH", str(folder / "site"), prepend=os.pathsep)
         patch.setattr("stepgauge.workflows.play.has_display", lambda: False)

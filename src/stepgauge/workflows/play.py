@@ -128,10 +128,9 @@ def _launch(
     log = Path(tempfile.gettempdir(), f"stepgauge-play-{unique_token()}.log")
     try:
         shown = run_job(Job(f"{__name__}:work", arguments, str(log), timeout), listener)
-    except (InputError, KeyboardInterrupt):  # The log is kept only for a failure of the simulator, which names it.
+    except InputError:  # The message says it all.
         log.unlink(missing_ok=True)
         raise
-    log.unlink(missing_ok=True)
     return Playback(
         checkpoint,
         Contract.from_json(shown["contract"]),

@@ -14,4 +14,4 @@ def test_an_episode_of_an_evaluation_is_filmed_and_ends_as_it_did(fixtures, tmp_
     frames, _ = read_mp4(shown["video"])
     assert (shown["reproduced"], shown["warnings"]) == (True, [])
     assert frames.shape == (30, 240, 320, 3)
-    assert motion(frames) > 0.001
+    assert motion(frames) > 0.0002  # The test asset's cart covers only a few dozen pixels.

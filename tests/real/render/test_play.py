@@ -68,7 +68,7 @@ def test_a_window_closes_cleanly_after_its_steps(trained, tmp_path):
         words = ("--checkpoint", trained("Gauge-Excavator"), "--steps", 3, "--json")
         done = run_stepgauge("play", *words, env={**os.environ, "DISPLAY": display})
     assert (done.json["steps"], done.json["video"]) == (3, None)
-    assert "while closing" not in done.err
+    assert "SIG" not in done.err
 
 
 def test_a_display_that_has_gone_is_reported(trained, tmp_path):
