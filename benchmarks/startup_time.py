@@ -1,6 +1,8 @@
 """`stepgauge --help` beside a bare interpreter's start.
 
-python benchmarks/startup_time.py
+    python benchmarks/startup_time.py
+
+The two take turns, and the medians of 50 starts are compared.
 """
 
 import statistics
