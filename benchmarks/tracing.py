@@ -7,6 +7,8 @@ other work on the machine matters less.
 """
 
 import argparse
+import gc
+import io
 import json
 import math
 import os
@@ -15,7 +17,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import redirect_stdout
 from pathlib import Path
+from types import FunctionType
 
 from stepgauge import Tracer
 from stepgauge.protocols import TaskRequest
@@ -92,35 +96,41 @@ def calls():
         print(f"  {side:<26}{nanoseconds:>7.0f}{nanoseconds / added['nsys function trace']:>9.2f}")
 
 
-def step(num_envs=16, pairs=24, steps=20):
-    """Few envs make the shortest step, on which tracing weighs most."""
+def step(num_envs=16, batches=20, pairs=30):
+    """Few envs make the shortest step, on which tracing weighs most.
+
+    The machine's speed drifts by more than 2% within seconds, so traced and untraced steps alternate one by one. The
+    tracer works by changing functions' code, and so can be switched by changing it back.
+    """
     import torch
 
-    env = open_task(TaskRequest("Isaac-Cartpole", num_envs=num_envs, seed=0, device="cpu"))[1].make_env()
+    with redirect_stdout(io.StringIO()):
+        env = open_task(TaskRequest("Isaac-Cartpole", num_envs=num_envs, seed=0, device="cpu"))[1].make_env()
     actions = torch.zeros(num_envs, env.action_space.size)
+    env.reset(0)
+    env.step(actions)
 
-    def block():
-        env.reset(0)  # The same work every time.
-        times = []
-        for _ in range(steps):
-            began = time.thread_time()
-            env.step(actions)
-            times.append(time.thread_time() - began)
-        return statistics.median(times)
+    def timed(codes):
+        for function, code in codes.items():
+            function.__code__ = code
+        began = time.thread_time()
+        env.step(actions)
+        return time.thread_time() - began
 
-    def traced_block():
-        with Tracer("step"):
-            return block()
+    def log_ratio(traced_first):
+        first, second = (timed(codes) for codes in ((traced, plain) if traced_first else (plain, traced)))
+        return math.log(first / second if traced_first else second / first)
 
-    block()
-    plain, traced = [], []
-    for pair in range(pairs):
-        for times, side in [(plain, block), (traced, traced_block)][:: 1 if pair % 2 else -1]:
-            times.append(side())
-    ratio = mean_interval([math.log(b / a) for a, b in zip(plain, traced, strict=True)])
+    before = {found: found.__code__ for found in gc.get_objects() if type(found) is FunctionType}
+    with Tracer("step"):
+        plain = {function: code for function, code in before.items() if function.__code__ is not code}
+        traced = {function: function.__code__ for function in plain}
+        medians = [statistics.median(log_ratio(pair % 2) for pair in range(pairs)) for _ in range(batches)]
+        seconds = statistics.median(timed(plain) for _ in range(pairs))
+    ratio = mean_interval(medians)
     value, low, high = (math.exp(bound) - 1 for bound in (ratio.value, ratio.low, ratio.high))
-    ranges = sum(part.calls for part in summarize_profile("step").iteration.parts)
-    print(f"\nIsaac-Cartpole, {num_envs} envs: {1000 * statistics.median(plain):.1f} ms and {ranges:.0f} ranges a step")
+    ranges = sum(row.times.calls for row in summarize_profile("step").ranges) / (batches * pairs)
+    print(f"\nIsaac-Cartpole, {num_envs} envs: {1000 * seconds:.1f} ms and {ranges:.0f} ranges a step")
     print(f"  slower with the presets by {value:+.2%} (95% interval {low:+.2%} to {high:+.2%}; target: under 2%)")
 
 

@@ -156,6 +156,21 @@ def test_memory_and_spool_do_not_grow_with_the_ranges(tmp_path):
     assert by_name(profile_script(tmp_path, TRACE).summary)["work.tick"].times.calls == 260_000
 
 
+def test_a_full_disk_stops_the_recording_and_not_the_program(tmp_path):
+    write(
+        tmp_path,
+        main="""
+        import resource, work
+        resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+        for _ in range(10_000):
+            work.tick()
+        """,
+    )
+    done = profile_script(tmp_path, TRACE, stderr=subprocess.DEVNULL)
+    assert 1000 < calls(done.summary)["work.tick"] < 10_000
+    assert "stopped recording early" in done.warnings[0]
+
+
 def test_python_that_ignores_the_environment_is_explained(tmp_path):
     done = profile_command([sys.executable, "-I", "-c", "pass"], tmp_path / "out", trace=TRACE)
     assert [warning[:36] for warning in done.warnings] == ["No Python process took up the tracer"]

@@ -15,7 +15,6 @@ import mmap
 import os
 import sys
 from _thread import _local, get_ident, get_native_id
-from collections.abc import Iterator
 from contextlib import suppress
 from itertools import count, repeat
 from time import perf_counter
@@ -31,8 +30,8 @@ SLOT_BYTES = 20
 
 _FIRST_SIZE, _LARGEST_SIZE = 2**8, 2**15  # Small at first, as a program may start thousands of brief threads.
 _INDEXES = tuple(range(_LARGEST_SIZE))  # Made once: counting would allocate an integer a call.
-_NOWHERE: Any = ([0], [0.0], [0.0], 0)
-_USED_UP: Iterator[Any] = iter(())
+_NOWHERE: Any = ([0], [0.0], [0.0], repeat(0))
+_USED_UP: Any = ([], [], [], ())
 
 
 def columns(segment: Any) -> tuple[Any, Any, Any]:
@@ -45,8 +44,8 @@ class Recorder(Sink):
     """Records into a folder.
 
     Attributes:
-        thread: Its `slots` gives the calling thread's next free (sites, starts, ends, index). When that is absent or
-            used up, call `refill`. A subclass of `threading.local` would be neater, but is 40 ns slower to read.
+        thread: Its `segment` is the calling thread's (sites, starts, ends, iterator of free slots). When that is absent
+            or used up, call `refill`. A subclass of `threading.local` would be neater, but is slower to read.
     """
 
     def __init__(self, folder: str) -> None:
@@ -76,10 +75,13 @@ class Recorder(Sink):
         number, thread, refill = self.number(site), self.thread, self.refill
 
         def enter() -> Any:
-            sites, starts, ends, index = next(getattr(thread, "slots", _USED_UP), None) or refill()
-            sites[index] = number
-            starts[index] = perf_counter()
-            return ends, index
+            sites, starts, ends, free = getattr(thread, "segment", _USED_UP)
+            while True:
+                for index in free:
+                    sites[index] = number
+                    starts[index] = perf_counter()
+                    return ends, index
+                sites, starts, ends, free = refill()
 
         def leave(slot: Any) -> None:
             try:  # noqa: SIM105
@@ -90,18 +92,18 @@ class Recorder(Sink):
         return Edges(enter, leave)
 
     def refill(self) -> Any:
-        """Give the calling thread a new segment, and return its first slot."""
-        thread, slots = self.thread, _USED_UP
-        thread.slots = repeat(_NOWHERE)  # Making a segment may itself call a traced function.
+        """Give the calling thread a new segment, and return it."""
+        thread, segment = self.thread, _USED_UP
+        thread.segment = _NOWHERE  # Making a segment may itself call a traced function.
         try:
             thread.size = min(getattr(thread, "size", 0) * 4 or _FIRST_SIZE, _LARGEST_SIZE)
-            slots = self._new_segment(thread.size) if self._stem else thread.slots
+            segment = self._new_segment(thread.size) if self._stem else _NOWHERE
         except OSError as error:
             self._give_up(error)
-            slots = thread.slots
+            segment = _NOWHERE
         finally:
-            thread.slots = slots
-        return next(slots)
+            thread.segment = segment
+        return segment
 
     def start_capture(self) -> None:
         self.note("capture", on=True, time=perf_counter())
@@ -144,7 +146,7 @@ class Recorder(Sink):
         except OSError as error:
             self._give_up(error)
 
-    def _new_segment(self, size: int) -> Iterator[Any]:
+    def _new_segment(self, size: int) -> Any:
         serial = next(self._serial)
         with open(f"{self._stem}.{serial}", "xb+") as file:
             file.write(bytes(size * SLOT_BYTES))  # A full disk must fail here, and not later as SIGBUS.
@@ -155,7 +157,7 @@ class Recorder(Sink):
         known = getattr(sys.modules.get("threading"), "_active", {}).get(get_ident())
         name = known.name if known else "MainThread" if get_native_id() == os.getpid() else "Thread"
         self.note("segment", serial=serial, thread=get_native_id(), name=str(name))
-        return zip(repeat(sites), repeat(starts), repeat(ends), _INDEXES[:size])
+        return sites, starts, ends, iter(_INDEXES[:size])
 
     def _give_up(self, error: OSError) -> None:
         if self._stem and not isinstance(error, FileNotFoundError):  # That only means that the profile is finished.

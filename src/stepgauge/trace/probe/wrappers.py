@@ -20,21 +20,24 @@ from .timing import Timing
 
 _VARARGS, _VARKEYWORDS, _GENERATOR, _COROUTINE, _AWAITABLE, _ASYNC_GENERATOR = 0x4, 0x8, 0x20, 0x80, 0x100, 0x200
 
-# `Recorder.edges`, written out: two calls would cost as much again.
+# `Recorder.edges`, written out: two calls would cost as much again. The `for` is a faster `next`.
 _RECORDED = """
 try:
-    _sg_sites, _sg_starts, _sg_ends, _sg_at = {next}({thread}.slots)
-except (AttributeError, StopIteration):
-    _sg_sites, _sg_starts, _sg_ends, _sg_at = {recorder}.refill()
-_sg_sites[_sg_at] = {number}
-_sg_starts[_sg_at] = {now}()
-try:
-    return {call}
-finally:
-    try:
-        _sg_ends[_sg_at] = {now}()
-    except ValueError:
-        pass
+    _sg_sites, _sg_starts, _sg_ends, _sg_free = {thread}.segment
+except AttributeError:
+    _sg_free = ()
+while True:
+    for _sg_at in _sg_free:
+        _sg_sites[_sg_at] = {number}
+        _sg_starts[_sg_at] = {now}()
+        try:
+            return {call}
+        finally:
+            try:
+                _sg_ends[_sg_at] = {now}()
+            except ValueError:
+                pass
+    _sg_sites, _sg_starts, _sg_ends, _sg_free = {recorder}.refill()
 """
 _WITH_EDGES = """
 _sg_token = {edges}.enter()
@@ -101,7 +104,7 @@ def instrument(function: FunctionType, site: Site, timing: Timing, around: Calla
         helpers["parts"] = Resumable(timing.edges(later), timing.edges(later._replace(kind=RESUMED)), waits)
         body = _DELEGATING[kind]
     elif isinstance(timing.sink, Recorder) and timing.is_plain(site):
-        helpers.update(next=next, now=perf_counter, thread=timing.sink.thread, recorder=timing.sink)
+        helpers.update(now=perf_counter, thread=timing.sink.thread, recorder=timing.sink)
         words["number"] = str(timing.sink.number(site))
         body = _RECORDED
     else:
