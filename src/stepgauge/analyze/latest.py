@@ -85,7 +85,7 @@ def _telling(cell: Cell, family: list[Cell]) -> list[str]:
         ("" if name in ("overrides", "command", *_MACHINE) else f"{name}=") + setting_text(value)
         for name, value in facts(cell).items()
         if name not in IDENTITY and value not in (None, [])
-        if any(not same(value, facts(other).get(name, value)) for other in family)
+        if name == "command" or any(not same(value, facts(other).get(name, value)) for other in family)
     ]
 
 

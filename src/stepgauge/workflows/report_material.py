@@ -96,7 +96,11 @@ def _read_benchmarks(files: Files, material: Material) -> None:
             if (path := Path(launch.source)).suffix == SUFFIX:
                 with _lenient_unless_named(path, files, material):
                     material.results[path] = load_result(path, with_samples=launch is latest.cell.launches[-1])
-    if len(files.launches) >= _SHORTEST_HISTORY and any(latest.older for latest in material.benchmarks):
-        history = trace_history(files.launches, _HISTORY_THRESHOLD)
+    # The launches of one sitting are a sample, not a history.
+    long_lived = {
+        (one.cell.settings["workflow"], one.cell.settings["task"]) for one in material.benchmarks if one.older
+    }
+    if past := [one for one in files.launches if (one.settings["workflow"], one.settings["task"]) in long_lived]:
+        history = trace_history(past, _HISTORY_THRESHOLD)
         history.series = [series for series in history.series if len(series.values) >= _SHORTEST_HISTORY]
         material.history = history if history.series else None

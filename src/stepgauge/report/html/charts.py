@@ -22,7 +22,7 @@ class Trace:
     Attributes:
         key: Its entry in the legend, as an index. That gives its colour, and hides it with the entry.
         low, high: A band around a line, or the intervals of marks.
-        style: "line", "dashed", "dots", or "marks" for estimates.
+        style: "line", "dots", or "marks" for estimates.
         labels: One for each point, shown with its value.
     """
 
@@ -55,7 +55,8 @@ class Chart:
     """
     Attributes:
         x_kind: "linear", "log", or "time" for seconds since 1970, shown in UTC.
-        y_kind: "linear", "zero" for an axis that starts there, or "share" for percentages.
+        y_kind: "linear", "zero" for an axis that starts there, "share" for percentages, or "level" for one that is
+            never so short that a steady series looks restless.
         rules: Places on the x axis to mark, each with its label.
     """
 
@@ -109,9 +110,9 @@ class Envelope:
         middles = self.x[(starts + np.append(starts[1:], len(self.x))) // 2]
         return Envelope(middles, mean, np.fmin.reduceat(self.low, starts), np.fmax.reduceat(self.high, starts), weight)
 
-    def trace(self, key: int, name: str, style: str = "line") -> Trace:
+    def trace(self, key: int, name: str) -> Trace:
         merged = bool((self.weight > 1).any())
-        return Trace(key, name, self.x, self.mean, self.low if merged else None, self.high if merged else None, style)
+        return Trace(key, name, self.x, self.mean, self.low if merged else None, self.high if merged else None)
 
 
 def _rounded(values: NDArray[np.float64]) -> list[float | None]:

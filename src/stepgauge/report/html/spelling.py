@@ -10,12 +10,12 @@ from typing import Any
 
 from stepgauge.base import units
 from stepgauge.base.files import StrPath
-from stepgauge.report.estimates import estimate_parts
+from stepgauge.report.estimates import contract_text, estimate_parts
 from stepgauge.report.html.blocks import Axis, Block, Cell, Fold, Slice, Text, series_tone
+from stepgauge.results.contract import Contract
 from stepgauge.stats.intervals import Estimate
 
 _VALUE_WIDTH = 160
-_CAUTIONS_SHOWN = 3
 
 
 def near_path(path: StrPath) -> str:
@@ -36,7 +36,7 @@ def axis_over(estimates: Iterable[Estimate | None], is_rate: bool) -> Axis:
 
 
 def count_cell(amount: float) -> Cell:
-    return Cell(f"{amount:,g}" if amount % 1 else f"{int(amount):,}", order=amount)
+    return Cell(units.number(amount) if amount % 1 else f"{int(amount):,}", order=amount)
 
 
 def time_cell(seconds: float) -> Cell:
@@ -63,15 +63,25 @@ def value_text(value: Any) -> str:
     return text if len(text) <= _VALUE_WIDTH else f"{text[: _VALUE_WIDTH // 2]} \u2026 {text[-_VALUE_WIDTH // 2 :]}"
 
 
+def contracts_text(contracts: Mapping[str, Contract]) -> str:
+    """The first scenario's contract, and the names of all. Provenance has how they differ."""
+    text = contract_text(next(iter(contracts.values())))
+    return (
+        f"{text}; {'scenarios' if len(contracts) > 1 else 'scenario'} {', '.join(contracts)}"
+        if any(contracts)
+        else text
+    )
+
+
 def listing(names: Sequence[str], limit: int) -> str:
     return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
 
 
-def cautions(warnings: Iterable[str]) -> list[Block]:
+def cautions(warnings: Iterable[str], shown: int = 3) -> list[Block]:
     """The first few in view, and the rest folded."""
     texts = [Text(text, "warn") for text in dict.fromkeys(warnings)]
-    rest = texts[_CAUTIONS_SHOWN:]
-    return [*texts[:_CAUTIONS_SHOWN], *([Fold(units.count(len(rest), "more warning"), rest)] if rest else [])]
+    rest = texts[shown:]
+    return [*texts[:shown], *([Fold(units.count(len(rest), "more warning"), rest)] if rest else [])]
 
 
 def moment(created_at: str) -> str:

@@ -1,8 +1,10 @@
 // Charts, from the JSON that charts.py writes. One is parsed and drawn only when it comes into view.
 {
   const BANDS_UP_TO = 8; // With more lines than this, bands are faint, or they would hide the lines.
-  const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 4 });
+  const DAY = 86400;
+  const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 5 });
   const full = new Intl.NumberFormat("en", { maximumSignificantDigits: 5 });
+  const minute = (seconds) => new Date(seconds * 1000).toISOString().slice(0, 16).replace("T", " ");
   const spell = (value, style) =>
     value !== 0 && (Math.abs(value) < 1e-4 || Math.abs(value) >= 1e15) ? value.toExponential(1) : style.format(value);
 
@@ -51,7 +53,7 @@
       const ticks = (text) => (_, values) => values.map((value) => (value === null ? null : text(value)));
       const isWhole = this.x_kind === "linear" && this.traces.every((trace) => trace.x.every(Number.isInteger));
       const xTicks = {
-        time: {},
+        time: { values: ticks((value) => minute(value).slice(...(this.span[1] - this.span[0] > 5 * DAY ? [0, 10] : [5, 16]))), space: 90 },
         log: { values: ticks((value) => value.toLocaleString("en")), filter: (_, values) => values, splits: () => this.places() },
         linear: { values: ticks((value) => (isWhole && value % 1 ? null : spell(value, short))) },
       };
@@ -59,7 +61,7 @@
         mode: 2, // Each line has its own x values.
         width: this.box.clientWidth,
         height: this.box.clientHeight,
-        padding: [16, 14, 0, 0],
+        padding: [16, this.x_kind === "time" ? 32 : 14, 0, 0],
         legend: { show: false },
         tzDate: (seconds) => uPlot.tzDate(new Date(seconds * 1000), "Etc/UTC"),
         cursor: { x: false, y: false, points: { show: false }, drag: { x: true, y: false, setScale: false }, dataIdx: () => null, bind: { dblclick: () => null } },
@@ -68,7 +70,7 @@
           y: { range: () => this.heights() },
         },
         axes: [
-          axis("x", { size: this.x_kind === "time" ? 40 : 22, space: 70, label: this.x_label, labelSize: 16, labelFont: "11px Inter, system-ui, sans-serif", ...xTicks[this.x_kind] }),
+          axis("x", { size: 22, space: 70, label: this.x_label, labelSize: 16, labelFont: "11px Inter, system-ui, sans-serif", ...xTicks[this.x_kind] }),
           axis("y", { size: 54, values: ticks((value) => this.yText(value, short)) }),
         ],
         series: [
@@ -77,8 +79,8 @@
             facets: [{ scale: "x", auto: true }, { scale: "y", auto: true }],
             stroke: () => colour("--tone", this.tone(trace)),
             width: this.traces.length > 20 ? 1 : 1.6,
-            dash: trace.style === "dashed" ? [5, 4] : [],
-            paths: ["line", "dashed"].includes(trace.style) ? uPlot.paths.linear() : () => null,
+            pxAlign: 0,
+            paths: trace.style === "line" ? uPlot.paths.linear() : () => null,
             points: { show: false },
             show: this.shown.includes(trace),
           })),
@@ -113,6 +115,7 @@
       }
       if (low > high) return [0, 1];
       if (this.y_kind === "share") return [-0.03, Math.max(1, high) + 0.03];
+      if (this.y_kind === "level") return [low * 0.9, high * 1.1];
       return this.y_kind === "zero" ? [Math.min(0, low), high * 1.08 || 1] : this.padded(low, high, "linear", 0.06);
     }
 
@@ -148,7 +151,7 @@
       const pixel = devicePixelRatio;
       for (const trace of this.shown) {
         const ink = colour("--tone", this.tone(trace));
-        const isLine = ["line", "dashed"].includes(trace.style);
+        const isLine = trace.style === "line";
         trace.x.forEach((x, at) => {
           const stranded = (trace.y[at - 1] ?? null) === null && (trace.y[at + 1] ?? null) === null;
           if (trace.y[at] === null || (isLine && !stranded)) return;
@@ -215,7 +218,7 @@
       this.spot.hidden = !trace || trace.y[at] === null;
       if (!trace) return void (this.readout.value = "");
       const [x, y, low, high] = [trace.x, trace.y, trace.low, trace.high].map((column) => column?.[at] ?? null);
-      const place = this.x_kind === "time" ? `${new Date(x * 1000).toISOString().slice(0, 16).replace("T", " ")} UTC` : `${this.x_label} ${x.toLocaleString("en")}`;
+      const place = this.x_kind === "time" ? `${minute(x)} UTC` : `${this.x_label} ${x.toLocaleString("en")}`;
       const range = low === null || high === null ? "" : ` (${this.yText(low, full)} to ${this.yText(high, full)})`;
       const value = y === null ? "no number" : this.yText(y, full) + range;
       this.readout.value = [`${value} at ${place}`, trace.labels?.[at], trace.name].filter(Boolean).join(" \u00b7 ");

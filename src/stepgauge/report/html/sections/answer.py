@@ -16,9 +16,11 @@ from stepgauge.report.html.sections.benchmarks import measured
 from stepgauge.report.html.sections.leaderboard import boards
 from stepgauge.report.html.sections.rankings import leading_ranking
 from stepgauge.report.html.sections.regressions import VERDICT_TONES
-from stepgauge.report.html.spelling import cautions, listing, near_path
-from stepgauge.report.recommendation import evidence, short_names
+from stepgauge.report.html.spelling import cautions, contracts_text, listing, near_path
+from stepgauge.report.recommendation import evidence, headline, short_names
 from stepgauge.results.ranking import Ranking
+
+_PICKS_SHOWN = 6
 
 
 def cards(material: Material) -> list[Card]:
@@ -32,12 +34,14 @@ def cards(material: Material) -> list[Card]:
 def _checkpoint(material: Material) -> Card | None:
     if ranking := leading_ranking(material):
         return _recommendation(material, ranking)
-    if len(material.showings) == 1:
-        return _evaluation(material.showings[0])
+    if len({(one.run, Path(one.checkpoint).name) for one in material.showings}) == 1:
+        return _evaluation(*material.showings)
     if not material.run_names:
         return None
     paths = [path for path in material.inputs if any(one.run.path.is_relative_to(path) for one in material.trainings)]
-    rank = [Command("to get one", shlex.join(["stepgauge", "rank", *map(near_path, paths)]))] if paths else []
+    rank: list[Block] = (
+        [Command("to get one", shlex.join(["stepgauge", "rank", *map(near_path, paths)]))] if paths else []
+    )
     label, found = "No recommendation", boards(material)
     if not material.showings:
         note = "Training curves alone cannot say which checkpoint should ship."
@@ -45,7 +49,16 @@ def _checkpoint(material: Material) -> Card | None:
         return Card(label, "Nothing has been evaluated", link, "muted", note=note, blocks=rank)
     link = "leaderboard" if len(material.run_names) > 1 else "outcomes"
     if len(found) > 1 or not (best := found[0].entries[0]).eligible:
-        return Card(label, "No ranking covers all of these", link, "muted", blocks=rank)
+        picks = [(listing(material.runs_in(one), 2), _pick_text(one)) for one in material.rankings[:_PICKS_SHOWN]]
+        note = "They were tested under different contracts, so their scores do not compare." * (len(found) > 1)
+        return Card(
+            label,
+            "No ranking covers all of these",
+            link,
+            "muted",
+            note=note,
+            blocks=[Facts(picks), *rank] if picks else rank,
+        )
     figure, interval = estimate_parts(best.estimate, found[0].is_rate)
     note = (
         f"The best {found[0].metric} here ({interval}). No ranking has tested it against all the others, "
@@ -53,6 +66,11 @@ def _checkpoint(material: Material) -> Card | None:
     )
     name = f"{best.run}/{Path(best.checkpoint).name}"
     return Card(f"{label}; best so far", name, link, "muted", figure, note, rank)
+
+
+def _pick_text(ranking: Ranking) -> str:
+    score = dict(evidence(ranking)).get(ranking.metric)
+    return headline(ranking).rstrip(".") + (f"; {ranking.metric} {score}" if score else "")
 
 
 def _recommendation(material: Material, ranking: Ranking) -> Card:
@@ -63,8 +81,7 @@ def _recommendation(material: Material, ranking: Ranking) -> Card:
     facts = dict(evidence(ranking)) | {"checkpoint": near_path(ranking.pick)}
     facts.pop("reproduce", None)
     score = facts.pop(ranking.metric, "")
-    contracts = "; ".join(dict.fromkeys(map(contract_text, ranking.contracts.values())))
-    blocks: list[Block] = [*doubts, Facts([*facts.items(), ("tested on", contracts)])]
+    blocks: list[Block] = [*doubts, Facts([*facts.items(), ("tested on", contracts_text(ranking.contracts))])]
     if ranking.reproduce:
         blocks.append(Command("reproduce", shlex.join(map(near_path, ranking.reproduce))))
     label = "Keep the incumbent" if ranking.decision == "keep_incumbent" else "Recommended checkpoint"
@@ -83,7 +100,8 @@ def _unranked(material: Material, ranking: Ranking) -> list[str]:
     return [f"This ranking did not include {listing(missed, 4)}."] if missed else []
 
 
-def _evaluation(showing: Showing) -> Card:
+def _evaluation(showing: Showing, *others: Showing) -> Card:
+    """One checkpoint, with its `others` tests, such as scenarios."""
     is_rate = bool(showing.contract.success_terms)
     metric = "success_rate" if is_rate else "mean_return"
     score, episodes = showing.estimate(metric), units.count(showing.scores["episodes"], "episode")
@@ -93,7 +111,13 @@ def _evaluation(showing: Showing) -> Card:
         ("checkpoint", near_path(showing.checkpoint)),
         ("tested on", contract_text(showing.contract)),
     ]
-    note = f"{metric} {estimate_text(score, is_rate)}, on {episodes}. It was not ranked against any other."
+    for other in others:
+        text = f"{metric} {estimate_text(other.estimate(metric), is_rate)}"
+        facts.append(
+            (f"in {other.scenario}", text) if other.scenario else ("also", f"{text} on {contract_text(other.contract)}")
+        )
+    scenario = f" in {showing.scenario}" if showing.scenario else ""
+    note = f"{metric} {estimate_text(score, is_rate)}{scenario}, on {episodes}. It was not ranked against any other."
     name, figure = Path(showing.checkpoint).name, estimate_parts(score, is_rate)[0]
     return Card("Evaluated checkpoint", name, "outcomes", "", figure, note, [*cautions(showing.warnings), Facts(facts)])
 
@@ -103,14 +127,13 @@ def _comparison(material: Material) -> Card | None:
         return None
     newest = material.comparisons[0]
     title = {"pass": "No regression"}.get(newest.verdict, newest.verdict.title())
-    note = verdicts.headline(newest).partition(": ")[2]
+    note = verdicts.headline(newest).partition(": ")[2].capitalize()
     if worst := next((row for row in verdicts.notable(newest) if newest.fails_on(row)), None):
-        note += f". {worst.cell}, {worst.label}: {verdicts.explanation(worst)}"
+        title += f", {verdicts.change(worst.ratio)}" if worst.verdict == "regression" else ""
+        note = f"{worst.cell}, {worst.label}: {verdicts.explanation(worst)}. {note}"
     if others := [one.verdict for one in material.comparisons[1:]]:
         note += f". Earlier comparisons: {listing(others, 5)}"
-    return Card(
-        "Against the baseline", title, "comparison", VERDICT_TONES[newest.verdict], note=f"{note[0].upper()}{note[1:]}."
-    )
+    return Card("Against the baseline", title, "comparison", VERDICT_TONES[newest.verdict], note=f"{note}.")
 
 
 def _history(material: Material) -> Card | None:
@@ -132,7 +155,9 @@ def _history(material: Material) -> Card | None:
 
 def _speed(material: Material) -> Card | None:
     found = measured(material)
-    rates = [one for one in found if one.metric.name == RATE]
+    # Of a baseline and a candidate, the later one is how fast it is now.
+    by_age = sorted(found, key=lambda one: str(one.latest.cell.launches[-1].time))
+    rates = list({repr(one.latest.cell.settings): one for one in by_age if one.metric.name == RATE}.values())
     if not rates and len(found) != 1:
         return (
             Card("Speed", units.count(len(found), "figure"), "speed", note="They are listed below.") if found else None
@@ -149,13 +174,18 @@ def _speed(material: Material) -> Card | None:
 def _time(material: Material) -> Card | None:
     if not (summary := next((one for one in reversed(material.profiles) if one.ranges), None)):
         return None
-    if (split := summary.iteration) and split.domains and split.mean_ns:
-        name, time = next(iter(split.domains.items()))
+    if (split := summary.iteration) and split.parts and split.mean_ns:
+        part = max(split.parts, key=lambda one: one.self_ns)
+        # PyTorch's domains are kinds of event, which say nothing about the program.
+        by_domain = len(split.domains) > 1 and summary.recorder != "pytorch"
+        name, time = next(iter(split.domains.items())) if by_domain else (part.name, part.self_ns)
         title, figure = f"{time / split.mean_ns:.0%}", f"in {name or 'the default domain'}"
         note = f"Of an iteration of {units.duration(split.mean_ns / 1e9)}."
     else:
         top = summary.ranges[0]
         title, figure = units.duration(top.times.self_ns / 1e9), f"in {top.name}"
         note = f"The largest self time in a profile of {units.duration(summary.span_ns / 1e9)}."
-    idle = [f"GPU {gpu.device} idle {gpu.idle_ns / gpu.span_ns:.0%}" for gpu in summary.gpus if gpu.span_ns]
-    return Card("Where the time goes", title, "profile", figure=figure, note=f"{note} {listing(idle, 4)}".strip())
+    idle = [
+        f"GPU {gpu.device} idles {gpu.idle_ns / gpu.span_ns:.0%} of the time." for gpu in summary.gpus if gpu.span_ns
+    ]
+    return Card("Where the time goes", title, "profile", figure=figure, note=" ".join([note, *idle[:2]]))

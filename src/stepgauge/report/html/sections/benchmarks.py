@@ -68,13 +68,14 @@ def speed(material: Material) -> list[Block]:
     found = measured(material)
     if not found:
         return []
-    blocks = cautions(
+    warnings = (
         f"{latest.label}: {text}"
         for latest in material.benchmarks
         for launch in latest.cell.launches
         if (result := material.results.get(Path(launch.source)))
         for text in result.warnings
     )
+    blocks: list[Block] = []
     if rates := [one for one in found if one.metric.name == RATE]:
         rates.sort(key=lambda one: (str(one.task), one.latest.variant, one.latest.outcome(one.metric).num_envs or 0))
         fastest = max(one.estimate.value for one in rates)
@@ -98,7 +99,7 @@ def speed(material: Material) -> list[Block]:
         blocks.append(table if len(rows) <= _ROWS_IN_VIEW else long)
     if any(latest.older for latest in material.benchmarks):
         blocks.append(Text("Each figure is of the newest commit, machine and day. Older launches are not mixed in."))
-    return blocks
+    return blocks + cautions(warnings, shown=1)
 
 
 def _quantity(one: Measured) -> Cell:
@@ -129,16 +130,10 @@ def startup(material: Material) -> list[Block]:
     times = [(latest, phases) for latest in material.benchmarks if any((phases := _phases(latest)).values())]
     if not times:
         return []
-    longest = max(sum(phases.values()) for _, phases in times)
     rows = []
     for latest, phases in times:
-        total = sum(phases.values())
-        slices = [Slice(one.label, one.share * total / longest, one.tone, one.text) for one in time_slices(phases)]
-        note = ", ".join(
-            f"{name} {units.duration(phases[name])}"
-            for name in sorted(phases, key=phases.__getitem__)[:-3:-1]
-            if phases[name]
-        )
+        total, slices = sum(phases.values()), time_slices(phases)
+        note = "; ".join(f"{one.label} {one.text}" for one in sorted(slices, key=lambda one: -one.share)[:2])
         profiled = "under cProfile, which inflates times" if latest.cell.settings.get("profile") else ""
         rows.append([Cell(latest.label, profiled), time_cell(total), Cell(note=note, slices=slices)])
     legend = [Slice(name, 0, series_tone(at)) for at, name in enumerate(PHASES) if any(own[name] for _, own in times)]
@@ -180,22 +175,29 @@ def resources(material: Material) -> list[Block]:
     traces: dict[tuple[str, str], list[Trace]] = {}
     for latest in material.benchmarks:
         result = _result(material, latest)
-        names = (
-            [key[:-5] for key, times in result.samples.items() if key.endswith("/time") and len(times) > 2]
-            if result
-            else []
-        )
-        names = [name for name in names if result and {f"{name}/mean", f"{name}/peak"} <= result.samples.keys()]
-        if result is None or not names:
+        if result is None or not (series := _over_time(result)):
             continue
-        for name in names:
+        for name, (time, mean, peak) in series.items():
             unit = next((getattr(found, "unit", "") for p in result.phases if (found := p.get_measurement(name))), "")
-            time, mean, peak = (result.samples[f"{name}/{column}"] for column in ("time", "mean", "peak"))
             band = (mean, peak) if mean != peak else (None, None)
             traces.setdefault((name, unit), []).append(Trace(len(legend), latest.label, time, mean, *band))
         legend.append((latest.label, series_tone(len(legend))))
     charts = [Chart(name, "second", own, unit, y_kind="zero") for (name, unit), own in traces.items()]
-    return [Text("Over the last launch of each benchmark."), Charts(legend, charts[:4], charts[4:])] if charts else []
+    return (
+        [
+            Text("Over the last launch of each benchmark. A band reaches up to the peaks."),
+            Charts(legend, charts[:4], charts[4:]),
+        ]
+        if charts
+        else []
+    )
+
+
+def _over_time(result: Result) -> dict[str, list[list[float]]]:
+    """The time, mean and peak of each quantity that has enough samples to draw."""
+    names = [key.removesuffix("/time") for key in result.samples if key.endswith("/time")]
+    found = {name: [result.samples.get(f"{name}/{part}", []) for part in ("time", "mean", "peak")] for name in names}
+    return {name: parts for name, parts in found.items() if len(parts[0]) == len(parts[1]) == len(parts[2]) > 2}
 
 
 def _result(material: Material, latest: Latest) -> Result | None:

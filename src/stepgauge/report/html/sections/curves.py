@@ -10,7 +10,7 @@ from stepgauge.report.html.charts import Chart, Charts, Trace
 from stepgauge.report.html.material import LENGTH, OTHER, REWARD, SHARE, Logged, Material, Showing
 from stepgauge.report.html.sections.leaderboard import boards
 from stepgauge.runs import tags
-from stepgauge.stats.intervals import Estimate
+from stepgauge.stats.intervals import Estimate, wilson
 
 MOST_POINTS = 1500
 """Of one curve. It is more than a chart is pixels wide."""
@@ -103,10 +103,13 @@ def _marks(line: Logged, showings: Sequence[Showing]) -> dict[str, list[tuple[fl
     tests = list(dict.fromkeys((one.scenario, one.contract) for one in showings))
     told_by_scenario = len({scenario for scenario, _ in tests}) == len(tests)
     varying = {name for _, contract in tests for name, _, _ in contract.differences(tests[0][1])}
+    outcomes = {name for one in showings for name in one.scores["outcomes"]}
     found: dict[str, list[tuple[float, Estimate]]] = {}
     for one in showings:
         if line.quantity == SHARE:
-            estimate = Estimate.from_json(one.scores["outcome_rates"].get(line.name))
+            # Scores list only the outcomes that occurred.
+            never = wilson(0, one.scores["episodes"]) if line.name in outcomes and one.estimate("mean_length") else None
+            estimate = Estimate.from_json(one.scores["outcome_rates"].get(line.name)) or never
         else:
             estimate = one.estimate({REWARD: "mean_return", LENGTH: "mean_length"}.get(line.quantity, ""))
         if estimate and one.iteration is not None:

@@ -11,10 +11,9 @@ import numpy as np
 
 from stepgauge.analyze.config_diff import BEHAVIOUR
 from stepgauge.base import units
-from stepgauge.report.estimates import contract_text
 from stepgauge.report.html.blocks import Block, Cell, Filter, Heading, Table, Text
 from stepgauge.report.html.material import REWARD, Material, Showing, Training
-from stepgauge.report.html.spelling import axis_over, count_cell, estimate_cell, listing, value_text
+from stepgauge.report.html.spelling import axis_over, contracts_text, count_cell, estimate_cell, listing, value_text
 from stepgauge.results.contract import Contract
 from stepgauge.results.ranking import Ranking
 from stepgauge.stats.intervals import Estimate
@@ -83,11 +82,10 @@ def leaderboard(material: Material) -> list[Block]:
     blocks: list[Block] = [Filter("Filter by run or setting")]
     found = boards(material)
     for board in found:
-        terms = [f"{name}: " * bool(name) + contract_text(contract) for name, contract in board.contracts.items()]
         contract = next(iter(board.contracts.values()))
         success = f"; success is {', '.join(contract.success_terms)}" if contract.success_terms else ""
         title = f"{contract.task}, by {'lowest ' * board.minimize}{board.metric}"
-        blocks += [Heading(title, "; ".join(terms) + success), _table(material, board, title)]
+        blocks += [Heading(title, contracts_text(board.contracts) + success), _table(material, board, title)]
     if len(found) > 1:
         blocks.append(Text("Each table has its own contract. Scores in different tables do not compare."))
     scored = {entry.run for board in found for entry in board.entries}
@@ -118,20 +116,22 @@ def _ranked(material: Material, ranking: Ranking, run: str) -> Entry:
 
 def _table(material: Material, board: Board, title: str) -> Table:
     axis = axis_over((one.estimate for one in board.entries), board.is_rate)
+    axes = [axis] * (len(board.entries) > 1)
     other = "success_rate" if board.metric == "mean_return" else "mean_return"
     others = [other] if any(one.scores.get(other) for one in board.entries) else []
     rows: dict[str, list[str | Cell]] = {}
     for one in board.entries:
         seconds = (estimate_cell(Estimate.from_json(one.scores.get(name)), name == "success_rate") for name in others)
+        whisker = axis.whisker(one.estimate, board.entries[0].estimate)
         rows[one.run] = [
             Cell(one.run, Path(one.checkpoint).name),
             estimate_cell(one.estimate, board.is_rate),
-            Cell(whisker=axis.whisker(one.estimate, board.entries[0].estimate), tone="" if one.eligible else "bad"),
+            *[Cell(whisker=whisker, tone="" if one.eligible else "bad")] * len(axes),
             *(Cell(cell.text, order=cell.order) for cell in seconds),
             count_cell(one.scores.get("episodes", 0)),
             Cell("ruled out", one.ruled_out, tone="bad", badge=True) if one.ruled_out else one.basis,
         ]
-    columns = ["Run", f">{board.metric}", axis, *(f">{name}" for name in others), ">Episodes", "Basis"]
+    columns = ["Run", f">{board.metric}", *axes, *(f">{name}" for name in others), ">Episodes", "Basis"]
     return _with_settings(material, title, columns, rows)
 
 

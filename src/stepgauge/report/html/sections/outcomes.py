@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from stepgauge.base import units
@@ -12,6 +13,7 @@ from stepgauge.report.html.blocks import Block, Cell, Fold, Heading, Legend, Sli
 from stepgauge.report.html.material import Material, Showing
 from stepgauge.report.html.sections.rankings import MOST_RANKINGS, leading_ranking
 from stepgauge.report.html.spelling import cautions, estimate_cell, listing
+from stepgauge.results.contract import Contract
 from stepgauge.results.episodes import NAN, UNFINISHED
 
 _ROWS_IN_VIEW = 8
@@ -23,23 +25,8 @@ _Rows = dict[tuple[str, str], dict[str, Showing]]
 
 
 def outcomes(material: Material) -> list[Block]:
-    leading = leading_ranking(material)
-    tests: dict[object, _Rows] = {}
-    for showing in sorted(material.showings, key=lambda one: leading is None or one.ranking is not leading):
-        terms = showing.contract
-        # Scenarios sit side by side. Without one, another config is another test.
-        config = None if showing.scenario else (terms.env_config_hash, terms.benchmark_steps)
-        test = (terms.task, terms.simulator_version, terms.device, terms.num_envs, terms.seed, terms.episode_seed)
-        key: object = (
-            id(showing.ranking) if showing.ranking else (*test, terms.episodes_per_env, terms.success_terms, config)
-        )
-        if any(
-            row[showing.scenario].contract != terms for row in tests.get(key, {}).values() if showing.scenario in row
-        ):
-            key = terms
-        tests.setdefault(key, {}).setdefault((showing.run, showing.checkpoint), {})[showing.scenario] = showing
     blocks: list[Block] = []
-    for number, rows in enumerate(list(tests.values())[:MOST_RANKINGS]):
+    for number, rows in enumerate(_tests(material)[:MOST_RANKINGS]):
         first = next(iter(next(iter(rows.values())).values()))
         runs = list(dict.fromkeys(run for run, _ in rows))
         title = f"{listing(runs, 2)}, {'as ranked' if first.ranking else 'as evaluated'}"
@@ -49,6 +36,22 @@ def outcomes(material: Material) -> list[Block]:
         else:
             blocks.append(Fold(title, [Text(contract_text(first.contract)), *content]))
     return blocks
+
+
+def _tests(material: Material) -> list[_Rows]:
+    """The showings that may share a table: those of one ranking, or evaluations that differ only by scenario."""
+    leading = leading_ranking(material)
+    tests: dict[object, _Rows] = {}
+    contracts: dict[tuple[object, str], Contract] = {}
+    for showing in sorted(material.showings, key=lambda one: leading is None or one.ranking is not leading):
+        terms = showing.contract
+        key: object = replace(terms, env_config_hash="", benchmark_steps=0) if showing.scenario else terms
+        if showing.ranking:
+            key = id(showing.ranking)
+        elif contracts.setdefault((key, showing.scenario), terms) != terms:
+            key = terms  # The scenario's name has come to mean something else.
+        tests.setdefault(key, {}).setdefault((showing.run, showing.checkpoint), {})[showing.scenario] = showing
+    return list(tests.values())
 
 
 def _test(rows: _Rows, name_runs: bool) -> list[Block]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from stepgauge.analyze.trace_diff import UNATTRIBUTED, diff_summaries
 from stepgauge.analyze.trace_gpu import DeviceUse
+from stepgauge.analyze.trace_iterations import Part
 from stepgauge.analyze.trace_summary import Summary
 from stepgauge.analyze.trace_tree import CallNode
 from stepgauge.base import units
@@ -52,16 +53,21 @@ def _about(summary: Summary) -> str:
 def _profile(summary: Summary) -> list[Block]:
     tones = {domain.name: series_tone(at) for at, domain in enumerate(summary.domains)}
     blocks = cautions(summary.warnings)
-    if split := summary.iteration:
+    whole: list[Block] = []
+    if total := sum(node.total_ns for node in summary.tree if node.depth == 0):
+        whole = [Legend([Slice(name or "default", 0, tone) for name, tone in tones.items()])] * (len(tones) > 1)
+        whole.append(_flame(summary.tree, tones, "all threads", total))
+    if (split := summary.iteration) and split.mean_ns:
         parts = {name or "default": ns * _NS for name, ns in split.domains.items()}
         parts[UNATTRIBUTED] = split.unattributed_ns * _NS
         colours = {name or "default": tone for name, tone in tones.items()} | {UNATTRIBUTED: "faint"}
-        mean = f"One iteration takes {units.duration(split.mean_ns * _NS)}, as the mean of {split.count:,}."
-        blocks += [Text(mean), Legend(time_slices(parts, colours), bar=True)]
-    elif len(tones) > 1:
-        blocks.append(Legend([Slice(name or "default", 0, tone) for name, tone in tones.items()]))
-    if any(node.total_ns for node in summary.tree):
-        blocks.append(_flame(summary.tree, tones))
+        blocks += [
+            Text(f"One iteration takes {units.duration(split.mean_ns * _NS)}, as the mean of {split.count:,}."),
+            Legend(time_slices(parts, colours), bar=True),
+            _flame(split.parts, tones, "one iteration", split.mean_ns),
+        ]
+        whole = [Fold("The flame graph of the whole profile", whole)] if whole else []
+    blocks += whole
     blocks += _ranges(summary, tones)
     for gpu in summary.gpus:
         blocks += _gpu(gpu)
@@ -74,18 +80,19 @@ def _profile(summary: Summary) -> list[Block]:
     return blocks
 
 
-def _flame(tree: Sequence[CallNode], tones: Mapping[str, str]) -> Flame:
-    """The widest frames, under one that stands for all threads together."""
-    whole = sum(node.total_ns for node in tree if node.parent is None)
+def _flame(tree: Sequence[CallNode] | Sequence[Part], tones: Mapping[str, str], root: str, whole_ns: float) -> Flame:
+    """The widest frames of a tree in drawing order, under one that stands for the whole."""
     widest = set(sorted(range(len(tree)), key=lambda at: (-tree[at].total_ns, tree[at].depth))[:_MOST_FRAMES])
-    frames = [Frame("all ranges", 0, 0, 1, "faint", f"All ranges on all threads: {units.duration(whole * _NS)}")]
-    free: dict[int | None, float] = {None: 0.0}  # Where each drawn node's next child starts.
-    for at, node in enumerate(tree):
-        if at in widest and node.parent in free and node.total_ns and node.depth < _DEEPEST:
-            start, width, name = free[node.parent], node.total_ns / whole, node.name[:_NAME_WIDTH]
-            free[at], free[node.parent] = start, start + width
+    frames = [Frame(root, 0, 0, 1, "faint", f"{root}: {units.duration(whole_ns * _NS)}")]
+    free = [0.0]  # By depth, where the next frame starts. It is too short for the children of one that is left out.
+    for at in range(len(tree)):
+        node = tree[at]
+        del free[node.depth + 1 :]
+        if at in widest and node.total_ns and node.depth < min(len(free), _DEEPEST):
+            start, width, name = free[node.depth], node.total_ns / whole_ns, node.name[:_NAME_WIDTH]
+            free[node.depth :] = start + width, start
             times = f"{units.duration(node.total_ns * _NS)} ({width:.1%}), {units.duration(node.self_ns * _NS)} self"
-            text = f"{name}: {times}, {units.count(node.calls, 'call')}"
+            text = f"{name}: {times}, {count_cell(node.calls).text} {'call' if node.calls == 1 else 'calls'}"
             frames.append(Frame(_tail(name), node.depth + 1, start, width, tones.get(node.domain, "muted"), text))
     return Flame(frames)
 

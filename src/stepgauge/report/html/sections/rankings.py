@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stepgauge.base import units
-from stepgauge.report.estimates import contract_text
 from stepgauge.report.html.blocks import Axis, Block, Cell, Facts, Fold, Heading, Table, Text
 from stepgauge.report.html.charts import Chart, Charts, Trace
 from stepgauge.report.html.material import Material
 from stepgauge.report.html.spelling import (
     axis_over,
     cautions,
+    contracts_text,
     count_cell,
     estimate_cell,
     listing,
@@ -27,6 +27,7 @@ from stepgauge.stats.intervals import Estimate
 MOST_RANKINGS = 12
 
 _ROWS_IN_VIEW = 10
+_MOST_ROWS = 300
 _STANDINGS = {
     "pick": ("best", "good"),
     "tied": ("tied", "c0"),
@@ -66,12 +67,13 @@ def _ranking(material: Material, ranking: Ranking) -> list[Block]:
     title = f"{units.count(len(candidates), 'checkpoint')} by {'lowest' if ranking.minimize else 'highest'}"
     search = "" if ranking.method == "saved" else f"Search: {ranking.method}. {ranking.ending}"
     blocks: list[Block] = [
-        Heading(f"{title} {ranking.metric}", f"{contract_text(ranking.contract)}; {moment(ranking.created_at)}"),
+        Heading(f"{title} {ranking.metric}", f"{contracts_text(ranking.contracts)}; {moment(ranking.created_at)}"),
         _table(ranking, candidates[:_ROWS_IN_VIEW]),
     ]
-    if rest := candidates[_ROWS_IN_VIEW:]:
+    if rest := candidates[_ROWS_IN_VIEW:_MOST_ROWS]:
         tied = sum(one.standing == "tied" for one in rest)
-        blocks.append(Fold(f"The other {len(rest)}" + f", of which {tied} tied" * bool(tied), [_table(ranking, rest)]))
+        which = f"The other {len(rest)}" if len(candidates) <= _MOST_ROWS else f"The next {len(rest)}"
+        blocks.append(Fold(which + f", of which {tied} tied" * bool(tied), [_table(ranking, rest)]))
     held_out = " Quote the held-out score, since the best of many is optimistic." if ranking.confirmation else ""
     blocks.append(Text(f"The evidence cannot tell the best from those tied with it: the top group.{held_out} {search}"))
     if len(material.runs_in(ranking)) == 1 and len(candidates) > 3:

@@ -27,7 +27,7 @@ def videos(material: Material) -> list[Block]:
 
 
 def provenance(material: Material) -> list[Block]:
-    blocks = [*cautions(material.warnings), *_contracts(material)]
+    blocks = [*cautions(map(_shortened, material.warnings)), *_contracts(material)]
     origins: dict[tuple[tuple[str, str], ...], list[Result]] = {}
     for result in material.results.values():
         if facts := _origin(result.provenance):
@@ -53,6 +53,12 @@ def provenance(material: Material) -> list[Block]:
         known = {"file": near_path(launch.source), "commit": launch.commit, **launch.environment}
         blocks.append(Fold(latest.label, [Facts([(name, setting_text(v)) for name, v in known.items() if v])]))
     return [*blocks, Text(f"This page was made from {listing([near_path(path) for path in material.inputs], 12)}.")]
+
+
+def _shortened(warning: str) -> str:
+    """Most warnings start with the path of their file."""
+    first, space, rest = warning.partition(" ")
+    return near_path(first) + space + rest
 
 
 def _contracts(material: Material) -> list[Block]:

@@ -92,8 +92,10 @@ def history(material: Material) -> list[Block]:
         for one in series
         for point in one.change_points
     ]
-    columns = ["Metric", ">Change", "", "First seen", "Commits", "Changed with it"]
-    return [*([Table("Change points", columns, rows)] if rows else []), *blocks, *cautions(material.history.warnings)]
+    columns = ["Metric", ">Change", "For the", "First seen", "Commits", "Changed with it"]
+    filled = [at for at in range(len(columns)) if any(row[at].text or row[at].note for row in rows)]
+    table = Table("Change points", [columns[at] for at in filled], [[row[at] for at in filled] for row in rows])
+    return [*[table] * bool(rows), *blocks, *cautions(material.history.warnings)]
 
 
 def _chart(series: Series) -> Chart:
@@ -109,5 +111,11 @@ def _chart(series: Series) -> Chart:
     note = f"{series.label}, now {verdicts.quantity(series.level, series.unit)}; spread {units.percent(series.spread)}"
     rules = [(x[point.index], verdicts.change(point.ratio)) for point in points]
     return Chart(
-        series.cell, "date (UTC)" if by_date else "launch", traces, note, "time" if by_date else "linear", "zero", rules
+        series.cell,
+        "date (UTC)" if by_date else "launch",
+        traces,
+        note,
+        "time" if by_date else "linear",
+        "level",
+        rules,
     )
