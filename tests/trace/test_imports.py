@@ -134,3 +134,33 @@ def test_a_traced_script_can_be_sent_by_cloudpickle(tmp_path):
         """,
     )
     assert calls(profile_script(tmp_path, ["__main__:Env.step"]).summary) == {"__main__.Env.step": 1}
+
+
+def test_torchscript_and_torch_compile_still_work(tmp_path):
+    write(
+        tmp_path,
+        maths="""
+        import torch
+
+        @torch.jit.script
+        def scripted(x: torch.Tensor):
+            return x + 1
+
+        def plain(x: torch.Tensor):
+            return x * 2
+        """,
+        main="""
+        import torch
+        from maths import plain, scripted
+
+        @torch.jit.script
+        def reward(x: torch.Tensor):
+            return scripted(plain(x))
+
+        one = torch.ones(1)
+        assert reward(one) == 3 and scripted(one) == 2
+        assert torch.compile(lambda x: plain(x) + 1, backend="eager")(one) == 3
+        """,
+    )
+    summary = profile_script(tmp_path, ["maths:scripted", "maths:plain"]).summary
+    assert calls(summary) == {"maths.scripted": 1, "maths.plain": 1}

@@ -58,19 +58,24 @@ def test_a_forked_child_does_not_end_its_parents_range(tmp_path):
     write(
         tmp_path,
         main="""
-        import os, time, work
-        child = work.outer(os.fork)
-        if child:
-            began = time.perf_counter_ns()
+        import os, work
+        wait, release = os.pipe()
+
+        def split():
+            child = os.fork()
+            if not child:
+                os.read(wait, 1)
+            return child
+
+        child = work.outer(split)
+        work.tick()
+        if child:  # Only now does the child return from the range that they both were in.
+            os.write(release, b".")
             os.waitpid(child, 0)
-            work.tick()
-        else:
-            work.tick()
-        work.outer(lambda: time.sleep(0.3) if child else None)
         """,
     )
     summary = profile_script(tmp_path, TRACE).summary
-    assert calls(summary) == {"work.outer": 3, "work.tick": 2}
+    assert calls(summary) == {"work.outer": 1, "work.tick": 2}
     assert [node.depth for node in summary.tree] == [0, 0]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from stepgauge.analyze.trace_gpu import DeviceUse
+from stepgauge.analyze.trace_gpu import DeviceUse, GpuShare
 from stepgauge.analyze.trace_iterations import IterationSplit
 from stepgauge.analyze.trace_summary import Summary, Times
 from stepgauge.base import units
@@ -138,46 +138,38 @@ def _show_device(screen: Screen, device: DeviceUse) -> None:
 
 
 def _show_gpu_work(screen: Screen, summary: Summary, top: int) -> None:
-    def tally(count: int, amount: str) -> str:
-        return f"{count:,}: {amount}" if count else ""
+    def show(title: str, columns: Sequence[str], rows: list[list[str]]) -> None:
+        if rows:
+            screen.heading(title)
+            screen.table(columns, rows[:top])
+            show_rest(screen, rows, top)
 
     shares = [(short(row.name), row.gpu) for row in summary.ranges if row.gpu]
-    working = [(name, gpu) for name, gpu in shares if gpu.kernels or gpu.graph_replays]
-    working.sort(key=lambda item: -item[1].kernel_ns - item[1].graph_ns)
-    if working:
-        screen.heading("GPU work by the range that launched it, inner ranges included")
-        screen.table(
-            ("range", ">kernels", ">graph replays", "longest kernel"),
-            (
-                (
-                    name,
-                    tally(gpu.kernels, time_of(gpu.kernel_ns)),
-                    tally(gpu.graph_replays, time_of(gpu.graph_ns)),
-                    gpu.by_kernel[0].name[:48] if gpu.by_kernel else "",
-                )
-                for name, gpu in working[:top]
-            ),
-        )
-        show_rest(screen, working, top)
-    waiting = [(name, gpu) for name, gpu in shares if gpu.syncs or gpu.host_copies]
-    waiting.sort(key=lambda item: -item[1].sync_ns - item[1].host_copy_wait_ns)
-    if waiting:
-        screen.heading("Where the CPU waited for the GPU, inner ranges included")
-        screen.table(
-            ("range", ">syncs", ">copies to the host", ">copied"),
-            (
-                (
-                    name,
-                    tally(gpu.syncs, time_of(gpu.sync_ns)),
-                    tally(gpu.host_copies, time_of(gpu.host_copy_wait_ns)),
-                    units.size(gpu.host_copy_bytes) if gpu.host_copies else "",
-                )
-                for name, gpu in waiting[:top]
-            ),
-        )
-        show_rest(screen, waiting, top)
-    if summary.kernels:
-        screen.heading("Kernels")
-        rows = ((kernel.name[:96], f"{kernel.calls:,}", time_of(kernel.total_ns)) for kernel in summary.kernels[:top])
-        screen.table(("kernel", ">calls", ">total"), rows)
-        show_rest(screen, summary.kernels, top)
+    shares.sort(key=lambda item: -item[1].kernel_ns - item[1].graph_ns)
+    show(
+        "GPU work by the range that launched it, inner ranges included",
+        ("range", ">kernels", ">graph replays", "longest kernel"),
+        [[name, *_work(gpu)] for name, gpu in shares if gpu.kernels or gpu.graph_replays],
+    )
+    shares.sort(key=lambda item: -item[1].sync_ns - item[1].host_copy_wait_ns)
+    show(
+        "Where the CPU waited for the GPU, inner ranges included",
+        ("range", ">syncs", ">copies to the host", ">copied"),
+        [[name, *_waits(gpu)] for name, gpu in shares if gpu.syncs or gpu.host_copies],
+    )
+    kernels = [[kernel.name[:96], f"{kernel.calls:,}", time_of(kernel.total_ns)] for kernel in summary.kernels]
+    show("Kernels", ("kernel", ">calls", ">total"), kernels)
+
+
+def _work(gpu: GpuShare) -> list[str]:
+    longest = gpu.by_kernel[0].name[:48] if gpu.by_kernel else ""
+    return [_tally(gpu.kernels, gpu.kernel_ns), _tally(gpu.graph_replays, gpu.graph_ns), longest]
+
+
+def _waits(gpu: GpuShare) -> list[str]:
+    copied = units.size(gpu.host_copy_bytes) if gpu.host_copies else ""
+    return [_tally(gpu.syncs, gpu.sync_ns), _tally(gpu.host_copies, gpu.host_copy_wait_ns), copied]
+
+
+def _tally(count: int, nanoseconds: int) -> str:
+    return f"{count:,} in {time_of(nanoseconds)}" if count else ""
