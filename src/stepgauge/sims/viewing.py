@@ -8,6 +8,9 @@ from __future__ import annotations
 import ctypes.util
 import os
 import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -77,9 +80,25 @@ def no_window(reason: object) -> InputError:
     return InputError(f"Cannot open a window: {str(reason).rstrip('.')}.", "Film it instead, with --video FILE.")
 
 
-def require_window() -> None:
-    """Refuse a display that GLFW cannot use, since MuJoCo's viewer would end the process without a word."""
+@contextmanager
+def mujoco_window(launch: Callable[[], object], close: Callable[[], object]) -> Iterator[None]:
+    """Keep a passive MuJoCo viewer open, and out of the two ways in which it can kill its process.
+
+    It exits without a word if the display does not answer, and crashes if Python ends while its thread still draws.
+    """
     import glfw
 
     if sys.platform == "linux" and not glfw.init():
         raise no_window(f"the display {os.environ.get('DISPLAY')} does not answer")
+    others = set(threading.enumerate())
+    try:
+        launch()
+    except RuntimeError as error:  # On macOS it runs only under mjpython.
+        raise no_window(error) from error
+    its_threads = set(threading.enumerate()) - others
+    try:
+        yield
+    finally:
+        close()
+        for thread in its_threads:
+            thread.join()

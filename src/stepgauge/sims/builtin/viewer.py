@@ -10,7 +10,7 @@ import mujoco
 from stepgauge.protocols import Array, Env, Task
 from stepgauge.sims.builtin.canvas import Canvas, terrain
 from stepgauge.sims.builtin.modelfile import model_to_draw
-from stepgauge.sims.viewing import View, Viewer, no_window, require_window
+from stepgauge.sims.viewing import View, Viewer, mujoco_window
 
 
 def open_viewer(task: Task, view: View) -> Viewer:
@@ -30,7 +30,7 @@ class BuiltinViewer:
         self._data = mujoco.MjData(self._model)
         self._pose()
         if self._view.live:
-            self._window = self._closers.enter_context(_open_window(self._model, self._data))
+            self._closers.enter_context(mujoco_window(self._launch, lambda: self._window.close()))
             self._camera = self._window.cam
         else:
             self._canvas = Canvas(self._model, self._view.width, self._view.height)
@@ -64,12 +64,7 @@ class BuiltinViewer:
         self._env.dress(self._model, self._data, self._view.env_index)
         mujoco.mj_fwdPosition(self._model, self._data)
 
+    def _launch(self) -> None:
+        from mujoco.viewer import launch_passive
 
-def _open_window(model: Any, data: Any) -> Any:
-    from mujoco.viewer import launch_passive
-
-    require_window()
-    try:
-        return launch_passive(model, data, show_left_ui=False, show_right_ui=False)
-    except RuntimeError as error:  # On macOS it runs only under mjpython.
-        raise no_window(error) from error
+        self._window: Any = launch_passive(self._model, self._data, show_left_ui=False, show_right_ui=False)

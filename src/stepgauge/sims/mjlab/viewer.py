@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from typing import Any
 
 import mujoco
 
 from stepgauge.protocols import Array, Env
-from stepgauge.sims.viewing import View, Viewer, no_renderer, require_window
+from stepgauge.sims.viewing import View, Viewer, mujoco_window, no_renderer
 
 
 def open_viewer(task: Any, view: View) -> Viewer:
@@ -27,15 +28,15 @@ class MjlabViewer:
 
     def __init__(self, live: bool) -> None:
         self._live = live
+        self._closers = ExitStack()
 
     def attach(self, env: Env) -> None:
         self._env = env.raw
         if self._live:
             from mjlab.viewer import NativeMujocoViewer
 
-            require_window()
             self._window = NativeMujocoViewer(self._env, policy=None, enable_perturbations=False)
-            self._window.setup()
+            self._closers.enter_context(mujoco_window(self._window.setup, self._window.close))
 
     def frame(self) -> Array:
         return self._env.render()
@@ -45,5 +46,4 @@ class MjlabViewer:
         return bool(self._window.is_running())
 
     def close(self) -> None:
-        if self._live:
-            self._window.close()
+        self._closers.close()
