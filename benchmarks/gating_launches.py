@@ -2,8 +2,8 @@
 
     python benchmarks/gating_launches.py
 
-It launches Gauge-Cartpole at three sizes in random order, and at one of them also with a planted slowdown: each
-step then spins for long enough to cut the rate by 15%. Suites of 12 cells are drawn from these pools, five
+It launches Gauge-Cartpole at three sizes in random order, and at one of them also with a planted slowdown: 3 of
+every 17 steps are then done twice, which cuts the rate by 15%. Suites of 12 cells are drawn from these pools, five
 launches a side without replacement. Drawing at random stands for interleaving: it keeps the real shape of the
 noise, outliers included, but not drift between the sides.
 """
@@ -20,21 +20,18 @@ from gating_judges import CELLS, LAUNCHES, Sample, launch_cartpole, print_rates
 
 from stepgauge.analyze.metrics import RATE
 
-FRAMES = {256: 100, 64: 300, 16: 600}  # By env count. The first is the one that is slowed.
+FRAMES = {256: 102, 64: 300, 16: 600}  # By env count. The first is the one that is slowed.
 
 SLOWDOWN = """
-from time import perf_counter
+from itertools import count
 from stepgauge.sims.builtin.env import BuiltinEnv
 
-step = BuiltinEnv.step
+step, calls = BuiltinEnv.step, count(1)
 
 def slow_step(self, actions):
-    started = perf_counter()
-    outcome = step(self, actions)
-    until = started + (perf_counter() - started) / 0.85
-    while perf_counter() < until:
-        pass
-    return outcome
+    if next(calls) % 17 in (5, 11, 16):
+        step(self, actions)
+    return step(self, actions)
 
 BuiltinEnv.step = slow_step
 """
