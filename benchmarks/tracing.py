@@ -36,7 +36,7 @@ def outer(count):
         traced(1, 2)
 """
 LOOP = """
-import resource, statistics, sys, time, work
+import re, statistics, sys, time, work
 
 count, repeats = int(sys.argv[1]), int(sys.argv[2])
 if "sparse" in sys.argv:
@@ -47,8 +47,8 @@ for _ in range(repeats):
     began = time.thread_time_ns()
     work.outer(count)
     times.append((time.thread_time_ns() - began) / count)
-with open("measured", "w") as file:
-    print(statistics.median(times), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, file=file)
+with open("measured", "w") as file, open("/proc/self/status") as status:
+    print(statistics.median(times), re.search("VmHWM:(.*)kB", status.read())[1], file=file)
 """
 PYTHON = sys.executable
 PROFILE = [PYTHON, "-m", "stepgauge", "profile"]
@@ -162,14 +162,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", help=f"default: {' '.join(parts)}")
     chosen = parser.parse_args().parts or parts
+    if unknown := set(chosen) - set(parts):
+        parser.error(f"there is no part {unknown.pop()}")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
         Path("work.py").write_text(WORK)
         Path("loop.py").write_text(LOOP)
         Path("trace.json").write_text(json.dumps([{"domain": "Work", "module": "work", "functions": ["traced"]}]))
-        for name in chosen:
-            parts[name]()
+        for name, part in parts.items():  # `step` goes last: a child's peak memory starts at its parent's.
+            if name in chosen:
+                part()
 
 
 if __name__ == "__main__":

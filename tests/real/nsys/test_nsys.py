@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing
 
 import pytest
@@ -115,3 +116,32 @@ def test_our_keys_leave_a_file_valid_for_plain_nsys(tmp_path, monkeypatch):
 def test_a_preset_under_plain_nsys(tmp_path):
     program = "from rsl_rl.utils.logger import Logger; Logger.log.__wrapped__"
     assert plain_nsys(tmp_path, PRESETS["rsl_rl"], sys.executable, "-c", program)[0] == 0
+
+
+def test_a_worker_in_its_own_session(tmp_path):
+    bench = [sys.executable, "-m", "stepgauge", "bench", "step", "--task", "Pendulum-v1", "--num_envs", 2]
+    words = ["profile", "run", "--nsys", "--json", "-o", "out", "--skip", 2, "--iterations", 5, "--", *bench]
+    assert run_stepgauge(*words, cwd=tmp_path).json["iteration"]["count"] == 5
+
+
+def test_sigterm_still_leaves_a_report(tmp_path):
+    program = "import colorsys, time; colorsys.hsv_to_rgb(0, 0, 0); open('ready', 'w'); time.sleep(600)"
+    words = [
+        "profile",
+        "run",
+        "--nsys",
+        "-o",
+        "out",
+        "--trace",
+        "colorsys:hsv_to_rgb",
+        "--",
+        sys.executable,
+        "-c",
+        program,
+    ]
+    with subprocess.Popen([sys.executable, "-m", "stepgauge", *words], cwd=tmp_path) as run:
+        while not (tmp_path / "ready").exists() and run.poll() is None:
+            time.sleep(0.1)
+        run.terminate()
+    assert run.returncode != 0
+    assert summarize_profile(tmp_path / "out").recorder == "nsys"
