@@ -14,8 +14,10 @@ def diff(cli, tmp_path):
 
 
 def test_equal_values_in_other_spellings_are_no_change(diff):
-    a = "lr: 1e-4\ndims: !!python/tuple [64, 64]\nclip: 1\nf: <function f at 0x7f01>\nflag: true\nnan: .nan\nq: ['1e-4']"
-    b = "\ufeffq: [0.0001]\r\nnan: .NaN\r\nflag: TRUE\r\nlr: 0.0001\r\ndims: [64, 64.0]\r\nclip: 1.0\r\nf: <function f at 0x7f99>"
+    a = "lr: 1e-4\ndims: !!python/tuple [64, 64]\nclip: 1\nf: <function f at 0x7f01>\nflag: true\nnan: .nan"
+    a += "\nq: ['1e-4']"
+    b = "\ufeffnan: .NaN\r\nflag: TRUE\r\nlr: 0.0001\r\ndims: [64, 64.0]\r\nclip: 1.0\r\nf: <function f at 0x7f99>"
+    b += "\r\nq: [0.0001]"
     assert "No differences." in diff({"agent": a}, {"agent": b}).out
 
 

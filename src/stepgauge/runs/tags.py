@@ -54,8 +54,8 @@ def family_of(tags: Iterable[str]) -> Family | None:
 
 def own_names(tags: Iterable[str], family: Family | None, quantity: str) -> list[str]:
     """The tags that hold "reward" or "length" under any name that this family's library has had for it."""
-    relatives = [other for other in FAMILIES if family and family.library and other.library == family.library]
-    names = {getattr(one, quantity) for one in relatives or [family] if one}
+    library = family and family.library
+    names = {getattr(one, quantity) for one in FAMILIES if one is family or (library and one.library == library)}
     return [tag for tag in tags if spelling(tag) in names]
 
 
