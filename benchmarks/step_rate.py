@@ -69,7 +69,7 @@ def in_turn(pairs, rate):
 def show(label, rates):
     logs = mean_interval([math.log(ours / theirs) for ours, theirs in zip(*rates.values(), strict=True)])
     ratio, low, high = map(math.exp, (logs.value, logs.low, logs.high))
-    verdict = "DIFFER" if not low <= 1 <= high else "agree" if high / low < 1.25 else "too noisy to tell"
+    verdict = "DIFFER" if not low <= 1 <= high else "agree" if high < 1.25 * low else "too noisy to tell"
     means = "".join(f"{statistics.geometric_mean(found):>11,.0f}" for found in rates.values())
     print(f"{label:<12}{means}   {ratio:.3f} ({low:.3f} to {high:.3f})  {verdict}")
 
