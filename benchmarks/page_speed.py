@@ -15,10 +15,12 @@ import statistics
 import struct
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import plotly.graph_objects as plotly
+import psutil
 from event_reader import FIRST_STEP, checksums
 from playwright.sync_api import sync_playwright
 from tensorboard.compat.proto.event_pb2 import Event
@@ -65,6 +67,15 @@ def write_peer(page, path):
     return path
 
 
+def cpu_seconds():
+    """By process, of the browser and its driver. Unlike wall time, it hardly grows on a busy machine."""
+    found = {}
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            found[process.pid] = sum(process.cpu_times()[:2])
+    return found
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=100)
@@ -83,20 +94,23 @@ def main():
             "stepgauge": (page, "#curves canvas"),
             "Plotly": (write_peer(page, Path(scratch, "peer.html")), ".js-line"),
         }
-        seconds = {name: [] for name in sides}
+        seconds, work = ({name: [] for name in sides} for _ in range(2))
         flags = ["--host-resolver-rules=MAP * ~NOTFOUND"]
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
         for _ in range(args.rounds):
             for name, (path, selector) in sides.items():
                 tab = browser.new_page(viewport={"width": 1280, "height": 900})
+                before = cpu_seconds()
                 tab.goto(path.as_uri(), timeout=0)
                 seconds[name].append(tab.evaluate(DRAWN, selector))
+                work[name].append(sum(used - before.get(pid, 0) for pid, used in cpu_seconds().items()))
                 tab.close()
         ours = statistics.median(seconds["stepgauge"])
-        print(f"{'':<10}{'size':>9}{'open, median':>14}{'slowest':>9}{'ratio':>7}")
+        print(f"{'':<10}{'size':>9}{'open, median':>14}{'slowest':>9}{'ratio':>7}{'CPU':>9}")
         for name, times in seconds.items():
             median, megabytes = statistics.median(times), sides[name][0].stat().st_size / 1e6
-            print(f"{name:<10}{megabytes:>6.2f} MB{median:>12.2f} s{max(times):>7.2f} s{median / ours:>7.1f}")
+            opening = f"{median:>12.2f} s{max(times):>7.2f} s{median / ours:>7.1f}"
+            print(f"{name:<10}{megabytes:>6.2f} MB{opening}{statistics.median(work[name]):>7.2f} s")
 
 
 if __name__ == "__main__":

@@ -159,10 +159,11 @@ def test_one_checkpoints_evaluations_are_shown_as_such(page, tmp_path, finished)
     assert made.tables["outcomes"][0][0][1] == "clay"
 
 
-def test_a_run_that_was_moved_keeps_its_results(page, tmp_path):
+@pytest.mark.parametrize("carry", [shutil.move, shutil.copytree])
+def test_a_run_that_was_moved_or_copied_keeps_its_results(page, tmp_path, carry):
     run = scenes.trained_run(tmp_path / "cluster/run", 0.5)
     save_ranking(run / "ranking", scenes.scores_of(run, 0.5))
-    made = page(shutil.move(run, tmp_path / "renamed"))
+    made = page(carry(run, tmp_path / "renamed"))
     assert "leaderboard" not in made.printed["sections"]
     assert [trace["name"] for trace in made.charts["curves"]["Reward"][0]["traces"]] == [
         "renamed",

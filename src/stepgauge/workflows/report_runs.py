@@ -31,7 +31,6 @@ def read_runs(runs: Mapping[str, Run], material: Material, listener: Listener) -
         settings, curves = Settings({}), []
         try:
             settings = read_settings(run)
-            by_task.setdefault(run.task or "Task unknown", {})[name] = settings
         except InputError as error:
             if layout.config_file(run.path, "env") or layout.config_file(run.path, "agent"):
                 material.warnings.append(error.problem)
@@ -42,11 +41,13 @@ def read_runs(runs: Mapping[str, Run], material: Material, listener: Listener) -
                 curves = [one for pair in recording.attempts() for one in _curves(*pair, settings, material.warnings)]
         except InputError as error:
             material.warnings.append(error.problem)
-        material.trainings.append(Training(name, run, curves))
+        material.trainings.append(training := Training(name, run, curves))
+        if settings.tree:
+            by_task.setdefault(training.task, {})[name] = settings
     for task, own in by_task.items():
         if len(own) > 1:
             material.varied[task], warnings = varied_settings(own)
-            material.warnings += warnings
+            material.config_warnings += warnings
 
 
 def _curves(label: str, attempt: Attempt, settings: Settings, warnings: list[str]) -> Iterator[Logged]:

@@ -153,6 +153,19 @@ def test_a_chart_is_zoomed_by_mouse_and_its_lines_are_switched_off(visit):
     assert pixels["blue"] == 0 < pixels["coloured"]
 
 
+def test_among_many_runs_those_that_are_searched_for_get_the_colours(browser, tmp_path):
+    runs = [scenes.trained_run(tmp_path / f"run{number:02}", number / 20) for number in range(12)]
+    page = browser.new_page()
+    page.goto(report(runs, tmp_path / "page.html").path.as_uri())
+    canvas, last = reward_chart(page).locator("canvas"), page.get_by_role("button", name="run11")
+    expect(last).to_have_class("faint")
+    page.get_by_label("Show only lines named").fill("run11")
+    expect(page.locator(".keys button:visible")).to_have_class(["c0"])
+    pixels = canvas.evaluate(PIXELS)
+    assert pixels["blue"] == pixels["coloured"] > 200
+    page.close()
+
+
 def test_the_flame_graph_is_walked_and_zoomed_by_keyboard(visit):
     page = visit()
     flame = page.locator(".flame").first

@@ -48,6 +48,11 @@ class Training:
     run: Run
     curves: list[Logged]
 
+    @property
+    def task(self) -> str:
+        """Isaac Lab 2.x records no task, but keeps each task's runs in a folder of their own."""
+        return self.run.task or f"{self.run.path.parent.name}/"
+
 
 @dataclass(frozen=True)
 class Showing:
@@ -76,7 +81,7 @@ class Material:
     """
     Attributes:
         rankings: Newest first, without those that a newer one of the same runs and terms replaces.
-        varied: The settings that differ among the runs of each task.
+        varied: The settings that differ among the runs of each task, and `config_warnings` what else their diffs said.
         results: By file: the saved results behind `rankings`, `showings` and `benchmarks`.
         videos: Each file with its bytes.
         warnings: What could not be read, or was left out.
@@ -87,6 +92,7 @@ class Material:
     rankings: list[Ranking] = field(default_factory=list)
     showings: list[Showing] = field(default_factory=list)
     varied: dict[str, list[Varied]] = field(default_factory=dict)
+    config_warnings: list[str] = field(default_factory=list)
     benchmarks: list[Latest] = field(default_factory=list)
     history: History | None = None
     comparisons: list[Comparison] = field(default_factory=list)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import hashlib
-import json
 from collections.abc import Sequence
 from datetime import datetime, timezone
 from importlib import resources
@@ -12,8 +11,9 @@ from importlib import resources
 import jinja2
 
 from stepgauge import __version__
-from stepgauge.report.html.blocks import Card, Section
+from stepgauge.report.html.blocks import Card, Cell, Section
 
+_ONE_LINE = 28
 _STYLES = ("uplot/uPlot.min.css", "page.css")
 _SCRIPTS = ("uplot/uPlot.iife.min.js", "page.js", "charts.js", "flame.js")
 
@@ -28,7 +28,7 @@ def render_page(title: str, subtitle: str, cards: Sequence[Card], sections: Sequ
         lstrip_blocks=True,
     )
     templates.filters["kind"] = lambda block: type(block).__name__.lower()
-    templates.policies["json.dumps_function"] = json.dumps
+    templates.globals["is_long"] = _is_long
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     script = "\n".join([f"/*! uPlot is under this licence.\n\n{_asset('uplot/LICENSE.txt')}*/", *map(_asset, _SCRIPTS)])
     return templates.get_template("page.html").render(
@@ -42,6 +42,11 @@ def render_page(title: str, subtitle: str, cards: Sequence[Card], sections: Sequ
         version=__version__,
         made=f"{datetime.now(timezone.utc):%Y-%m-%d %H:%M} UTC",
     )
+
+
+def _is_long(cell: str | Cell) -> bool:
+    """Whether a cell may wrap. If short ones did too, bars would squeeze them to a word a line."""
+    return len(cell if isinstance(cell, str) else cell.text + cell.note) > _ONE_LINE
 
 
 def _asset(name: str) -> str:

@@ -1,6 +1,7 @@
 // Charts, from the JSON that charts.py writes. One is parsed and drawn only when it comes into view.
 {
   const BANDS_UP_TO = 8; // With more lines than this, bands are faint, or they would hide the lines.
+  const COLOURS = 10; // Lines beyond as many are grey, until others are switched off.
   const DAY = 86400;
   const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 5 });
   const full = new Intl.NumberFormat("en", { maximumSignificantDigits: 5 });
@@ -28,7 +29,8 @@
       const places = this.traces.flatMap((trace) => [trace.x[0], trace.x.at(-1)]);
       this.whole = this.padded(Math.min(...places), Math.max(...places), this.x_kind, 0.02);
       this.span = this.whole;
-      this.plot = new uPlot(this.options(), [null, ...this.traces.map((trace) => [trace.x, trace.y])], this.box);
+      this.layers = this.traces.toSorted((a, b) => b.key - a.key); // The legend's first is drawn last, on top.
+      this.plot = new uPlot(this.options(), [null, ...this.layers.map((trace) => [trace.x, trace.y])], this.box);
       this.spot = this.plot.over.appendChild(Object.assign(document.createElement("i"), { hidden: true }));
       this.listen();
     }
@@ -75,10 +77,10 @@
         ],
         series: [
           {},
-          ...this.traces.map((trace) => ({
+          ...this.layers.map((trace) => ({
             facets: [{ scale: "x", auto: true }, { scale: "y", auto: true }],
             stroke: () => colour("--tone", this.tone(trace)),
-            width: this.traces.length > 20 ? 1 : 1.6,
+            width: 1.6,
             pxAlign: 0,
             paths: trace.style === "line" ? uPlot.paths.linear() : () => null,
             points: { show: false },
@@ -93,8 +95,12 @@
       };
     }
 
+    /** Ticks for a log axis: the measured places, or as many of them as have room. */
     places() {
-      return [...new Set(this.traces.flatMap((trace) => trace.x))].filter((x) => x >= this.span[0] && x <= this.span[1]);
+      const measured = [...new Set(this.traces.flatMap((trace) => trace.x))].sort((a, b) => a - b);
+      const within = measured.filter((x) => x >= this.span[0] && x <= this.span[1]);
+      const stride = Math.ceil((55 * within.length) / this.box.clientWidth);
+      return within.filter((_, index) => index % stride === 0);
     }
 
     padded(low, high, kind, share) {
@@ -149,7 +155,7 @@
 
     marks(ctx, across, up, bbox) {
       const pixel = devicePixelRatio;
-      for (const trace of this.shown) {
+      for (const trace of this.shown.toSorted((a, b) => b.key - a.key)) {
         const ink = colour("--tone", this.tone(trace));
         const isLine = trace.style === "line";
         trace.x.forEach((x, at) => {
@@ -274,7 +280,7 @@
       const { plot, shown } = this;
       this.point();
       plot.batch(() => {
-        this.traces.forEach((trace, index) => (plot.series[index + 1].show = shown.includes(trace)));
+        this.layers.forEach((trace, index) => (plot.series[index + 1].show = shown.includes(trace)));
         plot.setData(plot.data);
       });
     }
@@ -283,7 +289,12 @@
   for (const group of all(".charts")) {
     const keys = all(".keys button", group);
     const charts = [];
-    const refresh = () => charts.forEach((chart) => chart.refresh());
+    function refresh() {
+      const pressed = keys.length > COLOURS ? keys.filter((key) => key.ariaPressed === "true") : [];
+      pressed.forEach((key, index) => (key.className = key.dataset.tone = index < COLOURS ? `c${index}` : "faint"));
+      charts.forEach((chart) => chart.refresh());
+    }
+    refresh();
     const watcher = new IntersectionObserver((entries) => entries.filter((one) => one.isIntersecting).forEach((one) => draw(one.target)), { rootMargin: "200px" });
     function draw(figure) {
       if (figure.querySelector(".uplot")) return;

@@ -12,7 +12,7 @@ from stepgauge.report import verdicts
 from stepgauge.report.estimates import contract_text, estimate_parts, estimate_text, failure_text
 from stepgauge.report.html.blocks import Block, Card, Command, Facts, Text
 from stepgauge.report.html.material import Material, Showing
-from stepgauge.report.html.sections.benchmarks import measured
+from stepgauge.report.html.sections.benchmarks import doubts, measured
 from stepgauge.report.html.sections.leaderboard import boards
 from stepgauge.report.html.sections.rankings import leading_ranking
 from stepgauge.report.html.sections.regressions import VERDICT_TONES
@@ -74,14 +74,14 @@ def _pick_text(ranking: Ranking) -> str:
 
 
 def _recommendation(material: Material, ranking: Ranking) -> Card:
-    doubts = cautions([*_unranked(material, ranking), *ranking.disagreements, *ranking.warnings])
+    warnings = cautions([*_unranked(material, ranking), *ranking.disagreements, *ranking.warnings])
     if ranking.pick is None:
         refusal = [Text(text) for text in (ranking.refusal or {}).values()]
-        return Card("No recommendation", "No checkpoint is recommended", "ranking", "bad", blocks=[*refusal, *doubts])
+        return Card("No recommendation", "No checkpoint is recommended", "ranking", "bad", blocks=[*refusal, *warnings])
     facts = dict(evidence(ranking)) | {"checkpoint": near_path(ranking.pick)}
     facts.pop("reproduce", None)
     score = facts.pop(ranking.metric, "")
-    blocks: list[Block] = [*doubts, Facts([*facts.items(), ("tested on", contracts_text(ranking.contracts))])]
+    blocks: list[Block] = [*warnings, Facts([*facts.items(), ("tested on", contracts_text(ranking.contracts))])]
     if ranking.reproduce:
         blocks.append(Command("reproduce", shlex.join(map(near_path, ranking.reproduce))))
     label = "Keep the incumbent" if ranking.decision == "keep_incumbent" else "Recommended checkpoint"
@@ -168,6 +168,8 @@ def _speed(material: Material) -> Card | None:
     among = f" The fastest of {len(same)}." if len(same := [r for r in rates if r.task == best.task]) > 1 else ""
     what = "env-steps/s" if rates else best.metric.label
     note = f"{best.latest.label}; {interval}.{among}"
+    if warnings := doubts(material, best.latest):
+        note += f" Measured with {units.count(len(warnings), 'warning')}."
     return Card("Speed", units.number(best.estimate.value) if rates else best.text, "speed", figure=what, note=note)
 
 

@@ -64,17 +64,17 @@ def measured(material: Material) -> list[Measured]:
     return found
 
 
+def doubts(material: Material, latest: Latest) -> list[str]:
+    """The warnings of a benchmark's launches."""
+    results = (material.results.get(Path(launch.source)) for launch in latest.cell.launches)
+    return list(dict.fromkeys(text for result in results if result for text in result.warnings))
+
+
 def speed(material: Material) -> list[Block]:
     found = measured(material)
     if not found:
         return []
-    warnings = (
-        f"{latest.label}: {text}"
-        for latest in material.benchmarks
-        for launch in latest.cell.launches
-        if (result := material.results.get(Path(launch.source)))
-        for text in result.warnings
-    )
+    warnings = (f"{one.label}: {text}" for one in material.benchmarks for text in doubts(material, one))
     blocks: list[Block] = []
     if rates := [one for one in found if one.metric.name == RATE]:
         rates.sort(key=lambda one: (str(one.task), one.latest.variant, one.latest.outcome(one.metric).num_envs or 0))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from stepgauge.report.html.blocks import Block, Text, series_tone
 from stepgauge.report.html.charts import Chart, Charts, Trace
 from stepgauge.report.html.material import LENGTH, OTHER, REWARD, SHARE, Logged, Material, Showing
-from stepgauge.report.html.sections.leaderboard import boards
+from stepgauge.report.html.sections.leaderboard import places
 from stepgauge.runs import tags
 from stepgauge.stats.intervals import Estimate, wilson
 
@@ -33,18 +33,16 @@ class _Panel:
 
 
 def curves(material: Material) -> list[Block]:
-    places = [entry.run for board in boards(material) for entry in board.entries]
-    trainings = sorted(
-        material.trainings, key=lambda one: places.index(one.name) if one.name in places else len(places)
-    )
+    place = places(material)
+    trainings = sorted(material.trainings, key=lambda one: place[one.name])
     attempts = list(dict.fromkeys(curve.attempt for one in trainings for curve in one.curves))
     if not attempts:
         return []
-    several_tasks = len({one.run.task for one in trainings}) > 1
+    several_tasks = len({one.task for one in trainings if one.curves}) > 1
     panels: dict[_Panel, list[Logged]] = {}
     showings: dict[str, list[Showing]] = {}
     for training in trainings:
-        task = (training.run.task or "task unknown") if several_tasks else ""
+        task = training.task if several_tasks else ""
         for curve in training.curves:
             name = {OTHER: tags.meaning(curve.name), SHARE: curve.name}.get(curve.quantity, "")
             panels.setdefault(_Panel(curve.quantity, name, curve.unit, curve.remark, task), []).append(curve)

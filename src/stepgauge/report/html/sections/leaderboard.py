@@ -10,15 +10,17 @@ from typing import Any
 import numpy as np
 
 from stepgauge.analyze.config_diff import BEHAVIOUR
+from stepgauge.analyze.config_matrix import Varied
 from stepgauge.base import units
 from stepgauge.report.html.blocks import Block, Cell, Filter, Heading, Table, Text
 from stepgauge.report.html.material import REWARD, Material, Showing, Training
-from stepgauge.report.html.spelling import axis_over, contracts_text, count_cell, estimate_cell, listing, value_text
+from stepgauge.report.html.spelling import axis_over, contracts_text, count_cell, estimate_cell, value_text
 from stepgauge.results.contract import Contract
 from stepgauge.results.ranking import Ranking
 from stepgauge.stats.intervals import Estimate
 
 _SETTINGS_SHOWN = 4
+_SETTING_WIDTH = 40
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,12 @@ def boards(material: Material) -> list[Board]:
     return sorted(found.values(), key=lambda board: -len(board.entries))
 
 
+def places(material: Material) -> dict[str, int]:
+    """Each run's position from the top of the leaderboard, for other sections to put the leaders first."""
+    scored = (entry.run for board in boards(material) for entry in board.entries)
+    return {run: place for place, run in enumerate(dict.fromkeys([*scored, *material.run_names]))}
+
+
 def leaderboard(material: Material) -> list[Block]:
     if len(material.run_names) < 2:
         return []
@@ -92,12 +100,14 @@ def leaderboard(material: Material) -> list[Block]:
     waiting: dict[str, list[Training]] = {}
     for training in material.trainings:
         if training.name not in scored:
-            waiting.setdefault(training.run.task or "Task unknown", []).append(training)
+            waiting.setdefault(training.task, []).append(training)
     for task, trainings in waiting.items():
         title = f"{task}, not evaluated"
-        blocks.append(Heading(title, "Training reward is no score: it depends on each run's own settings and noise."))
+        blocks.append(Heading(title))
         columns = ["Run", ">Iterations", ">Checkpoints", ">Last training reward"]
         blocks.append(_with_settings(material, title, columns, {one.name: _unscored(one) for one in trainings}))
+    if waiting:
+        blocks.append(Text("Training reward is no score: it depends on each run's own settings and noise."))
     return blocks
 
 
@@ -159,9 +169,14 @@ def _with_settings(material: Material, title: str, columns: list[Any], rows: Map
         for setting, ending in zip(telling, endings, strict=True)
     ]
 
+    def texts(name: str, setting: Varied) -> dict[str, str]:
+        return {run: f"{name}={value_text(value)}" for run, value in setting.values.items() if run in rows}
+
+    spelt = [texts(name, setting) for name, setting in zip(names, telling, strict=True)]
+    brief = [by_run for by_run in spelt if max(map(len, by_run.values())) <= _SETTING_WIDTH][:_SETTINGS_SHOWN]
+    more = [f"{len(spelt) - len(brief)} more under Configs"] * (len(spelt) > len(brief))
+
     def settings(run: str) -> Cell:
-        pairs = zip(names, telling, strict=True)
-        texts = [f"{name}={value_text(one.values[run])[:40]}" for name, one in pairs if run in one.values]
-        return Cell(note=listing(list(dict.fromkeys(texts)), _SETTINGS_SHOWN))
+        return Cell(note=", ".join([*dict.fromkeys(by_run[run] for by_run in brief if run in by_run), *more]))
 
     return Table(title, [*columns, "Settings"], [[*row, settings(run)] for run, row in rows.items()])

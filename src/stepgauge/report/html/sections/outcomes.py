@@ -11,6 +11,7 @@ from stepgauge.base import units
 from stepgauge.report.estimates import contract_text
 from stepgauge.report.html.blocks import Block, Cell, Fold, Heading, Legend, Slice, Table, Text
 from stepgauge.report.html.material import Material, Showing
+from stepgauge.report.html.sections.leaderboard import places
 from stepgauge.report.html.sections.rankings import MOST_RANKINGS, leading_ranking
 from stepgauge.report.html.spelling import cautions, estimate_cell, listing
 from stepgauge.results.contract import Contract
@@ -26,7 +27,8 @@ _Rows = dict[tuple[str, str], dict[str, Showing]]
 
 def outcomes(material: Material) -> list[Block]:
     blocks: list[Block] = []
-    for number, rows in enumerate(_tests(material)[:MOST_RANKINGS]):
+    tests = _tests(material)
+    for number, rows in enumerate(tests[:MOST_RANKINGS]):
         first = next(iter(next(iter(rows.values())).values()))
         runs = list(dict.fromkeys(run for run, _ in rows))
         title = f"{listing(runs, 2)}, {'as ranked' if first.ranking else 'as evaluated'}"
@@ -35,6 +37,8 @@ def outcomes(material: Material) -> list[Block]:
             blocks += [Heading(title, contract_text(first.contract)), *content]
         else:
             blocks.append(Fold(title, [Text(contract_text(first.contract)), *content]))
+    if len(tests) > MOST_RANKINGS:
+        blocks.append(Text(f"{len(tests) - MOST_RANKINGS} more tests are not shown. Report on fewer runs to see them."))
     return blocks
 
 
@@ -51,7 +55,10 @@ def _tests(material: Material) -> list[_Rows]:
         elif contracts.setdefault((key, showing.scenario), terms) != terms:
             key = terms  # The scenario's name has come to mean something else.
         tests.setdefault(key, {}).setdefault((showing.run, showing.checkpoint), {})[showing.scenario] = showing
-    return list(tests.values())
+    place = places(material)
+    found = list(tests.values())
+    ahead = 1 if leading else 0
+    return found[:ahead] + sorted(found[ahead:], key=lambda rows: min(place[run] for run, _ in rows))
 
 
 def _test(rows: _Rows, name_runs: bool) -> list[Block]:

@@ -70,7 +70,8 @@ def _profile(summary: Summary) -> list[Block]:
     blocks += whole
     blocks += _ranges(summary, tones)
     for gpu in summary.gpus:
-        blocks += _gpu(gpu)
+        idle = f"GPU {gpu.device}, idle {units.percent(gpu.idle_ns / (gpu.span_ns or 1))} of the time"
+        blocks += _gpu(gpu) if gpu is summary.gpus[0] else [Fold(idle, _gpu(gpu))]
     if summary.kernels:
         rows = [
             [Cell(one.name[:_NAME_WIDTH]), count_cell(one.calls), time_cell(one.total_ns * _NS)]
@@ -102,12 +103,17 @@ def _tail(name: str) -> str:
     return ".".join(name.split(".")[-2:]) if name.replace(".", "_").isidentifier() else name
 
 
+def _name_cell(name: str) -> Cell:
+    tail = _tail(name)
+    return Cell(tail[:_NAME_WIDTH], name[: -len(tail) - 1] if tail != name else "")
+
+
 def _ranges(summary: Summary, tones: Mapping[str, str]) -> list[Block]:
     whole = sum(row.times.self_ns for row in summary.ranges) or 1
     on_gpu = any(row.gpu for row in summary.ranges)
     rows = [
         [
-            Cell(row.name[:_NAME_WIDTH]),
+            _name_cell(row.name),
             count_cell(row.times.calls),
             time_cell(row.times.total_ns * _NS),
             time_cell(row.times.self_ns * _NS),
@@ -131,7 +137,7 @@ def _gpu(gpu: DeviceUse) -> list[Block]:
     ]
     if blamed := list(gpu.idle_by_range.items())[:5]:
         rows = [
-            [Cell(name[:_NAME_WIDTH]), time_cell(ns * _NS), bar_cell(ns / gpu.idle_ns, "muted", "share of idle time")]
+            [_name_cell(name), time_cell(ns * _NS), bar_cell(ns / gpu.idle_ns, "muted", "share of idle time")]
             for name, ns in blamed
         ]
         blocks.append(Table("Idle time by range", ["Idle while the CPU was in", ">Idle", "~Share"], rows))
@@ -153,7 +159,7 @@ def _change(pair: Sequence[Summary]) -> list[Block]:
         return [Text(refusal.problem, "warn")]
     rows = [
         [
-            Cell(change.name[:_NAME_WIDTH]),
+            _name_cell(change.name),
             *(time_cell(ns * _NS) for ns in change.self_ns),
             Cell(
                 "+" * (change.delta_self_ns > 0) + units.duration(change.delta_self_ns * _NS),

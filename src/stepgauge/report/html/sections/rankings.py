@@ -9,6 +9,7 @@ from stepgauge.base import units
 from stepgauge.report.html.blocks import Axis, Block, Cell, Facts, Fold, Heading, Table, Text
 from stepgauge.report.html.charts import Chart, Charts, Trace
 from stepgauge.report.html.material import Material
+from stepgauge.report.html.sections.leaderboard import places
 from stepgauge.report.html.spelling import (
     axis_over,
     cautions,
@@ -50,7 +51,8 @@ def leading_ranking(material: Material) -> Ranking | None:
 def rankings(material: Material) -> list[Block]:
     leading = leading_ranking(material)
     blocks = _ranking(material, leading) if leading else []
-    others = [ranking for ranking in material.rankings if ranking is not leading]
+    others, place = [ranking for ranking in material.rankings if ranking is not leading], places(material)
+    others.sort(key=lambda ranking: place[material.runs_in(ranking)[0]])
     for ranking in others[:MOST_RANKINGS]:
         facts = [(label, near_path(text)) for label, text in evidence(ranking) if label != "reproduce"]
         refusal = [" ".join(ranking.refusal.values())] if ranking.refusal else []
@@ -58,7 +60,7 @@ def rankings(material: Material) -> list[Block]:
         summary = f"{listing(material.runs_in(ranking), 3)}, by {ranking.metric}. {headline(ranking)}"
         blocks.append(Fold(summary, [*doubts, Facts(facts), *_ranking(material, ranking)]))
     if len(others) > MOST_RANKINGS:
-        blocks.append(Text(f"{len(others) - MOST_RANKINGS} older rankings are on the leaderboard only."))
+        blocks.append(Text(f"{len(others) - MOST_RANKINGS} more rankings are on the leaderboard only."))
     return blocks
 
 
@@ -120,7 +122,7 @@ def _table(ranking: Ranking, candidates: Sequence[Candidate]) -> Table:
 def _by_iteration(ranking: Ranking) -> list[Block]:
     legend: list[tuple[str, str]] = []
     traces = []
-    for standing, (label, tone) in reversed(_STANDINGS.items()):  # The best is drawn last, on top.
+    for standing, (label, tone) in _STANDINGS.items():
         own = [one for one in ranking.candidates if one.standing == standing]
         points = [(one.iteration, one.estimate) for one in own if one.iteration is not None and one.estimate]
         if points:

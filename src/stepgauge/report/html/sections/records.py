@@ -52,7 +52,7 @@ def provenance(material: Material) -> list[Block]:
         launch = latest.cell.launches[-1]
         known = {"file": near_path(launch.source), "commit": launch.commit, **launch.environment}
         blocks.append(Fold(latest.label, [Facts([(name, setting_text(v)) for name, v in known.items() if v])]))
-    return [*blocks, Text(f"This page was made from {listing([near_path(path) for path in material.inputs], 12)}.")]
+    return [*blocks, Facts([("made from", listing([near_path(path) for path in material.inputs], 12))])]
 
 
 def _shortened(warning: str) -> str:
