@@ -39,7 +39,7 @@ def add_exam_flags(parser: Parser, overrides_after: str | None = None) -> None:
         help="do not take observations, actions and control rate from the run's saved config",
     )
     group.add_argument("--activation", help="the policy's activation, for a run with no params/agent.yaml")
-    add_simulator_flags(parser, num_envs=1024, seed=0, task_required=False, overrides_after=overrides_after)
+    add_simulator_flags(parser, num_envs=1024, seed=0, default_task="the run's own", overrides_after=overrides_after)
 
 
 def exam_flags(args: argparse.Namespace) -> dict[str, Any]:

@@ -45,13 +45,20 @@ def add_simulator_flags(
     *,
     num_envs: int | None,
     seed: int | None = None,
-    task_required: bool = True,
+    default_task: str | None = None,
     overrides_after: str | None = None,
 ) -> None:
-    """The flags of every command that starts a simulator. A default of None means the task's own."""
+    """The flags of every command that starts a simulator.
+
+    Args:
+        parser: The command's.
+        num_envs, seed: Their defaults. None means the task's own.
+        default_task: What is used without `--task`, in words. None makes the flag required.
+        overrides_after: See `Parser.accept_overrides`.
+    """
     group = parser.add_argument_group("simulator")
-    task_help = "`stepgauge tasks` lists them" if task_required else "default: the run's own"
-    group.add_argument("--task", required=task_required, help=f"the task's name; {task_help}")
+    task_help = f"default: {default_task}" if default_task else "`stepgauge tasks` lists them"
+    group.add_argument("--task", required=not default_task, help=f"the task's name; {task_help}")
     for flag, kind, default in (("--num_envs", positive_int, num_envs), ("--seed", whole_number, seed)):
         shown = "the task's own" if default is None else default
         group.add_argument(flag, type=kind, default=default, metavar="N", help=f"default: {shown}")
@@ -59,7 +66,13 @@ def add_simulator_flags(
     group.add_argument("--headless", action="store_true", help="accepted; it is the default")
     group.add_argument("--enable_cameras", action="store_true", help="render the task's camera sensors")
     group.add_argument("--timeout", type=positive_float, metavar="SECONDS", help="stop the simulator after this long")
-    group.add_argument(
+    add_import_flag(group)
+    parser.accept_overrides(after=overrides_after)
+
+
+def add_import_flag(parser: argparse._ActionsContainer) -> None:
+    """`--import MODULE`, as `args.imports`."""
+    parser.add_argument(
         "--import",
         dest="imports",
         action="append",
@@ -67,7 +80,6 @@ def add_simulator_flags(
         metavar="MODULE",
         help="import a module that registers your own tasks (repeatable)",
     )
-    parser.accept_overrides(after=overrides_after)
 
 
 def task_request(args: argparse.Namespace) -> TaskRequest:

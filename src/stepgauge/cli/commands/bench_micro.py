@@ -35,12 +35,12 @@ def configure(parser: Parser) -> None:
         parser.add_argument(flag, dest=name, action="extend", type=comma_list, default=[], metavar="NAME", help=what)
     parser.add_argument("--mock", action="store_true", help="put a stand-in behind each asset, leaving its Python side")
     add_bench_flags(parser)
-    add_simulator_flags(parser, num_envs=4096, task_required=False)
+    add_simulator_flags(
+        parser, num_envs=4096, default_task="Isaac-Cartpole where Isaac Lab is installed, else Gauge-Cartpole"
+    )
     parser.add_argument(
         "--num_instances", dest="num_envs", type=positive_int, default=4096, metavar="N", help="the same as --num_envs"
     )
-    task = next(action for action in parser._actions if action.dest == "task")
-    task.help = "default: Isaac-Cartpole where Isaac Lab is installed, else Gauge-Cartpole"
 
 
 def run(args: argparse.Namespace) -> int:

@@ -44,7 +44,7 @@ def configure(parser: Parser) -> None:
         help="do not take observations, actions and control rate from the run's saved config",
     )
     parser.add_argument("--activation", help="the policy's activation, for a run with no params/agent.yaml")
-    add_simulator_flags(parser, num_envs=1, seed=0, task_required=False)
+    add_simulator_flags(parser, num_envs=1, seed=0, default_task="the run's own")
     parser.set_defaults(num_envs=None, seed=None, restore=None)  # A replay has to know what was typed.
 
 

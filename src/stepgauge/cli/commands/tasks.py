@@ -14,14 +14,7 @@ from stepgauge.workflows.doctor import find_tasks
 
 def add_listing_flags(parser: Parser) -> None:
     """The flags that `doctor` also has."""
-    parser.add_argument(
-        "--import",
-        dest="imports",
-        action="append",
-        default=[],
-        metavar="MODULE",
-        help="import a module that registers your own tasks (repeatable)",
-    )
+    add_import_flag(parser)
     parser.add_argument(
         "--timeout", type=positive_float, default=600.0, metavar="SECONDS", help="for each simulator (default: 600)"
     )

@@ -13,6 +13,7 @@ from stepgauge.base.errors import InputError, did_you_mean
 from stepgauge.base.jsontext import plain
 from stepgauge.protocols import Env, PhaseTimer, Task, TaskRequest, untimed
 from stepgauge.sims import devices
+from stepgauge.sims.learner import ppo_config
 from stepgauge.sims.overrides import apply_overrides, parse_overrides, set_value
 from stepgauge.sims.registry import import_modules
 from stepgauge.sims.seeding import seed_everything
@@ -63,7 +64,14 @@ class GymnasiumTask:
             "max_episode_steps": self._spec.max_episode_steps,
             "num_envs": _DEFAULT_NUM_ENVS,
         }
-        self._agent = _default_agent(self._spec.name.lower())
+        self._agent = ppo_config(
+            self._spec.name.lower(),
+            max_iterations=100,
+            save_interval=10,
+            num_steps_per_env=32,
+            hidden_dims=[64, 64],
+            use_clipped_value_loss=False,
+        )
         overrides = parse_overrides(request.overrides)
         apply_overrides(self._settings, overrides, "env")
         apply_overrides(self._agent, overrides, "agent")
@@ -114,40 +122,3 @@ def _constructor_arguments(spec: Any) -> dict[str, Any]:
             arguments[name] = value if isinstance(value, float) else plain(value)
     arguments.pop("render_mode", None)
     return arguments
-
-
-def _default_agent(experiment: str) -> dict[str, Any]:
-    """A small PPO, since Gymnasium envs come with no agent of their own."""
-    network = {"class_name": "MLPModel", "hidden_dims": [64, 64], "activation": "elu", "obs_normalization": True}
-    noise = {"class_name": "GaussianDistribution", "init_std": 1.0, "std_type": "scalar"}
-    return {
-        "class_name": "OnPolicyRunner",
-        "seed": 42,
-        "experiment_name": experiment,
-        "run_name": "",
-        "logger": "tensorboard",
-        "max_iterations": 100,
-        "save_interval": 10,
-        "num_steps_per_env": 32,
-        "clip_actions": None,
-        "obs_groups": {"actor": ["policy"], "critic": ["policy"]},
-        "actor": {**copy.deepcopy(network), "distribution_cfg": noise},
-        "critic": network,
-        "algorithm": {
-            "class_name": "PPO",
-            "num_learning_epochs": 5,
-            "num_mini_batches": 4,
-            "learning_rate": 1e-3,
-            "schedule": "adaptive",
-            "desired_kl": 0.01,
-            "gamma": 0.99,
-            "lam": 0.95,
-            "clip_param": 0.2,
-            "entropy_coef": 0.005,
-            "value_loss_coef": 1.0,
-            "use_clipped_value_loss": False,
-            "max_grad_norm": 1.0,
-            "rnd_cfg": None,
-            "symmetry_cfg": None,
-        },
-    }
