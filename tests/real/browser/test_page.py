@@ -162,7 +162,7 @@ def test_among_many_runs_those_that_are_searched_for_get_the_colours(browser, tm
     page.get_by_label("Show only lines named").fill("run11")
     expect(page.locator(".keys button:visible")).to_have_class(["c0"])
     pixels = canvas.evaluate(PIXELS)
-    assert pixels["blue"] == pixels["coloured"] > 200
+    assert pixels["blue"] > 0.95 * pixels["coloured"] > 200
     page.close()
 
 

@@ -15,7 +15,7 @@ from stepgauge.report.html.blocks import Card, Cell, Section
 
 _ONE_LINE = 28
 _STYLES = ("uplot/uPlot.min.css", "page.css")
-_SCRIPTS = ("uplot/uPlot.iife.min.js", "page.js", "charts.js", "flame.js")
+_SCRIPTS = ("uplot/uPlot.iife.min.js", "page.js", "paint.js", "charts.js", "flame.js")
 
 
 def render_page(title: str, subtitle: str, cards: Sequence[Card], sections: Sequence[Section]) -> str:

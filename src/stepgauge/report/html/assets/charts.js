@@ -1,6 +1,5 @@
 // Charts, from the JSON that charts.py writes. One is parsed and drawn only when it comes into view.
 {
-  const BANDS_UP_TO = 8; // With more lines than this, bands are faint, or they would hide the lines.
   const COLOURS = 10; // Lines beyond as many are grey, until others are switched off.
   const DAY = 86400;
   const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 5 });
@@ -8,18 +7,6 @@
   const minute = (seconds) => new Date(seconds * 1000).toISOString().slice(0, 16).replace("T", " ");
   const spell = (value, style) =>
     value !== 0 && (Math.abs(value) < 1e-4 || Math.abs(value) >= 1e15) ? value.toExponential(1) : style.format(value);
-
-  // A canvas cannot use CSS variables, so an element resolves them for the current theme.
-  const colours = new Map();
-  function colour(variable, tone = "") {
-    if (!colours.has(variable + tone)) {
-      const probe = document.body.appendChild(Object.assign(document.createElement("i"), { className: tone }));
-      probe.style.color = `var(${variable})`;
-      colours.set(variable + tone, getComputedStyle(probe).color);
-      probe.remove();
-    }
-    return colours.get(variable + tone);
-  }
 
   class Chart {
     constructor(figure, keys) {
@@ -88,8 +75,8 @@
           })),
         ],
         hooks: {
-          drawAxes: [(plot) => this.paint(plot, this.bands)],
-          draw: [(plot) => this.paint(plot, this.marks)],
+          drawAxes: [painting(this, paintBands)],
+          draw: [painting(this, paintMarks), painting(this, paintRules)],
           setSelect: [(plot) => this.zoomToSelection(plot)],
         },
       };
@@ -127,67 +114,6 @@
 
     yText(value, style) {
       return this.y_kind === "share" ? `${+(100 * value).toFixed(1)}%` : spell(value, style);
-    }
-
-    paint(plot, painter) {
-      const { ctx, bbox } = plot;
-      ctx.save();
-      ctx.beginPath();
-      ctx.rect(bbox.left, 0, bbox.width, bbox.top + bbox.height);
-      ctx.clip();
-      ctx.setLineDash([]);
-      painter.call(this, ctx, (x) => plot.valToPos(x, "x", true), (y) => plot.valToPos(y, "y", true), bbox);
-      ctx.restore();
-    }
-
-    bands(ctx, across, up) {
-      const banded = this.shown.filter((trace) => trace.low && trace.style !== "marks");
-      ctx.globalAlpha = banded.length > BANDS_UP_TO ? 0.1 : 0.2;
-      for (const trace of banded) {
-        const known = [...trace.x.keys()].filter((at) => trace.low[at] !== null && trace.high[at] !== null);
-        ctx.beginPath();
-        for (const at of known) ctx.lineTo(across(trace.x[at]), up(trace.high[at]));
-        for (const at of known.reverse()) ctx.lineTo(across(trace.x[at]), up(trace.low[at]));
-        ctx.fillStyle = colour("--tone", this.tone(trace));
-        ctx.fill();
-      }
-    }
-
-    marks(ctx, across, up, bbox) {
-      const pixel = devicePixelRatio;
-      for (const trace of this.shown.toSorted((a, b) => b.key - a.key)) {
-        const ink = colour("--tone", this.tone(trace));
-        const isLine = trace.style === "line";
-        trace.x.forEach((x, at) => {
-          const stranded = (trace.y[at - 1] ?? null) === null && (trace.y[at + 1] ?? null) === null;
-          if (trace.y[at] === null || (isLine && !stranded)) return;
-          const isEstimate = trace.style === "marks";
-          Object.assign(ctx, { strokeStyle: ink, fillStyle: isEstimate ? colour("--panel") : ink, lineWidth: 1.5 * pixel });
-          ctx.beginPath();
-          ctx.moveTo(across(x), up(trace.low?.[at] ?? trace.y[at]));
-          ctx.lineTo(across(x), up(trace.high?.[at] ?? trace.y[at]));
-          ctx.stroke();
-          ctx.beginPath();
-          ctx.arc(across(x), up(trace.y[at]), (isEstimate ? 3 : 1.8) * pixel, 0, 2 * Math.PI);
-          ctx.fill();
-          ctx.stroke();
-        });
-      }
-      const font = `${11 * pixel}px Inter, system-ui, sans-serif`;
-      Object.assign(ctx, { strokeStyle: colour("--soft"), fillStyle: colour("--soft"), lineWidth: pixel, font, textBaseline: "top", textAlign: "left" });
-      ctx.setLineDash([3 * pixel, 3 * pixel]);
-      let free = bbox.left; // Labels that would overlap are left out.
-      for (const [x, label] of this.rules.filter(([place]) => place >= this.span[0] && place <= this.span[1])) {
-        ctx.beginPath();
-        ctx.moveTo(across(x), bbox.top);
-        ctx.lineTo(across(x), bbox.top + bbox.height);
-        ctx.stroke();
-        const { width } = ctx.measureText(label);
-        const left = Math.min(Math.max(bbox.left, across(x) - width / 2), bbox.left + bbox.width - width);
-        if (left < free) continue;
-        ctx.fillText(label, left, 2 * pixel);
-        free = left + width + 6 * pixel;
-      }
     }
 
     listen() {
