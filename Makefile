@@ -3,7 +3,9 @@ VENV := .venv
 BIN := $(VENV)/bin
 
 # Each real stack is a script in tests/real/stacks that installs it, and a folder of tests of the same name.
-STACKS := $(filter-out common,$(basename $(notdir $(wildcard tests/real/stacks/*.sh))))
+# The slowest come first, for the sake of `make -j`.
+SLOWEST := isaaclab mjlab manual nsys
+STACKS := $(SLOWEST) $(filter-out common $(SLOWEST),$(basename $(notdir $(wildcard tests/real/stacks/*.sh))))
 
 .PHONY: demo test test-real lint $(STACKS:%=test-real-%)
 
@@ -16,7 +18,7 @@ test: $(VENV)/.installed
 test-real: $(STACKS:%=test-real-%)
 
 $(STACKS:%=test-real-%): test-real-%: $(VENV)/.installed
-	bash tests/real/stacks/$*.sh -m pytest -q tests/real/$*
+	bash tests/real/stacks/$*.sh -m pytest -q --disable-warnings --durations 3 tests/real/$*
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

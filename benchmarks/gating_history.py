@@ -38,8 +38,9 @@ def write_history(root):
         for phase in phases
         for item in phase["measurements"] + phase["metadata"]
     ]
-    rates, sizes, stamps = (
-        [item for item in items if item["name"].endswith(name)] for name in ("Mean Total FPS", "num_envs", "timestamp")
+    rates, sizes, stamps, settings = (
+        [item for item in items if item["name"].endswith(name)]
+        for name in ("Mean Total FPS", "num_envs", "timestamp", "settings")
     )
     random = np.random.default_rng(0)
     for number in range(COUNT):
@@ -48,6 +49,8 @@ def write_history(root):
         for found, key, value in ((rates, "value", rate), (sizes, "data", size), (stamps, "data", when.isoformat())):
             for item in found:
                 item[key] = value
+        for item in settings:
+            item["data"]["num_envs"] = size
         documents[0]["created_at"], documents[0]["settings"]["num_envs"] = when.isoformat(), size
         documents[0]["provenance"]["git"] = {"commit": f"{number // len(SIZES):040x}"}
         both, alone = (

@@ -78,13 +78,13 @@ def one_ranking(world, method, rng):
         played.append(owner)
         return world.play(owner, rng)
 
-    def whole_batches(chosen, seed=None):
+    def whole_batches(chosen):
         return [Entry(subject, {"": play(np.full(NUM_ENVS, subject.iteration))}) for subject in chosen]
 
     if method == "race":
         standings = race(subjects, play, criteria, Course(NUM_ENVS, 1, BUDGET - 2), rng)
     else:
-        standings = compare_whole_batches(whole_batches(subjects), criteria, 1)
+        standings = compare_whole_batches(whole_batches(subjects), criteria)
     contract = Contract("simulated", "", "", "", "cpu", NUM_ENVS, 1, 0, 0, 1, TERMS.success)
     return decide(standings, Hearing(method, criteria, {"": contract}, confirm=whole_batches)), len(played)
 

@@ -35,7 +35,7 @@ def test_a_block_that_is_tested_elsewhere_names_a_real_file(page):
 @each_page
 def test_every_flag_shown_with_a_command_is_one_of_its_flags(page):
     """This also covers the commands in tables and in running text."""
-    text = page.read_text().replace("\\\n", " ")
+    text = page.read_text().replace('" \\\n', "\n").replace("\\\n", " ")  # A quoted command ends at its quote.
     for verb in VERBS:
         parser = Parser(verb, "")
         importlib.import_module(f"stepgauge.cli.commands.{verb.replace(' ', '_')}").configure(parser)

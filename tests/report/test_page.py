@@ -59,8 +59,8 @@ def test_it_opens_with_the_answers(whole):
 def test_unlike_results_never_share_a_table(whole):
     ranked, other_contract, unscored = whole[1].tables["leaderboard"]
     assert [(row[0], row[1], row[-1]) for row in ranked[1:]] == [
-        ("deep model_60.pt", "90.0% 86.7% to 92.6%", " note=spilled, lr=0.001"),
-        ("shallow model_60.pt", "60.0% 55.1% to 64.7%", " note=(absent), lr=0.01"),
+        ("deep model_60.pt", "90.0% 85.1% to 93.4%", " note=spilled, lr=0.001"),
+        ("shallow model_60.pt", "60.0% 53.1% to 66.5%", " note=(absent), lr=0.01"),
     ]
     assert [row[0] for row in other_contract[1:] + unscored[1:]] == ["far model_60.pt", "fresh"]
 

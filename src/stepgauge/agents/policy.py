@@ -85,6 +85,9 @@ class LoadedPolicy(ABC):
 
     def __init__(self, origin: Origin, weights_hash: str, description: str) -> None:
         self.origin = origin
+        groups = () if origin.groups in (("policy",), ("actor",)) else origin.groups
+        if groups or origin.clip_actions is not None:  # The run's config changes what these weights do.
+            weights_hash = hashlib.sha256(repr((weights_hash, groups, origin.clip_actions)).encode()).hexdigest()
         self.weights_hash = weights_hash
         self.description = description
         self.notes: list[str] = []

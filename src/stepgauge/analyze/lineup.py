@@ -6,9 +6,10 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from stepgauge.analyze.saved_evaluations import still_valid, without_reproductions
 from stepgauge.base import units
 from stepgauge.base.errors import InputError, Refusal
 from stepgauge.base.files import StrPath
@@ -47,20 +48,27 @@ class Lineup:
     def add_saved(self, folder: Path) -> None:
         """Take in the evaluations at or below a folder."""
         found, unreadable = find_evaluations(folder)
-        self.evaluations += found
+        self.evaluations += without_reproductions(found)
         for path, reason in unreadable.items():
+            self.skip(path, reason)
+
+    def drop_stale(self) -> None:
+        """Keep only the evaluations of what each checkpoint holds now."""
+        self.evaluations, reasons = still_valid(self.evaluations)
+        for path, reason in reasons.items():
             self.skip(path, reason)
 
     def swap_for_saved(self) -> None:
         """Replace each checkpoint by the evaluations of it that are saved in its run."""
-        saved = {run: find_evaluations(run.path)[0] for run in self.runs}
-        for checkpoint in self.checkpoints:
-            own = [one for one in saved[run_of(checkpoint)] if Path(one.subject.checkpoint).name == checkpoint.name]
-            # The run may have been copied since, and the pick must be a path on this machine.
-            self.evaluations += [replace(one, subject=replace(one.subject, checkpoint=str(checkpoint))) for one in own]
-            if not own:
-                self.skip(checkpoint, "it has no saved evaluation")
-        self.checkpoints = []
+        for run in self.runs:
+            self.add_saved(run.path)
+        self.drop_stale()
+        wanted, self.checkpoints = list(map(str, self.checkpoints)), []
+        self.evaluations = [one for one in self.evaluations if one.subject.checkpoint in wanted]
+        settled = {one.subject.checkpoint for one in self.evaluations} | {one["checkpoint"] for one in self.skipped}
+        for path in wanted:
+            if path not in settled:
+                self.skip(path, "it has no saved evaluation")
 
 
 def gather(paths: Sequence[StrPath], saved_only: bool = False) -> Lineup:
@@ -88,7 +96,7 @@ def gather(paths: Sequence[StrPath], saved_only: bool = False) -> Lineup:
         else:
             _add_folder(lineup, path if path.is_dir() else open_run(given).path, saved_only)
     lineup.checkpoints = list(dict.fromkeys(lineup.checkpoints))
-    lineup.evaluations.sort(key=lambda evaluation: evaluation.created_at)
+    lineup.drop_stale()
     if lineup.checkpoints and lineup.evaluations:
         raise InputError(
             "Checkpoints and saved evaluations cannot be ranked together.",

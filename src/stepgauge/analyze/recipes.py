@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from stepgauge.base.errors import InputError
 from stepgauge.base.trees import ABSENT, canonical_text, differences, lookup, without
-from stepgauge.results.ranking import Candidate, Recipe
+from stepgauge.results.ranking import Ranking, Recipe
 from stepgauge.runs.folder import Run, run_of
 from stepgauge.stats.seeds import bootstrap_iqm, interquartile_mean
 
@@ -27,17 +26,19 @@ _NOT_OF_THE_RECIPE = (
 )
 
 
-def compare_recipes(candidates: Sequence[Candidate], minimize: bool) -> list[Recipe]:
-    """The recipes among the candidates' runs, best first. Empty unless some recipe has more than one run.
+def compare_recipes(ranking: Ranking) -> list[Recipe]:
+    """The recipes among a ranking's runs, best first. Empty unless some recipe has more than one run.
 
-    Each run stands for its last checkpoint. Its best one would favour the runs that saved most often.
+    Each run stands for its last checkpoint. Its best one would favour the runs that saved most often, and
+    hide those that diverged: a last checkpoint with no score takes the worst.
     """
-    finals: dict[Run, float] = {}
-    for candidate in sorted(candidates, key=lambda one: one.iteration or 0):
-        if candidate.estimate is not None:
-            finals[run_of(candidate.checkpoint)] = candidate.estimate.value
-    if len(finals) < 2:
+    candidates, minimize, is_rate = ranking.candidates, ranking.minimize, ranking.is_rate
+    last = {run_of(one.checkpoint): one for one in sorted(candidates, key=lambda one: one.iteration or 0)}
+    values = [one.estimate.value for one in candidates if one.estimate]
+    if len(last) < 2 or not values:
         return []
+    worst = 0.0 if is_rate and not minimize else (max if minimize else min)(values)
+    finals = {run: one.estimate.value if one.estimate else worst for run, one in last.items()}
     configs: dict[str, dict[str, Any]] = {}
     members: dict[str, list[Run]] = {}
     for run in sorted(finals, key=lambda run: run.path):

@@ -60,14 +60,15 @@ def rank_in_one_launch(
     method, budget = _plan(wanted, field, bed.contract.num_envs)
     standings = _race(arena, field, wanted, criteria, budget) if method == "race" else _sweep(arena, field, wanted)
 
-    def confirm(subjects: Sequence[Subject], seed: int) -> list[Entry]:
+    seed = confirmation_seed(bed.contract, [one.subject for one in field], incumbent, wanted)
+
+    def confirm(subjects: Sequence[Subject]) -> list[Entry]:
         return [_entry(arena.confirm(loaded[subject.checkpoint], seed)) for subject in subjects]
 
     scenario = bed.exam.scenario
     ranking = decide(
         standings, Hearing(method, criteria, {scenario: bed.contract}, bed.setup.steps_needed, incumbent, confirm)
     )
-    seed = confirmation_seed(bed.contract, [one.subject for one in field], incumbent)
     shown = loaded[ranking.pick or ranking.candidates[0].checkpoint]
     ranking = replace(
         ranking,
@@ -178,7 +179,7 @@ def _sweep(arena: Arena, field: Sequence[Contestant], wishes: Wishes) -> Standin
     for index, contestant in enumerate(field):
         entries.append(_entry(arena.evaluate(contestant, _label(contestant, index, len(field)))))
         criteria = wishes.criteria_for(entries[-1].episodes)
-    return compare_whole_batches(entries, criteria, arena.testbed.contract.episodes_per_env)
+    return compare_whole_batches(entries, criteria)
 
 
 def _race(arena: Arena, field: Sequence[Contestant], wishes: Wishes, criteria: Criteria, budget: int) -> Standings:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Sequence
 
+from stepgauge.base.files import safe_name
 from stepgauge.evaluation.exam import Exam
 from stepgauge.results.contract import Contract
 
@@ -30,4 +31,7 @@ def eval_command(checkpoint: str, exams: Sequence[Exam], contract: Contract, epi
     words += ["--enable_cameras"] * exam.enable_cameras + ["--no_restore"] * (not exam.restore)
     if not exam.scenario:
         return [*words, *exam.overrides]
-    return [*words, *(word for one in exams for word in ("--scenario", f"{one.scenario}:{shlex.join(one.overrides)}"))]
+    return [
+        *words,
+        *(word for one in exams for word in ("--scenario", f"{safe_name(one.scenario)}:{shlex.join(one.overrides)}")),
+    ]

@@ -9,7 +9,7 @@ from pathlib import Path
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import new_folder, safe_name, timestamp, unique_token, writable_folder
 from stepgauge.results.contract import Contract
-from stepgauge.results.evaluation import KIND, Evaluation, Setup, load_evaluation
+from stepgauge.results.evaluation import KIND, Evaluation, Setup, load_evaluation, shelf_name
 from stepgauge.results.store import SUFFIX, find_results, load_result, save_result
 from stepgauge.runs.folder import run_of
 
@@ -19,7 +19,7 @@ ELSEWHERE = "Choose a folder that you can write to with --output_path."
 def shelf_of(checkpoint: Path, root: Path | None = None) -> Path:
     """The folder of all of a checkpoint's evaluations: in its run, or under `root` where that is not to be written."""
     run = run_of(checkpoint)
-    return (run.path if root is None else root / safe_name(run.name)) / f"play_{safe_name(checkpoint.stem)}"
+    return (run.path if root is None else root / safe_name(run.name)) / shelf_name(checkpoint)
 
 
 def new_slot(shelf: Path) -> Path:

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import hashlib
-import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from stepgauge import __version__
 from stepgauge.agents.loading import open_policy
 from stepgauge.base.errors import InputError, Refusal
+from stepgauge.base.files import file_sha256
 from stepgauge.base.trees import without
 from stepgauge.evaluation import restore
+from stepgauge.evaluation.code_hash import code_hash
 from stepgauge.evaluation.exam import Exam
 from stepgauge.evaluation.rollout import as_tensors, rollout, task_terms
 from stepgauge.measure.provenance import capture
@@ -62,6 +61,8 @@ class Testbed:
         self.simulator, self.task = open_task(exam.request(render=watch is not None))
         for note in self.task.notes:
             context.note(note)
+        if idle := [word for word in exam.overrides if word.startswith("agent.")]:
+            context.note(f"{' '.join(idle)} has no effect: a checkpoint acts as its own run's agent config says.")
         self._saved = {run.path: (run, config) for run in runs if (config := run.env_config()) is not None}
         restored = []
         if exam.restore and self._saved:
@@ -104,7 +105,7 @@ class Testbed:
             restored=[restore.as_json(difference) for difference in restored],
             env_config=config,
             steps_needed=needed,
-            code_hash=_code_hash(),
+            code_hash=code_hash(),
         )
         self.provenance = capture(context.command)
         self.warnings: list[str] = []
@@ -134,7 +135,12 @@ class Testbed:
         if run.path not in self._saved:
             notes.append(f"{run.name} saved no env config, so nothing shows that it was trained with these settings.")
         subject = Subject(
-            str(checkpoint), policy.weights_hash, run.name, checkpoint_iteration(checkpoint), run.iterations
+            str(checkpoint),
+            policy.weights_hash,
+            run.name,
+            checkpoint_iteration(checkpoint),
+            run.iterations,
+            file_sha256(checkpoint),
         )
         return Contestant(subject, policy, notes)
 
@@ -219,18 +225,3 @@ class Testbed:
 def _brief(difference: dict[str, Any], side: str) -> str:
     text = repr(difference[side]) if side in difference else "absent"
     return text if len(text) <= 80 else f"{text[:77]}..."
-
-
-def _code_hash() -> str:
-    """Of the loaded source that no version number vouches for, so that episodes are not reused after an edit."""
-    digest = hashlib.sha256(__version__.encode())
-    standard_library = str(Path(hashlib.__file__).parent)
-    for name, module in sorted(sys.modules.copy().items()):
-        file = getattr(module, "__dict__", {}).get("__file__")
-        ours = name == "__main__" or (name.startswith("stepgauge") and not name.startswith("stepgauge.sims."))
-        if ours or not isinstance(file, str) or not file.endswith(".py"):
-            continue
-        if not file.startswith(standard_library) and "site-packages" not in file and "dist-packages" not in file:
-            with suppress(OSError):
-                digest.update(Path(file).read_bytes())
-    return digest.hexdigest()[:16]

@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import numpy as np
-
 from stepgauge.base.errors import InputError, did_you_mean, require_positive
 from stepgauge.ranking.gates import Gate, parse_gate
 from stepgauge.ranking.metrics import Metric
@@ -75,19 +73,17 @@ class Criteria:
     gates: tuple[Gate, ...] = ()
 
     def values(self, tables: Sequence[Episodes]) -> list[Sample]:
-        """The metric for each episode of each table.
+        """The metric for each episode of each table. An episode that has none takes the worst of any table's."""
+        return self.metric.filled([self.metric.values(table) for table in tables], not self.minimize)
 
-        An episode with no value takes the worst of any table's. Otherwise a policy that turns to NaN on its
-        first step would beat all those whose returns are negative.
-        """
-        values = [self.metric.values(table) for table in tables]
-        present = np.concatenate([one[~np.isnan(one)] for one in values])
-        worst = 0.0 if present.size == 0 else present.max() if self.minimize else present.min()
-        return [np.nan_to_num(one, nan=worst) for one in values]
+    def by_env(self, tables: Sequence[Episodes]) -> list[Sample]:
+        """The metric's mean in each env of each table, since an env's episodes are not independent."""
+        pairs = zip(tables, self.values(tables), strict=True)
+        return [values.reshape(table.cluster[-1], -1).mean(axis=1) for table, values in pairs]
 
-    def merits(self, tables: Sequence[Episodes], quota: int) -> list[Sample]:
-        """What the tests compare: higher is better, and one value an env, whose episodes are not independent."""
-        return [(-one if self.minimize else one).reshape(-1, quota).mean(axis=1) for one in self.values(tables)]
+    def merits(self, tables: Sequence[Episodes]) -> list[Sample]:
+        """What the tests compare: `by_env`, turned so that higher is better."""
+        return [-one if self.minimize else one for one in self.by_env(tables)]
 
     def extremes(self, merits: Sequence[Sample]) -> tuple[float, float]:
         """The worst and the best merit that an env is known to be capable of."""

@@ -15,6 +15,8 @@ from stepgauge.results.episodes import Episodes
 from stepgauge.stats.intervals import Estimate
 
 _GATE = re.compile(r"\s*([^<>=]+?)\s*([<>])=?\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(%?)\s*")
+_MOST_GAPS = 0.05
+"""A mean has no worst case to fill its gaps with, so one with more of them than this proves nothing."""
 
 
 def parse_gate(text: str) -> tuple[str, bool, float]:
@@ -47,11 +49,10 @@ class Gate:
     def objection(self, sample: Mapping[str, Episodes], confidence: float = 0.95) -> str | None:
         """Why these episodes, by scenario, do not prove that the gate is met. None if they do."""
         for scenario, episodes in sample.items():
-            values = self.metric.values(episodes)
-            estimate = self.metric.estimate(values, confidence)
+            estimate = self._estimate(episodes, confidence)
             where = f" in {scenario}" if scenario else ""
             if estimate is None:
-                return f"fails {self.text}{where}: no episode has a {self.metric.name}"
+                return f"fails {self.text}{where}: over {_MOST_GAPS:.0%} of its episodes have no {self.metric.name}"
             if not self._allows(estimate.low if self.is_floor else estimate.high):
                 verb = "has too few episodes to prove" if self._allows(estimate.value) else "fails"
                 return f"{verb} {self.text}{where}: {self._describe(estimate)}"
@@ -59,11 +60,16 @@ class Gate:
 
     def may_hold(self, episodes: Episodes, confidence: float) -> bool:
         """Whether the hopeful end of the interval meets the gate. With a confidence of 0, whether the value does."""
-        values = self.metric.values(episodes)
-        estimate = self.metric.estimate(values, confidence)
+        estimate = self._estimate(episodes, confidence)
         if estimate is None or np.isnan(estimate.low):
             return confidence > 0
         return self._allows(estimate.high if self.is_floor else estimate.low)
+
+    def _estimate(self, episodes: Episodes, confidence: float) -> Estimate | None:
+        values = self.metric.values(episodes)
+        if not self.metric.is_rate and np.isnan(values).mean() > _MOST_GAPS:
+            return None
+        return self.metric.estimate(self.metric.filled([values], self.is_floor)[0], episodes, confidence)
 
     def _allows(self, value: float) -> bool:
         return value >= self.bound if self.is_floor else value <= self.bound

@@ -188,7 +188,7 @@ class _Race:
         hopeless = np.array([not self._criteria.may_pass(start, confidence) for start in starts])
         # Only a rival that could be recommended itself may knock a candidate out.
         qualified = np.array([self._criteria.objection({"": start}, confidence) is None for start in starts])
-        merits = self._criteria.merits(starts, self._course.quota)
+        merits = self._criteria.merits(starts)
         beaten = beats(merits, self._criteria.extremes(merits), self._level)[qualified].any(axis=0)
         out = {index for index, lost in zip(field, hopeless | beaten, strict=True) if lost}
         self._alive = [index for index in self._alive if index not in out]
@@ -211,7 +211,7 @@ class _Race:
         return sorted(field, key=keys.__getitem__, reverse=True)
 
     def _merits(self, field: Sequence[int]) -> list[Sample]:
-        return self._criteria.merits([self._streams[index] for index in field], self._course.quota)
+        return self._criteria.merits([self._streams[index] for index in field])
 
     def _length(self, index: int) -> int:
         return len(self._streams[index]) // self._course.quota if index in self._streams else 0

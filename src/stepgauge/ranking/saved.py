@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from stepgauge.base.errors import Refusal
 from stepgauge.base.trees import differences
@@ -28,12 +27,12 @@ def rank_evaluations(
     entries, contracts = line_up(evaluations)
     criteria = wishes.criteria_for(Episodes.join([entry.episodes for entry in entries]))
     first = evaluations[0]
-    standings = compare_whole_batches(entries, criteria, first.contract.episodes_per_env)
+    standings = compare_whole_batches(entries, criteria)
     ranking = decide(standings, Hearing(method, criteria, contracts, first.setup.steps_needed, baseline, confirm))
     shown = next(one for one in evaluations if one.subject.checkpoint == ranking.candidates[0].checkpoint)
     warnings = [*ranking.warnings, *(note for one in evaluations for note in one.notes)]
     if len({(one.setup.scenario, one.setup.code_hash) for one in evaluations}) > len(contracts):
-        warnings.append("The task's source code was not the same in all of these evaluations, though its config was.")
+        warnings.append("The task's source code or the installed packages were not the same in all these evaluations.")
     return replace(
         ranking,
         restored=shown.setup.restored,
@@ -49,12 +48,12 @@ def line_up(evaluations: Sequence[Evaluation]) -> tuple[list[Entry], dict[str, C
         Refusal: Two evaluations of one scenario have different contracts, or a checkpoint lacks a scenario.
     """
     firsts: dict[str, Evaluation] = {}
-    sheets: dict[tuple[str, str, str], tuple[Subject, dict[str, Evaluation]]] = {}
+    sheets: dict[str, tuple[Subject, dict[str, Evaluation]]] = {}
     for evaluation in evaluations:
         scenario, subject = evaluation.setup.scenario, evaluation.subject
         _require_same_contract(firsts.setdefault(scenario, evaluation), evaluation)
-        identity = subject.weights_hash, subject.run, Path(subject.checkpoint).name  # It may have moved since.
-        sheets[identity] = subject, {**sheets.get(identity, (subject, {}))[1], scenario: evaluation}
+        earlier = sheets.get(subject.checkpoint, (subject, {}))[1]
+        sheets[subject.checkpoint] = subject, {**earlier, scenario: evaluation}
     for first in firsts.values():  # Scenarios may differ in their config, and in nothing else.
         _require_same_contract(evaluations[0], first, free=("env_config_hash", "benchmark_steps"))
     entries = []

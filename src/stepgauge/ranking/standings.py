@@ -24,7 +24,7 @@ class Entry:
 
     @cached_property
     def episodes(self) -> Episodes:
-        return Episodes.join(list(self.sample.values()))
+        return Episodes.across(list(self.sample.values()))
 
     @cached_property
     def mean_return(self) -> float:
@@ -50,9 +50,9 @@ class Standings:
     ending: str = ""
 
 
-def compare_whole_batches(entries: Sequence[Entry], criteria: Criteria, quota: int) -> Standings:
+def compare_whole_batches(entries: Sequence[Entry], criteria: Criteria) -> Standings:
     """The standings of candidates that each played a whole batch from one seed, compared env by env."""
-    merits = criteria.merits([entry.episodes for entry in entries], quota)
+    merits = criteria.merits([entry.episodes for entry in entries])
     eligible = [index for index, entry in enumerate(entries) if criteria.objection(entry.sample) is None]
     if len(eligible) > 1:
         samples = [merits[index] for index in eligible]

@@ -5,22 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from stepgauge.base.jsontext import plain
-from stepgauge.ranking.criteria import Criteria
+from stepgauge.ranking.criteria import Criteria, Wishes
+from stepgauge.ranking.estimates import difference, estimates, quotable
 from stepgauge.ranking.standings import Entry, Standings
 from stepgauge.results.contract import Contract, derived_seed
 from stepgauge.results.episodes import Episodes
 from stepgauge.results.evaluation import Subject
 from stepgauge.results.ranking import Candidate, Duel, Ranking
 from stepgauge.results.scores import doubts, score
-from stepgauge.stats.contests import guarded_mean
 from stepgauge.stats.intervals import Estimate
-from stepgauge.stats.paired import paired_difference
 
-Confirm = Callable[[Sequence[Subject], int], Sequence[Entry]]
-"""Gives each checkpoint a whole batch, in every scenario, from one episode seed."""
+Confirm = Callable[[Sequence[Subject]], Sequence[Entry]]
+"""Gives each checkpoint a whole batch, in every scenario, from the `confirmation_seed`."""
 
 
 @dataclass(frozen=True)
@@ -47,10 +44,13 @@ class Hearing:
         return next(iter(self.contracts.values()))
 
 
-def confirmation_seed(contract: Contract, candidates: Sequence[Subject], baseline: Subject | None) -> int:
-    """New for each field of candidates, since a seed whose results the user has acted on is no longer held out."""
+def confirmation_seed(
+    contract: Contract, candidates: Sequence[Subject], baseline: Subject | None, wishes: Wishes
+) -> int:
+    """New for each question asked, since a seed whose results the user has acted on is no longer held out."""
     field = sorted(subject.weights_hash for subject in candidates)
-    return derived_seed("confirmation", contract.episode_seed, field, baseline and baseline.weights_hash)
+    question = [wishes.metric, wishes.minimize, list(wishes.gates), wishes.budget, wishes.margin]
+    return derived_seed("confirmation", contract.episode_seed, field, baseline and baseline.weights_hash, question)
 
 
 def decide(standings: Standings, hearing: Hearing) -> Ranking:
@@ -92,30 +92,31 @@ def _confirmed(ranking: Ranking, best: Entry, standings: Standings, hearing: Hea
     rival = hearing.baseline or max(subjects, key=lambda subject: (subject.run, subject.iteration or 0))
     is_same = rival.weights_hash == best.subject.weights_hash
     if hearing.confirm is None:
-        challenger, comparator = best, next(entry for entry in standings.entries if entry.subject == rival)
+        challenger, comparator = (
+            best,
+            next(entry for entry in standings.entries if entry.subject.checkpoint == rival.checkpoint),
+        )
         objection = None
     else:
-        seed = confirmation_seed(hearing.contract, subjects, hearing.baseline)
-        played = hearing.confirm([best.subject] if is_same else [best.subject, rival], seed)
+        played = hearing.confirm([best.subject] if is_same else [best.subject, rival])
         challenger, comparator = played[0], replace(played[-1], subject=rival)
-        # The gates are tried again with the new episodes added, as the pick may have scraped through by luck.
-        objection = criteria.objection(
-            {name: Episodes.join([best.sample[name], new]) for name, new in challenger.sample.items()}
-        )
+        # On the new episodes alone: of many checkpoints just short of a gate, one will have cleared it by luck.
+        objection = criteria.objection(challenger.sample)
     finalists = [standings.entries[index].episodes for index in standings.group]
-    challenger_score, comparator_score = _quotable([challenger.episodes, comparator.episodes], finalists, criteria)
+    challenger_score, comparator_score = quotable([challenger.episodes, comparator.episodes], finalists, criteria)
     duel = Duel(
         challenger=challenger.subject.checkpoint,
         comparator=rival.checkpoint,
         role="baseline" if hearing.baseline else "latest",
         challenger_score=challenger_score,
         comparator_score=comparator_score,
-        difference=None if is_same else _difference(challenger, comparator, hearing),
+        difference=None if is_same else difference(challenger.episodes, comparator.episodes, criteria),
         held_out=hearing.confirm is not None,
     )
     ranking = replace(ranking, comparison=duel)
     gain = _gain(duel.difference, criteria)
-    if hearing.baseline and criteria.objection(comparator.sample) is None:
+    fault = criteria.objection(comparator.sample) or (None if comparator_score else "finished no episode")
+    if hearing.baseline and not fault:
         # Without fresh episodes the difference flatters the search's winner, so the top group decides instead.
         is_better = gain[0] > 0 if duel.held_out else rival.checkpoint not in ranking.top_group
         if objection or not is_better:
@@ -123,13 +124,13 @@ def _confirmed(ranking: Ranking, best: Entry, standings: Standings, hearing: Hea
     if objection:
         return _declined(
             ranking,
-            f"The search chose {best.subject.checkpoint}, but with the confirmation's episodes it {objection}.",
+            f"The search chose {best.subject.checkpoint}, but on fresh episodes it {objection}.",
             "Train further, loosen the gate, or narrow the intervals with a higher --num_envs.",
         )
     ranking = _picked(ranking, "recommend", challenger, duel.challenger_score, hearing)
-    if hearing.baseline and (fault := criteria.objection(comparator.sample)):
+    if hearing.baseline and fault:
         ranking.warnings.append(f"The incumbent cannot be kept: it {fault}.")
-    elif gain[1] < 0 and criteria.objection(comparator.sample) is None:
+    elif gain[1] < 0 and not fault:
         ranking.warnings.append(
             "On fresh episodes the latest checkpoint beat the pick. Rank again with a higher --budget or --num_envs."
         )
@@ -160,9 +161,9 @@ def _declined(ranking: Ranking, problem: str, fix: str) -> Ranking:
 
 def _candidates(standings: Standings, hearing: Hearing) -> list[Candidate]:
     criteria, entries, group = hearing.criteria, standings.entries, standings.group
-    overall = _estimates([entry.episodes for entry in entries], criteria)
+    overall = estimates([entry.episodes for entry in entries], criteria)
     by_scenario = {
-        name: _estimates([entry.sample[name] for entry in entries], criteria) for name in hearing.contracts if name
+        name: estimates([entry.sample[name] for entry in entries], criteria) for name in hearing.contracts if name
     }
     candidates = []
     for index, (entry, estimate) in enumerate(zip(entries, overall, strict=True)):
@@ -181,9 +182,9 @@ def _candidates(standings: Standings, hearing: Hearing) -> list[Candidate]:
                 standing=standing,
                 reason=reason,
                 scores=plain(score(entry.episodes)),
-                scenarios={name: estimates[index] for name, estimates in by_scenario.items()},
+                scenarios={name: column[index] for name, column in by_scenario.items()},
                 scenario_scores={name: plain(score(entry.sample[name])) for name in by_scenario},
-                behind_pick=_difference(entry, entries[group[0]], hearing) if is_paired else None,
+                behind_pick=difference(entry.episodes, entries[group[0]].episodes, criteria) if is_paired else None,
                 results=entry.results,
             )
         )
@@ -196,36 +197,8 @@ def _candidates(standings: Standings, hearing: Hearing) -> list[Candidate]:
     return sorted(candidates, key=place)
 
 
-def _estimates(tables: Sequence[Episodes], criteria: Criteria) -> list[Estimate | None]:
-    return [
-        criteria.metric.estimate(values) if table["finished"].any() else None
-        for table, values in zip(tables, criteria.values(tables), strict=True)
-    ]
-
-
-def _quotable(tables: Sequence[Episodes], finalists: Sequence[Episodes], criteria: Criteria) -> list[Estimate | None]:
-    """As `_estimates`, allowing for a rare failure that these episodes missed but that a finalist has shown."""
-    estimates = _estimates(tables, criteria)
-    if criteria.metric.is_rate:
-        return estimates
-    values = criteria.values([*tables, *finalists])
-    guarded = []
-    for estimate, own in zip(estimates, values, strict=False):
-        seen = np.concatenate([own, *values[len(tables) :]])
-        guarded.append(guarded_mean(own, (seen.min(), seen.max())) if estimate and len(own) > 1 else estimate)
-    return guarded
-
-
-def _difference(a: Entry, b: Entry, hearing: Hearing) -> Estimate | None:
-    ours, theirs = [
-        values.reshape(-1, hearing.contract.episodes_per_env).mean(axis=1)
-        for values in hearing.criteria.values([a.episodes, b.episodes])
-    ]
-    return paired_difference(ours, theirs, is_rate=hearing.criteria.metric.is_rate)
-
-
-def _gain(difference: Estimate | None, criteria: Criteria) -> tuple[float, float]:
+def _gain(gap: Estimate | None, criteria: Criteria) -> tuple[float, float]:
     """The ends of a difference's interval, turned so that above zero favours the challenger."""
-    if difference is None:
+    if gap is None:
         return 0.0, 0.0
-    return (-difference.high, -difference.low) if criteria.minimize else (difference.low, difference.high)
+    return (-gap.high, -gap.low) if criteria.minimize else (gap.low, gap.high)

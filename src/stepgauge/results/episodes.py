@@ -101,6 +101,19 @@ class Episodes:
         }
         return cls({name: np.concatenate([part._column(name) for part in parts]) for name in names}, Terms(**merged))
 
+    @classmethod
+    def across(cls, scenarios: Sequence[Episodes]) -> Episodes:
+        """Whole batches of several scenarios as one table, in which an env's episodes stay together.
+
+        Scenarios share a seed, so an env meets much the same luck in each: it is one observation, not several.
+        """
+        if len(scenarios) == 1:
+            return scenarios[0]
+        joined = cls.join(scenarios)
+        table = joined.take(np.argsort(joined["env"], kind="stable"))
+        table.columns["episode"] = np.arange(len(table)) - np.searchsorted(table["env"], table["env"])
+        return table
+
     def __len__(self) -> int:
         return len(self.columns["env"])
 
@@ -127,6 +140,17 @@ class Episodes:
     @property
     def metrics(self) -> dict[str, NDArray[np.float64]]:
         return {name[len(_METRIC) :]: values for name, values in self.columns.items() if name.startswith(_METRIC)}
+
+    @cached_property
+    def cluster(self) -> NDArray[np.int64]:
+        """A number shared by the rows of one env in one rollout. Only different clusters are independent."""
+        return np.cumsum(self["episode"] == 0, dtype=np.int64)
+
+    @property
+    def unstarted(self) -> NDArray[np.bool_]:
+        """Episodes of a quota that the step budget never reached."""
+        never: NDArray[np.bool_] = self.unfinished & (self["length"] == 0)
+        return never
 
     @property
     def unfinished(self) -> NDArray[np.bool_]:

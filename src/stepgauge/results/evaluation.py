@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from stepgauge.base.errors import InputError
-from stepgauge.base.files import StrPath
+from stepgauge.base.files import StrPath, safe_name
 from stepgauge.base.jsontext import plain
 from stepgauge.results.contract import Contract
 from stepgauge.results.episodes import Episodes, Terms
@@ -30,6 +30,7 @@ class Subject:
         run: The name of its run's folder.
         iteration: The iteration in its file name.
         run_iterations: How long its run had trained for, where known.
+        file_hash: The SHA-256 of the file, by which a machine without torch can tell that it has been replaced.
     """
 
     checkpoint: str
@@ -37,6 +38,7 @@ class Subject:
     run: str = ""
     iteration: int | None = None
     run_iterations: int | None = None
+    file_hash: str = ""
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Setup:
         differences: Other settings in which the task differs from the saved config, in the same form.
         env_config: The config that the contract's hash is of.
         steps_needed: The step budget within which every episode ends.
-        code_hash: Of the task's source files that are not part of an installed package.
+        code_hash: Of the installed packages' versions, and of the task's source files that are not part of one.
     """
 
     scenario: str = ""
@@ -140,6 +142,11 @@ class Evaluation:
             what = "a damaged evaluation" if result.kind == KIND else f"a saved {result.kind}, not an evaluation"
             raise InputError(f"{result.path} is {what}.", "`stepgauge eval` writes one.") from error
         return evaluation
+
+
+def shelf_name(checkpoint: Path) -> str:
+    """The folder, in its run, that holds a checkpoint's evaluations."""
+    return f"play_{safe_name(checkpoint.stem)}"
 
 
 def load_evaluation(path: StrPath) -> Evaluation:

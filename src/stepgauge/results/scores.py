@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from stepgauge.base import units
 from stepgauge.results.episodes import NAN, UNFINISHED, Episodes
-from stepgauge.stats.intervals import Estimate, mean_interval, wilson
+from stepgauge.stats.clusters import clustered_mean, clustered_rate
+from stepgauge.stats.intervals import Estimate
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,8 @@ class Scores:
     """Every estimate is None when no episode ended, since there is then nothing to estimate from.
 
     An unfinished episode counts as no success, with its return and length so far. An episode that met a NaN
-    counts as no success, and is left out of the means.
+    counts as no success, and is left out of the means. If some episodes never started there are no means, since
+    those that did are the short ones.
     """
 
     episodes: int
@@ -55,21 +57,24 @@ def score(episodes: Episodes) -> Scores:
     any_ended = not episodes.unfinished.all()
     counts = episodes.outcome_counts()
 
-    def rate(count: int) -> Estimate | None:
-        return wilson(count, total) if any_ended else None
+    def rate(hits: NDArray[np.bool_]) -> Estimate | None:
+        return clustered_rate(hits, episodes.cluster) if any_ended else None
 
     def mean(values: NDArray[Any]) -> Estimate | None:
-        return mean_interval(values[~episodes["nan"] & np.isfinite(values)]) if episodes["finished"].any() else None
+        if not episodes["finished"].any() or episodes.unstarted.any():
+            return None
+        present = ~episodes["nan"] & np.isfinite(values)
+        return clustered_mean(values[present], episodes.cluster[present])
 
     return Scores(
         episodes=total,
         unfinished=int(episodes.unfinished.sum()),
         nan_episodes=int(episodes["nan"].sum()),
-        success_rate=rate(int(episodes.succeeded.sum())) if episodes.terms.success else None,
+        success_rate=rate(episodes.succeeded) if episodes.terms.success else None,
         mean_return=mean(episodes["return"]),
         mean_length=mean(episodes["length"]),
         outcomes=counts,
-        outcome_rates={name: rate(count) for name, count in counts.items()},
+        outcome_rates={name: rate(episodes.outcome == name) for name in counts},
         episode_metrics={name: mean(values) for name, values in episodes.metrics.items()},
         leading_failure=_leading_failure(episodes, counts),
     )
@@ -90,6 +95,8 @@ def doubts(episodes: Episodes, benchmark_steps: int, steps_needed: int | None) -
         fix = f"--benchmark_steps {steps_needed} lets every episode end." if enough else "Raise --benchmark_steps."
         if unfinished == len(episodes):
             found.append(f"No episode finished in {benchmark_steps} steps, so there is no score. {fix}")
+        elif unstarted := int(episodes.unstarted.sum()):
+            found.append(f"{unstarted:,} {of_all} never started in {benchmark_steps} steps, so no mean holds. {fix}")
         else:
             found.append(
                 f"{unfinished:,} {of_all} had not finished after {benchmark_steps} steps. "

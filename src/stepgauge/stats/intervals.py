@@ -39,7 +39,7 @@ def t_quantile(probability: float, degrees_of_freedom: float) -> float:
     return float(stdtrit(degrees_of_freedom, probability))
 
 
-def wilson(successes: int, trials: int, confidence: float = 0.95) -> Estimate | None:
+def wilson(successes: float, trials: float, confidence: float = 0.95) -> Estimate | None:
     """A rate with Wilson's score interval, which keeps its coverage near 0 and 1. None without trials."""
     if trials == 0:
         return None

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from stepgauge.analyze.disagreement import disagreements
 from stepgauge.analyze.lineup import Lineup, drop_trial_runs, gather
 from stepgauge.analyze.recipes import compare_recipes
+from stepgauge.analyze.saved_evaluations import subject_named
 from stepgauge.base import plugins
 from stepgauge.base.errors import InputError, Refusal, require_positive
 from stepgauge.base.files import StrPath, timestamp, unique_token, writable_folder, write_text
@@ -24,7 +25,7 @@ from stepgauge.ranking.criteria import Wishes
 from stepgauge.ranking.saved import rank_evaluations
 from stepgauge.report.terminal.ranking import show_ranking
 from stepgauge.report.terminal.screen import Screen
-from stepgauge.results.evaluation import Subject, load_evaluation
+from stepgauge.results.evaluation import load_evaluation
 from stepgauge.results.ranking import Ranking
 from stepgauge.results.store import SUFFIX, save_result
 from stepgauge.runs.folder import run_of
@@ -99,10 +100,11 @@ def rank(
     stem = folder / f"ranking_{timestamp()}_{unique_token()}"
 
     if lineup.evaluations:
-        evaluations = [evaluation.rescored(exam.success) for evaluation in lineup.evaluations]
-        ranking = rank_evaluations(evaluations, wishes, "saved", _saved_subject(baseline, lineup) if baseline else None)
+        ranking = _rank_saved(lineup, exam, wishes, baseline, bool(scenarios))
     else:
         incumbent = None if baseline is None else checkpoint_at(baseline)
+        if incumbent and not allow_smoke:  # Keeping it would be recommending it.
+            drop_trial_runs(Lineup([incumbent]), kind_of)
         named = [os.path.abspath(path) for path in (*given, baseline) if path and os.path.isfile(path)]
         venue = Venue(str(folder), str(folder / "evaluations") if output_path else None, fresh, named)
         files = [*lineup.checkpoints, *filter(None, [incumbent])]
@@ -111,9 +113,7 @@ def rank(
         ranking = rank_live(lineup.checkpoints, incumbent, exams, wishes, launcher)
         for path in (path for candidate in ranking.candidates for path in candidate.results):
             write_report(load_evaluation(path))
-    ranking = replace(
-        ranking, skipped=lineup.skipped + ranking.skipped, recipes=compare_recipes(ranking.candidates, minimize)
-    )
+    ranking = replace(ranking, skipped=lineup.skipped + ranking.skipped, recipes=compare_recipes(ranking))
     return _save(_checked_against_training(ranking, stem), stem)
 
 
@@ -136,15 +136,18 @@ def _fall_back_on_saved(lineup: Lineup, exam: Exam, listener: Listener) -> None:
     listener.note(f"{missing}, so the saved evaluations are ranked.")
 
 
-def _saved_subject(baseline: StrPath, lineup: Lineup) -> Subject:
-    """The baseline among saved evaluations, named by its checkpoint or by its evaluation."""
-    path = Path(baseline).absolute()
-    names = (path.parent.name, path.name)
-    for one in reversed(lineup.evaluations):
-        is_its_result = one.path is not None and path in (one.path, one.path.parent)
-        if is_its_result or (one.subject.run, Path(one.subject.checkpoint).name) == names:
-            return one.subject
-    raise InputError(f"The baseline {baseline} is not among the saved evaluations.", "Add its evaluation to the paths.")
+def _rank_saved(lineup: Lineup, exam: Exam, wishes: Wishes, baseline: StrPath | None, has_scenarios: bool) -> Ranking:
+    evaluations = [evaluation.rescored(exam.success) for evaluation in lineup.evaluations]
+    ranking = rank_evaluations(evaluations, wishes, "saved", subject_named(baseline, evaluations) if baseline else None)
+    asked, default, made = exam.to_json(), Exam().to_json(), ranking.contract.to_json()
+    ignored = [
+        name
+        for name, value in asked.items()
+        if name != "success" and value and value not in (default[name], made.get(name))
+    ]
+    if ignored := ignored + ["scenarios"] * has_scenarios:
+        ranking.warnings.append(f"Saved evaluations are ranked as they were made. Ignored: {', '.join(ignored)}.")
+    return ranking
 
 
 def _checked_against_training(ranking: Ranking, folder: Path) -> Ranking:

@@ -130,8 +130,9 @@ class _SplitRanking:
         field = [one for one in evaluations if one.subject.checkpoint in self._paths]
         if not (field := [one for one in field if one.subject.checkpoint not in self._skipped]):
             raise nothing_to_rank(list(self._skipped.values()))
-        ranking = rank_evaluations(field, wishes, "full", incumbent, self._confirm)
-        seed = confirmation_seed(ranking.contract, list(dict.fromkeys(one.subject for one in field)), incumbent)
+        subjects = list(dict.fromkeys(one.subject for one in field))
+        seed = confirmation_seed(field[0].contract, subjects, incumbent, wishes)
+        ranking = rank_evaluations(field, wishes, "full", incumbent, lambda chosen: self._confirm(chosen, seed))
         return replace(
             ranking,
             reproduce=eval_command(ranking.pick, self._exams, ranking.contract, seed) if ranking.pick else [],

@@ -56,7 +56,7 @@ def _pooled(evaluations: list[Evaluation]) -> dict[str, Any]:
     return {
         "checkpoint": evaluations[0].subject.checkpoint,
         "contract": None,
-        **score(Episodes.join([one.episodes for one in evaluations])).to_json(),
+        **score(Episodes.across([one.episodes for one in evaluations])).to_json(),
         "scenarios": {one.setup.scenario: one for one in evaluations},
         "warnings": [f"{one.setup.scenario}: {warning}" for one in evaluations for warning in one.warnings],
         "result": None,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from stepgauge.cli.options import comma_list, positive_float
+from stepgauge.cli.options import add_import_flag, comma_list, positive_float
 from stepgauge.cli.output import answer
 from stepgauge.cli.parser import Parser
 from stepgauge.report.terminal.doctor import show_tasks

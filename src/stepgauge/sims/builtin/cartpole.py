@@ -12,7 +12,7 @@ from stepgauge.protocols import Array
 from stepgauge.sims.builtin.arrays import Flags, Ids
 from stepgauge.sims.builtin.config import EnvConfig, Observation, Reward, Sim, Termination, observed
 from stepgauge.sims.builtin.env import BuiltinEnv
-from stepgauge.sims.builtin.learner import ppo_config
+from stepgauge.sims.learner import ppo_config
 
 
 @dataclass

@@ -14,8 +14,8 @@ from stepgauge.protocols import Array
 from stepgauge.sims.builtin.canvas import Canvas
 from stepgauge.sims.builtin.cartpole import CartpoleBase, CartpoleConfig
 from stepgauge.sims.builtin.config import Observation, Scene, observed, require_between
-from stepgauge.sims.builtin.learner import ppo_config
 from stepgauge.sims.builtin.modelfile import model_to_draw
+from stepgauge.sims.learner import ppo_config
 
 _MAX_PIXELS = 2**27  # Over all envs: 2 GiB for each copy of the images.
 

@@ -13,7 +13,7 @@ from stepgauge.sims.builtin.env import BuiltinEnv
 from stepgauge.sims.builtin.excavator.config import ExcavatorConfig
 from stepgauge.sims.builtin.excavator.digging import BUCKET_VOLUME, BUCKET_WIDTH, IN_SOIL, Digging
 from stepgauge.sims.builtin.excavator.scenery import dress
-from stepgauge.sims.builtin.learner import ppo_config
+from stepgauge.sims.learner import ppo_config
 
 _MOVING = 0.1  # m/s
 _STROKE_END = 3.0  # The reach to which rewards and observations lead, whatever `close` asks for.

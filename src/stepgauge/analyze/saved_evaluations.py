@@ -1,0 +1,61 @@
+"""Which saved evaluations still speak for a checkpoint, after runs have been moved and files overwritten."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from stepgauge.base.errors import InputError
+from stepgauge.base.files import StrPath, file_sha256
+from stepgauge.results.evaluation import Evaluation, Subject, shelf_name
+
+
+def still_valid(evaluations: Sequence[Evaluation]) -> tuple[list[Evaluation], dict[str, str]]:
+    """The evaluations to rank, oldest first and with today's paths, and why each other checkpoint's were left out."""
+    current = [_where_it_is_now(one) for one in sorted(evaluations, key=lambda one: one.created_at)]
+    files = {one.subject.checkpoint for one in current}
+    digests = {file: file_sha256(file) for file in files if os.path.isfile(file)}
+    on_disk = [
+        one
+        for one in current
+        if one.subject.file_hash in ("", digests.get(one.subject.checkpoint, one.subject.file_hash))
+    ]
+    newest = {one.subject.checkpoint: one.subject for one in on_disk}
+    kept = [one for one in on_disk if one.subject.weights_hash == newest[one.subject.checkpoint].weights_hash]
+    stale = {one.subject.checkpoint for one in current if not any(one is other for other in kept)}
+    reasons = {
+        file: "an evaluation of what it held before was left out"
+        if file in newest
+        else "it has changed since it was evaluated"
+        for file in sorted(stale)
+    }
+    return [replace(one, subject=newest[one.subject.checkpoint]) for one in kept], reasons
+
+
+def without_reproductions(evaluations: Sequence[Evaluation]) -> list[Evaluation]:
+    """Of what a folder holds, leave out confirmations that were played again, unless there is nothing else."""
+    return [one for one in evaluations if one.contract.episode_seed == one.contract.seed] or list(evaluations)
+
+
+def subject_named(path: StrPath, evaluations: Sequence[Evaluation]) -> Subject:
+    """The checkpoint that a path stands for: its own, or that of one of its evaluations."""
+    given = os.path.abspath(os.path.expanduser(path))
+    for one in evaluations:
+        results = [os.path.abspath(one.path), os.path.abspath(one.path.parent)] if one.path else []
+        if given in (one.subject.checkpoint, *results):
+            return one.subject
+    raise InputError(f"The baseline {path} is not among the saved evaluations.", "Add its evaluation to the paths.")
+
+
+def _where_it_is_now(evaluation: Evaluation) -> Evaluation:
+    """An evaluation on a run's shelf is of that run's checkpoint, wherever the run was when it was made."""
+    then = Path(evaluation.subject.checkpoint)
+    shelf = Path(os.path.abspath(evaluation.path)).parent.parent if evaluation.path else None
+    if shelf is None or shelf.name != shelf_name(then):
+        return evaluation
+    here = shelf.parent / then.name
+    if not here.exists():
+        return evaluation
+    return replace(evaluation, subject=replace(evaluation.subject, checkpoint=str(here), run=shelf.parent.name))

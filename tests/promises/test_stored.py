@@ -1,0 +1,51 @@
+"""What a release saved opens in every later one. Never edit these fixtures: add a folder for a new format."""
+
+import shutil
+
+import pytest
+
+import stepgauge
+from stepgauge.results.comparison import Comparison
+
+
+@pytest.fixture
+def stored(fixtures, tmp_path):
+    return shutil.copytree(fixtures / "stored" / "format-1", tmp_path / "stored")
+
+
+def test_every_kind_opens_with_all_its_samples(stored):
+    results = {path.stem: stepgauge.load_result(path) for path in stored.glob("*.result")}
+    assert {name: result.kind for name, result in results.items()} == {
+        kind: kind for kind in ("benchmark", "comparison", "evaluation", "ranking", "suite")
+    }
+    assert all(len(column) == 16 for column in results["evaluation"].samples.values())
+
+
+def test_a_benchmark_can_still_be_compared(stored):
+    comparison = stepgauge.compare(stored / "benchmark.result", stored / "benchmark.result")
+    assert {metric["ratio"] for metric in comparison.to_json()["metrics"]} == {1}
+    assert Comparison.from_result(stepgauge.load_result(stored / "comparison.result")).verdict == "inconclusive"
+
+
+def test_an_evaluation_scores_as_it_did(stored):
+    saved = stepgauge.load_result(stored / "evaluation.result").data["scores"]
+    now = stepgauge.load_evaluation(stored / "evaluation.result").to_json()
+    for key in ("success_rate", "mean_return", "mean_length", "outcomes"):
+        assert now[key] == pytest.approx(saved[key])
+
+
+def test_a_ranking_keeps_every_key(stored):
+    saved = stepgauge.load_result(stored / "ranking.result").data
+    now = stepgauge.load_ranking(stored / "ranking.result").to_json()
+    assert saved["pick"]
+    assert {key: now[key] for key in saved} == saved
+
+
+def test_a_ledger_keeps_its_rows(stored, cli):
+    rows = cli("ledger", "list", "--ledger_dir", stored, "--json").json
+    assert [(row["name"], row["extra"]) for row in rows["ongoing"]] == [("next", {"Owner": "me"})]
+    assert [(row["name"], row["status"]) for row in rows["finished"]] == [("first", "finished")]
+
+
+def test_they_all_go_on_the_page(stored, cli):
+    assert cli("report", stored, "-o", "page.html", "--json").json["warnings"] == []
