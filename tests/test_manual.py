@@ -2,7 +2,6 @@
 
 import importlib
 import re
-import shlex
 
 import pytest
 
@@ -35,14 +34,12 @@ def test_a_block_that_is_tested_elsewhere_names_a_real_file(page):
 @each_page
 def test_every_flag_shown_with_a_command_is_one_of_its_flags(page):
     """This also covers the commands in tables and in running text."""
-    text = page.read_text().replace('" \\\n', "\n").replace("\\\n", " ")  # A quoted command ends at its quote.
+    text = page.read_text().replace("\\\n", " ")
     for verb in VERBS:
         parser = Parser(verb, "")
         importlib.import_module(f"stepgauge.cli.commands.{verb.replace(' ', '_')}").configure(parser)
         for rest in re.findall(rf"stepgauge {verb} ([^`\n|]*)", text):
-            words = shlex.shlex(rest.partition(" -- ")[0], posix=False)
-            words.whitespace_split = True
-            flags = {word.partition("=")[0] for word in words if re.match(r"--\w", word)}
+            flags = re.findall(r"(?<!\S)--\w[\w-]*", rest.partition(" -- ")[0].partition('"')[0])
             assert {parser._respell(flag) for flag in flags} <= set(parser._option_string_actions), f"{verb} {rest}"
 
 
