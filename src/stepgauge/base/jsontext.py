@@ -5,11 +5,23 @@ from __future__ import annotations
 import json
 import math
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import StrPath, read_text
+
+_SLIPS = (
+    (r"//|/\*|#", "it has a comment", "Remove the comment: JSON has none."),
+    (r",\s*[\]}]", "it has a trailing comma", "Remove the comma after the last item."),
+    ("['\u2018\u2019\u201c\u201d]", "it has single or curly quotes", 'Use plain double quotes: ".'),
+    (r"(True|False|None)\b", "it has Python's spelling of a value", "Write true, false or null."),
+    ("```", "it has a Markdown code fence", "Remove the lines of backticks."),
+    (r"\x1b\[", "it has terminal colour codes", "Remove them."),
+    ("<{7}|={7}|>{7}", "it has a merge conflict marker", "Resolve the conflict."),
+)
+"""What the text looks like where parsing stops, the cause, and the fix."""
 
 
 def plain(value: Any) -> Any:
@@ -50,9 +62,16 @@ def read_json(path: StrPath, max_bytes: int = 64 * 2**20) -> Any:
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
-        raise InputError(
-            f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}).",
-            "Correct it there; if the file was being copied, copy it again.",
-        ) from error
+        raise _syntax_error(error, path) from error
     except (RecursionError, ValueError) as error:
         raise InputError(f"{path} nests too deeply or holds an absurd number.", "Check the file.") from error
+
+
+def _syntax_error(error: json.JSONDecodeError, path: StrPath) -> InputError:
+    text, at = error.doc, error.pos
+    if text.startswith(("]", "}"), at) and (before := text[:at].rstrip()).endswith(","):
+        at = len(before) - 1  # Before Python 3.13, the parser stops at the bracket and not at the comma.
+    unnamed = error.msg, "Correct it there; if the file was being copied, copy it again."
+    cause, fix = next((named for start, *named in _SLIPS if re.compile(start).match(text, at)), unnamed)
+    line, column = text.count("\n", 0, at) + 1, at - text.rfind("\n", 0, at)
+    return InputError(f"{path}, line {line}, column {column}: not valid JSON ({cause}).", fix)

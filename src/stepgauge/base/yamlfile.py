@@ -68,6 +68,9 @@ def parse_yaml_document(text: str, source: str) -> YamlDocument:
     """The data in YAML text, with its line numbers."""
     if "\0" in text:
         raise InputError(f"{source} holds zero bytes, so it is not text.", "If it was being copied, copy it again.")
+    if "\x1b[" in text:
+        row = text.count("\n", 0, text.index("\x1b[")) + 1
+        raise InputError(f"{source}, line {row}: this line holds terminal colour codes.", "Remove them.")
     text = text.translate(_INVISIBLE)  # Pasted from a web page, they would silently become part of a key.
     builder = _Builder(yaml.parse(text, Loader=_PARSER), source)
     try:
