@@ -165,6 +165,9 @@ def test_a_checkpoint_saved_on_a_gpu_loads(tmp_path, monkeypatch):
         (lambda c: c["model_state_dict"].update({"actor.2.weight": torch.ones(16, 5)}), "sizes"),
         (lambda c: [c["model_state_dict"].pop(f"actor.4.{part}") for part in ("weight", "bias")], "differ in size"),
         (lambda c: c.update(my_normalizer=c.pop("obs_norm_state_dict")), "my_normalizer"),
+        (lambda c: c.update(obs_rms={"mean": np.ones(9), "var": np.ones(9)}), "normaliser.*obs_rms"),
+        (lambda c: c.update(obs_mean=torch.ones(9)), "normaliser.*obs_mean"),
+        (lambda c: c.update(normalizers={"policy": {"mean": torch.ones(9)}}), "normalizers"),
         (lambda c: c.update(model=c.pop("model_state_dict"), epoch=1), "rl_games"),
     ],
 )
@@ -172,6 +175,28 @@ def test_weights_are_never_left_over_or_missing(fixtures, tmp_path, change, mess
     path = shutil.copytree(fixtures / "checkpoints/rsl-2.3.3-ppo", tmp_path / "run") / "model_4.pt"
     edit_checkpoint(path, change)
     with pytest.raises(InputError, match=message):
+        load_policy(path)
+
+
+def test_arrays_beside_the_actor_are_a_note_and_single_numbers_are_not(tmp_path):
+    path, _ = save_actor(tmp_path)
+    extras = {"grad_norm": np.float64(1), "loss": torch.tensor(1.0), "encoders": [{"weight": torch.ones(2)}]}
+    edit_checkpoint(path, lambda content: content.update(extras))
+    with pytest.warns(PolicyWarning, match="also holds encoders, assumed"):
+        load_policy(path)
+
+
+def test_crelu_in_the_older_layout_is_assumed_aloud(fixtures, tmp_path):
+    run = shutil.copytree(fixtures / "checkpoints/rsl-2.3.3-ppo", tmp_path / "run")
+    write_params(run, agent={"policy": {"activation": "crelu"}})
+    with pytest.warns(PolicyWarning, match="--activation relu"):
+        load_policy(run / "model_4.pt")
+
+
+def test_an_older_torch_is_named_and_the_file_is_not_blamed(tmp_path, monkeypatch):
+    path, _ = save_actor(tmp_path)
+    monkeypatch.setattr(torch, "__version__", torch.torch_version.TorchVersion("2.5.1+cu118"))
+    with pytest.raises(InputError, match=r"torch 2\.6 or later.*2\.5\.1"):
         load_policy(path)
 
 

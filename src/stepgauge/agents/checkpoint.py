@@ -21,9 +21,8 @@ COPY_AGAIN = "Copy it again from where it was written."
 
 _ZIP = b"PK\x03\x04"
 _LEGACY_TORCH = b"\x80\x02\x8a\x0a"
-_NUMPY_NAMES = ["numpy.dtype", "numpy.ndarray"] + [
-    f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("scalar", "_reconstruct")
-]
+_NUMPY_CORES = ("numpy.core.multiarray", "numpy._core.multiarray")
+_NUMPY_NAMES = ["numpy.dtype", "numpy.ndarray", *(f"{core}.scalar" for core in _NUMPY_CORES)]
 
 
 class _Skipped:
@@ -34,6 +33,10 @@ class _Skipped:
 
     def __setstate__(self, state: object) -> None:
         pass
+
+
+class SkippedArray(_Skipped):
+    """Stands in for a NumPy array, which unlike a single number may be a normaliser or weights."""
 
 
 def file_kind(path: Path) -> FileKind:
@@ -88,7 +91,13 @@ def _archive_kind(path: Path) -> FileKind:
 def read_checkpoint(path: Path) -> Mapping[str, Any]:
     """The contents of a file whose kind is "checkpoint", on the CPU wherever it was saved."""
     torch = require("torch", "rl", "Reading a checkpoint")
+    if torch.__version__ < "2.6":  # torch's own version type, which compares by number.
+        raise InputError(
+            f"Reading {path} safely needs torch 2.6 or later, and this is {torch.__version__}.",
+            "Upgrade torch, or export the policy to ONNX and give that file.",
+        )
     stand_ins = [(_Skipped, name) for name in _NUMPY_NAMES]
+    stand_ins += [(SkippedArray, f"{core}._reconstruct") for core in _NUMPY_CORES]
     try:
         with warnings.catch_warnings(), torch.serialization.safe_globals(stand_ins):
             warnings.simplefilter("ignore")

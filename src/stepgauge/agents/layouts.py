@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from stepgauge.agents.checkpoint import SkippedArray
 from stepgauge.base.errors import InputError
 
 NOISE = re.compile(r"(distribution\.)?_?(action_)?(log_?)?(std|sigma)(_param)?")
@@ -91,4 +92,13 @@ def _renamed(key: str, role: str) -> str:
 
 
 def _holds_weights(value: Any) -> bool:
-    return isinstance(value, Mapping) and any(isinstance(item, torch.Tensor) for item in value.values())
+    """Whether there is an array anywhere in it. A pickle's containers may hold one another, or themselves."""
+    waiting, seen = [value], set()
+    while waiting:
+        item = waiting.pop()
+        if isinstance(item, SkippedArray) or (isinstance(item, torch.Tensor) and item.ndim > 0):
+            return True
+        if isinstance(item, (Mapping, list, tuple)) and id(item) not in seen:
+            seen.add(id(item))
+            waiting += item.values() if isinstance(item, Mapping) else item
+    return False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from stepgauge.agents.network import ACTIVATIONS, Head, Network
 from stepgauge.base.errors import InputError, did_you_mean
 
 _NORMALISER_EPSILON = 0.01  # A constant of every rsl_rl release, and saved nowhere.
+_NORMALISER = re.compile(r"norm|running_mean|(^|_)(obs?_rms|(obs?|observation|input)_(mean|std|var))", re.IGNORECASE)
 _CELLS = {4: "lstm", 3: "gru"}  # By the number of gates.
 _OTHER_SPELLINGS = {"silu": "swish", "leakyrelu": "lrelu", "leaky_relu": "lrelu", "celu": "crelu"}
 _HEADS: dict[str, Head] = {
@@ -57,9 +59,11 @@ def recognise(actor: Actor, settings: Mapping[str, Any], activation: str | None)
     head = _take_head(left, settings, tensors)
     if left or not dense_layers:
         raise Unrecognised(f"it has weights that they lack ({listed(list(left))})" if left else "it has no MLP")
-    if normalisers := [name for name in actor.unused if "norm" in name.lower()]:
+    if normalisers := [name for name in actor.unused if _NORMALISER.search(name)]:
         raise Unrecognised(f"it has a normaliser that they lack ({listed(normalisers)})")
     chosen = _activation(settings.get("activation"), activation, notes)
+    if chosen == "crelu" and not actor.separate and not activation:
+        notes.append("crelu is assumed to be CELU. In rsl_rl 1 it is ReLU: for such a run, give --activation relu.")
     network = Network(tensors, dense_layers, chosen, cell, recurrent_layers, head)
     _check_sizes(network, noise)
     if not noise and not settings and head == "mean":
