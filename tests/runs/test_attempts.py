@@ -70,6 +70,23 @@ def test_an_rsl_rl_resume_is_joined_to_the_folder_that_it_came_from(tmp_path, lo
     assert read_history(Run(child), follow_resumes=False).attempts[0].steps == (4, 7)
 
 
+def test_a_neighbour_that_never_got_that_far_is_not_taken_for_the_run_that_was_resumed(tmp_path):
+    write_events(tmp_path / "2026-01-01_x", {REWARD: flat(range(6), 7)})
+    child = write_params(tmp_path / "2026-01-03_b", agent={"resume": True, "load_run": ".*"})
+    write_events(child, {REWARD: flat(range(40, 44), 2)})
+    history = read_history(Run(child))
+    assert history.attempts[0].curves[REWARD].value.tolist() == [2] * 4
+    assert "adds no earlier curves" in history.notes[0]
+
+
+def test_a_setting_logged_at_step_0_by_every_process_does_not_make_a_resume_a_restart(tmp_path):
+    for value, steps in ((1, range(6)), (2, range(4, 8))):
+        write_events(tmp_path, {REWARD: flat(steps, value), "num_envs": {0: value}}, started=1000 * value)
+    curves = read_scalars(tmp_path)
+    assert curves[REWARD].value.tolist() == [1, 1, 1, 1, 2, 2, 2, 2]
+    assert [resume.step for resume in curves.history.attempts[0].resumes] == [4]
+
+
 def test_runs_that_name_each_other_do_not_loop(tmp_path):
     for name, other, steps in (("a", "b", range(4)), ("b", "a", range(3, 6))):
         write_events(write_params(tmp_path / name, agent={"resume": True, "load_run": other}), {REWARD: flat(steps, 1)})

@@ -9,9 +9,11 @@ import pytest
 from PIL import Image
 
 from stepgauge.analyze.curves import training_progress
+from stepgauge.analyze.curves_evaluations import saved_scores
 from stepgauge.analyze.curves_thinning import smoothed, thinned
 from stepgauge.runs.folder import Run, find_runs
 from support.event_files import FILE_START, LFS_POINTER, flat, write_events, write_params
+from support.made_results import empty_run, evaluation, save_evaluation, save_ranking
 
 REWARD, LENGTH = "Train/mean_reward", "Train/mean_episode_length"
 FELL, TIME_OUT = "Episode_Termination/fell", "Episode_Termination/time_out"
@@ -165,6 +167,23 @@ def test_evaluations_and_rankings_are_drawn_with_their_intervals(cli, tmp_path, 
     ranked = rows(answer["files"][1], series="success", source="evaluated, num_envs 64", step="40")
     assert [float(row["value"]) for row in ranked] == [ranking["candidates"][0]["value"]]
     assert "broken.result" in answer["warnings"][0]
+
+
+def test_another_run_s_scores_are_not_drawn_for_lying_in_this_run_s_folder(tmp_path):
+    run = empty_run(tmp_path / "run", 10, 20)
+    other = empty_run(run / "finetuned", 10, 20)
+    (other / "model_20.pt").write_bytes(b"other weights")
+    save_evaluation(run, 10, 0.25)
+    save_evaluation(other, 20, 0.75)
+    save_ranking(other / "ranking", [evaluation(other, 20, 0.75)])
+    assert [(one.iteration, one.shares["success"].value) for one in saved_scores(Run(run))[0]] == [(10, 0.25)]
+
+
+def test_a_renamed_run_keeps_the_scores_of_checkpoints_that_were_not_copied(tmp_path):
+    run = empty_run(tmp_path / "run", 10, 20)
+    save_ranking(run / "ranking", [evaluation(run, 10, 0.25), evaluation(run, 20, 0.75)])
+    (run / "model_10.pt").unlink()
+    assert [one.iteration for one in saved_scores(Run(run.rename(tmp_path / "pulled")))[0]] == [10, 20]
 
 
 def test_listing_tags_tells_a_cut_from_damage(cli, tmp_path):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from stepgauge.base.jsontext import plain
@@ -12,6 +11,7 @@ from stepgauge.results.contract import Contract
 from stepgauge.results.evaluation import find_evaluations
 from stepgauge.results.ranking import Ranking, find_rankings
 from stepgauge.runs.folder import Run
+from stepgauge.runs.origin import origin_of
 from stepgauge.stats.intervals import Estimate
 
 
@@ -37,19 +37,19 @@ def saved_scores(run: Run, ranking: Ranking | None = None) -> tuple[list[Scored]
     They come from its evaluations, newest last, and from `ranking`, by default the newest in the run's folder.
     """
     found: dict[tuple[Contract, str, int], Mapping[str, Any]] = {}
-    own_ranking = ranking is None
-    for one in [ranking] if ranking else find_rankings(run.path)[-1:]:
-        # A folder that was moved or renamed since no longer matches the paths in its own ranking.
-        here = [c for c in one.candidates if run.path in Path(c.checkpoint).parents]
-        moved = [c for c in one.candidates if c.run == run.name or len({c.run for c in one.candidates}) == 1]
-        for candidate in here or (moved if own_ranking else []):
+    for one in [ranking] if ranking else reversed(find_rankings(run.path)):
+        own = [candidate for candidate in one.candidates if origin_of(candidate.checkpoint, one.path, [run]) == run]
+        for candidate in own:
             for scenario, contract in one.contracts.items():
                 scores = candidate.scenario_scores.get(scenario) or candidate.scores
                 if candidate.iteration is not None and scores:
                     found[contract, scenario, candidate.iteration] = scores
+        if own:
+            break
     evaluations, unreadable = find_evaluations(run.path)
     for evaluation in evaluations:
-        if (iteration := evaluation.subject.iteration) is not None:
+        iteration = evaluation.subject.iteration
+        if iteration is not None and origin_of(evaluation.subject.checkpoint, evaluation.path, [run]) == run:
             found[evaluation.contract, evaluation.setup.scenario, iteration] = plain(evaluation.scores)
     names = _test_names(list(dict.fromkeys(key[:2] for key in found)))
     scored = [_scored(key[2], names[key[:2]], scores) for key, scores in found.items()]

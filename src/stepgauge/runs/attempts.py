@@ -46,6 +46,8 @@ class Attempt:
     def absorb(self, later: Attempt) -> bool:
         """Merge in what was logged later, unless it started afresh."""
         shared = [tag for tag in later.spans if tag in self.spans and not _counts_seconds(tag)]
+        # A setting that every process logs once, at step 0, says nothing of where training began.
+        shared = [tag for tag in shared if {*self.spans[tag][:2], *later.spans[tag][:2]} != {0}] or shared
         if shared:  # With no tag in common it is a second writer of the same training, and replaces nothing.
             step = min(later.spans[tag].first for tag in shared)
             clocks = [self.spans[tag] for tag in shared if later.spans[tag].first == step]

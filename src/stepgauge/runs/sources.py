@@ -94,11 +94,18 @@ def read_history(source: Source, wanted: TagFilter | None = None, follow_resumes
     history = read_folder(source.path, wanted)
     seen = [source]
     while follow_resumes and history.attempts and (parent := parent_of(seen[-1])) and parent.run not in seen:
-        if parent.run is None or not _prepend(history, parent.run, wanted):
+        if parent.run is None or _fell_short(parent, history) or not _prepend(history, parent.run, wanted):
             history.notes.append(f"{seen[-1].name} resumed from {parent.load_run}, which adds no earlier curves here.")
             break
         seen.append(parent.run)
     return history
+
+
+def _fell_short(parent: Parent, history: History) -> bool:
+    """Whether a folder that only matches a pattern ended before the resume, so that the real one was not copied."""
+    if parent.run is None or parent.run.name == PurePosixPath(parent.load_run).name:
+        return False
+    return (parent.run.iterations or 0) < history.attempts[0].steps[0]
 
 
 def _prepend(history: History, parent: Run, wanted: TagFilter | None) -> bool:
