@@ -124,11 +124,27 @@ def test_a_row_with_too_many_cells_is_named_and_never_rewritten(docs):
     assert (docs / ONGOING).read_text() == text
 
 
+def test_a_windows_path_that_ends_a_row_keeps_its_column(docs):
+    (docs / ONGOING).write_text("Name | Task | Status | Note\n-|-|-|-\na | Dig | running | C:\\logs\\\n")
+    (row,) = ledger.update("a", {"job_id": "5"}).ongoing
+    assert (row["job_id"], row["extra"]) == ("5", {"Note": "C:\\logs\\"})
+
+
 def test_rows_that_cannot_be_read_are_not_passed_over_in_silence(docs):
     (docs / ONGOING).write_text("| Name | Kind | Task |\n| a | smoke | Dig |\n")
     assert "line 1: a row with no header" in ledger.list_entries().warnings[0]
     (docs / ONGOING).write_text("```\n" + BY_HAND.replace("```", ""))
     with pytest.raises(InputError, match="line 1: this block is never closed"):
+        ledger.list_entries()
+
+
+@pytest.mark.parametrize("coloured", ["| Name | Kind | Task |", "|---|---|---|", "smoke"])
+def test_colour_codes_in_a_table_are_named(docs, coloured):
+    text = "```\n\x1b[31ma | log\x1b[0m\n```\n| Name | Kind | Task |\n|---|---|---|\n| a | smoke | Dig |\n"
+    (docs / ONGOING).write_text(text)
+    assert ledger.list_entries().ongoing[0]["kind"] == "smoke"
+    (docs / ONGOING).write_text(text.replace(coloured, f"\x1b[32m{coloured}\x1b[0m"))
+    with pytest.raises(InputError, match=r"line [456]: .*terminal colour codes"):
         ledger.list_entries()
 
 

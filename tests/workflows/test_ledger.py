@@ -107,6 +107,22 @@ def test_a_run_copied_from_a_cluster_keeps_its_ranking(cli, run, tmp_path):
     assert "Recommended: model_900.pt" in cli("ledger", "close", "deep").out
 
 
+def test_a_baseline_left_on_the_cluster_is_not_taken_for_the_run_s_own_checkpoint(cli, run, tmp_path):
+    other = empty_run(tmp_path / "cluster/other", 900)
+    rank(run / "ranking", (other, {900: 0.9}), (run, {1000: 0.4}))
+    shutil.rmtree(other)
+    cli("ledger", "add", "deep")
+    (row,) = cli("ledger", "close", "deep", "--json").json["finished"]
+    assert f"The best here was {run.name}/model_1000.pt, with success_rate 40.0%" in row["result"]
+
+
+def test_a_queue_in_another_format_is_not_taken_for_an_empty_one(cli, tmp_path):
+    ledger.add("deep", {"job_id": "4711", "status": "running"})
+    (tmp_path / "bin/squeue").write_text("#!/bin/sh\necho '  4711 gpu train me R 0:01 1 n1'\n")
+    assert "4711 gpu train" in cli("ledger", "sync", expect=3).err
+    assert ledger.list_entries().ongoing[0]["status"] == "running"
+
+
 def test_sync_follows_the_queue_and_never_guesses_success(cli, squeue, tmp_path):
     rows = {"1": "pending", "2": "running", "3": "running", "4": "running", "5": "paused", "6": "pending"}
     rows |= {"7": "running, ETA Friday", "8, 9": "running", "pid 4": "running", "1_0": "running"}

@@ -73,4 +73,11 @@ def read_queue(names: Iterable[str] = ()) -> list[QueuedJob]:
         raise WorkloadError(f"squeue did not answer within {_LIMIT_S} s.", "Try again later.") from error
     if done.returncode != 0:
         raise WorkloadError(f"squeue failed: {' '.join(done.stderr.split())}", "Try again once Slurm answers.")
-    return [QueuedJob(*row.groups()) for row in map(_ROW.fullmatch, done.stdout.splitlines()) if row]
+    lines = [line for line in done.stdout.splitlines() if line.lstrip()[:1].isdigit()]
+    jobs = [QueuedJob(*row.groups()) for row in map(_ROW.fullmatch, lines) if row]
+    if lines and not jobs:  # Read as an empty queue, this would make every job seem to have ended.
+        raise WorkloadError(
+            f"squeue did not answer in the format that was asked for: {lines[0].strip()[:80]!r}.",
+            "If it is a wrapper script, put Slurm's own squeue first on the PATH.",
+        )
+    return jobs

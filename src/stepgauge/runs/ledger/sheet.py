@@ -32,7 +32,9 @@ class Line:
 
     def rewrite(self, cells: list[str]) -> None:
         indent = self.text[: len(self.text) - len(self.text.lstrip())]
-        self.text = f"{indent}|{'|'.join(cell or ' ' for cell in cells)}|"
+        # A backslash at the end of a cell would escape the pipe after it, and shift the cells to its right.
+        padded = (cell + " " if not cell or cell.endswith("\\") else cell for cell in cells)
+        self.text = f"{indent}|{'|'.join(padded)}|"
 
 
 @dataclass(eq=False)
@@ -179,6 +181,11 @@ class Sheet:
         rule = None
         for line, below in zip(lines, [*lines[1:], Line("")], strict=False):
             text = line.text.strip()
+            if "|" in text and "\x1b[" in text:
+                raise InputError(
+                    f"{self.path}, line {line.number}: this row holds terminal colour codes.",
+                    "Remove them, or paste it again without colour.",
+                )
             if "|" in text and _is_rule(below.text) and (not adjoining or is_ledger(column_keys(split_row(text)))):
                 keys, rule, adjoining = column_keys(split_row(text)), below, True
                 table = Table(self.path, line, below, keys) if is_ledger(keys) else None
