@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from stepgauge.analyze.saved_evaluations import still_valid
 from stepgauge.base.jsontext import plain
 from stepgauge.results.contract import Contract
 from stepgauge.results.evaluation import find_evaluations
@@ -32,7 +33,7 @@ class Scored:
 
 
 def saved_scores(run: Run, ranking: Ranking | None = None) -> tuple[list[Scored], list[str]]:
-    """The scores of a run's checkpoints, and a warning for each result that cannot be read.
+    """The scores of a run's checkpoints, and a warning for each result that is unreadable or out of date.
 
     They come from its evaluations, newest last, and from `ranking`, by default the newest in the run's folder.
     """
@@ -47,13 +48,19 @@ def saved_scores(run: Run, ranking: Ranking | None = None) -> tuple[list[Scored]
         if own:
             break
     evaluations, unreadable = find_evaluations(run.path)
+    warnings = list(unreadable.values())
+    try:
+        evaluations, stale = still_valid(evaluations)
+        warnings += [f"An evaluation of {file} is not drawn: the file has changed since." for file in stale]
+    except OSError as error:
+        warnings.append(f"Cannot read {error.filename}, so its evaluations may be of earlier weights.")
     for evaluation in evaluations:
         iteration = evaluation.subject.iteration
         if iteration is not None and origin_of(evaluation.subject.checkpoint, evaluation.path, [run]) == run:
             found[evaluation.contract, evaluation.setup.scenario, iteration] = plain(evaluation.scores)
     names = _test_names(list(dict.fromkeys(key[:2] for key in found)))
     scored = [_scored(key[2], names[key[:2]], scores) for key, scores in found.items()]
-    return sorted(scored, key=lambda score: score.iteration), list(unreadable.values())
+    return sorted(scored, key=lambda score: score.iteration), warnings
 
 
 def _scored(iteration: int, test: str, scores: Mapping[str, Any]) -> Scored:
