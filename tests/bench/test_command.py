@@ -1,3 +1,4 @@
+import statistics
 import sys
 from pathlib import Path
 
@@ -30,7 +31,7 @@ def test_launches_are_separate_results_under_one_name(cli, inline):
     results = [load_result(path) for path in answer["results"]]
     assert [result.settings for result in results] == [{"workflow": "command", "command": "nightly"}] * 3
     walls = [values(result, "runtime")["Wall Clock Time"] for result in results]
-    assert answer["wall_s"]["value"] == pytest.approx(sum(walls) / 3)
+    assert answer["wall_s"]["value"] == pytest.approx(statistics.geometric_mean(walls))
     assert not any("--token abc" in path.read_text() or '"abc"' in path.read_text() for path in Path().iterdir())
 
 
@@ -39,6 +40,13 @@ def test_a_failure_is_passed_on_marked_incomplete_and_not_repeated(cli, inline, 
     outcome = cli("bench", "command", "--launches", 3, "--", "sh", "-c", script, expect=code)
     assert ["Exit", "code", str(code)] in [line.split() for line in outcome.out.splitlines()]
     assert [load_result(path).complete for path in Path().glob("*.result")] == [False]
+
+
+def test_a_failed_launch_is_not_averaged_with_those_that_succeeded(cli, inline):
+    script = "test -e ran && exit 7; touch ran"
+    answer = cli("bench", "command", "--launches", 3, "--json", "--", "sh", "-c", script, expect=7).json
+    first, _ = map(load_result, answer["results"])
+    assert answer["wall_s"] == {"value": values(first, "runtime")["Wall Clock Time"], "low": None, "high": None}
 
 
 def test_a_timeout_ends_the_whole_tree(cli, inline):

@@ -1,3 +1,4 @@
+import math
 import signal
 import statistics
 import subprocess
@@ -21,8 +22,10 @@ def test_each_launch_is_a_process_and_a_result_and_the_interval_is_across_them(c
     rates = [values(result, "runtime")["Mean Total FPS"] for result in results]
     rate = answer["env_steps_per_s"]
     assert (answer["interval_over"], answer["result"]) == ("launches", answer["results"][-1])
-    assert rate["value"] == pytest.approx(statistics.mean(rates))
-    assert rate["high"] - rate["value"] == pytest.approx(12.706 * statistics.stdev(rates) / 2**0.5, rel=1e-3)
+    assert rate["value"] == pytest.approx(statistics.geometric_mean(rates))
+    assert math.log(rate["high"] / rate["value"]) == pytest.approx(6.353 * abs(math.log(rates[0] / rates[1])), rel=1e-3)
+    assert answer["step_time_s"]["mean"] == pytest.approx(8 / rate["value"])
+    assert cli("history", ".", "--json").json["series"][0]["level"] == pytest.approx(rate["value"])
     for result in results:
         assert (result.kind, result.complete, len(result.samples["step_s"])) == ("benchmark", True, 20)
         assert 8 * 20 / sum(result.samples["window_s"]) == pytest.approx(values(result, "runtime")["Mean Total FPS"])

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from statistics import fmean
 from typing import Literal
 
 from stepgauge.analyze.cells import Cell
 from stepgauge.analyze.metrics import STARTUP_PHASES, Metric, unit_factor
 from stepgauge.results.comparison import Cause
+from stepgauge.stats.ratios import geometric_mean
 
 _LEAST_GROWTH = 0.02
 
@@ -29,9 +29,10 @@ def _largest_growth(
         # A function that is in only one side's list of the slowest has no known time on the other, and a
         # whitelist pattern that matched nothing has a time of 0. Neither gives a value here.
         before, after = baseline.values(part), candidate.values(part)
-        if before and after and fmean(after) > (1 + _LEAST_GROWTH) * fmean(before):
-            seconds = unit_factor(part.unit, "s")
-            causes.append(Cause(kind, _name(part), fmean(before) * seconds, fmean(after) * seconds))
+        if before and after:
+            old, new = (geometric_mean(side) * unit_factor(part.unit, "s") for side in (before, after))
+            if new > (1 + _LEAST_GROWTH) * old:
+                causes.append(Cause(kind, _name(part), old, new))
     return max(causes, key=lambda cause: cause.candidate_s - cause.baseline_s, default=None)
 
 

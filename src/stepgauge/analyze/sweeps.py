@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from stepgauge.analyze.metrics import RATE
-from stepgauge.stats.intervals import Estimate, mean_interval
-from stepgauge.stats.ratios import log_ratio
+from stepgauge.stats.intervals import Estimate
+from stepgauge.stats.ratios import geometric_interval, log_ratio
 
 FLAT_WITHIN = 0.1
 """A curve has flattened at the first env count whose rate is within this share of the best."""
@@ -46,10 +46,7 @@ class CellOutcome:
     @property
     def estimate(self) -> Estimate | None:
         """The geometric mean over launches, with its 95% interval."""
-        logs = mean_interval([math.log(value) for value in self.values])
-        return logs and Estimate(
-            *(math.exp(end) if end < 700 else math.inf for end in (logs.value, logs.low, logs.high))
-        )
+        return geometric_interval(self.values)
 
     @property
     def label(self) -> str:

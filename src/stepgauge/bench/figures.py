@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 from typing import Any
 
 from stepgauge.bench.clock import PHASES
@@ -18,7 +17,7 @@ def step_figures(launches: Launches) -> dict[str, Any]:
     percentiles = {f"p{rank}": launches.mean("runtime", f"P{rank} Iteration Time", _PER_MS) for rank in (50, 90, 99)}
     return {
         "env_steps_per_s": launches.rate(),
-        "first_step_s": statistics.fmean(result.data["first_step_s"] for result in launches.results),
+        "first_step_s": launches.mean("startup", PHASES["first_step"], _PER_MS),
         "step_time_s": {"mean": launches.mean("runtime", "Mean Iteration Time", _PER_MS), **percentiles},
         **_while_running(launches),
     }
@@ -31,8 +30,8 @@ def train_figures(launches: Launches) -> dict[str, Any]:
         "collection_steps_per_s": launches.rate("collection_steps_per_s"),
         "collection_s": launches.mean("runtime", "Mean Collection Time", _PER_MS),
         "learning_s": launches.mean("runtime", "Mean Learning Time", _PER_MS),
-        "mean_reward": launches.mean("train", "Last Reward"),
-        "mean_length": launches.mean("train", "Last Episode Length"),
+        "mean_reward": launches.average("train", "Last Reward"),
+        "mean_length": launches.average("train", "Last Episode Length"),
         "run_dir": launches.last.data["run_dir"],
         "run_dirs": [result.data["run_dir"] for result in launches.results],
         **_while_running(launches),
@@ -104,8 +103,8 @@ def _resources(launches: Launches) -> dict[str, float | None]:
     number = facts.get("device", "").partition(":")[2] or facts.get("gpu_current_device")
     gpu = f"GPU {number}" if facts.get("gpu_device_count", 0) > 1 else "GPU"
     return {
-        "cpu_percent": launches.mean("runtime", "CPU Utilization"),
+        "cpu_percent": launches.average("runtime", "CPU Utilization"),
         "peak_memory_bytes": launches.mean("runtime", "System Memory RSS peak", 2**30),
-        "gpu_percent": launches.mean("runtime", f"{gpu} Utilization"),
+        "gpu_percent": launches.average("runtime", f"{gpu} Utilization"),
         "gpu_peak_memory_bytes": launches.mean("runtime", f"{gpu} Memory Used peak", 2**30),
     }

@@ -11,6 +11,7 @@ from typing import Any
 from stepgauge.results.measurements import SingleMeasurement, StatisticalMeasurement
 from stepgauge.results.result import Result
 from stepgauge.stats.intervals import Estimate, mean_interval
+from stepgauge.stats.ratios import geometric_interval
 
 
 @dataclass
@@ -42,8 +43,9 @@ class Launches:
         ]
 
     def values(self, phase_name: str, name: str) -> list[float]:
-        """A measurement's value, or its mean, in each launch that has it."""
-        phases = (phase for result in self.results for phase in result.phases if phase.phase_name == phase_name)
+        """A measurement's value, or its mean, in each launch that has it. One that failed counts only if all did."""
+        results = [result for result in self.results if result.complete] or self.results
+        phases = (phase for result in results for phase in result.phases if phase.phase_name == phase_name)
         found = []
         for item in (phase.get_measurement(name) for phase in phases):
             if isinstance(item, (SingleMeasurement, StatisticalMeasurement)):
@@ -51,12 +53,17 @@ class Launches:
         return [value for value in found if value is not None]
 
     def mean(self, phase_name: str, name: str, scale: float = 1.0) -> float | None:
-        """A measurement's mean over the launches."""
+        """The geometric mean of a time or a size over the launches, as `suite` and `compare` quote it."""
+        estimate = self.across(phase_name, name, scale)
+        return estimate.value if estimate else None
+
+    def average(self, phase_name: str, name: str) -> float | None:
+        """The arithmetic mean, for what does not vary by factors: a reward, a utilisation."""
         values = self.values(phase_name, name)
-        return statistics.fmean(values) * scale if values else None
+        return statistics.fmean(values) if values else None
 
     def across(self, phase_name: str, name: str, scale: float = 1.0) -> Estimate | None:
-        """The same with its interval, each launch being one sample. One launch leaves the interval open."""
+        """`mean` with its interval, each launch being one sample. One launch leaves the interval open."""
         return _positive_mean(value * scale for value in self.values(phase_name, name))
 
     def rate(self, key: str = "env_steps_per_s") -> Estimate | None:
@@ -78,6 +85,9 @@ class Launches:
 
 
 def _positive_mean(values: Iterable[float]) -> Estimate | None:
+    """Geometric, unless a value is zero, as that of a phase which a simulator lacks."""
     sample = list(values)
+    if all(value > 0 for value in sample):
+        return geometric_interval(sample)
     estimate = mean_interval(sample)
     return replace(estimate, low=max(0.0, estimate.low)) if estimate and len(sample) > 1 else estimate

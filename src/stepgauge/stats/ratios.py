@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stepgauge.stats.intervals import Estimate, t_quantile
+from stepgauge.stats.intervals import Estimate, mean_interval, t_quantile
 
 LEAST_SPREAD = 0.001
 """Launches that agree more closely than this do so by rounding or by luck."""
@@ -83,6 +83,12 @@ def holm(p_values: Sequence[float], weights: Sequence[float]) -> list[float]:
 def geometric_mean(values: Sequence[float]) -> float:
     """Of positive values."""
     return math.exp(math.fsum(map(math.log, values)) / len(values))
+
+
+def geometric_interval(values: Sequence[float]) -> Estimate | None:
+    """The geometric mean of positive values with its 95% interval, which one value leaves open."""
+    logs = mean_interval(np.log(values)) if len(values) > 1 else None
+    return Estimate(_exp(logs.value), _exp(logs.low), _exp(logs.high)) if logs else mean_interval(values)
 
 
 def _exp(power: float) -> float:

@@ -57,9 +57,10 @@ def show_startup(screen: Screen, launches: Launches) -> None:
     if profiled:
         screen.line()
     _title(screen, launches, "under cProfile, which inflates times (see --no_profile)" if profiled else "no profiler")
-    total = found["total_s"]
+    # Geometric means do not quite add up to that of the total.
+    total, whole = found["total_s"], sum(phase["wall_s"].value for phase in found["phases"].values())
     rows = [
-        [name, _estimate(phase["wall_s"], units.duration), units.percent(phase["wall_s"].value / total.value)]
+        [name, _estimate(phase["wall_s"], units.duration), units.percent(phase["wall_s"].value / whole)]
         + [", ".join(f"{package} {units.duration(s)}" for package, s in list(phase["packages"].items())[:3])] * profiled
         for name, phase in found["phases"].items()
     ]
