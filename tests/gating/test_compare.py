@@ -77,10 +77,68 @@ def test_rounding_and_trifles_are_no_regression(tmp_path):
     assert {row.verdict for row in stepgauge.compare(tmp_path / "a", tmp_path / "b").metrics} == {"pass"}
 
 
-def test_a_changed_unit_is_converted(tmp_path):
-    a = write_side(tmp_path / "a", None, extra=[("sim", "solve", 2, "s")], workflow="Mine")
-    b = write_side(tmp_path / "b", None, extra=[("sim", "solve", 2000, "ms")], workflow="Mine")
-    assert stepgauge.compare(a, b).metrics[0].ratio == pytest.approx(1)
+@pytest.mark.parametrize(
+    ("before", "after", "higher_is_better"),
+    [
+        ((2, "s"), (2000, "ms"), False),
+        ((2, "secs"), (2000, "msec"), False),
+        ((2, "ms/step"), (0.002, "s per step"), False),
+        ((2, "MB/env"), (2048, "KB/env"), False),
+        ((2, "FPS"), (120, "frames/min"), True),
+        ((1024, "MB/s"), (3600, "GB per hour"), True),
+    ],
+)
+def test_a_changed_unit_is_converted(tmp_path, before, after, higher_is_better):
+    a = write_side(tmp_path / "a", None, extra=[("sim", "solve", *before)], workflow="Mine")
+    b = write_side(tmp_path / "b", None, extra=[("sim", "solve", *after)], workflow="Mine")
+    [row] = stepgauge.compare(a, b).metrics
+    assert (row.ratio, row.higher_is_better) == (pytest.approx(1), higher_is_better)
+
+
+@pytest.mark.parametrize("name", ["fps_std", "Std FPS", "fps stddev"])
+def test_a_steadier_rate_is_no_regression(tmp_path, name):
+    a, b = (write_side(tmp_path / str(s), 100, extra=[("sim", name, s, "FPS")], workflow="Mine") for s in (10, 5))
+    assert [(row.name, row.verdict) for row in stepgauge.compare(a, b).metrics] == [("Mean Total FPS", "pass")]
+
+
+def test_a_programs_rate_in_another_phase_is_judged(tmp_path):
+    a, b = (
+        write_side(tmp_path / str(fps), 100, extra=[("camera", "Mean Render FPS", fps, "FPS")], workflow="Mine")
+        for fps in (60, 30)
+    )
+    assert stepgauge.compare(a, b).verdict == "regression"
+
+
+def test_a_pass_on_memory_alone_says_so(tmp_path):
+    extra = [("runtime", "System Memory RSS peak", 1, "GB"), ("sim", "speed", 5, "furlongs")]
+    a, b = (write_side(tmp_path / side, None, extra=extra, workflow="Mine") for side in "ab")
+    assert "only secondary metrics such as System Memory RSS peak" in stepgauge.compare(a, b).warnings[0]
+
+
+def test_a_secondary_time_too_short_to_measure_breaks_nothing(tmp_path):
+    a, b = (write_side(tmp_path / str(s), 100, extra=[("runtime", "CPU Time", s, "s")]) for s in (0.01, 0))
+    found = stepgauge.compare(a, b)
+    assert (found.verdict, found.warnings) == ("pass", ["CPU Time is not judged where the candidate's is 0."])
+    write_launch(b, 100, extra=[("runtime", "CPU Time", 0.01, "s")])
+    assert stepgauge.compare(a, b).verdict == "pass"
+
+
+def test_a_nan_in_the_baseline_is_named(tmp_path):
+    lost = write_launch(write_side(tmp_path / "a", 100), math.nan)
+    found = stepgauge.compare(tmp_path / "a", write_side(tmp_path / "b", 100))
+    assert (found.verdict, found.warnings) == (
+        "pass",
+        [f"Left {lost} out of the baseline's Mean Total FPS: it is NaN."],
+    )
+
+
+def test_a_new_command_does_not_stand_in_for_a_missing_one(tmp_path):
+    for side, command, seconds in (("a", "train", 9), ("a", "eval", 2), ("b", "eval", 2), ("b", "export", 1)):
+        extra = [("runtime", "Wall Clock Time", seconds, "s")]
+        write_side(tmp_path / side, None, extra=extra, workflow="benchmark_command", command=command)
+    found = stepgauge.compare(tmp_path / "a", tmp_path / "b")
+    assert {row.cell.rpartition(" ")[2]: row.verdict for row in found.metrics} == {"train": "broken", "eval": "pass"}
+    assert stepgauge.compare(tmp_path / "a", tmp_path / "b", vary=["command"]).verdict == "pass"
 
 
 def test_one_launch_a_side_is_inconclusive_unless_a_history_gives_the_noise(cli):

@@ -20,18 +20,21 @@ WALL_TIME = "Wall Clock Time"
 STARTUP_PHASES = ("app_launch", "python_imports", "task_config", "env_creation", "first_step")
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0}
-_SECONDS |= {"sec": 1.0, "second": 1.0, "seconds": 1.0, "milliseconds": 1e-3, "microseconds": 1e-6}
-_BYTES = {"b": 1.0, "bytes": 1.0} | {f"{k}{i}b": 1024.0**n for n, k in enumerate("kmg", 1) for i in ("", "i")}
+_SPELLED = {"nsec": "ns", "usec": "us", "msec": "ms", "sec": "s", "min": "min", "hr": "h", "minute": "min", "hour": "h"}
+_SPELLED |= {"nanosecond": "ns", "microsecond": "us", "millisecond": "ms", "second": "s"}
+_SECONDS |= {word + plural: _SECONDS[symbol] for word, symbol in _SPELLED.items() for plural in ("", "s")}
+_BYTES = {"b": 1.0, "bytes": 1.0} | {f"{k}{i}b": 1024.0**n for n, k in enumerate("kmgt", 1) for i in ("", "i")}
+_PER_SECOND = {"fps": "frames/s", "sps": "steps/s", "hz": "1/s"}
 
 _STATISTIC = re.compile(r"(?:Std|Min|Max|Median|P\d+) (.+)")
 _NEVER = re.compile(
     r".* (std|n|Calls|Cumulative Time)|System Memory .*|(CPU|GPU).* (Utilization|Memory Used).*|Timer Overhead"
 )
+_SPREAD = re.compile(r"(std|stdev|stddev|variance)[ _].*|.*[ _](std|stdev|stddev|std[ _]dev|variance)", re.IGNORECASE)
 _PEAK_MEMORY = re.compile(r"(System Memory RSS|GPU.* Memory Used) peak")
 _PART_OF_RATE = re.compile(r"Mean (Collection|Learning) Time|Mean .*Simulation Time per Environment Step")
 _LIKE_THE_RATE = re.compile(rf"Mean .*(FPS|Iteration Time|Iterations per Second|[Ss]tep [Tt]imes?)|{TOTAL_TIME}")
 _WHOLE_FRAME = ("Mean Step", "Mean App")
-_RATE_UNIT = re.compile(r"fps|hz|sps|.*(/|per )(s|sec|second)")
 _RATE_NAME = re.compile(r"\b(fps|sps|throughput|per (s|sec|second))\b")
 _COST_NAME = re.compile(r"\b(times?|frametime|latency|duration|ms|seconds)\b")
 
@@ -70,11 +73,20 @@ class Metric:
 
 
 def unit_factor(given: str, wanted: str) -> float:
-    """What turns a value in one unit of time or memory into another. 1 if either is unknown."""
-    for scales in (_SECONDS, _BYTES):
-        if given.lower() in scales and wanted.lower() in scales:
-            return scales[given.lower()] / scales[wanted.lower()]
-    return 1.0
+    """What turns a value in one unit into another, such as "MB/min" into "GB/s". An unknown part counts as 1."""
+    factor = 1.0
+    for power, old, new in zip((1, -1), _fraction(given), _fraction(wanted), strict=True):
+        for scales in (_SECONDS, _BYTES):
+            if old in scales and new in scales:
+                factor *= (scales[old] / scales[new]) ** power
+    return factor
+
+
+def _fraction(unit: str) -> tuple[str, str]:
+    """What a unit counts, and what it is per."""
+    unit = unit.strip().lower()
+    parts = re.split(r"/|\bper ", _PER_SECOND.get(unit, unit))
+    return parts[0].strip(), parts[-1].strip() if len(parts) > 1 else ""
 
 
 @lru_cache(maxsize=256)  # Thousands of launches in a history have the same names.
@@ -83,16 +95,20 @@ def find_metrics(workflow: str, readings: tuple[tuple[str, str, str], ...]) -> d
     names = {name for _, name, _ in readings}
     is_stock = workflow in ("benchmark_runtime", "benchmark_training", "benchmark_play", "benchmark_startup")
     is_stock = is_stock and not names.isdisjoint((RATE, WALL_TIME))
-    found = [_classify(phase, name, unit, names, is_stock) for phase, name, unit in readings]
+    # A program's other phases measure other things, even under names that are like the rate's.
+    rated = {phase for phase, name, _ in readings if is_stock or name == RATE}
+    found = [_classify(phase, name, unit, names, is_stock, phase in rated) for phase, name, unit in readings]
     return {metric.key: metric for metric in sorted(filter(None, found), key=lambda metric: metric.role != "headline")}
 
 
-def _classify(phase: str, name: str, unit: str, names: set[str], is_stock: bool) -> Metric | None:
+def _classify(phase: str, name: str, unit: str, names: set[str], is_stock: bool, is_rated: bool) -> Metric | None:
     if name.endswith(" Own Time"):
         return Metric(phase, name, unit or "s", role="function")
     if _PEAK_MEMORY.fullmatch(name):
         return Metric(phase, name, unit or "GB", role="secondary", floor=0.03)  # Isaac Lab rounds to 0.01 GB.
-    if _NEVER.fullmatch(name) or ((statistic := _STATISTIC.fullmatch(name)) and f"Mean {statistic[1]}" in names):
+    if _NEVER.fullmatch(name) or _SPREAD.fullmatch(name):
+        return None
+    if (statistic := _STATISTIC.fullmatch(name)) and f"Mean {statistic[1]}" in names:
         return None
     if name == RATE:
         return Metric(phase, name, unit or "FPS", higher_is_better=True)
@@ -112,7 +128,7 @@ def _classify(phase: str, name: str, unit: str, names: set[str], is_stock: bool)
         if phase == "frametime" or _PART_OF_RATE.fullmatch(name):
             is_part = name.startswith("Mean ") and not higher_is_better and not name.startswith(_WHOLE_FRAME)
             return Metric(phase, name, unit or "ms", role="part", part_of=RATE) if is_part else None
-        if _LIKE_THE_RATE.fullmatch(name):
+        if is_rated and _LIKE_THE_RATE.fullmatch(name):
             return None
     elif name in (TOTAL_TIME, WALL_TIME):
         return Metric(phase, name, unit or "s")
@@ -121,12 +137,16 @@ def _classify(phase: str, name: str, unit: str, names: set[str], is_stock: bool)
 
 def _direction(name: str, unit: str) -> bool | None:
     """Whether higher is better, by the unit or else the name. None for what is no measure of cost."""
-    unit = unit.strip().lower()
-    if _RATE_UNIT.fullmatch(unit):
+    counted, per = _fraction(unit)
+    if per in _SECONDS:
         return True
-    if unit.partition("/")[0] in _SECONDS or unit in _BYTES:
+    if counted in _SECONDS or counted in _BYTES:
         return False
     words = name.lower().replace("_", " ")
     if _RATE_NAME.search(words):
         return True
-    return False if unit in ("", "float") and _COST_NAME.search(words) and "real time" not in words else None
+    return (
+        False
+        if unit.strip().lower() in ("", "float") and _COST_NAME.search(words) and "real time" not in words
+        else None
+    )

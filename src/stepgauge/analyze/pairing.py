@@ -8,8 +8,6 @@ from collections.abc import Collection, Sequence
 from stepgauge.analyze.cells import Cell, identity, setting_text
 from stepgauge.base.errors import InputError, did_you_mean
 
-_ALWAYS_FREE = ("command",)  # Two checkouts have two paths. The difference is still pointed out.
-
 
 def pair_cells(
     baseline: Sequence[Cell], candidate: Sequence[Cell], vary: Collection[str] = ()
@@ -24,7 +22,13 @@ def pair_cells(
     Raises:
         InputError: A cell was measured under other settings on the two sides, or could have several partners.
     """
-    free = {*vary, *_ALWAYS_FREE}
+    free = set(vary)
+    # Two checkouts have two paths, so a side's only command answers to the other's. Among several it is the name.
+    if all(
+        len({str(cell.settings["command"]) for cell in side if "command" in cell.settings}) <= 1
+        for side in (baseline, candidate)
+    ):
+        free.add("command")
     partners: dict[Cell, Cell] = {}
     unclaimed: defaultdict[str, list[Cell]] = defaultdict(list)
     for other in candidate:
@@ -45,8 +49,9 @@ def pair_cells(
             if found:
                 partners[cell] = found[0]
                 unclaimed[identity(cell.settings, free)].remove(found[0])
+    every_setting = {name for cell in (*baseline, *candidate) for name in cell.settings}
     for cell in baseline:
-        if cell not in partners and (unlike := unclaimed[identity(cell.settings, free)]):
+        if cell not in partners and (unlike := options(cell, free | (every_setting - {"command"}))):
             raise _refusal(cell, min(unlike, key=lambda other: len(cell.differences(other))), free)
     return [(cell, partners.get(cell)) for cell in baseline]
 

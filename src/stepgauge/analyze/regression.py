@@ -83,6 +83,10 @@ def _rows(before: Cell, after: Cell | None, warnings: list[str]) -> Iterator[tup
     judged = [metric for metric in before.metrics() if metric.judged]
     headlines = [metric for metric in judged if metric.role == "headline"] or judged or [_NOTHING]
     fault = _cell_fault(after)
+    if judged and not any(metric.role == "headline" for metric in judged):
+        warnings.append(
+            f"{before.label} records no rate or time, so only secondary metrics such as {judged[0].label} count."
+        )
     for metric in headlines[:1] if fault or not judged else judged:
         row = MetricVerdict(
             **before.subject(metric),
@@ -104,9 +108,13 @@ def _rows(before: Cell, after: Cell | None, warnings: list[str]) -> Iterator[tup
             continue
         else:
             for value, source in readings:
-                if is_owed if value is None else not value > 0:
+                # Beside the headline, a zero is a time or size too small for its clock or its rounding.
+                if is_owed if value is None else not (value > 0 or (value == 0 and not row.headline)):
                     how = "missing" if value is None else "NaN" if math.isnan(value) else f"{value:g}"
                     row.verdict, row.reason = "broken", f"it is {how} in {source}"
+            if not row.candidate and not row.reason:
+                warnings.append(f"{metric.label} is not judged where the candidate's is 0.")
+                continue
         yield metric, row
 
 
@@ -150,6 +158,13 @@ def _point_out(comparison: Comparison, pairs: list[tuple[Cell, Cell | None]], ca
     for before, after in pairs:
         warnings += [
             f"Left {one.source} out of the baseline: it is incomplete." for one in before.launches if not one.complete
+        ]
+        warnings += [
+            f"Left {one.source} out of the baseline's {metric.label}: it is NaN."
+            for metric in before.metrics()
+            if metric.role == "headline"
+            for one in before.launches
+            if one.complete and math.isnan(one.values.get(metric.key, 0))
         ]
         if after is None:
             continue
