@@ -164,3 +164,33 @@ def test_torchscript_and_torch_compile_still_work(tmp_path):
     )
     summary = profile_script(tmp_path, ["maths:scripted", "maths:plain"]).summary
     assert calls(summary) == {"maths.scripted": 1, "maths.plain": 1}
+
+
+@pytest.mark.parametrize("trace", ["__main__:main", "work:Env.step"])
+def test_objects_are_finalised_at_exit_as_before(tmp_path, trace):
+    write(
+        tmp_path,
+        work="""
+        import os
+
+        class Env:
+            def step(self): pass
+            def __del__(self): os.write(1, b"closed")
+        """,
+        main="""
+        import work
+
+        class Mine(work.Env):
+            def step(self): pass
+
+        def main(): env.step()
+
+        env, log = Mine(), open(__file__ + ".log", "w")
+        log.write("never flushed")
+        main()
+        """,
+    )
+    with (tmp_path / "said").open("w") as said:
+        profile_script(tmp_path, [trace], stdout=said, stderr=said)
+    assert (tmp_path / "said").read_text() == "closed"
+    assert (tmp_path / "main.py.log").read_text() == "never flushed"

@@ -54,11 +54,15 @@ def test_begin_and_end_events_and_damaged_ones(tmp_path):
         {"ph": "B", "name": "a", "ts": 1.5},
         {"ph": "X", "name": "b", "ts": "soon", "dur": 1},
         {"ph": "E", "ts": 4},
+        {"ph": "B", "name": "c", "ts": 5},
     ]
     (tmp_path / "t.json").write_text(json.dumps(listed))
     summary = summarize_profile(tmp_path / "t.json")
     assert by_name(summary)["a"].times.total_ns == 2500
-    assert summary.warnings == ["Left out 1 event with a missing or impossible field."]
+    assert summary.warnings == [
+        "Left out 1 range with a beginning and no end.",
+        "Left out 1 event with a missing or impossible field.",
+    ]
 
 
 def test_a_cut_export_is_read_as_far_as_it_goes(tmp_path):
@@ -102,3 +106,14 @@ def test_format_1_stays_readable(fixtures):
     assert calls(summary) == {"lab.generate": 2, "lab.wait": 2, "lab.update": 2}
     assert (summary.recorder, summary.sync, summary.never_called) == ("stepgauge", True, ["lab.never"])
     assert summary.iteration.count == 2
+
+
+@pytest.mark.parametrize(("window", "never"), [([], ["lab.Env", "lab.gone"]), (["capture"], ["lab.gone"])])
+def test_nsight_systems_cannot_tell_what_ran_outside_its_capture(tmp_path, window, never):
+    entries = [
+        {"entry": "settings", "format": 1, "listed": ["lab.Env", "lab.gone"]},
+        {"entry": "site", "name": "lab.Env", "target": "lab.Env", "role": ""},
+    ]
+    texts = [(75, "stepgauge"), *((34, json.dumps(one)) for one in entries), *((60, name) for name in window)]
+    rows = [{"start": 1, "end": 2, "eventType": kind, "text": text, "domainId": 1} for kind, text in texts]
+    assert summarize_profile(nsys_export(tmp_path / "t.sqlite", NVTX_EVENTS=rows)).never_called == never

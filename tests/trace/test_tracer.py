@@ -1,9 +1,12 @@
 """The tracer from Python: windows of iterations, waiting for the device, and managers' terms."""
 
 import asyncio
+import functools
 import importlib
 import json
+import os
 import sys
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -166,3 +169,47 @@ def test_terms_are_timed_by_name_and_left_in_place(lab, tmp_path):
         assert [manager.compute(), manager.compute()] == [[None, 11], [None, 12]]
         assert manager._term_cfgs[0].func is term
     assert calls(summarize_profile("out")) == {"lab.Manager.compute": 2, "reward.alive": 2, "reward.reads": 2}
+
+
+def test_what_ran_outside_the_kept_iterations_was_called(lab):
+    listed = ["lab:Manager", "lab:Manager.compute", "lab:Env.step", "lab:floor"]
+    with Tracer("out", listed, skip=1, iterations=1, iteration_end="lab:update"):
+        lab.Manager()
+        for _ in range(3):
+            lab.update()
+        lab.floor(1.5)
+    summary = summarize_profile("out")
+    assert (calls(summary), summary.never_called) == ({"lab.update": 1}, ["lab.Manager.compute", "lab.Env.step"])
+
+
+def test_a_first_iteration_without_a_known_start_says_so(lab, learner):
+    for name, trace, end in (("bare", "lab:Env.step", "lab:update"), ("loop", learner, None)):
+        with Tracer(name, trace, iterations=1, iteration_end=end):
+            lab.learn(3)
+    assert "covers just lab.update" in summarize_profile("bare").warnings[0]
+    assert summarize_profile("loop").warnings == []
+
+
+def test_an_override_under_a_cache(lab):
+    with Tracer("out", "lab:Env.step"):
+
+        class Cached(lab.Env):
+            @functools.lru_cache  # noqa: B019
+            def step(self):
+                return 7
+
+        env = Cached()
+        assert (env.step(), env.step(), Cached.step.cache_info().hits) == (7, 7, 1)
+    assert calls(summarize_profile("out")) == {f"{__name__}.{Cached.__qualname__}.step": 2}
+
+
+def test_of_two_recordings_with_one_name_the_later_is_whole(lab):
+    with Tracer("out", "lab:Env.step"):
+        while not os.path.exists("out.json.gz"):
+            time.sleep(0.01)
+        with Tracer("out", "lab:update"):
+            lab.update()
+        for _ in range(500):
+            lab.Env().step()
+    summary = summarize_profile("out")
+    assert (summary.complete, calls(summary)) == (True, {"lab.update": 1})

@@ -45,6 +45,7 @@ class IterationSplit:
         ends_with: The marker.
         durations_ns: The iterations that the means are taken over.
         warm_up_ns: The program's first iteration, when it was left out of them.
+        first_is_whole: False if nothing marks where the first began, so that only its marker was timed.
         parts: In drawing order. Those of depth 0 and `unattributed_ns` add up to `mean_ns`.
         domains: Self time by domain, largest first. These and `unattributed_ns` add up to it as well.
     """
@@ -54,6 +55,7 @@ class IterationSplit:
     mean_ns: float
     durations_ns: list[int]
     warm_up_ns: int | None
+    first_is_whole: bool
     unattributed_ns: float
     parts: list[Part]
     domains: dict[str, float]
@@ -80,8 +82,13 @@ def split_iteration(profile: Profile, nesting: Nesting, ends_with: str | None = 
     is_loop = on_thread & (roles == LOOP)[ranges.label] & ~is_marker
     start, end = _starts(profile, nesting, markers, is_loop), ranges.end[markers]
 
+    first = markers[0]
+    name = profile.labels[ranges.label[first]].name
+    in_loop = (is_loop & (ranges.start <= ranges.start[first]) & (ranges.end >= ranges.end[first])).any()
+    skipped = bool(profile.journal.settings.get("skip"))
+    is_step = _role(profile, name) == STEP or name.startswith("ProfilerStep#")
     warm_up = None
-    if len(markers) > 1 and not profile.journal.settings.get("skip"):
+    if len(markers) > 1 and not skipped:
         warm_up, start, end = int(end[0] - start[0]), start[1:], end[1:]
     window, count = Intervals(start, end), len(start)
     # A range around whole iterations explains nothing about one: its own time is the unattributed rest.
@@ -95,11 +102,12 @@ def split_iteration(profile: Profile, nesting: Nesting, ends_with: str | None = 
     for part in parts:
         domains[part.domain] = domains.get(part.domain, 0) + part.self_ns
     return IterationSplit(
-        ends_with=profile.labels[ranges.label[markers[0]]].name,
+        ends_with=name,
         count=count,
         mean_ns=window.total / count,
         durations_ns=(end - start).tolist(),
         warm_up_ns=warm_up,
+        first_is_whole=bool(in_loop or skipped or is_step),
         unattributed_ns=max(0.0, window.total / count - sum(part.total_ns for part in parts if part.depth == 0)),
         parts=parts,
         domains=dict(sorted(domains.items(), key=lambda item: -item[1])),

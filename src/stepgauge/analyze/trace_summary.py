@@ -113,6 +113,14 @@ def summarize(profile: Profile, iteration_end: str | None = None) -> Summary:
         for number, times in _times_by(domain, nesting, once, own).items()
     ]
     starts, ends = np.append(ranges.start, work.start), np.append(ranges.end, work.end)
+    saw_all = profile.recorder != "nsys" or profile.window is None  # It is blind outside its capture.
+    warnings = [*profile.warnings, *profile.journal.warnings()]
+    split = split_iteration(profile, nesting, iteration_end)
+    if split and not split.first_is_whole and split.warm_up_ns is None:
+        warnings.append(
+            f"Nothing marks the start of the only iteration, so it covers just {split.ends_with}. "
+            "Record more iterations, or use --skip."
+        )
     return Summary(
         path=profile.path,
         recorder=profile.recorder,
@@ -123,14 +131,14 @@ def summarize(profile: Profile, iteration_end: str | None = None) -> Summary:
         ranges=sorted(by_name, key=lambda row: -row.times.self_ns),
         domains=sorted(by_domain, key=lambda row: -row.times.self_ns),
         tree=call_tree(nesting),
-        iteration=split_iteration(profile, nesting, iteration_end),
+        iteration=split,
         gpus=device_use(profile, nesting),
         kernels=kernel_times(profile, np.arange(len(work.start))),
         imports=_imports(by_name),
-        never_called=profile.journal.never_called({row.name for row in by_name}),
+        never_called=profile.journal.never_called({row.name for row in by_name}, saw_all),
         commands=profile.journal.commands,
         versions=profile.journal.versions,
-        warnings=[*profile.warnings, *profile.journal.warnings()],
+        warnings=warnings,
     )
 
 

@@ -34,6 +34,7 @@ class _Process:
     read_bytes: int = 0
     sites: dict[int, Site] = field(default_factory=dict)
     last_alive: float = 0.0
+    called: set[int] = field(default_factory=set)
 
     def new_entries(self) -> list[dict[str, Any]]:
         entries = []
@@ -146,12 +147,20 @@ class Collector:
         if is_last and self._end == math.inf:
             self._never_ended += sum(1 for slot in slots if starts[slot] and not ends[slot])
         found = [(sites[slot], starts[slot], ends[slot] or open_end) for slot in slots]
+        if self._plan.windowed:
+            self._note_calls(process, {row[0] for row in found if row[1]})
         self._write(segment, [row for row in found if row[1] and row[2] > self._start and row[1] < self._end])
         if used == len(starts) and not segment.unfinished:
             del self._segments[segment.path]
             with suppress(OSError):
                 segment.path.unlink()
         return True
+
+    def _note_calls(self, process: _Process, numbers: set[int]) -> None:
+        """What ran only outside the kept iterations leaves no range, and would otherwise pass for never called."""
+        if new := (numbers - process.called) & process.sites.keys():
+            process.called |= new
+            self._writer.note(process.pid, {"entry": "called", "names": sorted({process.sites[n].name for n in new})})
 
     def _write(self, segment: _Segment, found: list[tuple[int, float, float]]) -> None:
         process, origin = segment.process, self._origin
@@ -181,6 +190,9 @@ def main(plan_path: str, output: str, origin: str) -> None:
     threading.Thread(target=await_stop, daemon=True).start()
     plan = Plan.load(plan_path)
     try:
+        if os.path.isfile(output):  # Another recording may be writing it, and two writers would ruin one file.
+            with suppress(OSError):
+                os.unlink(os.path.realpath(output))
         with open(output, "wb") as file:
             collector = Collector(plan, ChromeWriter(file, plan.settings()), float(origin))
             while True:

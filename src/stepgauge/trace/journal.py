@@ -21,6 +21,7 @@ class Journal:
         versions: The interpreter and the installed distributions of the processes that traced something.
         roles: Each range name's role in telling iterations apart.
         names: For each target that was wrapped, the range names that count as a call of it.
+        called: The range names that ran at all, where only some iterations were kept.
         problems: For each target that could not be wrapped, why.
     """
 
@@ -29,6 +30,7 @@ class Journal:
     versions: dict[str, str] = field(default_factory=dict)
     roles: dict[str, str] = field(default_factory=dict)
     names: dict[str, set[str]] = field(default_factory=dict)
+    called: set[str] = field(default_factory=set)
     problems: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
@@ -53,14 +55,22 @@ class Journal:
                     self.roles[entry["name"]] = entry["role"]
             case "alias":
                 self.names.setdefault(entry["target"], set()).add(entry["name"])
+            case "called":
+                self.called.update(entry["names"])
             case "problem":
                 self.problems[entry["target"]] = entry["text"]
             case "note":
                 self.notes.append(entry["text"])
 
-    def never_called(self, called: Collection[str]) -> list[str]:
-        """The targets without a range: all of a user's, and a preset's in the classes that the program did use."""
-        reached = {target for target, names in self.names.items() if any(name in called for name in names)}
+    def never_called(self, recorded: Collection[str], saw_all: bool = True) -> list[str]:
+        """The targets that did not run: all of a user's, and a preset's in the classes that the program did use.
+
+        Args:
+            recorded: The names that have a range.
+            saw_all: False if calls went unseen, so that any target that was wrapped may have run.
+        """
+        called = {*recorded, *self.called}
+        reached = {target for target, names in self.names.items() if names & called or not saw_all}
         in_use = {target.rpartition(".")[0] for target in reached}
         of_presets = [target for target in self.names if target.rpartition(".")[0] in in_use]
         return [

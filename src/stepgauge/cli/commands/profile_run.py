@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import argparse
 
-from stepgauge.base.files import timestamp
+from stepgauge.base.files import timestamp, unique_token
 from stepgauge.cli.commands.profile_show import add_top_flag
 from stepgauge.cli.options import positive_int, whole_number
 from stepgauge.cli.output import answer
@@ -25,7 +25,7 @@ _STDERR = 2
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("-o", "--output", metavar="NAME", help="the profile's name (default: profile_<timestamp>)")
+    parser.add_argument("-o", "--output", metavar="NAME", help="the profile's name (default: profile_<time>_<unique>)")
     parser.add_argument(
         "--trace",
         action="append",
@@ -57,7 +57,7 @@ def configure(parser: Parser) -> None:
 def run(args: argparse.Namespace) -> int:
     done = profile_command(
         args.command,
-        f"profile_{timestamp()}" if args.output is None else args.output,
+        f"profile_{timestamp()}_{unique_token()}" if args.output is None else args.output,
         trace=args.trace,
         nsys=args.nsys,
         nsys_flags=args.nsys_flag,

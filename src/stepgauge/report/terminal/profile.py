@@ -89,7 +89,8 @@ def _show_iteration(screen: Screen, split: IterationSplit) -> None:
 
     screen.heading(f"One iteration: {time_of(split.mean_ns)}")
     spread = f"{split.count:,}, from {time_of(min(split.durations_ns))} to {time_of(max(split.durations_ns))}"
-    warm_up = [] if split.warm_up_ns is None else [("left out", f"the first, which took {time_of(split.warm_up_ns)}")]
+    took = "which took" if split.first_is_whole else "which took at least"
+    warm_up = [] if split.warm_up_ns is None else [("left out", f"the first, {took} {time_of(split.warm_up_ns)}")]
     domains = (f"{name or '(none)'} {share(own)}" for name, own in split.domains.items() if own > split.mean_ns / 2000)
     screen.fields([("mean of", spread), *warm_up, ("ends with", split.ends_with), ("by domain", ", ".join(domains))])
     screen.line()

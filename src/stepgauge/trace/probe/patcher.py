@@ -67,6 +67,11 @@ class Patcher:
         while self._undo:
             self._undo.pop()()
 
+    def forget(self) -> None:
+        """Leave every change in place for good."""
+        for held in (self._methods, self._traced, self._undo):
+            held.clear()
+
     def _trace(self, found: Found, target: Target, name: str) -> None:
         owner, attribute, value, home = found
         site = Site.of(target, name)
@@ -160,13 +165,19 @@ class Patcher:
         for attribute, target in inherited.items():
             name, value = f"{prefix}.{attribute}", vars(subclass).get(attribute)
             with self.reporting(name):
-                if function_inside(value) is not None:
+                if function_inside(value) is not None or _is_decorated_method(value):
                     if name in self._listed:  # Its own entry decides its domain, and it still counts for its base.
                         self._trace(Found(subclass, attribute, value, subclass), self._listed[name], name)
+                        value = vars(subclass)[attribute]  # It may be a stand-in by now.
                     self._trace(Found(subclass, attribute, value, subclass), target, name)
         if inherited and "__init_subclass__" in vars(subclass):  # It may not call its base's.
             with self.reporting(f"Each override below {prefix}"):
                 self._watch(subclass)
+
+
+def _is_decorated_method(value: Any) -> bool:
+    """Such as one under `lru_cache`. A C type's own methods wrap nothing, and cannot be changed."""
+    return callable(value) and hasattr(type(value), "__get__") and hasattr(value, "__wrapped__")
 
 
 class _SubclassHook:

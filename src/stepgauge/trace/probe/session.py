@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 from collections.abc import Callable
@@ -30,7 +31,9 @@ def boot() -> None:
         plan = Plan.load(os.environ[PLAN_VARIABLE])
     except (KeyError, FileNotFoundError):  # This process has outlived the profile.
         return
-    Session(plan).start(before_main=True)
+    session = Session(plan)
+    atexit.register(session.let_go)  # The first to be registered is the last to run.
+    session.start(before_main=True)
 
 
 def installed_versions() -> dict[str, str]:
@@ -99,6 +102,12 @@ class Session:
         self._by_module.clear()
         self._patcher.restore()
         self._sink.close()
+
+    def let_go(self) -> None:
+        """Hold nothing of the program's as it exits, or its globals' files go unflushed and its `__del__`s unrun."""
+        for held in (self._by_module, self._later, self._done):
+            held.clear()
+        self._patcher.forget()
 
     def _hook(self, owner: Any, name: str, hook: Callable[..., Any]) -> None:
         original = vars(owner)[name]

@@ -135,6 +135,7 @@ class _Reader:
         operations, syncs = cuda.join(_matrix(self._work, 7), _matrix(self._calls, 5))
         devices = header.get("deviceProperties")
         foreign = "pytorch" if "schemaVersion" in header or self._calls else "chrome"
+        unended = sum(map(len, self._begun.values()))
         return Profile(
             path,
             recorder="stepgauge" if self._journal.settings else foreign,
@@ -151,5 +152,6 @@ class _Reader:
             },
             syncs=syncs,
             window=self._window,
+            warnings=[f"Left out {units.count(unended, 'range')} with a beginning and no end."] if unended else [],
             complete=self._stream.complete,
         )
