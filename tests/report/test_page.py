@@ -1,11 +1,14 @@
 """What `report` puts on a page. tests/real/browser tries the page in Chromium."""
 
+import os
 import shutil
+import time
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from stepgauge.base.files import file_sha256
 from stepgauge.ranking.criteria import Wishes
 from stepgauge.ranking.saved import rank_evaluations
 from stepgauge.report.html.charts import Envelope
@@ -18,6 +21,7 @@ from support.event_files import flat, write_events
 from support.launches import write_launch, write_side
 from support.made_results import empty_run, evaluation, save_evaluation, save_ranking
 from support.pages import Page
+from support.tracing import chrome_trace
 
 
 @pytest.fixture(scope="module")
@@ -141,6 +145,43 @@ def test_the_held_out_score_is_quoted_and_a_newer_ranking_replaces_an_older(page
     assert made.tables["leaderboard"][0][1][1] == "77.0% 70.0% to 82.0%"
     assert len(made.tables["ranking"]) == 1
     assert "did not include a/model_99.pt, b." in made.text["answer"]
+
+
+def test_a_pick_with_a_warning_is_not_green(page, tmp_path):
+    def verdict(run):
+        made = page(run)
+        tone = next(attributes["class"] for tag, attributes in made.tags if tag == "article").split()[1]
+        return made.answers[0][0], tone, made.text["answer"]
+
+    for name, chance in (("fine", 0.5), ("hopeless", 0)):
+        run = empty_run(tmp_path / name, 7)
+        save_ranking(run, [evaluation(run, 7, chance)])
+    assert verdict("fine")[:2] == ("Recommended checkpoint", "good")
+    assert verdict("hopeless")[:2] == ("Recommended checkpoint, with 1 warning", "warn")
+    assert "Recommended: model_7.pt, with 1 warning" in page("fine", "hopeless").text["ranking"]
+    os.utime(tmp_path / "fine/model_7.pt", (time.time() + 3600,) * 2)
+    assert verdict("fine")[1] == "warn"
+    assert "written after this ranking" in verdict("fine")[2]
+
+
+def test_an_overwritten_checkpoint_loses_its_old_score(page, tmp_path):
+    run = empty_run(tmp_path / "run", 7)
+    scored = evaluation(run, 7, 0.9)
+    scored = replace(scored, subject=replace(scored.subject, file_hash=file_sha256(run / "model_7.pt")))
+    saved = save_result(scored.to_result(), run / "e.result")
+    assert page(run).answers == [("Evaluated checkpoint", "model_7.pt")]
+    (run / "model_7.pt").write_text("other weights")
+    made = page(run)
+    assert made.answers[0] == ("No recommendation", "Nothing has been evaluated")
+    assert "has changed since it was evaluated" in made.printed["warnings"][0]
+    assert "has changed since it was evaluated" in page(saved).text["answer"]
+
+
+def test_profiles_are_shown_with_their_caveats(page, tmp_path, fixtures):
+    assert "Recorded with --sync" in page(fixtures / "trace/format-1.json.gz").printed["answers"][0]["note"]
+    for name, count in (("a.json", 3), ("b.json", 5)):
+        chrome_trace(tmp_path / name, *[(f"ProfilerStep#{n}", "step", 10 * n, 9) for n in range(count)])
+    assert "different numbers of iterations" in page("a.json", "b.json").text["profile"]
 
 
 def test_a_refusal_is_the_answer_with_its_reasons(page, tmp_path):

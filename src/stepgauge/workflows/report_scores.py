@@ -6,8 +6,10 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 
+from stepgauge.analyze.saved_evaluations import still_valid
 from stepgauge.base.errors import InputError
 from stepgauge.base.jsontext import plain
 from stepgauge.report.html.material import Material, Showing
@@ -22,6 +24,7 @@ from stepgauge.runs.sources import short_names
 from stepgauge.workflows.report_files import Files
 
 _SHARED_RANKINGS = Path("outputs", "ranking")
+_CLOCK_SKEW_S = 60  # A cluster's file server has a clock of its own.
 
 _Origin = Callable[[str, Path | None], Run]
 
@@ -38,12 +41,14 @@ def read_scores(files: Files, material: Material) -> dict[Run, str]:
     newest: dict[object, tuple[Result, list[tuple[Run, Showing]]]] = {}
     for result in sorted([*files.results, *_across(files.runs, origin)], key=lambda one: one.created_at, reverse=True):
         try:
-            if showings := [(origin(one.checkpoint, result.path), one) for one in _showings(result)]:
+            if showings := [(origin(one.checkpoint, result.path), one) for one in _showings(result, files, material)]:
                 newest.setdefault(_terms(showings), (result, showings))
         except InputError as error:
             if result.path in files.inputs:
                 raise
             material.warnings.append(error.problem)
+        except OSError as error:
+            material.warnings.append(f"Left out {result.path}: cannot read {error.filename}.")
 
     runs = list(dict.fromkeys([*files.runs, *(run for _, showings in newest.values() for run, _ in showings)]))
     names = dict(zip(runs, short_names(list(runs)), strict=True))
@@ -59,10 +64,11 @@ def read_scores(files: Files, material: Material) -> dict[Run, str]:
     return names
 
 
-def _showings(result: Result) -> Iterator[Showing]:
+def _showings(result: Result, files: Files, material: Material) -> Iterator[Showing]:
     """Their runs are not named yet."""
     if result.kind == ranking.KIND:
         own = Ranking.from_result(result)
+        own = replace(own, warnings=[*_rewritten_pick(own), *own.warnings])
         for one in own.candidates:
             for scenario, contract in own.contracts.items():
                 scores = one.scenario_scores.get(scenario) or one.scores
@@ -70,7 +76,19 @@ def _showings(result: Result) -> Iterator[Showing]:
     elif result.kind == evaluation.KIND and result.path:
         saved = Evaluation.from_result(load_result(result.path))
         about = saved.subject.checkpoint, saved.subject.iteration, saved.setup.scenario, saved.contract
-        yield Showing("", *about, plain(saved.scores), warnings=tuple(saved.warnings))
+        stale = [f"{checkpoint} has changed since it was evaluated." for checkpoint in still_valid([saved])[1]]
+        if stale and result.path not in files.inputs:
+            material.warnings.append(f"Left out {result.path}: {stale[0]}")
+        else:
+            yield Showing("", *about, plain(saved.scores), warnings=(*stale, *saved.warnings))
+
+
+def _rewritten_pick(own: Ranking) -> list[str]:
+    """By its time, since a ranking keeps no hash of the file, and a page loads no weights."""
+    with suppress(OSError, ValueError):
+        if own.pick and os.path.getmtime(own.pick) > datetime.fromisoformat(own.created_at).timestamp() + _CLOCK_SKEW_S:
+            return ["The pick's file was written after this ranking, so it may hold other weights now. Rank again."]
+    return []
 
 
 def _test(run: Run, showing: Showing) -> object:

@@ -14,7 +14,7 @@ from stepgauge.report.html.blocks import Block, Card, Command, Facts, Text
 from stepgauge.report.html.material import Material, Showing
 from stepgauge.report.html.sections.benchmarks import doubts, measured
 from stepgauge.report.html.sections.leaderboard import boards
-from stepgauge.report.html.sections.rankings import leading_ranking
+from stepgauge.report.html.sections.rankings import leading_ranking, with_warnings
 from stepgauge.report.html.sections.regressions import VERDICT_TONES
 from stepgauge.report.html.spelling import cautions, contracts_text, listing, near_path
 from stepgauge.report.recommendation import evidence, headline, short_names
@@ -70,11 +70,11 @@ def _checkpoint(material: Material) -> Card | None:
 
 def _pick_text(ranking: Ranking) -> str:
     score = dict(evidence(ranking)).get(ranking.metric)
-    return headline(ranking).rstrip(".") + (f"; {ranking.metric} {score}" if score else "")
+    return headline(ranking).rstrip(".") + with_warnings(ranking) + (f"; {ranking.metric} {score}" if score else "")
 
 
 def _recommendation(material: Material, ranking: Ranking) -> Card:
-    warnings = cautions([*_unranked(material, ranking), *ranking.disagreements, *ranking.warnings])
+    warnings = cautions([*ranking.warnings, *_unranked(material, ranking), *ranking.disagreements])
     if ranking.pick is None:
         refusal = [Text(text) for text in (ranking.refusal or {}).values()]
         return Card("No recommendation", "No checkpoint is recommended", "ranking", "bad", blocks=[*refusal, *warnings])
@@ -86,7 +86,8 @@ def _recommendation(material: Material, ranking: Ranking) -> Card:
         blocks.append(Command("reproduce", shlex.join(map(near_path, ranking.reproduce))))
     label = "Keep the incumbent" if ranking.decision == "keep_incumbent" else "Recommended checkpoint"
     name, figure = short_names(ranking)[ranking.pick], score.partition(" ")[0]
-    return Card(label, name, "ranking", "good", figure, f"{ranking.metric} {score}.", blocks)
+    tone = "warn" if ranking.warnings else "good"
+    return Card(label + with_warnings(ranking), name, "ranking", tone, figure, f"{ranking.metric} {score}.", blocks)
 
 
 def _unranked(material: Material, ranking: Ranking) -> list[str]:
@@ -119,7 +120,8 @@ def _evaluation(showing: Showing, *others: Showing) -> Card:
     scenario = f" in {showing.scenario}" if showing.scenario else ""
     note = f"{metric} {estimate_text(score, is_rate)}{scenario}, on {episodes}. It was not ranked against any other."
     name, figure = Path(showing.checkpoint).name, estimate_parts(score, is_rate)[0]
-    return Card("Evaluated checkpoint", name, "outcomes", "", figure, note, [*cautions(showing.warnings), Facts(facts)])
+    warnings = cautions(text for one in (showing, *others) for text in one.warnings)
+    return Card("Evaluated checkpoint", name, "outcomes", "", figure, note, [*warnings, Facts(facts)])
 
 
 def _comparison(material: Material) -> Card | None:
@@ -187,6 +189,8 @@ def _time(material: Material) -> Card | None:
         top = summary.ranges[0]
         title, figure = units.duration(top.times.self_ns / 1e9), f"in {top.name}"
         note = f"The largest self time in a profile of {units.duration(summary.span_ns / 1e9)}."
+    note += " Recorded with --sync, which slows the program." * summary.sync
+    note += " The profile is cut off." * (not summary.complete)
     idle = [
         f"GPU {gpu.device} idles {gpu.idle_ns / gpu.span_ns:.0%} of the time." for gpu in summary.gpus if gpu.span_ns
     ]

@@ -170,5 +170,6 @@ def _change(pair: Sequence[Summary]) -> list[Block]:
     ]
     return [
         Heading(f"Against {near_path(pair[0].path)}", f"Self time {'an iteration' if diff.iteration else 'in all'}"),
+        *cautions(text for text in diff.warnings if not text.startswith(tuple(f"{one.path}: " for one in pair))),
         Table("Changes between the profiles", ["Range", ">There", ">Here", ">Change"], rows),
     ]

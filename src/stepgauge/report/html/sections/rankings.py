@@ -48,6 +48,12 @@ def leading_ranking(material: Material) -> Ranking | None:
     return widest
 
 
+def with_warnings(ranking: Ranking) -> str:
+    """To follow the naming of a pick, so that one with a doubt on it never reads like one without."""
+    count = len(set(ranking.warnings)) if ranking.pick else 0
+    return f", with {units.count(count, 'warning')}" if count else ""
+
+
 def rankings(material: Material) -> list[Block]:
     leading = leading_ranking(material)
     blocks = _ranking(material, leading) if leading else []
@@ -56,8 +62,9 @@ def rankings(material: Material) -> list[Block]:
     for ranking in others[:MOST_RANKINGS]:
         facts = [(label, near_path(text)) for label, text in evidence(ranking) if label != "reproduce"]
         refusal = [" ".join(ranking.refusal.values())] if ranking.refusal else []
-        doubts = cautions([*refusal, *ranking.disagreements, *ranking.warnings])
-        summary = f"{listing(material.runs_in(ranking), 3)}, by {ranking.metric}. {headline(ranking)}"
+        doubts = cautions([*refusal, *ranking.warnings, *ranking.disagreements])
+        pick = headline(ranking).rstrip(".") + with_warnings(ranking)
+        summary = f"{listing(material.runs_in(ranking), 3)}, by {ranking.metric}. {pick}"
         blocks.append(Fold(summary, [*doubts, Facts(facts), *_ranking(material, ranking)]))
     if len(others) > MOST_RANKINGS:
         blocks.append(Text(f"{len(others) - MOST_RANKINGS} more rankings are on the leaderboard only."))
