@@ -9,6 +9,7 @@ from support.cli import Outcome, checked
 pytest.register_assert_rewrite("support.adapter_suite")
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # Tests run side by side.
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background shell ignores it, and so would our children.
 os.environ["WANDB_MODE"] = "disabled"
 os.environ["STEPGAUGE_LOCK"] = ""  # Suites in tests need not queue for the machine.
 

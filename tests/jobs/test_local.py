@@ -91,7 +91,6 @@ def test_the_time_limit_stops_a_job(run, tmp_path):
 def test_no_process_outlives_the_parent(tmp_path, signal_number):
     pids = tmp_path / "pids"
     program = (
-        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler);"
         "from stepgauge.jobs.job import Job; from stepgauge.jobs.local import run_job;"
         f"run_job(Job('support.workloads:lingers', {{'pid_file': {str(pids)!r}}}, {str(tmp_path / 'log')!r}))"
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 import subprocess
 import tempfile
 import time
@@ -70,16 +71,27 @@ def run_job(job: Job, listener: Listener = SILENT, environment: Mapping[str, str
             with suppress(subprocess.TimeoutExpired):
                 worker.wait(CLOSE_LIMIT_S)
             code = worker.poll()
-        if not folder.has_outcome():
-            raise WorkloadError(
-                f"The worker {describe_exit(worker.returncode)} before it had a result.{last_words(log_path)}",
-                f"Its whole output is in {log_path}",
-            )
-        value = folder.value()
+        try:
+            if not folder.has_outcome():
+                raise WorkloadError(
+                    f"The worker {describe_exit(worker.returncode)} before it had a result.{last_words(log_path)}",
+                    f"Its whole output is in {log_path}",
+                )
+            value = folder.value()
+        except WorkloadError as error:
+            _blame_a_full_disk(error, [log_path.parent, folder.path])
+            raise
     if code != 0:
         how = "hung" if code is None else describe_exit(code)
         listener.note(f"The simulator {how} while closing. The result was saved before that; see {log_path}")
     return value
+
+
+def _blame_a_full_disk(error: WorkloadError, folders: list[Path]) -> None:
+    """Libraries report one in many ways, and the log cannot take their traceback."""
+    for folder in folders:
+        if shutil.disk_usage(folder).free < 2**20:
+            raise WorkloadError(f"{error.problem}\nThere is no space left for {folder}.", "Free some.") from error
 
 
 def _relay(events: BinaryIO, listener: Listener) -> None:

@@ -42,7 +42,7 @@ class _Context:
             self._send({"label": label, "done": done, "total": total})
 
     def note(self, text: str) -> None:
-        print(f"[stepgauge] {text}")
+        _log(f"[stepgauge] {text}")
         self._send({"note": text})
 
     def close_later(self, close: Callable[[], object]) -> None:
@@ -53,14 +53,19 @@ class _Context:
             stream.write(json.dumps(plain(event)) + "\n")
 
 
+def _log(text: str) -> None:
+    with suppress(OSError):  # The log may be on the very disk that is full.
+        print(text)
+
+
 def _attempt(job: Job, context: _Context) -> dict[str, Any]:
     try:
         return {"value": plain(plugins.load(job.target)(context, **job.arguments))}
     except StepgaugeError as known:
-        traceback.print_exc()
+        _log(traceback.format_exc())
         error = known
     except (Exception, SystemExit) as unexpected:  # Simulators call sys.exit(0) on failure.
-        traceback.print_exc()
+        _log(traceback.format_exc())
         what = f"{type(unexpected).__name__}: {unexpected}".strip().splitlines()[0]
         error = WorkloadError(f"The workload failed with {what}", f"The traceback is in {job.log_path}")
     return {

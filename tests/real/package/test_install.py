@@ -25,7 +25,7 @@ def wheel(folder):
 
 
 def git_url(folder):
-    return f"stepgauge[demo] @ git+file://{ROOT}"
+    return f"stepgauge[demo] @ git+file://localhost{ROOT}"
 
 
 @pytest.mark.parametrize("source", [wheel, git_url])
