@@ -14,6 +14,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from stepgauge.base.errors import WorkloadError
 from stepgauge.base.files import StrPath, safe_name, unique_token, writable_folder
 from stepgauge.base.trees import canonical_text
@@ -35,6 +37,7 @@ class SuiteFolder:
     def __init__(self, path: StrPath) -> None:
         self.path = writable_folder(path).absolute()
         self.state = writable_folder(self.path / ".suite")
+        self.lock = FileLock(self.state / "work.lock")  # Two commands share a workplace, and may not share a machine.
 
     def launch(self, name: str, number: int) -> Path:
         return self.path / name / f"launch_{number}"

@@ -111,7 +111,7 @@ def _run_here(
         outcome = outcomes[name]
         if outcome.error:  # Its other launches would fail alike.
             continue
-        with machine_turn(listener) as variables:
+        with machine_turn(listener) as variables, folder.lock:
             if folder.is_done(name, number):  # Another command is filling the same folder.
                 continue
             listener.progress(f"[{index + 1}/{len(slots)}] {outcome.label}", index, len(slots))

@@ -36,7 +36,9 @@ def test_the_excavators_worst_failure_is_filmed_as_it_happened(trained, tmp_path
 
 def test_osmesa_draws_a_gif(trained, tmp_path):
     words = ("--checkpoint", trained("Gauge-Ant"), "--video", "ant.gif", "--steps", 5, "--size", "160x120")
-    run_stepgauge("play", *words, env={**os.environ, "MUJOCO_GL": "osmesa"}, cwd=tmp_path)
+    environment = {**os.environ, "MUJOCO_GL": "osmesa"}
+    environment.pop("PYOPENGL_PLATFORM", None)  # MuJoCo sets it in any test that has drawn with EGL.
+    run_stepgauge("play", *words, env=environment, cwd=tmp_path)
     with Image.open(tmp_path / "ant.gif") as gif:
         red, green, _ = gif.convert("RGB").getpixel((80, 60))
         assert (gif.size, gif.n_frames) == ((160, 120), 5)
