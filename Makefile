@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 
 # Each real stack is a script in tests/real/stacks that installs it, and a folder of tests of the same name.
 # The slowest come first, for the sake of `make -j`.
-SLOWEST := isaaclab mjlab manual nsys
+SLOWEST := isaaclab mjlab render manual nsys
 STACKS := $(SLOWEST) $(filter-out common $(SLOWEST),$(basename $(notdir $(wildcard tests/real/stacks/*.sh))))
 
 .PHONY: demo test test-real lint $(STACKS:%=test-real-%)

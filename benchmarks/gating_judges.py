@@ -28,7 +28,7 @@ class Sample:
 
 def launch_cartpole(folder, num_envs, num_frames, imports=()):
     """One real launch of `bench step`."""
-    request = TaskRequest("Gauge-Cartpole", num_envs, imports=imports)
+    request = TaskRequest("Gauge-Cartpole", num_envs, overrides=["sim.threads=1"], imports=imports)  # Less noisy.
     path = bench("step", request, {"num_frames": num_frames}, output_path=folder).results[0].path
     samples = load_result(path).samples
     windows = [seconds / steps for seconds, steps in zip(samples["window_s"], samples["window_steps"], strict=True)]
