@@ -9,7 +9,13 @@ from stepgauge import load_result
 from support.benchmarks import values, wait_for
 
 PYTHON = ("--", sys.executable, "-IS", "-c")
-GRANDCHILD = "import time\nheld = b'x' * (300 * 2**20)\nwhile time.process_time() < 0.5: pass\ntime.sleep(0.3)"
+GRANDCHILD = """
+import time
+held = b'x' * (300 * 2**20)
+while time.process_time() < 0.5: pass
+time.sleep(0.3)
+print(time.process_time(), file=open('spent', 'w'), flush=True)
+"""
 
 
 def test_a_commands_descendants_are_counted_and_this_process_is_not(cli, inline):
@@ -17,7 +23,8 @@ def test_a_commands_descendants_are_counted_and_this_process_is_not(cli, inline)
     outcome = cli("bench", "command", "--interval", 0.02, "--json", *PYTHON, code)
     answer = outcome.json
     assert "hello" in outcome.err
-    assert 0.5 <= answer["cpu_s"]["value"] < 0.9
+    spent = float(Path("spent").read_text())  # By its own account, since what 300 MB costs varies with the machine.
+    assert spent - 0.03 <= answer["cpu_s"]["value"] < 1.5 * spent + 0.3
     assert answer["wall_s"]["value"] >= 0.8
     assert 300 < answer["resources"]["peak_memory_bytes"] / 2**20 < 400
     busy = answer["cpu_s"]["value"] / answer["wall_s"]["value"]
