@@ -7,9 +7,9 @@ import pyperf
 from pyperf._compare import CompareData, CompareResult  # What `pyperf compare_to` prints.
 
 from stepgauge import load_result
-from stepgauge.analyze.launch_files import find_launches
-from stepgauge.analyze.launches import Launch
-from stepgauge.analyze.regression import ALPHA, judge
+from stepgauge.analyze.benchmarks.launch_files import find_launches
+from stepgauge.analyze.benchmarks.launches import Launch
+from stepgauge.analyze.benchmarks.regression import ALPHA, judge
 from stepgauge.protocols import TaskRequest
 from stepgauge.results.comparison import Comparison
 from stepgauge.workflows.bench import bench

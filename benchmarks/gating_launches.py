@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 from gating_judges import CELLS, LAUNCHES, Sample, launch_cartpole, print_rates
 
-from stepgauge.analyze.metrics import RATE
+from stepgauge.analyze.benchmarks.metrics import RATE
 
 FRAMES = {256: 102, 64: 300, 16: 600}  # By env count. The first is the one that is slowed.
 

@@ -13,9 +13,9 @@ from dataclasses import replace
 import numpy as np
 from gating_judges import CELLS, LAUNCHES, Sample, launch_cartpole, print_rates
 
-from stepgauge.analyze.metrics import RATE
-from stepgauge.analyze.regression import ALPHA, judge
-from stepgauge.analyze.sequential import SequentialJudge
+from stepgauge.analyze.benchmarks.metrics import RATE
+from stepgauge.analyze.benchmarks.regression import ALPHA, judge
+from stepgauge.analyze.benchmarks.sequential import SequentialJudge
 from stepgauge.results.comparison import Comparison
 
 WINDOW_SPREAD = 0.02

@@ -25,7 +25,7 @@ from event_reader import FIRST_STEP, checksums
 from playwright.sync_api import sync_playwright
 from tensorboard.compat.proto.event_pb2 import Event
 
-from stepgauge.workflows.report import report
+from stepgauge.workflows.report.page import report
 
 DRAWN = """async (selector) => {
   const frame = () => new Promise(requestAnimationFrame);

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import walker
 
-from stepgauge import Tracer
-from stepgauge.workflows.profile_show import diff_profiles
+from stepgauge import Tracer, diff_profiles
 
 for name, slow in (("before", False), ("after", True)):
     with Tracer(f"profiles/{name}", trace=Path(__file__).with_name("trace.json")):

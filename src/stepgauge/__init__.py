@@ -44,6 +44,8 @@ _PUBLIC = {
     "stepgauge.workflows.evaluate": ("evaluate", "evaluate_scenarios", "rescore"),
     "stepgauge.workflows.rank": ("rank",),
     "stepgauge.workflows.compare": ("compare",),
+    "stepgauge.workflows.play": ("play", "replay"),
+    "stepgauge.workflows.profile_show": ("summarize_profile", "diff_profiles"),
     "stepgauge.results.result": ("Result",),
     "stepgauge.results.evaluation": ("load_evaluation",),
     "stepgauge.results.ranking": ("load_ranking",),

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from stepgauge.analyze.launch_files import find_launches
-from stepgauge.analyze.metrics import RATE, START_TIME
-from stepgauge.analyze.regression import ALPHA, judge
-from stepgauge.analyze.sequential import SequentialJudge
+from stepgauge.analyze.benchmarks.launch_files import find_launches
+from stepgauge.analyze.benchmarks.metrics import RATE, START_TIME
+from stepgauge.analyze.benchmarks.regression import ALPHA, judge
+from stepgauge.analyze.benchmarks.sequential import SequentialJudge
 from stepgauge.results.comparison import Comparison
 from support.launches import write_launch
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from stepgauge import compare
-from stepgauge.analyze.launch_files import find_launches
+from stepgauge.analyze.benchmarks.launch_files import find_launches
 from support.launches import WOBBLE
 
 

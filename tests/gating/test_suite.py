@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from stepgauge import load_result
-from stepgauge.analyze.metrics import RATE
-from stepgauge.analyze.sweeps import CellOutcome, fastest_variants, scaling_curves
+from stepgauge.analyze.benchmarks.metrics import RATE
+from stepgauge.analyze.benchmarks.sweeps import CellOutcome, fastest_variants, scaling_curves
 from stepgauge.base.errors import InputError
 from stepgauge.jobs.suite_file import read_suite
 from stepgauge.jobs.suite_plan import SuiteChanges, plan_suite

@@ -13,6 +13,16 @@ from stepgauge.cli.verbs import VERBS
 
 RECORD = Path(__file__).with_name("surface.txt")
 
+# What the manual and the examples tell people to import from below the top level.
+IN_MODULES = {
+    "stepgauge.base.errors": "InputError did_you_mean",
+    "stepgauge.protocols": "ActionSpace Env Simulator Step Task TaskRequest untimed",
+    "stepgauge.sims.builtin.excavator.soil": "Soil cut",
+    "stepgauge.sims.devices": "cpu_only",
+    "stepgauge.sims.overrides": "apply_overrides parse_overrides set_value",
+    "stepgauge.sims.viewing": "View Viewer no_window",
+}
+
 
 def _parameters(name, function):
     yield name
@@ -27,9 +37,14 @@ def _parameters(name, function):
             yield f"{name}({one.name}) is optional"
 
 
+def _public():
+    yield from ((name, getattr(stepgauge, name)) for name in stepgauge.__all__)
+    for module, names in IN_MODULES.items():
+        yield from ((f"{module}.{name}", getattr(importlib.import_module(module), name)) for name in names.split())
+
+
 def surface():
-    for name in stepgauge.__all__:
-        value = getattr(stepgauge, name)
+    for name, value in _public():
         yield from _parameters(name, value)
         for member, method in inspect.getmembers(value) if inspect.isclass(value) else ():
             if (

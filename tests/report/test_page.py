@@ -14,8 +14,8 @@ from stepgauge.ranking.saved import rank_evaluations
 from stepgauge.report.html.charts import Envelope
 from stepgauge.results.store import save_result
 from stepgauge.stats.intervals import Estimate
-from stepgauge.workflows import report_material
-from stepgauge.workflows.report import report
+from stepgauge.workflows.report import material as report_material
+from stepgauge.workflows.report.page import report
 from support import scenes
 from support.event_files import flat, write_events
 from support.launches import write_launch, write_side

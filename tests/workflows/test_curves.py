@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from stepgauge.analyze.curves import training_progress
-from stepgauge.analyze.curves_evaluations import saved_scores
-from stepgauge.analyze.curves_thinning import smoothed, thinned
+from stepgauge.analyze.curves.evaluations import saved_scores
+from stepgauge.analyze.curves.progress import training_progress
+from stepgauge.analyze.curves.thinning import smoothed, thinned
 from stepgauge.runs.folder import Run, find_runs
 from support.event_files import FILE_START, LFS_POINTER, flat, write_events, write_params
 from support.made_results import empty_run, evaluation, save_evaluation, save_ranking

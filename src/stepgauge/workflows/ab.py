@@ -13,11 +13,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from stepgauge.analyze.launch_files import find_launches
-from stepgauge.analyze.launches import Launch
-from stepgauge.analyze.metrics import WALL_TIME
-from stepgauge.analyze.regression import check_threshold
-from stepgauge.analyze.sequential import SequentialJudge
+from stepgauge.analyze.benchmarks.launch_files import find_launches
+from stepgauge.analyze.benchmarks.launches import Launch
+from stepgauge.analyze.benchmarks.metrics import WALL_TIME
+from stepgauge.analyze.benchmarks.regression import check_threshold
+from stepgauge.analyze.benchmarks.sequential import SequentialJudge
 from stepgauge.base import units
 from stepgauge.base.errors import InputError, WorkloadError, require_positive
 from stepgauge.base.files import StrPath, new_folder, writable_folder

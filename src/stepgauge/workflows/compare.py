@@ -8,12 +8,12 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from stepgauge.analyze.cells import group_cells
-from stepgauge.analyze.history import PastNoise
-from stepgauge.analyze.launch_files import Findings, find_launches
-from stepgauge.analyze.launches import Launch
-from stepgauge.analyze.pairing import check_vary
-from stepgauge.analyze.regression import ALPHA, check_threshold, judge
+from stepgauge.analyze.benchmarks.cells import group_cells
+from stepgauge.analyze.benchmarks.history import PastNoise
+from stepgauge.analyze.benchmarks.launch_files import Findings, find_launches
+from stepgauge.analyze.benchmarks.launches import Launch
+from stepgauge.analyze.benchmarks.pairing import check_vary
+from stepgauge.analyze.benchmarks.regression import ALPHA, check_threshold, judge
 from stepgauge.base.errors import InputError, StepgaugeError
 from stepgauge.base.files import StrPath, write_text
 from stepgauge.report.junit import junit_report

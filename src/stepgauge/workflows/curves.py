@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from stepgauge.analyze.curves_chart import Chart, Recording, core_chart, custom_chart
-from stepgauge.analyze.curves_evaluations import saved_scores
+from stepgauge.analyze.curves.chart import Chart, Recording, core_chart, custom_chart
+from stepgauge.analyze.curves.evaluations import saved_scores
 from stepgauge.base.errors import InputError, did_you_mean
 from stepgauge.base.files import StrPath, safe_name, writable_folder
 from stepgauge.base.plugins import require

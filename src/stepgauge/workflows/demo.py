@@ -17,7 +17,7 @@ from stepgauge.workflows.bench import bench
 from stepgauge.workflows.play import play
 from stepgauge.workflows.profile_run import ProfileRun, profile_command
 from stepgauge.workflows.rank import rank
-from stepgauge.workflows.report import report
+from stepgauge.workflows.report.page import report
 from stepgauge.workflows.train import TrainedRun, train
 
 NUM_ENVS = 1024

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from stepgauge.analyze.config_diff import ConfigDiff, diff_settings
+from stepgauge.analyze.configs.diff import ConfigDiff, diff_settings
 from stepgauge.base.files import StrPath
 from stepgauge.runs.configs import read_settings
 from stepgauge.runs.sources import location, open_source

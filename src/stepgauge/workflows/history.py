@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from stepgauge.analyze.cells import group_cells
-from stepgauge.analyze.history import History, trace_history
-from stepgauge.analyze.pairing import check_vary
-from stepgauge.analyze.regression import check_threshold
+from stepgauge.analyze.benchmarks.cells import group_cells
+from stepgauge.analyze.benchmarks.history import History, trace_history
+from stepgauge.analyze.benchmarks.pairing import check_vary
+from stepgauge.analyze.benchmarks.regression import check_threshold
 from stepgauge.base.errors import InputError, did_you_mean
 from stepgauge.base.files import StrPath
 from stepgauge.workflows.compare import find_benchmarks

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from stepgauge.analyze.inventory import Inventory, take_inventory
-from stepgauge.analyze.policy_files import examine
+from stepgauge.analyze.checkpoints.inventory import Inventory, take_inventory
+from stepgauge.analyze.checkpoints.policy_files import examine
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import StrPath
 from stepgauge.base.units import count

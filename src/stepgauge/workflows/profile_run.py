@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from stepgauge.analyze.trace_summary import Summary
+from stepgauge.analyze.profiles.summary import Summary
 from stepgauge.base.errors import InputError, WorkloadError
 from stepgauge.base.files import StrPath
 from stepgauge.base.processes import describe_exit, supervised

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from stepgauge.analyze.trace_diff import ProfileDiff, diff_summaries
-from stepgauge.analyze.trace_summary import Summary, summarize
+from stepgauge.analyze.profiles.diff import ProfileDiff, diff_summaries
+from stepgauge.analyze.profiles.summary import Summary, summarize
 from stepgauge.base.files import StrPath
 from stepgauge.trace.readers import read_profile
 

@@ -10,10 +10,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from stepgauge.analyze.disagreement import disagreements
-from stepgauge.analyze.lineup import Lineup, drop_trial_runs, gather
-from stepgauge.analyze.recipes import compare_recipes
-from stepgauge.analyze.saved_evaluations import subject_named
+from stepgauge.analyze.checkpoints.lineup import Lineup, drop_trial_runs, gather
+from stepgauge.analyze.checkpoints.recipes import compare_recipes
+from stepgauge.analyze.checkpoints.saved_evaluations import subject_named
+from stepgauge.analyze.curves.disagreement import disagreements
 from stepgauge.base import plugins
 from stepgauge.base.errors import InputError, Refusal, require_positive
 from stepgauge.base.files import StrPath, timestamp, unique_token, writable_folder, write_text

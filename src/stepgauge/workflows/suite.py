@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from stepgauge.analyze.cells import Cell, environment_changes
-from stepgauge.analyze.launch_files import find_launches
-from stepgauge.analyze.launches import Launch
-from stepgauge.analyze.sweeps import CellOutcome, SuiteReport
+from stepgauge.analyze.benchmarks.cells import Cell, environment_changes
+from stepgauge.analyze.benchmarks.launch_files import find_launches
+from stepgauge.analyze.benchmarks.launches import Launch
+from stepgauge.analyze.benchmarks.sweeps import CellOutcome, SuiteReport
 from stepgauge.base import units
 from stepgauge.base.errors import InputError, StepgaugeError
 from stepgauge.base.files import StrPath

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from stepgauge.workflows.report import report
+from stepgauge.workflows.report.page import report
 from support import scenes
 
 expect.set_options(timeout=60_000)

@@ -12,7 +12,7 @@ from stepgauge.cli.output import answer
 from stepgauge.cli.parser import Parser
 from stepgauge.report.terminal.progress import ProgressDisplay
 from stepgauge.report.terminal.screen import Screen
-from stepgauge.workflows.report import report
+from stepgauge.workflows.report.page import report
 
 
 def configure(parser: Parser) -> None:

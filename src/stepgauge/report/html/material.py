@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from stepgauge.analyze.config_matrix import Varied
-from stepgauge.analyze.history import History
-from stepgauge.analyze.latest import Latest
-from stepgauge.analyze.trace_summary import Summary
+from stepgauge.analyze.benchmarks.history import History
+from stepgauge.analyze.benchmarks.latest import Latest
+from stepgauge.analyze.configs.matrix import Varied
+from stepgauge.analyze.profiles.summary import Summary
 from stepgauge.report.html.charts import Envelope
 from stepgauge.results.comparison import Comparison
 from stepgauge.results.contract import Contract

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from stepgauge.analyze.curves_chart import Chart, Line, Mark, Panel
-from stepgauge.analyze.curves_thinning import smoothed, thinned
+from stepgauge.analyze.curves.chart import Chart, Line, Mark, Panel
+from stepgauge.analyze.curves.thinning import smoothed, thinned
 from stepgauge.base.files import atomic_open
 from stepgauge.base.plugins import require
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stepgauge.analyze.curves_chart import Chart
+from stepgauge.analyze.curves.chart import Chart
 from stepgauge.base.files import atomic_open
 
 COLUMNS = ("run", "panel", "series", "source", "unit", "step", "value", "low", "high")

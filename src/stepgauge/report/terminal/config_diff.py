@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from stepgauge.analyze.config_diff import BEHAVIOUR, Change, ConfigDiff
+from stepgauge.analyze.configs.diff import BEHAVIOUR, Change, ConfigDiff
 from stepgauge.base import units
 from stepgauge.base.trees import ABSENT
 from stepgauge.report.terminal.screen import Screen

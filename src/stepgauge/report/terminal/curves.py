@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from stepgauge.analyze.curves_chart import Recording
+from stepgauge.analyze.curves.chart import Recording
 from stepgauge.base import units
 from stepgauge.report.terminal.screen import Screen
 

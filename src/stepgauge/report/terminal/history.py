@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from stepgauge.analyze.history import ChangePoint, History, Series, Side
+from stepgauge.analyze.benchmarks.history import ChangePoint, History, Series, Side
 from stepgauge.base import units
 from stepgauge.report.terminal.screen import Screen
 from stepgauge.report.verdicts import change, quantity

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from stepgauge.analyze.inventory import Inventory
+from stepgauge.analyze.checkpoints.inventory import Inventory
 from stepgauge.base import units
 from stepgauge.report.terminal.screen import Screen
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from stepgauge.analyze.trace_gpu import DeviceUse, GpuShare
-from stepgauge.analyze.trace_iterations import IterationSplit
-from stepgauge.analyze.trace_summary import Summary, Times
+from stepgauge.analyze.profiles.gpu import DeviceUse, GpuShare
+from stepgauge.analyze.profiles.iterations import IterationSplit
+from stepgauge.analyze.profiles.summary import Summary, Times
 from stepgauge.base import units
 from stepgauge.report.terminal.screen import Screen
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from stepgauge.analyze.trace_diff import Change, IterationChange, ProfileDiff
+from stepgauge.analyze.profiles.diff import Change, IterationChange, ProfileDiff
 from stepgauge.base import units
 from stepgauge.report.terminal.profile import SYNC_LABEL, mean_count, short, show_rest, time_of
 from stepgauge.report.terminal.screen import Screen

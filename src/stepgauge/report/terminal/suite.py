@@ -4,7 +4,14 @@ from __future__ import annotations
 
 import math
 
-from stepgauge.analyze.sweeps import CellOutcome, Fastest, ScalingCurve, SuiteReport, fastest_variants, scaling_curves
+from stepgauge.analyze.benchmarks.sweeps import (
+    CellOutcome,
+    Fastest,
+    ScalingCurve,
+    SuiteReport,
+    fastest_variants,
+    scaling_curves,
+)
 from stepgauge.base import units
 from stepgauge.report.terminal.screen import Screen
 from stepgauge.report.verdicts import change, quantity

@@ -6,7 +6,7 @@ import math
 import shlex
 from pathlib import Path
 
-from stepgauge.analyze.metrics import RATE
+from stepgauge.analyze.benchmarks.metrics import RATE
 from stepgauge.base import units
 from stepgauge.report import verdicts
 from stepgauge.report.estimates import contract_text, estimate_parts, estimate_text, failure_text

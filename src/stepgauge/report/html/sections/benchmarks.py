@@ -6,9 +6,9 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from stepgauge.analyze.latest import Latest
-from stepgauge.analyze.metrics import RATE, WALL_TIME, Metric, unit_factor
-from stepgauge.analyze.sweeps import scaling_curves
+from stepgauge.analyze.benchmarks.latest import Latest
+from stepgauge.analyze.benchmarks.metrics import RATE, WALL_TIME, Metric, unit_factor
+from stepgauge.analyze.benchmarks.sweeps import scaling_curves
 from stepgauge.base import units
 from stepgauge.bench.clock import PHASES
 from stepgauge.report.html.blocks import Block, Cell, Filter, Fold, Heading, Legend, Slice, Table, Text, series_tone

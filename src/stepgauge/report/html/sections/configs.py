@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from stepgauge.analyze.config_diff import BEHAVIOUR
-from stepgauge.analyze.config_matrix import Varied
+from stepgauge.analyze.configs.diff import BEHAVIOUR
+from stepgauge.analyze.configs.matrix import Varied
 from stepgauge.base import units
 from stepgauge.report.html.blocks import Block, Cell, Filter, Fold, Heading, Table, Text
 from stepgauge.report.html.material import Material

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from stepgauge.analyze.config_diff import BEHAVIOUR
-from stepgauge.analyze.config_matrix import Varied
+from stepgauge.analyze.configs.diff import BEHAVIOUR
+from stepgauge.analyze.configs.matrix import Varied
 from stepgauge.base import units
 from stepgauge.report.html.blocks import Block, Cell, Filter, Heading, Table, Text
 from stepgauge.report.html.material import REWARD, Material, Showing, Training

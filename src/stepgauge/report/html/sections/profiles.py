@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from stepgauge.analyze.trace_diff import UNATTRIBUTED, diff_summaries
-from stepgauge.analyze.trace_gpu import DeviceUse
-from stepgauge.analyze.trace_iterations import Part
-from stepgauge.analyze.trace_summary import Summary
-from stepgauge.analyze.trace_tree import CallNode
+from stepgauge.analyze.profiles.diff import UNATTRIBUTED, diff_summaries
+from stepgauge.analyze.profiles.gpu import DeviceUse
+from stepgauge.analyze.profiles.iterations import Part
+from stepgauge.analyze.profiles.summary import Summary
+from stepgauge.analyze.profiles.tree import CallNode
 from stepgauge.base import units
 from stepgauge.base.errors import Refusal
 from stepgauge.report.html.blocks import (

@@ -6,7 +6,7 @@ import base64
 import shlex
 from typing import Any
 
-from stepgauge.analyze.cells import setting_text
+from stepgauge.analyze.benchmarks.cells import setting_text
 from stepgauge.base import units
 from stepgauge.report.html.blocks import Block, Facts, Fold, Heading, Table, Text, Video
 from stepgauge.report.html.material import Material

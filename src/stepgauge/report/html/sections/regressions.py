@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from itertools import pairwise
 
-from stepgauge.analyze.history import Series
+from stepgauge.analyze.benchmarks.history import Series
 from stepgauge.base import units
 from stepgauge.report import verdicts
 from stepgauge.report.html.blocks import Axis, Block, Cell, Fold, Heading, Table, Text

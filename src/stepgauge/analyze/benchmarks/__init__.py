@@ -1,0 +1,1 @@
+"""Saved benchmarks: their launches and cells, regressions, history and sweeps."""

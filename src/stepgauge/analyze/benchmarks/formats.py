@@ -1,0 +1,155 @@
+"""One shape for a benchmark, whether stepgauge saved it or it is in Isaac Lab's json, omniperf, osmo or schema form."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from stepgauge.analyze.benchmarks.metrics import RATE, START_TIME, WALL_TIME
+
+_INFO_PHASES = ("benchmark_info", "hardware_info", "version_info")
+_STARTUP_NAMES = {
+    "app_launch": "App Launch Time",
+    "python_imports": "Python Imports Time",
+    "task_config": "Task Creation and Start Time",
+    "env_creation": "Scene Creation Time",
+    "first_step": "Simulation Start Time",
+}
+_SCHEMA_TIMES = {
+    "simulation_step_time_s": "Mean Synchronized Simulation Time per Environment Step",
+    "outside_simulation_step_time_s": "Mean Outside Simulation Time per Environment Step",
+}
+_DIAGNOSTIC = "Serialized Diagnostic "  # Marks a timing mode in the names. The mode is compared as a setting.
+
+
+@dataclass
+class Record:
+    """What a file says of one launch.
+
+    Attributes:
+        readings: `(phase, name)` to `(value, unit)`. The value is None where it was not finite.
+        facts: Each phase's metadata.
+        header: The first line of a saved result, if the record came from one.
+    """
+
+    format: str
+    workflow: str
+    readings: dict[tuple[str, str], tuple[Any, str]] = field(default_factory=dict)
+    facts: dict[str, dict[str, Any]] = field(default_factory=dict)
+    header: Mapping[str, Any] = field(default_factory=dict)
+
+    def add(self, phase: str, name: str, value: Any, unit: str = "") -> None:
+        self.readings[phase, name.replace(_DIAGNOSTIC, "")] = value, unit
+
+
+def from_result(header: Mapping[str, Any]) -> Record:
+    """The header of a saved result."""
+    record = Record("result", header["name"], header=header)
+    for phase in header["phases"]:
+        _add_phase(record, phase, "")
+    return record
+
+
+def from_document(document: Any) -> Record | None:
+    """A parsed JSON file, recognised by its shape. None if it is no benchmark.
+
+    Raises:
+        LookupError, TypeError, AttributeError: It looks like one, but is damaged.
+    """
+    if isinstance(document, list) and document and isinstance(document[0], dict) and "phase_name" in document[0]:
+        return _from_json(document)
+    if not isinstance(document, dict) or not document:
+        return None
+    if "schema_version" in document and "run" in document:
+        return _from_schema(document)
+    if isinstance(document.get("workflow_name"), str) and isinstance(document.get("phase"), str):
+        return _from_flat("osmo", {document["phase"]: document})
+    phases = {name: phase for name, phase in document.items() if isinstance(phase, dict)}
+    return _from_flat("omniperf", phases) if any("workflow_name" in phase for phase in phases.values()) else None
+
+
+def _from_json(phases: list[dict[str, Any]]) -> Record:
+    labels = (item for phase in phases for item in phase["metadata"] if item["name"].endswith("workflow_name"))
+    record = Record("json", str(next(labels, {"data": "benchmark"})["data"]))
+    for phase in phases:
+        _add_phase(record, phase, f"{record.workflow} {phase['phase_name']} ")
+    return record
+
+
+def _add_phase(record: Record, phase: Mapping[str, Any], prefix: str) -> None:
+    name = str(phase["phase_name"])
+    record.facts[name] = {item["name"].removeprefix(prefix): item.get("data") for item in phase["metadata"]}
+    for item in phase["measurements"]:
+        value = item.get("value", item.get("mean", False))
+        if not isinstance(value, (bool, list, dict)):
+            record.add(name, item["name"].removeprefix(prefix), value, str(item.get("unit") or ""))
+
+
+def _from_flat(format_name: str, phases: Mapping[str, dict[str, Any]]) -> Record:
+    """These forms have no units, and do not tell measurements from metadata."""
+    workflow = next(phase["workflow_name"] for phase in phases.values() if "workflow_name" in phase)
+    record = Record(format_name, str(workflow), facts=dict(phases))
+    times_methods = "num_instances" in phases.get("benchmark_info", {})
+    for phase, values in phases.items():
+        for name, value in () if phase in _INFO_PHASES else values.items():
+            stem, _, ending = name.rpartition("_")
+            if ending in ("mean", "std", "n") and f"{stem}_n" in values and f"{stem}_mean" in values:
+                if ending == "mean":
+                    record.add(phase, stem, value, "us" if times_methods else "")
+            elif value is None or type(value) in (int, float):
+                record.add(phase, name, value)
+    return record
+
+
+def _from_schema(document: Mapping[str, Any]) -> Record:
+    """Isaac Lab's typed bundle, under the names that its other forms use."""
+    run, hardware, versions = document["run"], document.get("hardware") or {}, document.get("versions") or {}
+    kinds = {"phases": "startup", "learning": "training", "reward": "play"}
+    record = Record("schema", "benchmark_" + next((kind for key, kind in kinds.items() if key in document), "runtime"))
+    info = {key: run.get(key) for key in ("task", "num_envs", "max_iterations", "framework")}
+    info |= {**(run.get("config") or {}), "timestamp": run.get("start_time_utc")}
+    if run.get("status", "completed") != "completed":
+        info["benchmark_status"] = "incomplete"
+    record.facts = {
+        "benchmark_info": info,
+        "hardware_info": {
+            "cpu_name": hardware.get("cpu_name"),
+            "physical_cores": hardware.get("cpu_count"),
+            "total_ram_gb": hardware.get("ram_gb"),
+            "gpu_devices": dict(enumerate(hardware.get("gpu_devices") or ())),
+        },
+        "version_info": {
+            **{f"{name}_version": text for name, text in versions.items() if not name.startswith("git_")},
+            "dev": {"commit_hash": versions.get("git_commit")},
+        },
+    }
+    for phase, profile in (document.get("phases") or {}).items():
+        record.add(phase, WALL_TIME, profile["total_time_s"], "s")
+        for function in profile.get("top_functions", ()):
+            record.add(phase, f"{function['name']} Own Time", function["own_time_s"], "s")
+    if "phases" not in document:
+        _add_schema_runtime(record, document["runtime"])
+    for key, name in (("ram_gb", "System Memory RSS peak"), ("gpu_mem_gb", "GPU Memory Used peak")):
+        if peak := ((document.get("resources") or {}).get(key) or {}).get("peak"):
+            record.add("runtime", name, peak, "GB")
+    return record
+
+
+def _add_schema_runtime(record: Record, runtime: Mapping[str, Any]) -> None:
+    info, timing = record.facts["benchmark_info"], runtime.get("environment_step_timing") or {}
+    info["environment_step_measurement_mode"] = timing.get("measurement_mode")
+    info["environment_step_warmup_steps"] = timing.get("warmup_steps")
+    if record.workflow != "benchmark_training":
+        info["num_steps"] = runtime.get("iterations_completed")
+    record.add("runtime", RATE, (runtime.get("total_fps") or {}).get("mean"), "FPS")
+    record.add("runtime", "Mean Collection FPS", (runtime.get("collection_fps") or {}).get("mean"), "FPS")
+    record.add("runtime", "Steps per Iteration", runtime.get("steps_per_iteration"), "frames")
+    for key, name in _SCHEMA_TIMES.items():
+        if timing.get(key):
+            record.add("runtime", name, 1000 * timing[key]["mean"], "ms")
+    starts = {key: 1000 * time for key, time in (runtime.get("startup_time_s") or {}).items() if time is not None}
+    for key, milliseconds in starts.items():
+        record.add("startup", _STARTUP_NAMES.get(key, key), milliseconds, "ms")
+    if starts:
+        record.add("startup", START_TIME, sum(starts.values()), "ms")

@@ -1,0 +1,157 @@
+"""Finding the launches in a folder. One launch is one sample, however many files it wrote."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from stepgauge.analyze.benchmarks.formats import Record, from_document, from_result
+from stepgauge.analyze.benchmarks.launches import Launch, build_launch
+from stepgauge.base.errors import InputError
+from stepgauge.base.files import StrPath
+from stepgauge.base.jsontext import read_json
+from stepgauge.measure.backends.files import file_part
+from stepgauge.results import codec
+from stepgauge.results.store import SUFFIX, load_result
+
+_UNIQUE_STEM = re.compile(r".*_\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d-\d{6}_[0-9a-f]{8}")
+_BACKEND = re.compile(r"_(json|omniperf|osmo|schema|summary)$")
+_PROFILES = (".json.gz", ".sqlite")
+_MALFORMED = (LookupError, TypeError, AttributeError, ValueError, RecursionError, OverflowError)
+
+
+@dataclass
+class Findings:
+    """What a file or folder holds. `skipped` names each file that was passed over, and why."""
+
+    launches: list[Launch] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    profiles: list[Path] = field(default_factory=list)
+
+
+def find_launches(path: StrPath) -> Findings:
+    """The launches at or below a path. Hidden files and folders are left out.
+
+    Raises:
+        InputError: The path does not exist, or is one file and no benchmark.
+    """
+    root = os.path.expanduser(path)
+    if not os.path.exists(root):
+        raise InputError(f"There is no {root}.", "Give a benchmark's file, or a folder of them.")
+    findings = Findings()
+    if not os.path.isdir(root):
+        findings.launches += _read_one(root, findings.skipped)
+        return findings
+    seen: dict[str, Launch] = {}
+    for folder, names in _walk(root, findings.skipped):
+        findings.profiles += [Path(folder, name) for name in names if name.endswith(_PROFILES)]
+        for stem, launch in _read_folder(folder, names, findings.skipped):
+            unique = _UNIQUE_STEM.match(stem)
+            first = seen.setdefault(unique[0], launch) if unique else launch
+            if first is launch or not _same_figures(first, launch):  # Otherwise it is a copy.
+                findings.launches.append(launch)
+    return findings
+
+
+def _walk(root: str, skipped: list[str]) -> Iterator[tuple[str, list[str]]]:
+    def refused(error: OSError) -> None:
+        skipped.append(f"Cannot read {error.filename}: {error.strerror}.")
+
+    visited = set()
+    for folder, subfolders, names in os.walk(root, onerror=refused, followlinks=True):
+        real = os.path.realpath(folder)
+        subfolders[:] = [] if real in visited else sorted(name for name in subfolders if not name.startswith("."))
+        if real not in visited:
+            visited.add(real)
+            yield folder, sorted(name for name in names if not name.startswith("."))
+
+
+def _read_one(path: str, skipped: list[str]) -> list[Launch]:
+    """One of osmo's files stands for its whole launch."""
+    record = _read(path)
+    if record is None:
+        raise InputError(f"{path} is a result, but not of a benchmark.", "Give what `bench` or `suite` saved.")
+    if record.format != "osmo":
+        return [_build([(path, record)])]
+    folder, name = os.path.split(path)
+    stem = _stem(name, record)
+    siblings = sorted(other for other in os.listdir(folder or ".") if other.startswith(f"{stem}_") or other == name)
+    return [launch for found, launch in _read_folder(folder, siblings, skipped) if found == stem]
+
+
+def _read_folder(folder: str, names: list[str], skipped: list[str]) -> Iterator[tuple[str, Launch]]:
+    by_stem: dict[str, list[tuple[str, Record]]] = {}
+    saved = set()
+    for name in [name for name in names if name.endswith(SUFFIX)] + [n for n in names if n.lower().endswith(".json")]:
+        if (unique := _UNIQUE_STEM.match(name)) and unique[0] in saved and not name.endswith(SUFFIX):
+            continue  # A view of a result that has been read.
+        path = os.path.join(folder, name)
+        try:
+            if (record := _read(path)) is None:
+                continue
+            stem = _stem(name, record)
+            if record.format == "result":  # Built at once, so that a large folder's headers are not all held.
+                yield stem, _build([(path, record)])
+                saved.add(stem)
+            elif stem not in saved:
+                by_stem.setdefault(stem, []).append((path, record))
+        except InputError as error:
+            skipped.append(error.problem)
+    for stem, files in by_stem.items():
+        try:
+            yield stem, _build(files)
+        except InputError as error:
+            skipped.append(error.problem)
+
+
+def _read(path: str) -> Record | None:
+    """None for a result of another kind."""
+    if not os.path.isfile(path):
+        raise InputError(f"{path} is not a regular file.", "Check the path.")
+    try:
+        record = _read_result(path) if path.endswith(SUFFIX) else from_document(read_json(path))
+    except InputError:
+        raise
+    except _MALFORMED as error:
+        raise _damaged(path) from error
+    if record is None and not path.endswith(SUFFIX):
+        raise InputError(f"{path} is not a benchmark's file.", "Give a .result, json, omniperf, osmo or schema file.")
+    return record
+
+
+def _read_result(path: str) -> Record | None:
+    """Straight from the header: building a whole `Result` would take most of a long history's time."""
+    with suppress(OSError, *_MALFORMED), open(path, "rb") as stream:
+        header = json.loads(stream.readline())
+        if header["format"] == codec.FORMAT and header["version"] == codec.VERSION:
+            return from_result(header) if header["kind"] == "benchmark" else None
+    result = load_result(path, with_samples=False)  # It reads older versions, or says what is wrong.
+    return from_result(json.loads(next(codec.encode(result)))) if result.kind == "benchmark" else None
+
+
+def _build(files: list[tuple[str, Record]]) -> Launch:
+    try:
+        return build_launch(files)
+    except _MALFORMED as error:
+        raise _damaged(files[0][0]) from error
+
+
+def _damaged(path: str) -> InputError:
+    return InputError(f"{path} is a damaged benchmark file.", "If it was being copied, copy it again.")
+
+
+def _stem(name: str, record: Record) -> str:
+    """What the names of all of a launch's files begin with."""
+    stem = os.path.splitext(name)[0]
+    if record.format == "osmo":
+        stem = stem.rstrip("_").removesuffix(f"_{file_part(next(iter(record.facts)))}".rstrip("_"))
+    return stem if record.format == "result" else _BACKEND.sub("", stem)
+
+
+def _same_figures(a: Launch, b: Launch) -> bool:
+    return all(repr(a.values[key]) == repr(b.values[key]) for key in a.values.keys() & b.values.keys())

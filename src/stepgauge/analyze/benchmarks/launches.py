@@ -1,0 +1,168 @@
+"""A launch: one run of a benchmark in a fresh process, and so one sample."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from typing import Any
+
+from stepgauge.analyze.benchmarks.formats import Record
+from stepgauge.analyze.benchmarks.metrics import (
+    RATE,
+    STARTUP_PHASES,
+    TOTAL_TIME,
+    WALL_TIME,
+    Metric,
+    find_metrics,
+    unit_factor,
+)
+
+# The metadata that says what was measured. Anything else may be a build number, which differs every time.
+_SETTINGS = {
+    "num_steps": "num_frames",
+    "environment_step_warmup_steps": "warmup_frames",
+    "environment_step_measurement_mode": "timing",
+    "num_instances": "num_envs",
+} | {
+    name: name
+    for names in (
+        "task num_envs simulator device overrides enable_cameras world_size num_frames warmup_frames timing",
+        "max_iterations warmup_iterations framework profile num_iterations warmup_steps num_bodies num_joints mock",
+        "physics physics_backend physics_variant rendering_backend presets",
+    )
+    for name in names.split()
+}
+_HARDWARE = ("cpu_name", "physical_cores", "total_ram_gb", "cuda_version")
+_PREFERENCE = ("result", "json", "omniperf", "osmo", "schema")
+_STAMP = re.compile(r"(\d{4}-\d\d-\d\d)_(\d\d)-(\d\d)-(\d\d)")
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What the files of one launch say.
+
+    Attributes:
+        source: The file that it was mainly read from.
+        formats: The forms that it was found in. Each records other settings.
+        settings: What must be equal for a comparison, `workflow`, `task` and `num_envs` among them.
+        environment: The hardware and versions, flat.
+        values: By `Metric.key`. NaN where the file has no number.
+        unmatched: Whitelist patterns that matched no function.
+    """
+
+    source: str
+    formats: tuple[str, ...]
+    settings: dict[str, Any]
+    environment: dict[str, Any]
+    commit: str | None
+    time: datetime | None
+    complete: bool
+    metrics: Mapping[tuple[str, str], Metric]
+    values: dict[tuple[str, str], float]
+    unmatched: tuple[str, ...] = ()
+    shared_machine: bool = False
+
+    def value(self, metric: Metric) -> float | None:
+        """In the metric's unit. None if it was not measured."""
+        own = self.metrics.get(metric.key)
+        if own is None:
+            return None
+        return self.values[own.key] * (1.0 if own.unit == metric.unit else unit_factor(own.unit, metric.unit))
+
+
+def build_launch(files: Sequence[tuple[str, Record]]) -> Launch:
+    """One launch from all of its files. The figures come from the richest form, and the facts from every one."""
+    ordered = sorted(files, key=lambda file: _PREFERENCE.index(file[1].format))
+    source, main = ordered[0]
+    readings: dict[tuple[str, str], tuple[Any, str]] = {}
+    facts: dict[str, dict[str, Any]] = {}
+    for _, record in ordered:
+        if record.format == main.format:  # osmo has a file for each phase.
+            readings |= record.readings
+        for phase, known in record.facts.items():
+            facts[phase] = {**known, **facts[phase]} if phase in facts else known
+    _derive(main.workflow, readings)
+    metrics = find_metrics(main.workflow, tuple((*key, unit) for key, (_, unit) in readings.items()))
+    provenance, data = main.header.get("provenance") or {}, main.header.get("data") or {}
+    stamp = main.header.get("created_at") or facts.get("benchmark_info", {}).get("timestamp")
+    git = provenance.get("git") or facts.get("version_info", {}).get("dev") or {}
+    commit = git.get("commit") or git.get("commit_hash")
+    stopped = any(known.get("benchmark_status") == "incomplete" for known in facts.values())
+    return Launch(
+        source=source,
+        formats=tuple(dict.fromkeys(record.format for _, record in ordered)),
+        settings=_settings(main, facts, readings),
+        environment=_environment(provenance, facts),
+        commit=str(commit) if commit else None,
+        time=_time(stamp, source),
+        complete=bool(main.header.get("complete", True)) and not stopped,
+        metrics=metrics,
+        values={key: _number(readings[key][0]) for key in metrics},
+        unmatched=tuple(pattern for patterns in data.get("unmatched", {}).values() for pattern in patterns),
+        shared_machine=bool(data.get("rivals")),
+    )
+
+
+def _number(value: Any) -> float:
+    with suppress(TypeError, ValueError, OverflowError):
+        if math.isfinite(number := float(value)):
+            return number
+    return math.nan
+
+
+def _derive(workflow: str, readings: dict[tuple[str, str], tuple[Any, str]]) -> None:
+    """Add the figures that stepgauge records and Isaac Lab only implies."""
+
+    def read(name: str, phase: str = "runtime") -> float:
+        return _number(readings.get((phase, name), (None,))[0])
+
+    if phases := [phase for phase in STARTUP_PHASES if (phase, WALL_TIME) in readings]:
+        readings.setdefault(("runtime", TOTAL_TIME), (sum(read(WALL_TIME, phase) for phase in phases), "s"))
+    if workflow == "benchmark_training" and 0 < read(RATE) < read("Mean Collection FPS"):
+        whole, collection = (1000 * read("Steps per Iteration") / read(name) for name in (RATE, "Mean Collection FPS"))
+        readings.setdefault(("runtime", "Mean Collection Time"), (collection, "ms"))
+        readings.setdefault(("runtime", "Mean Learning Time"), (whole - collection, "ms"))
+
+
+def _settings(main: Record, facts: Mapping[str, dict[str, Any]], readings: Mapping[Any, Any]) -> dict[str, Any]:
+    settings: dict[str, Any] = {"workflow": main.workflow, "task": None, "num_envs": None}
+    for known in facts.values():  # A program may name its task in any phase.
+        settings |= {name: known[name] for name in ("task", "num_envs") if name in known}
+    info = facts.get("benchmark_info", {})
+    settings |= {_SETTINGS[name]: value for name, value in info.items() if name in _SETTINGS and value is not None}
+    stated = main.header.get("settings") or info.get("settings")  # `bench` repeats them for the back ends' files.
+    if isinstance(stated, dict):
+        settings |= {name: value for name, value in stated.items() if name != "workflow"}
+    if settings["num_envs"] is None and main.workflow == "benchmark_runtime":  # Isaac Lab records only the flag.
+        settings["num_envs"] = readings.get(("runtime", "Steps per Iteration"), (None,))[0]
+    if isinstance(settings.get("device"), str):
+        settings["device"] = settings["device"].partition(":")[0]
+    return settings
+
+
+def _environment(provenance: Mapping[str, Any], facts: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
+    if provenance.get("hardware") or provenance.get("versions"):
+        return {**provenance.get("hardware", {}), **provenance.get("versions", {})}
+    hardware = facts.get("hardware_info", {})
+    found = {name: hardware.get(name) for name in _HARDWARE}
+    if isinstance(found["total_ram_gb"], float):
+        found["total_ram_gb"] = round(found["total_ram_gb"], 1)
+    if found["cpu_name"]:
+        found["gpus"] = [gpu.get("name") for gpu in (hardware.get("gpu_devices") or {}).values()]
+    found |= {name[:-8]: text for name, text in facts.get("version_info", {}).items() if name.endswith("_version")}
+    return {name: value for name, value in found.items() if value is not None}
+
+
+def _time(stamp: Any, source: str) -> datetime | None:
+    """Isaac Lab writes local time without a zone. It is read as UTC, so that every reader gets one order."""
+    if not isinstance(stamp, str):
+        in_name = _STAMP.findall(source)
+        stamp = "{}T{}:{}:{}".format(*in_name[-1]) if in_name else ""
+    with suppress(ValueError):
+        time = datetime.fromisoformat(stamp.replace("Z", "+00:00"))
+        return time if time.tzinfo else time.replace(tzinfo=timezone.utc)
+    return None

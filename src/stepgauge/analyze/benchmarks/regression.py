@@ -1,0 +1,187 @@
+"""Judging a candidate's launches against a baseline's."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from stepgauge.analyze.benchmarks.causes import find_causes
+from stepgauge.analyze.benchmarks.cells import Cell, environment_changes, group_cells, setting_text
+from stepgauge.analyze.benchmarks.launches import Launch
+from stepgauge.analyze.benchmarks.metrics import Metric
+from stepgauge.analyze.benchmarks.pairing import pair_cells
+from stepgauge.base import units
+from stepgauge.base.errors import InputError
+from stepgauge.results.comparison import Comparison, MetricVerdict
+from stepgauge.stats.ratios import LogRatio, Noise, geometric_mean, holm, log_ratio
+
+ALPHA = 0.02
+"""The most that the chance of any false regression in a whole comparison can be."""
+
+_HEADLINE_SHARE = 0.8  # Of `ALPHA`, so that adding secondary metrics costs the headlines little power.
+_PASS_ALPHA = 0.05
+_NOTHING = Metric("runtime", "any metric", "")
+
+NoiseSource = Callable[[Cell, Metric], Noise | None]
+
+
+@dataclass(frozen=True)
+class _Test:
+    row: MetricVerdict
+    metric: Metric
+    cells: tuple[Cell, Cell]
+    worsening: LogRatio  # Positive when the candidate is worse, whichever direction that is.
+
+
+def check_threshold(threshold: float) -> None:
+    """Refuse a threshold that is no share of one."""
+    if not 0 <= threshold < 1:
+        raise InputError(
+            f"The threshold is {threshold:g}.", "Give a share from 0 to below 1: 0.05 or 5% for five percent."
+        )
+
+
+def judge(
+    comparison: Comparison,
+    baseline: Sequence[Launch],
+    candidate: Sequence[Launch],
+    vary: Collection[str] = (),
+    noise: NoiseSource | None = None,
+) -> Comparison:
+    """Fill in a comparison's metrics, differences and warnings, by its threshold and alpha.
+
+    Args:
+        comparison: An empty one, which is returned.
+        baseline: The launches to measure against.
+        candidate: The launches to judge.
+        vary: Settings that may differ between the sides.
+        noise: Gives the spread between launches, for a side that has only one.
+    """
+    candidate_cells = group_cells(candidate)
+    pairs = pair_cells(group_cells(baseline), candidate_cells, vary)
+    tests = []
+    for before, after in pairs:
+        for metric, row in _rows(before, after, comparison.warnings):
+            comparison.metrics.append(row)
+            if after is not None and not row.reason:
+                change = log_ratio(row.baseline, row.candidate, noise(before, metric) if noise else None)
+                estimate = change.estimate()
+                row.ratio = estimate.value
+                if math.isinf(change.error):
+                    row.reason = "one launch a side cannot show the noise; use --launches 5, or give --history"
+                else:
+                    row.low, row.high = estimate.low, estimate.high
+                    tests.append(_Test(row, metric, (before, after), -change if metric.higher_is_better else change))
+    _decide(tests, comparison.threshold, comparison.alpha)
+    _point_out(comparison, pairs, candidate_cells)
+    return comparison
+
+
+def _rows(before: Cell, after: Cell | None, warnings: list[str]) -> Iterator[tuple[Metric, MetricVerdict]]:
+    """A row for each judged metric. One that cannot be tested already has its verdict and reason."""
+    judged = [metric for metric in before.metrics() if metric.judged]
+    headlines = [metric for metric in judged if metric.role == "headline"] or judged or [_NOTHING]
+    fault = _cell_fault(after)
+    if judged and not any(metric.role == "headline" for metric in judged):
+        warnings.append(
+            f"{before.label} records no rate or time, so only secondary metrics such as {judged[0].label} count."
+        )
+    for metric in headlines[:1] if fault or not judged else judged:
+        row = MetricVerdict(
+            **before.subject(metric),
+            headline=metric in headlines,
+            baseline=before.values(metric),
+            candidate=after.values(metric) if after else [],
+        )
+        readings = [(one.value(metric), one.source) for one in after.launches] if after else []
+        is_owed = row.headline and all(one.value(metric) is not None for one in before.launches if one.complete)
+        if fault:
+            row.verdict, row.reason = "broken", fault
+        elif not row.baseline:
+            if not row.headline or all(one.value(metric) == 0 for one in before.launches):
+                continue
+            complete = any(one.complete for one in before.launches)
+            row.reason = "the baseline has no usable rate, time or size" if complete else "the baseline is incomplete"
+        elif not is_owed and all(value is None for value, _ in readings):
+            warnings.append(f"{metric.label} is not judged where the candidate does not record it.")
+            continue
+        else:
+            for value, source in readings:
+                # Beside the headline, a zero is a time or size too small for its clock or its rounding.
+                if is_owed if value is None else not (value > 0 or (value == 0 and not row.headline)):
+                    how = "missing" if value is None else "NaN" if math.isnan(value) else f"{value:g}"
+                    row.verdict, row.reason = "broken", f"it is {how} in {source}"
+            if not row.candidate and not row.reason:
+                warnings.append(f"{metric.label} is not judged where the candidate's is 0.")
+                continue
+        yield metric, row
+
+
+def _cell_fault(cell: Cell | None) -> str:
+    if cell is None:
+        return "the candidate lacks this cell"
+    return next((f"{one.source} is incomplete" for one in cell.launches if not one.complete), "")
+
+
+def _decide(tests: list[_Test], threshold: float, alpha: float) -> None:
+    headlines = sum(test.row.headline for test in tests)
+    weights = [
+        _HEADLINE_SHARE / headlines if test.row.headline else (1 - _HEADLINE_SHARE) / (len(tests) - headlines)
+        for test in tests
+    ]
+    worse = holm([test.worsening.p_above(0) for test in tests], weights)
+    better = holm([(-test.worsening).p_above(0) for test in tests], weights)
+    for test, p_worse, p_better in zip(tests, worse, better, strict=True):
+        row, limit = test.row, _limit(test, threshold)
+        row.p_value = p_worse
+        row.improved = p_better <= alpha and -test.worsening.value > limit
+        if test.worsening.value > limit and p_worse <= alpha:
+            row.verdict, row.causes = "regression", find_causes(test.metric, *test.cells)
+        elif test.worsening.value > limit:
+            row.reason = "past the threshold, but within the noise; add launches"
+        elif (-test.worsening).p_above(-2 * limit) > _PASS_ALPHA:
+            row.reason = "too noisy to rule out twice the threshold; add launches"
+        else:
+            row.verdict = "pass"
+
+
+def _limit(test: _Test, threshold: float) -> float:
+    """The logarithm of the smallest worsening that counts."""
+    if test.metric.higher_is_better:
+        return -math.log1p(-threshold)
+    return math.log1p(max(threshold, test.metric.floor / geometric_mean(test.row.baseline)))
+
+
+def _point_out(comparison: Comparison, pairs: list[tuple[Cell, Cell | None]], candidate: list[Cell]) -> None:
+    found, warnings = [], comparison.warnings
+    for before, after in pairs:
+        warnings += [
+            f"Left {one.source} out of the baseline: it is incomplete." for one in before.launches if not one.complete
+        ]
+        warnings += [
+            f"Left {one.source} out of the baseline's {metric.label}: it is NaN."
+            for metric in before.metrics()
+            if metric.role == "headline"
+            for one in before.launches
+            if one.complete and math.isnan(one.values.get(metric.key, 0))
+        ]
+        if after is None:
+            continue
+        found += before.differences(after) + environment_changes(before.launches, after.launches)
+        if unchecked := sorted(before.settings.keys() ^ after.settings.keys()):
+            warnings.append(f"Only one side records {', '.join(unchecked)}, so that may differ.")
+        patterns = sorted({pattern for one in after.launches for pattern in one.unmatched})
+        warnings += [f"The whitelist pattern {pattern} matched nothing; its 0 is no speed-up." for pattern in patterns]
+    if len(commits := {one.commit[:12] for cell in candidate for one in cell.launches if one.commit}) > 1:
+        warnings.append(f"The candidate mixes launches of {len(commits)} commits, which blurs what any one did.")
+    partners = {after for _, after in pairs}
+    warnings += [
+        f"{cell.label} is not in the baseline, so it is not judged." for cell in candidate if cell not in partners
+    ]
+    if disturbed := sum(one.shared_machine for pair in pairs for cell in pair if cell for one in cell.launches):
+        warnings.append(f"Other processes competed with {units.count(disturbed, 'launch', 'launches')}.")
+    spelled = dict.fromkeys((change.key, setting_text(change.a), setting_text(change.b)) for change in found)
+    comparison.differences = [{"name": name, "baseline": a, "candidate": b} for name, a, b in spelled]
+    pointed = [f"{name} differs: {a} in the baseline, {b} in the candidate." for name, a, b in spelled]
+    comparison.warnings = list(dict.fromkeys(pointed + warnings))

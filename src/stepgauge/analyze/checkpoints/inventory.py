@@ -1,0 +1,115 @@
+"""What a run folder holds, and what is wrong with it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from stepgauge.analyze.checkpoints.policy_files import PolicyFile, examine
+from stepgauge.base.errors import InputError
+from stepgauge.base.trees import lookup
+from stepgauge.results.evaluation import find_evaluations
+from stepgauge.runs import layout, tags
+from stepgauge.runs.attempts import Attempt
+from stepgauge.runs.folder import Run, read_config
+from stepgauge.runs.scalars import History, NoLogs, read_folder
+from stepgauge.runs.sources import Parent, parent_of
+
+_LIBRARY_BY_SUFFIX = {".pth": "rl_games", ".pt": "skrl", ".pickle": "skrl", ".zip": "Stable-Baselines3"}
+
+
+@dataclass
+class Inventory:
+    """A run's contents.
+
+    Attributes:
+        library: The learner, from the run's manifest, its tags or its files' names.
+        iterations: How far it trained; `planned_iterations` is how far its config meant it to.
+        problems: What is damaged or wrong.
+        notes: What is unusual but harmless.
+    """
+
+    path: Path
+    library: str | None = None
+    task: str | None = None
+    iterations: int | None = None
+    planned_iterations: int | None = None
+    resumed_from: Parent | None = None
+    configs: list[Path] = field(default_factory=list)
+    checkpoints: list[PolicyFile] = field(default_factory=list)
+    exports: list[PolicyFile] = field(default_factory=list)
+    attempts: list[Attempt] = field(default_factory=list)
+    tags: list[str] = field(default_factory=list)
+    evaluations: int = 0
+    problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def add_policies(self, checkpoints: list[PolicyFile], exports: list[PolicyFile]) -> None:
+        self.checkpoints, self.exports = checkpoints, exports
+        for file in checkpoints + exports:
+            self.notes += [note for note in file.notes if note not in self.notes]
+            if file.problem and not (
+                file.status == "unsupported" and layout.OTHER_CHECKPOINT.fullmatch(file.path.name)
+            ):
+                self.problems.append(file.problem)
+        if any(file.network and file.kind == "checkpoint" for file in checkpoints):
+            self.library = "rsl_rl"
+
+    def add_history(self, history: History) -> None:
+        self.attempts, self.tags = history.attempts, history.tags
+        self.problems += history.warnings
+        self.notes += history.notes
+        family = tags.family_of(history.tags)
+        self.library = self.library or (family and family.library) or None
+
+
+def take_inventory(run: Run) -> Inventory:
+    """Open everything in a run that can be opened without running it."""
+    inventory = Inventory(run.path, task=run.task, iterations=run.iterations, resumed_from=parent_of(run))
+    _add_configs(inventory, run)
+    others = [file for file in layout.files_of(run.path, layout.OTHER_CHECKPOINT) if file not in run.exports]
+    inventory.add_policies(*examine(run.checkpoints + others, run.exports))
+    try:
+        inventory.add_history(read_folder(run.path, lambda tag: False))
+    except NoLogs:
+        pass
+    except InputError as error:
+        inventory.problems.append(str(error))
+    if not inventory.library:
+        inventory.library = "rsl_rl" if run.checkpoints else _LIBRARY_BY_SUFFIX[others[0].suffix] if others else None
+    if others:
+        inventory.notes.append("Only rsl_rl's checkpoints can be evaluated; export the others to ONNX or TorchScript.")
+    evaluations, unreadable = find_evaluations(run.path)
+    inventory.evaluations = len(evaluations)
+    inventory.problems += unreadable.values()
+    if partial := sorted(file.name for pattern in (".model*.pt.*", "model*.pt.*") for file in run.path.glob(pattern)):
+        inventory.notes.append(f"These look like unfinished copies, and were left out: {', '.join(partial)}.")
+    inventory.problems = list(dict.fromkeys(inventory.problems))  # A broken config is each checkpoint's problem too.
+    return inventory
+
+
+def _add_configs(inventory: Inventory, run: Run) -> None:
+    files = [layout.config_file(run.path, name) for name in ("env", "agent")]
+    files += [run.path / "config.yaml", run.path / "files" / "config.yaml"]
+    inventory.configs = [file for file in files if file and (file.is_symlink() or file.is_file())]
+    try:
+        library = (run.manifest() or {}).get("library")
+        inventory.library = library if isinstance(library, str) else None
+    except InputError as error:
+        inventory.problems.append(str(error))
+    for file in inventory.configs:
+        try:
+            config = read_config(file)
+        except InputError as error:
+            inventory.problems.append(str(error))
+            continue
+        if isinstance(planned := lookup(config, "max_iterations"), int):
+            inventory.planned_iterations = planned
+        if "num_steps_per_env" in config:
+            inventory.library = inventory.library or "rsl_rl"
+    if any(run.path.glob("params/*.pkl")):
+        inventory.notes.append("The .pkl files in params/ are never opened, since that would run code.")

@@ -1,0 +1,173 @@
+"""What the paths given to `rank` stand for, and which of it may be recommended."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from stepgauge.analyze.checkpoints.saved_evaluations import still_valid, without_reproductions
+from stepgauge.base import units
+from stepgauge.base.errors import InputError, Refusal
+from stepgauge.base.files import StrPath
+from stepgauge.results.evaluation import Evaluation, find_evaluations, load_evaluation
+from stepgauge.results.store import SUFFIX
+from stepgauge.runs.folder import Run, find_runs, open_run, run_of
+
+FEWEST_ITERATIONS = 10
+POLICY_SUFFIXES = (".pt", ".pth", ".onnx", ".jit")
+
+_TRIAL_WORD = re.compile(r"(?<![a-z])(smoke(test)?|diag(nostics?)?)(?![a-z])")
+_NEEDS_EVALUATION = (
+    "Training curves and configs cannot show which checkpoint is best; only evaluation can. "
+    "Copy the run's model_*.pt files too, and rank them where the simulator is installed."
+)
+
+LedgerKind = Callable[[Path], str | None]
+"""The kind of experiment that the ledger says a run's folder holds, if it lists it."""
+
+
+@dataclass
+class Lineup:
+    """Checkpoints to evaluate, or else evaluations that were saved. `skipped` holds `{checkpoint, reason}`."""
+
+    checkpoints: list[Path] = field(default_factory=list)
+    evaluations: list[Evaluation] = field(default_factory=list)
+    skipped: list[dict[str, str]] = field(default_factory=list)
+
+    @property
+    def runs(self) -> list[Run]:
+        return list(dict.fromkeys(map(run_of, self.checkpoints)))
+
+    def skip(self, path: StrPath, reason: str) -> None:
+        self.skipped.append({"checkpoint": str(path), "reason": reason})
+
+    def add_saved(self, folder: Path) -> None:
+        """Take in the evaluations at or below a folder."""
+        found, unreadable = find_evaluations(folder)
+        self.evaluations += without_reproductions(found)
+        for path, reason in unreadable.items():
+            self.skip(path, reason)
+
+    def drop_stale(self) -> None:
+        """Keep only the evaluations of what each checkpoint holds now."""
+        self.evaluations, reasons = still_valid(self.evaluations)
+        for path, reason in reasons.items():
+            self.skip(path, reason)
+
+    def swap_for_saved(self) -> None:
+        """Replace each checkpoint by the evaluations of it that are saved in its run."""
+        for run in self.runs:
+            self.add_saved(run.path)
+        self.drop_stale()
+        wanted, self.checkpoints = list(map(str, self.checkpoints)), []
+        self.evaluations = [one for one in self.evaluations if one.subject.checkpoint in wanted]
+        settled = {one.subject.checkpoint for one in self.evaluations} | {one["checkpoint"] for one in self.skipped}
+        for path in wanted:
+            if path not in settled:
+                self.skip(path, "it has no saved evaluation")
+
+
+def gather(paths: Sequence[StrPath], saved_only: bool = False) -> Lineup:
+    """Sort paths into checkpoints and saved evaluations. A folder stands for its checkpoints if it has any.
+
+    Raises:
+        Refusal: They hold only what training left besides its checkpoints.
+    """
+    if not paths:
+        raise InputError("There is nothing to rank.", "Give run folders, checkpoints or saved evaluations.")
+    lineup = Lineup()
+    for given in paths:
+        path = Path(os.path.abspath(os.path.expanduser(given)))
+        if path.suffix == SUFFIX:
+            lineup.evaluations.append(load_evaluation(path))
+        elif path.name.startswith("benchmark_report_"):
+            stem = path.stem.removeprefix("benchmark_report_")
+            lineup.evaluations.append(load_evaluation(path.with_name(f"evaluation_{stem}{SUFFIX}")))
+        elif path.suffix in POLICY_SUFFIXES and not path.is_dir():
+            if not os.path.lexists(path):
+                raise InputError(f"There is no file {given}.", "Check the path.")
+            lineup.checkpoints.append(path)
+        elif path.is_file():
+            lineup.skip(path, "it is neither a checkpoint nor a saved evaluation")
+        else:
+            _add_folder(lineup, path if path.is_dir() else open_run(given).path, saved_only)
+    lineup.checkpoints = list(dict.fromkeys(lineup.checkpoints))
+    lineup.drop_stale()
+    if lineup.checkpoints and lineup.evaluations:
+        raise InputError(
+            "Checkpoints and saved evaluations cannot be ranked together.",
+            "Give the checkpoints alone: evaluations that were saved beside them are reused where they are valid.",
+        )
+    if not lineup.checkpoints and not lineup.evaluations:
+        first = lineup.skipped[0]
+        raise Refusal(f"There is nothing to evaluate in {first['checkpoint']}: {first['reason']}.", _NEEDS_EVALUATION)
+    return lineup
+
+
+def drop_trial_runs(lineup: Lineup, ledger_kind: LedgerKind) -> None:
+    """Move the checkpoints of smoke and diagnostic runs to `skipped`.
+
+    Raises:
+        Refusal: That leaves none.
+    """
+    reasons = {run: trial_reason(_names(run), run.iterations, ledger_kind(run.path)) for run in lineup.runs}
+    before = len(lineup.skipped)
+    for checkpoint in list(lineup.checkpoints):
+        if reason := reasons[run_of(checkpoint)]:
+            lineup.checkpoints.remove(checkpoint)
+            lineup.skip(checkpoint, reason)
+    kept = []
+    for evaluation in lineup.evaluations:
+        subject = evaluation.subject
+        kind = ledger_kind(Path(subject.checkpoint).parent)
+        if reason := trial_reason([subject.run], subject.run_iterations, kind):
+            lineup.skip(subject.checkpoint, reason)
+        else:
+            kept.append(evaluation)
+    lineup.evaluations = kept
+    if not lineup.checkpoints and not lineup.evaluations:
+        raise Refusal(
+            f"No checkpoint is recommended from a smoke or diagnostic run: {lineup.skipped[before]['reason']}.",
+            "Rank a full training run, or pass --allow_smoke.",
+            {"skipped": lineup.skipped},
+        )
+
+
+def trial_reason(names: Sequence[str], iterations: int | None, ledger_kind: str | None) -> str | None:
+    """Why a run, known by its folder's name and any others, was only a trial. None if it was not."""
+    if ledger_kind and _TRIAL_WORD.search(ledger_kind.lower()):
+        return f"the ledger lists {names[0]} as {ledger_kind}"
+    for name in names:
+        if word := _TRIAL_WORD.search(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()):
+            return f"the run's name, {name}, marks it as {word[0]}"
+    if iterations is not None and iterations < FEWEST_ITERATIONS:
+        return f"{names[0]} trained for {units.count(iterations, 'iteration')}, under {FEWEST_ITERATIONS}"
+    return None
+
+
+def _names(run: Run) -> list[str]:
+    with suppress(InputError):
+        return [run.name, str((run.agent_config() or {}).get("run_name") or "")]
+    return [run.name]
+
+
+def _add_folder(lineup: Lineup, folder: Path, saved_only: bool) -> None:
+    by_run = {run: run.checkpoints for run in find_runs(folder)}
+    checkpoints = [file for files in by_run.values() for file in files] or sorted(folder.glob("*.pt"))
+    if checkpoints and not saved_only:
+        lineup.checkpoints += checkpoints
+        for run in (run for run, files in by_run.items() if not files):
+            lineup.skip(run.path, "it holds no checkpoint")
+        return
+    before = len(lineup.evaluations), len(lineup.skipped)
+    lineup.add_saved(folder)
+    if len(lineup.evaluations) == before[0]:
+        if not by_run and len(lineup.skipped) == before[1]:
+            raise InputError(f"There is no run, checkpoint or saved evaluation in {folder}.", "Check the path.")
+        lineup.skip(
+            folder, "it holds no saved evaluation" if saved_only else "it holds no checkpoint and no evaluation"
+        )

@@ -1,0 +1,1 @@
+"""How runs' settings differ."""

@@ -1,0 +1,1 @@
+"""Training curves, and the evaluations that are laid over them."""

@@ -1,0 +1,82 @@
+"""A run's saved evaluations, as points to lay over its training curves."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from stepgauge.analyze.checkpoints.saved_evaluations import still_valid
+from stepgauge.base.jsontext import plain
+from stepgauge.results.contract import Contract
+from stepgauge.results.evaluation import find_evaluations
+from stepgauge.results.ranking import Ranking, find_rankings
+from stepgauge.runs.folder import Run
+from stepgauge.runs.origin import origin_of
+from stepgauge.stats.intervals import Estimate
+
+
+@dataclass(frozen=True)
+class Scored:
+    """One checkpoint's scores.
+
+    Attributes:
+        test: Names the contract and scenario. Only scores with the same `test` compare.
+        shares: Each outcome's rate, and "success" if the evaluation had success terms.
+    """
+
+    iteration: int
+    test: str
+    reward: Estimate | None
+    length: Estimate | None
+    shares: dict[str, Estimate]
+
+
+def saved_scores(run: Run, ranking: Ranking | None = None) -> tuple[list[Scored], list[str]]:
+    """The scores of a run's checkpoints, and a warning for each result that is unreadable or out of date.
+
+    They come from its evaluations, newest last, and from `ranking`, by default the newest in the run's folder.
+    """
+    found: dict[tuple[Contract, str, int], Mapping[str, Any]] = {}
+    for one in [ranking] if ranking else reversed(find_rankings(run.path)):
+        own = [candidate for candidate in one.candidates if origin_of(candidate.checkpoint, one.path, [run]) == run]
+        for candidate in own:
+            for scenario, contract in one.contracts.items():
+                scores = candidate.scenario_scores.get(scenario) or candidate.scores
+                if candidate.iteration is not None and scores:
+                    found[contract, scenario, candidate.iteration] = scores
+        if own:
+            break
+    evaluations, unreadable = find_evaluations(run.path)
+    warnings = list(unreadable.values())
+    try:
+        evaluations, stale = still_valid(evaluations)
+        warnings += [f"An evaluation of {file} is not drawn: the file has changed since." for file in stale]
+    except OSError as error:
+        warnings.append(f"Cannot read {error.filename}, so its evaluations may be of earlier weights.")
+    for evaluation in evaluations:
+        iteration = evaluation.subject.iteration
+        if iteration is not None and origin_of(evaluation.subject.checkpoint, evaluation.path, [run]) == run:
+            found[evaluation.contract, evaluation.setup.scenario, iteration] = plain(evaluation.scores)
+    names = _test_names(list(dict.fromkeys(key[:2] for key in found)))
+    scored = [_scored(key[2], names[key[:2]], scores) for key, scores in found.items()]
+    return sorted(scored, key=lambda score: score.iteration), warnings
+
+
+def _scored(iteration: int, test: str, scores: Mapping[str, Any]) -> Scored:
+    rates = {**(scores.get("outcome_rates") or {}), "success": scores.get("success_rate")}
+    shares = {name: estimate for name, rate in rates.items() if (estimate := Estimate.from_json(rate))}
+    reward, length = (Estimate.from_json(scores.get(name)) for name in ("mean_return", "mean_length"))
+    return Scored(iteration, test, reward, length, shares)
+
+
+def _test_names(tests: list[tuple[Contract, str]]) -> dict[tuple[Contract, str], str]:
+    """ "evaluated", and where there are several contracts, what sets each apart."""
+    varying = {name for contract, _ in tests for name, _, _ in contract.differences(tests[0][0])}
+    if len({scenario for _, scenario in tests}) == len(tests):
+        varying = set()
+    names = {}
+    for contract, scenario in tests:
+        parts = [f"{name} {str(value)[:24]}" for name, value in contract.to_json().items() if name in varying]
+        names[contract, scenario] = ", ".join(filter(None, ["evaluated", scenario, *parts]))
+    return names

@@ -1,0 +1,1 @@
+"""Saved profiles: where the time went, when the GPU was idle, and what changed."""

@@ -1,0 +1,173 @@
+"""Where a profile's time went."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stepgauge.analyze.profiles.gpu import DeviceUse, GpuShare, KernelTime, device_use, gpu_shares, kernel_times
+from stepgauge.analyze.profiles.iterations import IterationSplit, split_iteration
+from stepgauge.analyze.profiles.nesting import Nesting, sum_by
+from stepgauge.analyze.profiles.tree import CallNode, call_tree
+from stepgauge.trace.probe.plan import IMPORT_PREFIX, WAITING
+from stepgauge.trace.profile import Integers, Numbering, Profile
+
+
+@dataclass(frozen=True)
+class Times:
+    """The figures of a group of ranges. The percentiles are of single ranges' durations."""
+
+    calls: int
+    total_ns: int
+    self_ns: int
+    min_ns: int
+    p50_ns: float
+    p90_ns: float
+    p99_ns: float
+    max_ns: int
+
+
+@dataclass(frozen=True)
+class RangeRow:
+    """The ranges of one name in one domain. `gpu` is None in a profile without GPU data."""
+
+    name: str
+    domain: str
+    times: Times
+    gpu: GpuShare | None
+
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name, "domain": self.domain, **vars(self.times), **(asdict(self.gpu) if self.gpu else {})}
+
+
+@dataclass(frozen=True)
+class DomainRow:
+    """The ranges of one domain. Its total counts a range inside another of the domain only once."""
+
+    name: str
+    color: str | None
+    times: Times
+
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name, "color": self.color, **vars(self.times)}
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Everything that `profile show` says. docs/profile-formats.md describes each field."""
+
+    path: Path
+    recorder: str
+    complete: bool
+    sync: bool
+    span_ns: int
+    threads: int
+    ranges: list[RangeRow]
+    domains: list[DomainRow]
+    tree: list[CallNode]
+    iteration: IterationSplit | None
+    gpus: list[DeviceUse]
+    kernels: list[KernelTime]
+    imports: dict[str, int]
+    never_called: list[str]
+    commands: list[list[str]]
+    versions: dict[str, str]
+    warnings: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            **vars(self),
+            "tree": [vars(node) for node in self.tree],
+            "iteration": asdict(self.iteration) if self.iteration else None,
+            "gpus": [asdict(device) for device in self.gpus],
+            "kernels": [vars(kernel) for kernel in self.kernels],
+        }
+
+
+def summarize(profile: Profile, iteration_end: str | None = None) -> Summary:
+    """Sum a profile up, largest self time first.
+
+    Args:
+        profile: What was recorded.
+        iteration_end: The range whose return ends an iteration, if not the one that the presets name.
+    """
+    nesting = Nesting(profile)
+    ranges, work = nesting.ranges, profile.operations
+    total, own = nesting.times()
+    has_gpu = len(work.start) > 0 or len(profile.syncs.start) > 0
+    shares = gpu_shares(profile, nesting) if has_gpu else None
+    by_name = [
+        RangeRow(*profile.labels[number], times, shares[number] if shares else None)
+        for number, times in _times_by(ranges.label, nesting, total, own).items()
+    ]
+    numbers = Numbering()
+    domain = np.array([numbers[label.domain] for label in profile.labels], dtype=np.int64)[ranges.label]
+    names = list(numbers)
+    once = np.where(nesting.outermost(domain) & (ranges.kind != WAITING), total, 0)
+    by_domain = [
+        DomainRow(names[number], profile.colors.get(names[number]), times)
+        for number, times in _times_by(domain, nesting, once, own).items()
+    ]
+    starts, ends = np.append(ranges.start, work.start), np.append(ranges.end, work.end)
+    saw_all = profile.recorder != "nsys" or profile.window is None  # It is blind outside its capture.
+    warnings = [*profile.warnings, *profile.journal.warnings()]
+    split = split_iteration(profile, nesting, iteration_end)
+    if split and not split.first_is_whole and split.warm_up_ns is None:
+        warnings.append(
+            f"Nothing marks the start of the only iteration, so it covers just {split.ends_with}. "
+            "Record more iterations, or use --skip."
+        )
+    return Summary(
+        path=profile.path,
+        recorder=profile.recorder,
+        complete=profile.complete,
+        sync=bool(profile.journal.settings.get("sync")),
+        span_ns=int(ends.max() - starts.min()) if len(starts) else 0,
+        threads=len(np.unique(ranges.thread)),
+        ranges=sorted(by_name, key=lambda row: -row.times.self_ns),
+        domains=sorted(by_domain, key=lambda row: -row.times.self_ns),
+        tree=call_tree(nesting),
+        iteration=split,
+        gpus=device_use(profile, nesting),
+        kernels=kernel_times(profile, np.arange(len(work.start))),
+        imports=_imports(by_name),
+        never_called=profile.journal.never_called({row.name for row in by_name}, saw_all),
+        commands=profile.journal.commands,
+        versions=profile.journal.versions,
+        warnings=warnings,
+    )
+
+
+def _imports(rows: list[RangeRow]) -> dict[str, int]:
+    """The time of each top-level package's own modules, without the other packages that they import."""
+    packages = Counter[str]()
+    for row in rows:
+        if row.name.startswith(IMPORT_PREFIX):
+            packages[row.name.removeprefix(IMPORT_PREFIX).partition(".")[0]] += row.times.self_ns
+    return dict(packages.most_common())
+
+
+def _times_by(group: Integers, nesting: Nesting, total: Integers, own: Integers) -> dict[int, Times]:
+    """The figures of each group that has a range."""
+    present, group, counts = np.unique(group, return_inverse=True, return_counts=True)
+    durations = nesting.ranges.end - nesting.ranges.start
+    durations = durations[np.lexsort((durations, group))]
+    first = np.cumsum(counts) - counts
+
+    def percentile(share: float) -> Any:
+        position = (counts - 1) * share
+        below, above = (durations[first + rounded(position).astype(np.int64)] for rounded in (np.floor, np.ceil))
+        return below + (above - below) * (position % 1)
+
+    columns = [
+        *(sum_by(group, values, len(present)) for values in (nesting.is_call, total, own)),
+        durations[first],
+        *map(percentile, (0.5, 0.9, 0.99)),
+        durations[first + counts - 1],
+    ]
+    figures = zip(*(column.tolist() for column in columns), strict=True)
+    return {number: Times(*row) for number, row in zip(present.tolist(), figures, strict=True)}

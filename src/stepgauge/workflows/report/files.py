@@ -1,0 +1,131 @@
+"""Sorting what `report` was given into runs, results, benchmarks, profiles and videos."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from stepgauge.analyze.benchmarks.launch_files import find_launches
+from stepgauge.analyze.benchmarks.launches import Launch
+from stepgauge.base.errors import InputError, did_you_mean
+from stepgauge.base.files import StrPath
+from stepgauge.report.html.sections.records import MEDIA_TYPES
+from stepgauge.results import comparison, evaluation, ranking
+from stepgauge.results.result import Result
+from stepgauge.results.store import SUFFIX, load_result
+from stepgauge.runs import layout
+from stepgauge.runs.folder import Run, find_runs, run_of
+
+_KINDS = (ranking.KIND, evaluation.KIND, comparison.KIND)
+_PROFILES = (".json.gz", ".sqlite", ".nsys-rep", ".trace.json")
+_OF_A_RUN = (layout.CHECKPOINT, layout.EVENT_FILE, layout.WANDB_FILE)
+_WHAT_TO_GIVE = "Give run folders, saved results, benchmark files, profiles or videos, or folders that hold them."
+
+
+@dataclass
+class Files:
+    """Each thing once, however many of the inputs lead to it.
+
+    Attributes:
+        results: The headers of rankings, evaluations and comparisons.
+        profiles, videos: Those that were named are also in `inputs`.
+    """
+
+    inputs: list[Path] = field(default_factory=list)
+    runs: list[Run] = field(default_factory=list)
+    results: list[Result] = field(default_factory=list)
+    launches: list[Launch] = field(default_factory=list)
+    profiles: list[Path] = field(default_factory=list)
+    videos: list[Path] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def count(self) -> int:
+        return len(self.runs) + len(self.results) + len(self.launches) + len(self.profiles) + len(self.videos)
+
+
+def find_files(paths: Sequence[StrPath], videos: bool = True) -> Files:
+    """Look through the inputs. A damaged file is an error if it was named, and a warning if it was only found."""
+    if not paths:
+        raise InputError("There is nothing to report on.", _WHAT_TO_GIVE)
+    files = Files(list(dict.fromkeys(Path(os.path.abspath(os.path.expanduser(path))) for path in paths)))
+    for path in files.inputs:
+        before, warned = files.count, len(files.warnings)
+        if path.is_dir():
+            _add_folder(files, path, videos)
+        elif path.is_file():
+            _add_file(files, path)
+        else:
+            beside = [other.name for other in path.parent.glob("*")]
+            raise InputError(f"There is no file or folder {path}.", did_you_mean(path.name, beside, "Check the path."))
+        if files.count == before:
+            raise InputError(" ".join([f"{path} holds nothing to show.", *files.warnings[warned:][:3]]), _WHAT_TO_GIVE)
+    files.runs = list({os.path.realpath(run.path): run for run in reversed(files.runs)}.values())[::-1]
+    files.results = list({result.id: result for result in files.results}.values())
+    files.launches = list({(Path(one.source).name, one.time, repr(one.values)): one for one in files.launches}.values())
+    files.profiles, files.videos = list(dict.fromkeys(files.profiles)), list(dict.fromkeys(files.videos))
+    return files
+
+
+def _add_file(files: Files, path: Path) -> None:
+    if path.suffix == SUFFIX:
+        result = load_result(path)  # With its samples, so that a file that was cut short is noticed.
+        if result.kind == "benchmark":
+            files.launches += find_launches(path).launches
+        elif result.kind in _KINDS:
+            files.results.append(result)
+        elif result.kind == "suite":
+            files.launches += find_launches(path.parent).launches
+    elif path.suffix.lower() in MEDIA_TYPES:
+        files.videos.append(path)
+    elif any(pattern.fullmatch(path.name) for pattern in _OF_A_RUN):
+        files.runs.append(run_of(path))
+    elif path.name.endswith(_PROFILES):
+        files.profiles.append(path)
+    elif path.suffix.lower() == ".json":
+        try:
+            files.launches += find_launches(path).launches
+        except InputError:
+            with open(path, "rb") as stream:
+                head = stream.read(2**20)
+            if b'"traceEvents"' not in head and b'"ph"' not in head:
+                raise
+            files.profiles.append(path)
+
+
+def _add_folder(files: Files, folder: Path, videos: bool) -> None:
+    files.runs += find_runs(folder)
+    for path in _files_below(folder):
+        if path.suffix == SUFFIX:
+            try:
+                files.results += [one for one in [load_result(path, with_samples=False)] if one.kind in _KINDS]
+            except InputError as error:
+                files.warnings.append(error.problem)
+        elif path.name.endswith(_PROFILES) and not (
+            path.suffix == ".nsys-rep" and path.with_suffix(".sqlite").exists()
+        ):
+            files.profiles.append(path)
+        elif videos and path.suffix.lower() in MEDIA_TYPES:
+            files.videos.append(path)
+    found = find_launches(folder)
+    files.launches += [one for one in found.launches if "warmup" not in Path(one.source).relative_to(folder).parts]
+    # A run's folder has JSON files of many kinds, and they are no cause for a warning.
+    files.warnings += [
+        text for text in found.skipped if "is not a benchmark's file" not in text and "trace.json" not in text
+    ]
+
+
+def _files_below(folder: Path) -> Iterator[Path]:
+    visited = set()
+    for parent, subfolders, names in os.walk(folder, followlinks=True):
+        is_new = (real := os.path.realpath(parent)) not in visited
+        visited.add(real)
+        wanted = (name for name in subfolders if name[0] != "." and name not in ("node_modules", "site-packages"))
+        subfolders[:] = sorted(wanted) if is_new else []
+        for name in sorted(names) if is_new else ():
+            with suppress(OSError):
+                if name[0] != "." and (path := Path(parent, name)).is_file():
+                    yield path

@@ -1,0 +1,72 @@
+"""One offline page from saved results, profiles and run folders. It reads files only."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from stepgauge.base.errors import InputError
+from stepgauge.base.files import StrPath, writable_folder, write_text
+from stepgauge.protocols import SILENT, Listener
+from stepgauge.report.html.outline import contents_text, default_title, sections_of
+from stepgauge.report.html.page import render_page
+from stepgauge.report.html.sections.answer import cards
+from stepgauge.workflows.report.files import find_files
+from stepgauge.workflows.report.material import read_material
+
+
+@dataclass(frozen=True)
+class Page:
+    """A page that was written.
+
+    Attributes:
+        answers: What it opens with, as `{label, title, figure, note}`.
+        sections: The ids of its sections, in order.
+    """
+
+    path: Path
+    bytes: int
+    title: str
+    answers: list[dict[str, str]]
+    sections: list[str]
+    warnings: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+def report(
+    paths: StrPath | Sequence[StrPath],
+    output: StrPath = "report.html",
+    *,
+    title: str | None = None,
+    video: bool = True,
+    listener: Listener = SILENT,
+) -> Page:
+    """Write the page, as `stepgauge report` does.
+
+    Args:
+        paths: Run folders, results, benchmark files, profiles and videos, or folders that hold any of them.
+        output: The file to write.
+        title: By default, the names of the tasks.
+        video: Whether to put in videos that are found in folders. One that is named always goes in.
+        listener: Hears the progress.
+
+    Raises:
+        InputError: A path that was named does not exist, cannot be read, or holds nothing to show.
+    """
+    target = Path(os.path.abspath(os.path.expanduser(output)))
+    if target.suffix.lower() not in (".html", ".htm") or target.is_dir():
+        raise InputError(f"Cannot write a page as {output}.", "Name a file that ends in .html.")
+    files = find_files([paths] if isinstance(paths, (str, os.PathLike)) else paths, video)
+    writable_folder(target.parent)
+    material = read_material(files, listener)
+    listener.progress("Writing the page")
+    answers, sections = cards(material), sections_of(material)
+    title = title or default_title(material)
+    write_text(target, render_page(title, contents_text(material), answers, sections))
+    spelt = [{key: getattr(card, key) for key in ("label", "title", "figure", "note")} for card in answers]
+    return Page(target, target.stat().st_size, title, spelt, [section.id for section in sections], material.warnings)

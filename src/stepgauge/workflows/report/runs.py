@@ -1,0 +1,76 @@
+"""A page's curves and config differences. Each run's log is thinned as it is read, so only one is ever in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from stepgauge.analyze.configs.matrix import varied_settings
+from stepgauge.analyze.curves.chart import Recording
+from stepgauge.analyze.curves.progress import joined, progress_of
+from stepgauge.base.errors import InputError
+from stepgauge.protocols import Listener
+from stepgauge.report.html.charts import Envelope
+from stepgauge.report.html.material import LENGTH, OTHER, REWARD, SHARE, Logged, Material, Training
+from stepgauge.report.html.sections.curves import MOST_POINTS
+from stepgauge.runs import layout, tags
+from stepgauge.runs.attempts import Attempt
+from stepgauge.runs.configs import Settings, read_settings
+from stepgauge.runs.folder import Run
+from stepgauge.runs.scalars import NoLogs
+from stepgauge.runs.sources import read_history
+
+MOST_TAGS = 150
+
+
+def read_runs(runs: Mapping[str, Run], material: Material, listener: Listener) -> None:
+    """Fill in the trainings, and the settings that vary among those of one task."""
+    by_task: dict[str, dict[str, Settings]] = {}
+    for done, (name, run) in enumerate(runs.items()):
+        listener.progress("Reading runs", done, len(runs))
+        settings, curves = Settings({}), []
+        try:
+            settings = read_settings(run)
+        except InputError as error:
+            if layout.config_file(run.path, "env") or layout.config_file(run.path, "agent"):
+                material.warnings.append(error.problem)
+        try:
+            with suppress(NoLogs):
+                recording = Recording(name, run, read_history(run))
+                material.warnings += recording.history.warnings
+                curves = [one for pair in recording.attempts() for one in _curves(*pair, settings, material.warnings)]
+        except InputError as error:
+            material.warnings.append(error.problem)
+        material.trainings.append(training := Training(name, run, curves))
+        if settings.tree:
+            by_task.setdefault(training.task, {})[name] = settings
+    for task, own in by_task.items():
+        if len(own) > 1:
+            material.varied[task], warnings = varied_settings(own)
+            material.config_warnings += warnings
+
+
+def _curves(label: str, attempt: Attempt, settings: Settings, warnings: list[str]) -> Iterator[Logged]:
+    progress = progress_of(attempt, settings.tree)
+    logged_as = f"logged as {progress.logged_as}" if progress.logged_as else ""
+    core = [(REWARD, "", progress.reward), (LENGTH, "", progress.length)]
+    for quantity, name, series in [*core, *((SHARE, name, one) for name, one in progress.shares.items())]:
+        if series and len(series.x):
+            points = Envelope.of(series.x, series.y).thinned(MOST_POINTS)
+            remark = "from the logged counts" if quantity == SHARE and progress.counts else ""
+            yield Logged(label, quantity, name, progress.unit, points, remark, tuple(progress.resumes))
+    drawn = {
+        tags.meaning(series.tag) for series in (progress.reward, progress.length, *progress.shares.values()) if series
+    }
+    others: dict[str, list[str]] = {}
+    for tag, curve in sorted(attempt.curves.items()):
+        if len(curve) and tags.meaning(tag) not in drawn:
+            others.setdefault(tags.meaning(tag), []).append(tag)
+    if len(others) > MOST_TAGS:
+        warnings.append(f"{label} logs {len(others):,} other tags, of which the first {MOST_TAGS} are drawn.")
+    for spellings in list(others.values())[:MOST_TAGS]:
+        curve, tag = joined([attempt.curves[tag] for tag in spellings]), spellings[0]
+        points = Envelope.of(curve.step, curve.value).thinned(MOST_POINTS // 3)
+        yield Logged(
+            label, OTHER, tag, tags.step_unit(tag, attempt.spans), points, logged_as if tags.outcome_of(tag) else ""
+        )

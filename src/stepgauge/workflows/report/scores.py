@@ -1,0 +1,112 @@
+"""A page's rankings and evaluations, each tied to its run."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+
+from stepgauge.analyze.checkpoints.saved_evaluations import still_valid
+from stepgauge.base.errors import InputError
+from stepgauge.base.jsontext import plain
+from stepgauge.report.html.material import Material, Showing
+from stepgauge.results import evaluation, ranking
+from stepgauge.results.evaluation import Evaluation
+from stepgauge.results.ranking import Ranking
+from stepgauge.results.result import Result
+from stepgauge.results.store import find_results, load_result
+from stepgauge.runs.folder import Run
+from stepgauge.runs.origin import origin_of
+from stepgauge.runs.sources import short_names
+from stepgauge.workflows.report.files import Files
+
+_SHARED_RANKINGS = Path("outputs", "ranking")
+_CLOCK_SKEW_S = 60  # A cluster's file server has a clock of its own.
+
+_Origin = Callable[[str, Path | None], Run]
+
+
+def read_scores(files: Files, material: Material) -> dict[Run, str]:
+    """Fill in the rankings and showings, and return the name on the page of each run, given or only scored."""
+    origins: dict[tuple[str, Path | None], Run] = {}
+
+    def origin(checkpoint: str, saved_at: Path | None) -> Run:
+        if (key := (os.path.dirname(checkpoint), saved_at)) not in origins:
+            origins[key] = origin_of(checkpoint, saved_at, files.runs)
+        return origins[key]
+
+    newest: dict[object, tuple[Result, list[tuple[Run, Showing]]]] = {}
+    for result in sorted([*files.results, *_across(files.runs, origin)], key=lambda one: one.created_at, reverse=True):
+        try:
+            if showings := [(origin(one.checkpoint, result.path), one) for one in _showings(result, files, material)]:
+                newest.setdefault(_terms(showings), (result, showings))
+        except InputError as error:
+            if result.path in files.inputs:
+                raise
+            material.warnings.append(error.problem)
+        except OSError as error:
+            material.warnings.append(f"Left out {result.path}: cannot read {error.filename}.")
+
+    runs = list(dict.fromkeys([*files.runs, *(run for _, showings in newest.values() for run, _ in showings)]))
+    names = dict(zip(runs, short_names(list(runs)), strict=True))
+    ranked = {_test(*pair) for _, showings in newest.values() for pair in showings if pair[1].ranking}
+    for result, showings in newest.values():
+        if own := showings[0][1].ranking:
+            material.rankings.append(own)
+        elif _test(*showings[0]) in ranked:
+            continue  # The ranking was made from it.
+        material.showings += [replace(one, run=names[run]) for run, one in showings]
+        material.results[Path(result.path or "")] = result
+    material.showings.sort(key=lambda one: (0, "", 0) if one.ranking else (1, one.run, -(one.iteration or 0)))
+    return names
+
+
+def _showings(result: Result, files: Files, material: Material) -> Iterator[Showing]:
+    """Their runs are not named yet."""
+    if result.kind == ranking.KIND:
+        own = Ranking.from_result(result)
+        own = replace(own, warnings=[*_rewritten_pick(own), *own.warnings])
+        for one in own.candidates:
+            for scenario, contract in own.contracts.items():
+                scores = one.scenario_scores.get(scenario) or one.scores
+                yield Showing("", one.checkpoint, one.iteration, scenario, contract, scores, own)
+    elif result.kind == evaluation.KIND and result.path:
+        saved = Evaluation.from_result(load_result(result.path))
+        about = saved.subject.checkpoint, saved.subject.iteration, saved.setup.scenario, saved.contract
+        stale = [f"{checkpoint} has changed since it was evaluated." for checkpoint in still_valid([saved])[1]]
+        if stale and result.path not in files.inputs:
+            material.warnings.append(f"Left out {result.path}: {stale[0]}")
+        else:
+            yield Showing("", *about, plain(saved.scores), warnings=(*stale, *saved.warnings))
+
+
+def _rewritten_pick(own: Ranking) -> list[str]:
+    """By its time, since a ranking keeps no hash of the file, and a page loads no weights."""
+    with suppress(OSError, ValueError):
+        if own.pick and os.path.getmtime(own.pick) > datetime.fromisoformat(own.created_at).timestamp() + _CLOCK_SKEW_S:
+            return ["The pick's file was written after this ranking, so it may hold other weights now. Rank again."]
+    return []
+
+
+def _test(run: Run, showing: Showing) -> object:
+    return run, Path(showing.checkpoint).name, showing.scenario, showing.contract
+
+
+def _terms(showings: list[tuple[Run, Showing]]) -> object:
+    """Equal for two results of which the newer replaces the older."""
+    if own := showings[0][1].ranking:
+        return frozenset(run for run, _ in showings), frozenset(own.contracts.items()), own.metric, own.minimize
+    return _test(*showings[0])
+
+
+def _across(runs: list[Run], origin: _Origin) -> Iterator[Result]:
+    """Rankings of several of these runs, which `rank` saves outside all of them."""
+    for path in find_results(_SHARED_RANKINGS.absolute()) if len(runs) > 1 else ():
+        with suppress(InputError):
+            if (result := load_result(path, with_samples=False)).kind == ranking.KIND:
+                among = {origin(one.checkpoint, path) for one in Ranking.from_result(result).candidates}
+                if among <= set(runs):
+                    yield result
