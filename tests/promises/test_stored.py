@@ -34,11 +34,18 @@ def test_an_evaluation_scores_as_it_did(stored):
         assert now[key] == pytest.approx(saved[key])
 
 
+def with_keys_of(saved, now):
+    """`now` without the keys that have been added since."""
+    if isinstance(saved, dict):
+        return {key: with_keys_of(value, now[key]) for key, value in saved.items()}
+    return [with_keys_of(*pair) for pair in zip(saved, now, strict=True)] if isinstance(saved, list) else now
+
+
 def test_a_ranking_keeps_every_key(stored):
     saved = stepgauge.load_result(stored / "ranking.result").data
     now = stepgauge.load_ranking(stored / "ranking.result").to_json()
     assert saved["pick"]
-    assert {key: now[key] for key in saved} == saved
+    assert with_keys_of(saved, now) == saved
 
 
 def test_a_ledger_keeps_its_rows(stored, cli):

@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from stepgauge.base.files import file_sha256
 from stepgauge.ranking.criteria import Wishes
 from stepgauge.ranking.saved import rank_evaluations
 from stepgauge.report.html.charts import Envelope
@@ -160,15 +159,15 @@ def test_a_pick_with_a_warning_is_not_green(page, tmp_path):
     assert verdict("hopeless")[:2] == ("Recommended checkpoint, with 1 warning", "warn")
     assert "Recommended: model_7.pt, with 1 warning" in page("fine", "hopeless").text["ranking"]
     os.utime(tmp_path / "fine/model_7.pt", (time.time() + 3600,) * 2)
+    assert verdict("fine")[1] == "good"  # Copying a run gives its files new times.
+    (tmp_path / "fine/model_7.pt").write_text("other weights")
     assert verdict("fine")[1] == "warn"
-    assert "written after this ranking" in verdict("fine")[2]
+    assert "changed since this ranking" in verdict("fine")[2]
 
 
 def test_an_overwritten_checkpoint_loses_its_old_score(page, tmp_path):
     run = empty_run(tmp_path / "run", 7)
-    scored = evaluation(run, 7, 0.9)
-    scored = replace(scored, subject=replace(scored.subject, file_hash=file_sha256(run / "model_7.pt")))
-    saved = save_result(scored.to_result(), run / "e.result")
+    saved = save_result(evaluation(run, 7, 0.9).to_result(), run / "e.result")
     assert page(run).answers == [("Evaluated checkpoint", "model_7.pt")]
     (run / "model_7.pt").write_text("other weights")
     made = page(run)
@@ -222,6 +221,12 @@ def test_resumes_are_marked_attempts_are_apart_and_counts_never_overlay_shares(p
     assert [trace["name"] for trace in charts["Reward"][0]["traces"]] == ["a (attempt 1)", "a (attempt 2)"]
     assert charts["Reward"][0]["rules"] == [[5, "resumed"]]
     assert [[trace["name"] for trace in chart["traces"]] for chart in charts["Ended as fell"]] == [["b"], ["c"]]
+
+
+def test_outcomes_that_happened_come_before_those_that_never_did(page, tmp_path):
+    shares = {"aborted": 0, "diverged": 0, "full": 0.7, "spilled": 0.3}
+    write_events(tmp_path / "run", {f"Episode_Termination/{term}": flat(range(5), at) for term, at in shares.items()})
+    assert list(page("run").charts["curves"])[:2] == ["Ended as full", "Ended as spilled"]
 
 
 def test_thinning_keeps_a_spike_the_mean_and_a_gap():

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from stepgauge.base.files import file_sha256
 from stepgauge.ranking.criteria import Wishes
 from stepgauge.ranking.saved import rank_evaluations
 from stepgauge.results.contract import Contract
@@ -25,7 +26,9 @@ def evaluation(run, iteration, chance, scenario="", finished=True, failure="spil
     basics |= {"finished": np.full(count, finished), "nan": np.zeros(count)}
     fired = {"full": won, failure: failed, "time_out": ~won & ~failed & finished}
     episodes = Episodes.build(basics, fired, {}, Terms(tuple(fired), ("full",), ("time_out",)))
-    subject = Subject(str(run / f"model_{iteration}.pt"), f"{run.name}{iteration}", run.name, iteration, 1000)
+    file = run / f"model_{iteration}.pt"
+    digest = file_sha256(file) if file.is_file() else ""
+    subject = Subject(str(file), f"{run.name}{iteration}", run.name, iteration, 1000, digest)
     return Evaluation(subject, terms, episodes, Setup(scenario))
 
 
@@ -46,5 +49,5 @@ def empty_run(folder, *iterations, **agent):
     (folder / "params/agent.yaml").write_text("".join(f"{k}: {v}\n" for k, v in {"seed": 1, **agent}.items()))
     (folder / "run.json").write_text('{"task": "Dig"}')
     for iteration in iterations:
-        (folder / f"model_{iteration}.pt").touch()
+        (folder / f"model_{iteration}.pt").write_text(f"{folder.name} {iteration}")
     return folder

@@ -170,7 +170,7 @@ def test_evaluations_and_rankings_are_drawn_with_their_intervals(cli, tmp_path, 
     (tmp_path / "renamed/model_20.pt").write_bytes(b"trained again")
     answer = cli("curves", tmp_path / "renamed", "--json").json
     assert not rows(answer["files"][1], source="evaluated, num_envs 32")
-    assert "model_20.pt is not drawn" in answer["warnings"][1]
+    assert "model_20.pt is not drawn" in answer["warnings"][0]
 
 
 def test_another_run_s_scores_are_not_drawn_for_lying_in_this_run_s_folder(tmp_path):

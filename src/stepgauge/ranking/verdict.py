@@ -186,6 +186,7 @@ def _candidates(standings: Standings, hearing: Hearing) -> list[Candidate]:
                 scenario_scores={name: plain(score(entry.sample[name])) for name in by_scenario},
                 behind_pick=difference(entry.episodes, entries[group[0]].episodes, criteria) if is_paired else None,
                 results=entry.results,
+                file_hash=entry.subject.file_hash,
             )
         )
 

@@ -34,6 +34,7 @@ class Candidate:
         scenario_scores: `scores` for each of them.
         behind_pick: Its paired difference from the search's best, where both met the same starts.
         results: Its saved evaluations. A race saves none.
+        file_hash: As in `Subject`.
     """
 
     checkpoint: str
@@ -49,6 +50,7 @@ class Candidate:
     scenario_scores: dict[str, dict[str, Any]] = field(default_factory=dict)
     behind_pick: Estimate | None = None
     results: list[str] = field(default_factory=list)
+    file_hash: str = ""
 
     def to_json(self) -> dict[str, Any]:
         document = dict(vars(self))

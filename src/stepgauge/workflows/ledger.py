@@ -119,7 +119,7 @@ def close(
     outcome = find_outcome(values, before, evidence)
     if status == "finished" and not outcome.text and not _NO_POLICY_TO_JUDGE.search(values["kind"]):
         raise Refusal(
-            f"{row.name!r} has no evaluation, so it cannot be closed as finished.",
+            " ".join([f"{row.name!r} has no evaluation, so it cannot be closed as finished.", *outcome.warnings]),
             f"{outcome.advice} Or close it with --status failed or --status abandoned.",
         )
     if len(outcome.runs) == 1 and not values["path"]:

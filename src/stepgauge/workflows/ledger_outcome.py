@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from stepgauge.analyze.checkpoints.saved_evaluations import still_valid
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import StrPath
 from stepgauge.report.estimates import estimate_text
@@ -19,7 +20,7 @@ from stepgauge.results.store import load_result
 from stepgauge.runs.folder import Run, find_runs, run_of
 from stepgauge.runs.ledger.book import Ledger
 from stepgauge.runs.ledger.lookup import closeness, local_path
-from stepgauge.runs.origin import origin_of
+from stepgauge.runs.origin import evaluated_run, is_overwritten, ranked_runs
 
 
 @dataclass
@@ -60,15 +61,20 @@ def find_outcome(values: Mapping[str, str], ledger: Ledger, elsewhere: Sequence[
     places = [*(run.path for run in outcome.runs), ledger.root / "outputs" / "ranking", Path("outputs", "ranking")]
     rankings, evaluations = _read([*(place for place in places if place.is_dir()), *map(Path, elsewhere)])
 
-    def ours(checkpoint: str, saved_at: Path | None) -> bool:
-        home = origin_of(checkpoint, saved_at, outcome.runs)
+    def ours(home: Run) -> bool:
         return home in outcome.runs if outcome.runs else closeness(values, ledger, home.path) > 0
 
     latest: dict[bool, tuple[Ranking, list[Candidate]]] = {}
     for ranking in rankings:
-        if own := [one for one in ranking.candidates if one.estimate and ours(one.checkpoint, ranking.path)]:
-            latest[any(not ours(one.checkpoint, ranking.path) for one in ranking.candidates)] = ranking, own
-    scored = [one for one in evaluations if one.scores.mean_return and ours(one.subject.checkpoint, one.path)]
+        homes = ranked_runs(ranking, outcome.runs)
+        if not (own := [one for one in ranking.candidates if one.estimate and ours(homes[one.checkpoint])]):
+            continue
+        if is_overwritten(own[0], homes[own[0].checkpoint]):
+            outcome.warnings.append(f"{ranking.path} is not quoted: {own[0].checkpoint} has changed since.")
+        else:
+            latest[not all(map(ours, set(homes.values())))] = ranking, own
+    scored = [one for one in evaluations if one.scores.mean_return and ours(evaluated_run(one, outcome.runs))]
+    scored = still_valid(scored)[0]
     if latest:
         _describe_rankings(outcome, [latest[against_others] for against_others in sorted(latest)])
     elif scored:

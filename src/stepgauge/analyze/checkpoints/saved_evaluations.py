@@ -5,16 +5,16 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import StrPath, file_sha256
-from stepgauge.results.evaluation import Evaluation, Subject, shelf_name
+from stepgauge.results.evaluation import Evaluation, Subject
+from stepgauge.runs.origin import where_it_is_now
 
 
 def still_valid(evaluations: Sequence[Evaluation]) -> tuple[list[Evaluation], dict[str, str]]:
     """The evaluations to rank, oldest first and with today's paths, and why each other checkpoint's were left out."""
-    current = [_where_it_is_now(one) for one in sorted(evaluations, key=lambda one: one.created_at)]
+    current = [where_it_is_now(one) for one in sorted(evaluations, key=lambda one: one.created_at)]
     files = {one.subject.checkpoint for one in current}
     digests = {file: file_sha256(file) for file in files if os.path.isfile(file)}
     on_disk = [
@@ -47,15 +47,3 @@ def subject_named(path: StrPath, evaluations: Sequence[Evaluation]) -> Subject:
         if given in (one.subject.checkpoint, *results):
             return one.subject
     raise InputError(f"The baseline {path} is not among the saved evaluations.", "Add its evaluation to the paths.")
-
-
-def _where_it_is_now(evaluation: Evaluation) -> Evaluation:
-    """An evaluation on a run's shelf is of that run's checkpoint, wherever the run was when it was made."""
-    then = Path(evaluation.subject.checkpoint)
-    shelf = Path(os.path.abspath(evaluation.path)).parent.parent if evaluation.path else None
-    if shelf is None or shelf.name != shelf_name(then):
-        return evaluation
-    here = shelf.parent / then.name
-    if not here.exists():
-        return evaluation
-    return replace(evaluation, subject=replace(evaluation.subject, checkpoint=str(here), run=shelf.parent.name))

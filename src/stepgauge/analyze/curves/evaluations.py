@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from stepgauge.analyze.checkpoints.saved_evaluations import still_valid
+from stepgauge.base.files import StrPath
 from stepgauge.base.jsontext import plain
 from stepgauge.results.contract import Contract
 from stepgauge.results.evaluation import find_evaluations
 from stepgauge.results.ranking import Ranking, find_rankings
 from stepgauge.runs.folder import Run
-from stepgauge.runs.origin import origin_of
+from stepgauge.runs.origin import evaluated_run, is_overwritten, ranked_runs
 from stepgauge.stats.intervals import Estimate
 
 
@@ -38,9 +40,14 @@ def saved_scores(run: Run, ranking: Ranking | None = None) -> tuple[list[Scored]
     They come from its evaluations, newest last, and from `ranking`, by default the newest in the run's folder.
     """
     found: dict[tuple[Contract, str, int], Mapping[str, Any]] = {}
+    warnings = []
     for one in [ranking] if ranking else reversed(find_rankings(run.path)):
-        own = [candidate for candidate in one.candidates if origin_of(candidate.checkpoint, one.path, [run]) == run]
+        homes = ranked_runs(one, [run])
+        own = [candidate for candidate in one.candidates if homes[candidate.checkpoint] == run]
         for candidate in own:
+            if is_overwritten(candidate, run):
+                warnings.append(_out_of_date(run.path / Path(candidate.checkpoint).name))
+                continue
             for scenario, contract in one.contracts.items():
                 scores = candidate.scenario_scores.get(scenario) or candidate.scores
                 if candidate.iteration is not None and scores:
@@ -48,19 +55,23 @@ def saved_scores(run: Run, ranking: Ranking | None = None) -> tuple[list[Scored]
         if own:
             break
     evaluations, unreadable = find_evaluations(run.path)
-    warnings = list(unreadable.values())
+    warnings += unreadable.values()
     try:
         evaluations, stale = still_valid(evaluations)
-        warnings += [f"An evaluation of {file} is not drawn: the file has changed since." for file in stale]
+        warnings += map(_out_of_date, stale)
     except OSError as error:
         warnings.append(f"Cannot read {error.filename}, so its evaluations may be of earlier weights.")
     for evaluation in evaluations:
         iteration = evaluation.subject.iteration
-        if iteration is not None and origin_of(evaluation.subject.checkpoint, evaluation.path, [run]) == run:
+        if iteration is not None and evaluated_run(evaluation, [run]) == run:
             found[evaluation.contract, evaluation.setup.scenario, iteration] = plain(evaluation.scores)
     names = _test_names(list(dict.fromkeys(key[:2] for key in found)))
     scored = [_scored(key[2], names[key[:2]], scores) for key, scores in found.items()]
-    return sorted(scored, key=lambda score: score.iteration), warnings
+    return sorted(scored, key=lambda score: score.iteration), list(dict.fromkeys(warnings))
+
+
+def _out_of_date(checkpoint: StrPath) -> str:
+    return f"An evaluation of {checkpoint} is not drawn: the file has changed since."
 
 
 def _scored(iteration: int, test: str, scores: Mapping[str, Any]) -> Scored:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
 from pathlib import Path
 
 from stepgauge.analyze.checkpoints.saved_evaluations import still_valid
@@ -19,29 +17,19 @@ from stepgauge.results.ranking import Ranking
 from stepgauge.results.result import Result
 from stepgauge.results.store import find_results, load_result
 from stepgauge.runs.folder import Run
-from stepgauge.runs.origin import origin_of
+from stepgauge.runs.origin import evaluated_run, is_overwritten, ranked_runs
 from stepgauge.runs.sources import short_names
 from stepgauge.workflows.report.files import Files
 
 _SHARED_RANKINGS = Path("outputs", "ranking")
-_CLOCK_SKEW_S = 60  # A cluster's file server has a clock of its own.
-
-_Origin = Callable[[str, Path | None], Run]
 
 
 def read_scores(files: Files, material: Material) -> dict[Run, str]:
     """Fill in the rankings and showings, and return the name on the page of each run, given or only scored."""
-    origins: dict[tuple[str, Path | None], Run] = {}
-
-    def origin(checkpoint: str, saved_at: Path | None) -> Run:
-        if (key := (os.path.dirname(checkpoint), saved_at)) not in origins:
-            origins[key] = origin_of(checkpoint, saved_at, files.runs)
-        return origins[key]
-
     newest: dict[object, tuple[Result, list[tuple[Run, Showing]]]] = {}
-    for result in sorted([*files.results, *_across(files.runs, origin)], key=lambda one: one.created_at, reverse=True):
+    for result in sorted([*files.results, *_across(files.runs)], key=lambda one: one.created_at, reverse=True):
         try:
-            if showings := [(origin(one.checkpoint, result.path), one) for one in _showings(result, files, material)]:
+            if showings := list(_showings(result, files, material)):
                 newest.setdefault(_terms(showings), (result, showings))
         except InputError as error:
             if result.path in files.inputs:
@@ -64,15 +52,16 @@ def read_scores(files: Files, material: Material) -> dict[Run, str]:
     return names
 
 
-def _showings(result: Result, files: Files, material: Material) -> Iterator[Showing]:
-    """Their runs are not named yet."""
+def _showings(result: Result, files: Files, material: Material) -> Iterator[tuple[Run, Showing]]:
+    """Each with its run, which has no name on the page yet."""
     if result.kind == ranking.KIND:
         own = Ranking.from_result(result)
-        own = replace(own, warnings=[*_rewritten_pick(own), *own.warnings])
+        homes = ranked_runs(own, files.runs)
+        own = replace(own, warnings=[*_overwritten(own, homes), *own.warnings])
         for one in own.candidates:
             for scenario, contract in own.contracts.items():
                 scores = one.scenario_scores.get(scenario) or one.scores
-                yield Showing("", one.checkpoint, one.iteration, scenario, contract, scores, own)
+                yield homes[one.checkpoint], Showing("", one.checkpoint, one.iteration, scenario, contract, scores, own)
     elif result.kind == evaluation.KIND and result.path:
         saved = Evaluation.from_result(load_result(result.path))
         about = saved.subject.checkpoint, saved.subject.iteration, saved.setup.scenario, saved.contract
@@ -80,15 +69,16 @@ def _showings(result: Result, files: Files, material: Material) -> Iterator[Show
         if stale and result.path not in files.inputs:
             material.warnings.append(f"Left out {result.path}: {stale[0]}")
         else:
-            yield Showing("", *about, plain(saved.scores), warnings=(*stale, *saved.warnings))
+            showing = Showing("", *about, plain(saved.scores), warnings=(*stale, *saved.warnings))
+            yield evaluated_run(saved, files.runs), showing
 
 
-def _rewritten_pick(own: Ranking) -> list[str]:
-    """By its time, since a ranking keeps no hash of the file, and a page loads no weights."""
-    with suppress(OSError, ValueError):
-        if own.pick and os.path.getmtime(own.pick) > datetime.fromisoformat(own.created_at).timestamp() + _CLOCK_SKEW_S:
-            return ["The pick's file was written after this ranking, so it may hold other weights now. Rank again."]
-    return []
+def _overwritten(own: Ranking, homes: dict[str, Run]) -> list[str]:
+    changed = [one.checkpoint for one in own.candidates if is_overwritten(one, homes[one.checkpoint])]
+    if not changed:
+        return []
+    which = "The pick's file has" if own.pick in changed else "Some of the ranked files have"
+    return [f"{which} changed since this ranking was made. Rank again."]
 
 
 def _test(run: Run, showing: Showing) -> object:
@@ -102,11 +92,11 @@ def _terms(showings: list[tuple[Run, Showing]]) -> object:
     return _test(*showings[0])
 
 
-def _across(runs: list[Run], origin: _Origin) -> Iterator[Result]:
+def _across(runs: list[Run]) -> Iterator[Result]:
     """Rankings of several of these runs, which `rank` saves outside all of them."""
     for path in find_results(_SHARED_RANKINGS.absolute()) if len(runs) > 1 else ():
         with suppress(InputError):
             if (result := load_result(path, with_samples=False)).kind == ranking.KIND:
-                among = {origin(one.checkpoint, path) for one in Ranking.from_result(result).candidates}
-                if among <= set(runs):
+                among = ranked_runs(Ranking.from_result(result), runs).values()
+                if set(among) <= set(runs):
                     yield result

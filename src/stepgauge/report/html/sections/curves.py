@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from stepgauge.report.html.blocks import Block, Text, series_tone
 from stepgauge.report.html.charts import Chart, Charts, Trace
 from stepgauge.report.html.material import LENGTH, OTHER, REWARD, SHARE, Logged, Material, Showing
@@ -48,7 +50,7 @@ def curves(material: Material) -> list[Block]:
             panels.setdefault(_Panel(curve.quantity, name, curve.unit, curve.remark, task), []).append(curve)
         if training.curves:  # The checkpoints are the last attempt's.
             showings[training.curves[-1].attempt] = [one for one in material.showings if one.run == training.name]
-    ordered = sorted(panels, key=lambda panel: _ORDER.index(panel.quantity))
+    ordered = sorted(panels, key=lambda panel: (_ORDER.index(panel.quantity), -_prominence(panels[panel])))
     in_view = [panel for panel in ordered if panel.quantity != OTHER][:_IN_VIEW] or ordered[:_IN_VIEW]
     legend = {name: series_tone(index) for index, name in enumerate(attempts)}
 
@@ -71,6 +73,12 @@ def curves(material: Material) -> list[Block]:
         Text(" ".join(hint for hint, applies in hints.items() if applies)),
         Charts(list(legend.items()), shown, folded),
     ]
+
+
+def _prominence(lines: Sequence[Logged]) -> float:
+    """An outcome's share at the end and at its peak, which puts those that never happened last."""
+    shares = [line.points.mean[np.isfinite(line.points.mean)] for line in lines if line.quantity == SHARE]
+    return max((float(share[-1] + share.max()) for share in shares if len(share)), default=0.0)
 
 
 def _chart(
