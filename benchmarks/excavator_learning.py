@@ -35,9 +35,9 @@ def score(seed, label, checkpoint, soil):
     return success, full
 
 
-def missed_targets(seed, log_root):
+def missed_targets(seed, log_root, iterations):
     before = cpu_seconds()
-    run = Path(train(TaskRequest("Gauge-Excavator", seed=seed), log_root=log_root).run_dir)
+    run = Path(train(TaskRequest("Gauge-Excavator", seed=seed), max_iterations=iterations, log_root=log_root).run_dir)
     print(f"{seed:4}  trained in {cpu_seconds() - before:.0f} CPU seconds")
     untrained, _ = score(seed, "untrained", run / "model_0.pt", "mixed")
     (mixed, full), (soft, _), (hard, _) = (score(seed, "trained", run, soil) for soil in ("mixed", "soft", "hard"))
@@ -54,10 +54,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--log_root", help="keep the runs here")
+    parser.add_argument("--max_iterations", type=int, help="default: the task's")
     args = parser.parse_args()
     print(f"seed  {'policy':11}{'soil':7}{'full or close':28}{'full':>6}{'fill':>7}")
     with tempfile.TemporaryDirectory() as scratch:
-        missed = [miss for seed in args.seeds for miss in missed_targets(seed, args.log_root or scratch)]
+        missed = [
+            miss for seed in args.seeds for miss in missed_targets(seed, args.log_root or scratch, args.max_iterations)
+        ]
     print("\n".join(f"Missed on {miss}" for miss in missed) or "Every seed met every target.")
     return bool(missed)
 

@@ -5,6 +5,7 @@
 The results are copies of one real launch, in four cells, with 2.6% noise and one 15% step in the first cell.
 """
 
+import argparse
 import json
 import os
 import subprocess
@@ -21,13 +22,11 @@ from stepgauge.protocols import TaskRequest
 from stepgauge.results import codec
 from stepgauge.workflows.bench import bench
 
-COUNT = 10_000
-STEP_AT = 6_000
 SIZES = (16, 64, 256, 1024)
 PARSE = "import json, pathlib, sys\nfor path in pathlib.Path(sys.argv[1]).rglob('*.json'): json.loads(path.read_text())"
 
 
-def write_history(root):
+def write_history(root, count, step_at):
     """`both` has results beside their json files, as `bench` leaves them. `json` has only those, as Isaac Lab does."""
     real = bench("step", TaskRequest("Gauge-Cartpole", 16), output_path=root / "real")
     header, *samples = codec.encode(load_result(real.results[0].path))
@@ -43,9 +42,9 @@ def write_history(root):
         for name in ("Mean Total FPS", "num_envs", "timestamp", "settings")
     )
     random = np.random.default_rng(0)
-    for number in range(COUNT):
+    for number in range(count):
         when, size = datetime(2025, 1, 1, tzinfo=timezone.utc) + timedelta(hours=number), SIZES[number % len(SIZES)]
-        rate = 1e5 * random.lognormal(0, 0.026) * (0.85 if size == SIZES[0] and number >= STEP_AT else 1)
+        rate = 1e5 * random.lognormal(0, 0.026) * (0.85 if size == SIZES[0] and number >= step_at else 1)
         for found, key, value in ((rates, "value", rate), (sizes, "data", size), (stamps, "data", when.isoformat())):
             for item in found:
                 item[key] = value
@@ -72,16 +71,20 @@ def timed(*words):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--count", type=int, default=10_000)
+    count = parser.parse_args().count
+    step_at = count * 3 // 5
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
-        write_history(root)
-        title = f"{COUNT:,} launches"
-        print(f"{title:<34}{'wall s':>8}{'CPU s':>7}{'x parsing':>11}  changes (planted: {STEP_AT // len(SIZES)})")
+        write_history(root, count, step_at)
+        title = f"{count:,} launches"
+        print(f"{title:<34}{'wall s':>8}{'CPU s':>7}{'x parsing':>11}  changes (planted: {step_at // len(SIZES)})")
         for label, folder in (("results beside their json files", root / "both"), ("json files alone", root / "json")):
             _, parsing, _ = timed("-c", PARSE, folder)
             seconds, cpu, output = timed("-m", "stepgauge", "history", folder, "--json")
             found = json.loads(output)
-            assert found["launches"] == COUNT
+            assert found["launches"] == count
             changes = [point["index"] for series in found["series"] for point in series["change_points"]]
             print(f"{label:<34}{seconds:>8.1f}{cpu:>7.1f}{cpu / parsing:>11.1f}  {changes}")
 

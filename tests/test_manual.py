@@ -32,6 +32,12 @@ def test_a_block_that_is_tested_elsewhere_names_a_real_file(page):
 
 
 @each_page
+def test_no_command_hides_in_a_block_that_is_never_run(page):
+    unrun = [block.text for block in blocks(page) if block.language in ("", "text", "bash", "shell", "console")]
+    assert [text for text in unrun if re.search(r"^(\$ )?(stepgauge|pip|python|make|apt) ", text, re.MULTILINE)] == []
+
+
+@each_page
 def test_every_flag_shown_with_a_command_is_one_of_its_flags(page):
     """This also covers the commands in tables and in running text."""
     text = page.read_text().replace("\\\n", " ")

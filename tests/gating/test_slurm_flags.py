@@ -1,5 +1,6 @@
 """What needs no cluster. The rest is in tests/real/slurm. No test here can reach a real Slurm program."""
 
+import shlex
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from stepgauge.base.errors import WorkloadError
 from stepgauge.cli.slurm_flags import slurm_minutes
 from stepgauge.runs.squeue import QueuedJob, read_queue
+from support.manual import block_for
 
 
 @pytest.fixture(autouse=True)
@@ -61,6 +63,14 @@ def test_the_batch_script_asks_for_what_the_flags_say(cli, programs):
     assert "no controller" in cli(*words, expect=3).err
     assert not list(Path("out").rglob("8_submission.sh"))
     assert "as a pattern" in cli("suite", "micro", "100%j", "--slurm", expect=2).err
+
+
+def test_the_manuals_container_command_is_submitted_as_it_says(cli, programs):
+    programs(sbatch="echo Submitted batch job 7", srun="", squeue="")
+    Path("nightly.yaml").write_text("tasks: Isaac-Ant\nnum_envs: 4096\n")
+    cli(*shlex.split(block_for(__file__, "docs/clusters.md").replace("\\\n", ""))[1:], "--no_wait")
+    script = next(Path("results").rglob("7_submission.sh")).read_text()
+    assert " apptainer exec --nv --bind /scratch lab.sif /isaac-sim/python.sh -u -m submitit" in script
 
 
 def test_reading_the_queue(programs):

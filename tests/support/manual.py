@@ -22,5 +22,11 @@ def marks(text):
     return dict(_MARK.findall(text))
 
 
+def block_for(test_file, page):
+    """The text of the block that a page leaves to that file to run."""
+    (block,) = [one for one in blocks(ROOT / page) if ROOT / one.marks.get("tested", "") == Path(test_file)]
+    return block.text
+
+
 def blocks(page):
     return [Block(language, text, marks(before)) for before, language, text in _BLOCK.findall(page.read_text())]

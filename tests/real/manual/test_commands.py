@@ -1,6 +1,7 @@
 """Every page's commands, as a reader would type them, in order and in an empty folder."""
 
 import os
+import re
 import shutil
 import subprocess
 
@@ -21,6 +22,22 @@ def to_run(page):
     ]
 
 
+def run(text, folder, stack, language="sh"):
+    """What the text installs goes into the folder, and so stays out of the stack."""
+    program = [text] if language == "python" else [RUN_IN_BASH, text]
+    environment = {key: value for key, value in os.environ.items() if key != "DISPLAY"}
+    if "pip install" in text:
+        environment |= {"PIP_TARGET": "installed", "PIP_NO_DEPS": "1", "PYTHONPATH": str(folder / "installed")}
+    done = subprocess.run(
+        ["bash", ROOT / f"tests/real/stacks/{stack}.sh", "-c", *program],
+        cwd=folder,
+        env=environment,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, f"{text}\n{done.stdout[-2000:]}\n{done.stderr[-2000:]}"
+
+
 @pytest.fixture(scope="module")
 def two_runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
@@ -38,10 +55,24 @@ def test_the_page_runs(page, tmp_path, request):
         if "file" in block.marks:
             (tmp_path / block.marks["file"]).write_text(block.text)
             continue
-        stack = ROOT / f"tests/real/stacks/{block.marks.get('stack', 'manual')}.sh"
-        program = [block.text] if block.language == "python" else [RUN_IN_BASH, block.text]
-        environment = {key: value for key, value in os.environ.items() if key != "DISPLAY"}
-        done = subprocess.run(
-            ["bash", stack, "-c", *program], cwd=tmp_path, env=environment, capture_output=True, text=True
-        )
-        assert done.returncode == 0, f"{block.text}\n{done.stdout[-2000:]}\n{done.stderr[-2000:]}"
+        run(block.text, tmp_path, block.marks.get("stack", "manual"), block.language)
+
+
+def test_each_replacement_for_an_isaac_lab_script_runs(tmp_path, two_runs):
+    """On the built-in cartpole, and small. tests/real/isaaclab runs the same verbs on Isaac Lab."""
+    shutil.copytree(two_runs, tmp_path / "logs")
+    commands = re.findall(r"^\|[^|]*\|[^|`]*`(stepgauge [^`]*)`", (ROOT / "docs/from-isaac-lab.md").read_text(), re.M)
+    assert len(commands) >= 13
+    values = {"T": "Gauge-Cartpole", "C": "first", "RUN": "first", "A": "first", "B": "second"}
+    values |= {"F": "examples/profiling/trace.json", "CMD": "python examples/profiling/walker.py"}
+    smaller = {
+        "train": "--max_iterations 3 --num_envs 64",
+        "micro": "--num_iterations 5 --num_instances 8",
+        "suite": "--task Gauge-Cartpole --num_envs 16 --launches 1",
+        "play": "--steps 5 --video played.gif",
+    }
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    for words in map(str.split, commands):
+        extra = [smaller[word] for word in words if word in smaller]
+        line = " ".join([*(values.get(word, word) for word in words), *extra])
+        run(line, tmp_path, "nsys" if "--nsys" in words else "manual")

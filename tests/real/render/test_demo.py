@@ -1,11 +1,11 @@
-"""The README's first command, in full."""
+"""The README's first command, in full, and what the excavator's page goes on to do with its run."""
 
+import os
 import subprocess
 from pathlib import Path
 
 from stepgauge.results.ranking import find_rankings
-
-ROOT = Path(__file__).parents[3]
+from support.manual import ROOT, block_for
 
 
 def test_the_demo_learns_to_dig_and_films_its_pick():
@@ -15,3 +15,8 @@ def test_the_demo_learns_to_dig_and_films_its_pick():
     assert ranking.confirmation.value >= 0.85
     assert ranking.pick_scores["outcome_rates"]["full"]["value"] >= 0.4
     assert "data:video/mp4" in (ROOT / "outputs/demo/report.html").read_text()
+
+    environment = os.environ | {"PATH": f"{ROOT / '.venv/bin'}:{os.environ['PATH']}"}
+    commands = block_for(__file__, "docs/excavator.md").replace(" demo ", f" {Path(ranking.pick).parent.name} ")
+    subprocess.run(["bash", "-euc", commands], cwd=ROOT / "outputs/demo", env=environment, check=True)
+    assert (ROOT / "outputs/demo/latest.mp4").stat().st_size

@@ -1,0 +1,45 @@
+"""Each script behind docs/figures.md still runs to its table, at its smallest size. No figure is judged here."""
+
+import re
+import subprocess
+
+import pytest
+
+from support.manual import ROOT
+
+# The stack, the arguments, and a row that only a whole run prints.
+SCRIPTS = {
+    "builtin_speed": ("figures", "--num_envs 16 --turns 1", r"EnvPool +[\d,]+ +\d"),
+    "event_reader": ("figures", "--scalars 5000 --rounds 1", r"EventAccumulator +\d"),
+    "excavator_learning": ("figures", "--seeds 1 --max_iterations 1", "Missed on seed 1: at least 85%"),
+    "gating_history": ("figures", "--count 200", r"json files alone .* \[30\]"),
+    "gating_launches": ("figures", "--rounds 10 --repeats 2", r"stepgauge compare +\d"),
+    "gating_simulation": ("figures", "--repeats 2", r"stepgauge compare +\d"),
+    "library_cost": ("isaaclab", "--imports 1 --seconds 2", r"(?i)monitor.* \d"),
+    "page_speed": ("browser", "--runs 2 --points 20000 --rounds 1", r"Plotly +\d"),
+    "ranking_error_rates": ("figures", "--repeats 2", r"(?i)plateau +\d"),
+    "ranking_speed": ("isaaclab", "RUN --num_envs 16 --steps 300", r"ratio +\d"),
+    "startup_time": ("figures", "", r"--help +\d"),
+    "step_rate": ("isaaclab", "--pairs 0 --turns 2 --num_envs 16", r"one process +\d"),
+    "tracing": ("nsys", "step", r"slower with the presets by [+-]\d"),
+}
+
+
+def in_stack(stack, *words, **options):
+    return subprocess.run(["bash", ROOT / f"tests/real/stacks/{stack}.sh", *words], text=True, **options)
+
+
+def test_every_script_that_the_page_names_is_here():
+    assert set(re.findall(r"benchmarks/(\w+)\.py", (ROOT / "docs/figures.md").read_text())) == set(SCRIPTS)
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_it_runs(name, tmp_path):
+    stack, arguments, row = SCRIPTS[name]
+    if "RUN" in arguments:
+        training = "train --task Isaac-Cartpole --num_envs 16 --max_iterations 10 --log_root RUN"
+        in_stack(stack, "-m", "stepgauge", *training.split(), cwd=tmp_path, check=True)
+        next(tmp_path.rglob("model_0.pt")).unlink()
+    done = in_stack(stack, ROOT / f"benchmarks/{name}.py", *arguments.split(), cwd=tmp_path, capture_output=True)
+    assert re.search(row, done.stdout), f"{done.stdout[-2000:]}\n{done.stderr[-2000:]}"
+    assert "Traceback" not in done.stderr
