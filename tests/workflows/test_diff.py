@@ -45,6 +45,12 @@ def test_behaviour_comes_first_and_one_sided_subtrees_collapse(diff):
     assert "No differing key contains 'gama'" in diff(*runs, "--contains", "gama").err
 
 
+def test_where_a_converted_asset_is_put_is_no_behaviour(diff):
+    a, b = ({"env": {"spawn": {"usd_dir": f"/tmp/usd_{n}", "usd_path": f"/robots/v{n}/arm.usd"}}} for n in (1, 2))
+    kinds = {change["key"]: change["kind"] for change in diff(a, b, "--json").json["changed"]}
+    assert kinds == {"env.spawn.usd_dir": "path", "env.spawn.usd_path": "behaviour"}
+
+
 def test_long_values_are_shown_where_they_differ(diff):
     assert "99, 7] -> " in diff({"env": {"q": [*range(100), 7]}}, {"env": {"q": [*range(100), 8]}}).out
 

@@ -17,6 +17,7 @@ _NOT_OF_THE_RECIPE = (
     "*.seed",
     "*.device",
     "*.log_dir",
+    "*.usd_dir",
     "agent.run_name",
     "agent.experiment_name",
     "agent.logger",

@@ -35,6 +35,7 @@ class IsaacLabTask:
         "sim.log*",
         "sim.save_logs_to_file",
         "sim.*visualizer*",
+        "*.usd_dir",  # Where a converted URDF is put.
         "*.debug_vis",
         "*visualizer_cfg",
     )
