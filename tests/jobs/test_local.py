@@ -54,7 +54,9 @@ def test_the_value_and_progress_come_back_and_the_chatter_goes_to_the_log(run, h
     assert not {"numpy", "yaml", "rich", "psutil", "torch"} & set(outcome["imported"])
 
 
-@pytest.mark.parametrize(("how", "told"), [("hang", "hung while closing"), ("crash", "SIGABRT while closing")])
+@pytest.mark.parametrize(
+    ("how", "told"), [("hang", "was still closing after 200 ms, and was ended"), ("crash", "SIGABRT while closing")]
+)
 def test_a_result_survives_a_simulator_that_closes_badly(run, heard, monkeypatch, how, told):
     if how == "hang":
         monkeypatch.setattr(local, "CLOSE_LIMIT_S", 0.2)

@@ -71,7 +71,15 @@ def test_an_uninstalled_package_fails_unless_excused(cli, tmp_path):
 
 def test_a_module_that_kills_the_process(cli, tmp_path):
     write(tmp_path, fatal="import os; os._exit(0)")
-    assert "while importing" in cli("profile", "check", trace_file(tmp_path, fatal=["f"]), expect=3).err
+    path = trace_file(tmp_path, json=["dumps"], fatal=["f"], fractions=["Fraction"])
+    assert "exited with code 0 while importing fatal." in cli("profile", "check", path, expect=3).err
+
+
+def test_a_module_whose_import_never_ends(cli, tmp_path):
+    write(tmp_path, stuck="import threading; threading.Event().wait()")
+    error = cli("profile", "check", trace_file(tmp_path, stuck=["f"]), "--timeout", 0.5, expect=3).err
+    assert "after 500 ms" in error
+    assert "Raise --timeout" in error
 
 
 def test_the_pytest_helper(tmp_path):

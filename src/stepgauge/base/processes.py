@@ -7,6 +7,7 @@ import signal
 import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 GRACE_S = 5
@@ -82,3 +83,12 @@ def describe_exit(code: int) -> str:
         name = signal.Signals(-code).name
         return f"was killed by {name}" + (" (often a sign of too little memory)" if name == "SIGKILL" else "")
     return f"was killed by signal {-code}"
+
+
+def last_words(log_path: Path) -> str:
+    """A sentence quoting a log's last line, with a space before it. Empty if the log is."""
+    with suppress(OSError), log_path.open("rb") as log:
+        log.seek(max(0, log_path.stat().st_size - 2000))
+        if lines := log.read().decode(errors="replace").strip().splitlines():
+            return f" It last printed: {lines[-1][:300]}"
+    return ""

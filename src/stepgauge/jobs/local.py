@@ -16,12 +16,12 @@ from typing import Any, BinaryIO
 from stepgauge.base import units
 from stepgauge.base.errors import WorkloadError, require_positive
 from stepgauge.base.files import writable_folder
-from stepgauge.base.processes import describe_exit, supervised
+from stepgauge.base.processes import describe_exit, last_words, supervised
 from stepgauge.jobs.job import Job, JobFolder
 from stepgauge.protocols import SILENT, Listener
 
 CLOSE_LIMIT_S = 10.0
-"""How long a simulator may take to close once its job's outcome is saved."""
+"""How long a simulator and its viewer may take to close once its job's outcome is saved."""
 
 _POLL_S = 0.05
 
@@ -81,8 +81,13 @@ def run_job(job: Job, listener: Listener = SILENT, environment: Mapping[str, str
         except WorkloadError as error:
             _blame_a_full_disk(error, [log_path.parent, folder.path])
             raise
-    if code != 0:
-        how = "hung" if code is None else describe_exit(code)
+    if code is None:  # Slow and hung look alike from here.
+        listener.note(
+            f"The simulator or its viewer was still closing after {units.duration(CLOSE_LIMIT_S)}, and was ended. "
+            "Nothing is lost: the result was saved before that."
+        )
+    elif code:
+        how = describe_exit(code)
         listener.note(f"The simulator {how} while closing. The result was saved before that; see {log_path}")
     return value
 
@@ -106,12 +111,3 @@ def _relay(events: BinaryIO, listener: Listener) -> None:
                 listener.note(event["note"])
             else:
                 listener.progress(event["label"], event["done"], event["total"])
-
-
-def last_words(log_path: Path) -> str:
-    """A sentence quoting a log's last line, with a space before it. Empty if the log is."""
-    with suppress(OSError), log_path.open("rb") as log:
-        log.seek(max(0, log_path.stat().st_size - 2000))
-        if lines := log.read().decode(errors="replace").strip().splitlines():
-            return f" It last printed: {lines[-1][:300]}"
-    return ""

@@ -8,16 +8,21 @@ import os
 import subprocess
 import tempfile
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from stepgauge.base.errors import InputError, WorkloadError
+from stepgauge.base import units
+from stepgauge.base.errors import InputError, WorkloadError, require_positive
 from stepgauge.base.files import StrPath, read_text
-from stepgauge.base.processes import describe_exit, supervised
+from stepgauge.base.processes import describe_exit, last_words, supervised
 from stepgauge.trace.probe.inspection import examine_all
 from stepgauge.trace.probe.plan import Target
 from stepgauge.trace.tracefile import PRESETS, listed_in
+
+TIME_LIMIT_S = 600.0
+"""The default limit on importing all of a file's modules in another process."""
 
 # Run by the other interpreter, which may have no stepgauge. It skips its exit handlers, where simulators hang.
 _EXAMINE = """
@@ -28,7 +33,10 @@ from _stepgauge_probe.inspection import Target, examine_all
 path = sys.argv.pop()
 with open(path) as file:
     targets, script = json.load(file)
-verdicts = examine_all([Target(*fields) for fields in targets], script)
+def announce(target):
+    with open(path + ".now", "wb") as file:
+        file.write(target.module.encode())
+verdicts = examine_all([Target(*fields) for fields in targets], script, announce)
 with open(path + ".out", "w") as file:
     json.dump(verdicts, file)
 os._exit(0)
@@ -82,7 +90,12 @@ class Check:
 
 
 def check_trace(
-    source: StrPath, *, python: str | None = None, script: StrPath | None = None, skip_uninstalled: bool = False
+    source: StrPath,
+    *,
+    python: str | None = None,
+    script: StrPath | None = None,
+    skip_uninstalled: bool = False,
+    timeout: float = TIME_LIMIT_S,
 ) -> Check:
     """Import each function of a trace file or a preset.
 
@@ -91,12 +104,14 @@ def check_trace(
         python: The interpreter to import them in, as a new process. None imports them into this one.
         script: The program that entries of `__main__` belong to. It is read, and never run.
         skip_uninstalled: Excuse entries that need a package which is not installed.
+        timeout: The limit on that new process, in seconds.
     """
+    require_positive(timeout=timeout)
     listed = listed_in(source)
     times_listed = Counter(target.name for target in listed if target.plain)
     targets = list({target.name: target for target in listed}.values())
     text = None if script is None else _read_script(script)
-    verdicts = examine_all(targets, text) if python is None else _examine_in(python, targets, text)
+    verdicts = examine_all(targets, text) if python is None else _examine_in(python, targets, text, timeout)
     entries = []
     for target, verdict in zip(targets, verdicts, strict=True):
         status = verdict.pop("status")
@@ -133,21 +148,33 @@ def _read_script(path: StrPath) -> str:
     return text
 
 
-def _examine_in(python: str, targets: list[Target], script: str | None) -> list[dict[str, Any]]:
+def _examine_in(python: str, targets: list[Target], script: str | None, timeout: float) -> list[dict[str, Any]]:
     with tempfile.TemporaryDirectory(prefix="stepgauge-check-") as scratch:
         request, answer, log = Path(scratch, "request"), Path(scratch, "request.out"), Path(scratch, "log")
+        reached = Path(scratch, "request.now")
+        reached.touch()
         request.write_text(json.dumps([targets, script]))
         command = [python, "-c", _EXAMINE, str(request), str(Path(__file__).with_name("probe"))]
+        code = None
         with (
             log.open("wb") as output,
             supervised(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output) as child,
+            suppress(subprocess.TimeoutExpired),
         ):
-            code = child.wait()
-        if not answer.exists():
-            last_lines = log.read_text(errors="replace").strip().splitlines()[-1:]
+            code = child.wait(timeout)
+        module = reached.read_text(encoding="utf-8")
+        doing = f"importing {module}" if module else "starting"
+        if code is None:
             raise WorkloadError(
-                f"{python} {describe_exit(code)} while importing the listed modules. {''.join(last_lines)[:300]}",
-                "Find the module that ends the process on import, and take it out of the file.",
+                f"{python} was still {doing} after {units.duration(timeout)}.{last_words(log)}",
+                "Raise --timeout, or take a module whose import never ends out of the file.",
+            )
+        if not answer.exists():
+            raise WorkloadError(
+                f"{python} {describe_exit(code)} while {doing}.{last_words(log)}",
+                "Take that module out of the file."
+                if module
+                else "Give --python an interpreter of Python 3.8 or later.",
             )
         verdicts: list[dict[str, Any]] = json.loads(answer.read_text())
         return verdicts

@@ -21,8 +21,7 @@ from stepgauge.analyze.benchmarks.sequential import SequentialJudge
 from stepgauge.base import units
 from stepgauge.base.errors import InputError, WorkloadError, require_positive
 from stepgauge.base.files import StrPath, new_folder, writable_folder
-from stepgauge.base.processes import describe_exit, supervised
-from stepgauge.jobs.local import last_words
+from stepgauge.base.processes import describe_exit, last_words, supervised
 from stepgauge.jobs.turns import machine_turn
 from stepgauge.measure import provenance
 from stepgauge.measure.benchmark import COPY_VARIABLE

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import pkgutil
 import sys
+from collections.abc import Callable
 from difflib import get_close_matches
 from importlib import import_module
 from types import ModuleType
@@ -151,9 +152,14 @@ def _definitions(scope: ast.AST) -> dict[str, ast.AST]:
     return found
 
 
-def examine_all(targets: list[Target], script: str | None) -> list[dict[str, Any]]:
-    """`examine` each target, and add its `hazards`."""
-    verdicts = [examine(target, script) for target in targets]
+def examine_all(
+    targets: list[Target], script: str | None, announce: Callable[[Target], object] = id
+) -> list[dict[str, Any]]:
+    """`examine` each target, and add its `hazards`. `announce` hears of each before its module is imported."""
+    verdicts = []
+    for target in targets:
+        announce(target)
+        verdicts.append(examine(target, script))
     for index, target in enumerate(targets):
         matters = target.plain and verdicts[index]["status"] in ("ok", "unchecked")
         verdicts[index]["hazards"] = hazards(target) if matters else []
