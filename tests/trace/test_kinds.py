@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from stepgauge.workflows.profile_run import profile_command
-from support.tracing import KINDS_CALLS, by_name, calls
+from support.tracing import KINDS_CALLS, by_name, calls, profile_script, trace_file, write
 
 
 def run_kinds(fixtures, folder, python=sys.executable, **options):
@@ -75,3 +75,30 @@ def test_each_domain_has_a_lane_and_a_colour(done):
         ("Resumable", "Resumable (MainThread)", "thread_state_iowait"),
     }
     assert {row.name: row.color for row in done.summary.domains}["Classes"] == "#4CAF50"
+
+
+STORED = """
+import functools, math
+def plain(): pass
+def unused(): pass
+@functools.lru_cache
+def cached(): pass
+root = math.sqrt
+class Base:
+    def step(self): pass
+class Heir(Base): pass
+TABLE = {"plain": plain, "cached": cached, "root": functools.partial(root, 4), "step": Heir().step}
+"""
+
+
+@pytest.mark.parametrize(
+    ("missed", "behind"), [("cached", "cached.__wrapped__"), ("root", ""), ("Heir.step", "Base.step")]
+)
+def test_a_call_that_goes_around_a_stand_in_is_not_just_never_called(tmp_path, missed, behind):
+    write(tmp_path, lab=STORED, main="import lab\nfor stored in lab.TABLE.values(): stored()")
+    done = profile_script(tmp_path, [trace_file(tmp_path, lab=["unused", "plain", missed])])
+    assert (calls(done.summary), done.summary.never_called) == ({"lab.plain": 1}, ["lab.unused", f"lab.{missed}"])
+    [warning] = done.warnings
+    assert warning.startswith(f"lab.{missed} may have run unseen.")
+    if behind:
+        assert calls(profile_script(tmp_path, [f"lab:{behind}"]).summary) == {f"lab.{behind}": 1}

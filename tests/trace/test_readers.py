@@ -2,10 +2,12 @@
 
 import gzip
 import json
+import os
 
 import pytest
 
 from stepgauge.base.errors import InputError
+from stepgauge.trace import nsys
 from stepgauge.trace.readers import events, read_profile
 from stepgauge.workflows.profile_show import summarize_profile
 from support.tracing import by_name, calls, chrome_trace, nsys_export
@@ -117,3 +119,22 @@ def test_nsight_systems_cannot_tell_what_ran_outside_its_capture(tmp_path, windo
     texts = [(75, "stepgauge"), *((34, json.dumps(one)) for one in entries), *((60, name) for name in window)]
     rows = [{"start": 1, "end": 2, "eventType": kind, "text": text, "domainId": 1} for kind, text in texts]
     assert summarize_profile(nsys_export(tmp_path / "t.sqlite", NVTX_EVENTS=rows)).never_called == never
+
+
+def test_an_export_stands_for_its_report_only_while_it_is_as_new(tmp_path, monkeypatch):
+    def export_of(name, path):
+        return nsys_export(path, NVTX_EVENTS=[{"start": 1, "end": 2, "eventType": 59, "text": name}])
+
+    monkeypatch.setattr(nsys, "export", lambda report, database: export_of(report.read_text(), database))
+    report, export = tmp_path / "p.nsys-rep", export_of("exported", tmp_path / "p.sqlite")
+    report.write_text("recorded again")
+    os.utime(report, (2000, 2000))
+    os.utime(export, (2000, 2000))
+    assert calls(summarize_profile(tmp_path / "p")) == {"exported": 1}
+    assert summarize_profile(export).warnings == []
+    os.utime(export, (1000, 1000))
+    assert calls(summarize_profile(tmp_path / "p")) == {"recorded again": 1}
+    assert "may be of an earlier recording" in summarize_profile(export).warnings[0]
+    chrome_trace(tmp_path / "p.json", *SPANS)
+    with pytest.raises(InputError, match="could mean"):
+        read_profile(tmp_path / "p")

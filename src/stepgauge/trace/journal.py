@@ -22,6 +22,7 @@ class Journal:
         roles: Each range name's role in telling iterations apart.
         names: For each target that was wrapped, the range names that count as a call of it.
         called: The range names that ran at all, where only some iterations were kept.
+        replaced: The targets that got a stand-in. The others kept their identity, so every reference to them counts.
         problems: For each target that could not be wrapped, why.
     """
 
@@ -31,6 +32,7 @@ class Journal:
     roles: dict[str, str] = field(default_factory=dict)
     names: dict[str, set[str]] = field(default_factory=dict)
     called: set[str] = field(default_factory=set)
+    replaced: set[str] = field(default_factory=set)
     problems: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
@@ -57,6 +59,8 @@ class Journal:
                 self.names.setdefault(entry["target"], set()).add(entry["name"])
             case "called":
                 self.called.update(entry["names"])
+            case "replaced":
+                self.replaced.add(entry["target"])
             case "problem":
                 self.problems[entry["target"]] = entry["text"]
             case "note":
@@ -77,8 +81,8 @@ class Journal:
             target for target in dict.fromkeys([*self.settings.get("listed", ()), *of_presets]) if target not in reached
         ]
 
-    def warnings(self) -> list[str]:
-        """What kept the tracer from seeing all that it was asked to."""
+    def warnings(self, never_called: Collection[str]) -> list[str]:
+        """What kept the tracer from seeing all that it was asked to, or may have."""
         found = [f"{target} was not traced: {why}" for target, why in self.problems.items() if target not in self.names]
         unseen = [name for name in self.settings.get("listed", ()) if name not in {*self.names, *self.problems}]
         if self.settings and not self.commands:
@@ -90,5 +94,13 @@ class Journal:
             found.append(
                 f"The program never loaded {units.count(len(unseen), 'listed function')}, such as {unseen[0]}. "
                 "`stepgauge profile check` finds misspelt ones."
+            )
+        bypassed = [name for name in self.settings.get("listed", ()) if name in self.replaced and name in never_called]
+        if bypassed:
+            found.append(
+                f"{bypassed[0]}{f' and {len(bypassed) - 1} more' if bypassed[1:] else ''} may have run unseen. A C "
+                "function, a callable object or an inherited method is traced through a stand-in, which a reference "
+                "kept earlier in a dict, a list or an object goes around. Trace its caller, or the Python function "
+                "behind it."
             )
         return [*found, *dict.fromkeys(self.notes)]

@@ -114,7 +114,8 @@ def summarize(profile: Profile, iteration_end: str | None = None) -> Summary:
     ]
     starts, ends = np.append(ranges.start, work.start), np.append(ranges.end, work.end)
     saw_all = profile.recorder != "nsys" or profile.window is None  # It is blind outside its capture.
-    warnings = [*profile.warnings, *profile.journal.warnings()]
+    never_called = profile.journal.never_called({row.name for row in by_name}, saw_all)
+    warnings = [*profile.warnings, *profile.journal.warnings(never_called)]
     split = split_iteration(profile, nesting, iteration_end)
     if split and not split.first_is_whole and split.warm_up_ns is None:
         warnings.append(
@@ -135,7 +136,7 @@ def summarize(profile: Profile, iteration_end: str | None = None) -> Summary:
         gpus=device_use(profile, nesting),
         kernels=kernel_times(profile, np.arange(len(work.start))),
         imports=_imports(by_name),
-        never_called=profile.journal.never_called({row.name for row in by_name}, saw_all),
+        never_called=never_called,
         commands=profile.journal.commands,
         versions=profile.journal.versions,
         warnings=warnings,

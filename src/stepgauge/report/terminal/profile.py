@@ -70,6 +70,7 @@ def show_summary(screen: Screen, summary: Summary, top: int) -> None:
         for name in summary.never_called[:top]:
             screen.line(f"  {name}")
         show_rest(screen, summary.never_called, top)
+        screen.line("  Calls that a module makes while it is itself being imported are not seen.", "dim")
 
 
 def show_rest(screen: Screen, rows: Sequence[Any], top: int) -> None:

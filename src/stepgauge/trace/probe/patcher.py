@@ -86,6 +86,8 @@ class Patcher:
             self._instrument(function, site, detail)
         else:
             self._replace(found._replace(value=value), site)
+        if function is None or home is not owner:
+            self._timing.sink.note("replaced", target=target.name)
         setter = function_inside(value.fset) if isinstance(value, property) else None
         if setter is not None and id(setter) not in self._traced:
             self._instrument(setter, site._replace(name=f"{name}.setter", role=""), None)

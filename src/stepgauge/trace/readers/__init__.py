@@ -28,6 +28,8 @@ def read_profile(path: StrPath) -> Profile:
         raise InputError(f"{file} is empty.", "If it was being copied, copy it again.")
     if head.startswith(b"SQLite format 3"):
         profile = read_export(file)
+        if file.suffix == ".sqlite" and (report := file.with_suffix(".nsys-rep")).is_file() and not has_export(report):
+            profile.warnings.insert(0, f"{file} is older than {report}, so it may be of an earlier recording.")
     elif file.suffix in (".nsys-rep", ".qdrep"):
         profile = _read_report(file)
     else:
@@ -37,12 +39,19 @@ def read_profile(path: StrPath) -> Profile:
     return profile
 
 
+def has_export(report: Path) -> bool:
+    """Whether the `.sqlite` beside an Nsight Systems report is new enough to be of that report."""
+    export = report.with_suffix(".sqlite")
+    return export.is_file() and export.stat().st_mtime >= report.stat().st_mtime
+
+
 def _find(path: Path) -> Path:
     if path.is_file():
         return path
     found = [file for suffix in SUFFIXES if (file := Path(f"{path}{suffix}")).is_file()]
-    if Path(f"{path}.sqlite") in found:  # A report and its export are one profile.
-        found = [file for file in found if file.suffix != ".nsys-rep"]
+    report, export = Path(f"{path}.nsys-rep"), Path(f"{path}.sqlite")
+    if report in found and export in found:  # They are one profile.
+        found.remove(report if has_export(report) else export)
     if len(found) == 1:
         return found[0]
     if found:
@@ -56,7 +65,7 @@ def _find(path: Path) -> Path:
 def _read_report(report: Path) -> Profile:
     """Only Nsight Systems can read its reports, so use the export beside this one, or have one made."""
     export = report.with_suffix(".sqlite")
-    if export.is_file() and export.stat().st_mtime >= report.stat().st_mtime:
+    if has_export(report):
         profile = read_export(export)
     else:
         with tempfile.TemporaryDirectory(prefix="stepgauge-export-") as scratch:
