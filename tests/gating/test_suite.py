@@ -139,8 +139,8 @@ def test_a_bad_suite_is_refused_with_its_line_before_anything_runs(cli, text, li
     assert [path.name for path in Path().iterdir()] == ["s.yaml"]
 
 
-def cell(num_envs, fps, variant=""):
-    values = [fps * factor for factor in WOBBLE]
+def cell(num_envs, fps, variant="", wobble=WOBBLE):
+    values = [fps * factor for factor in wobble]
     return CellOutcome("step", "T", num_envs, [], variant, "", 5, "done", 5, RATE, "FPS", values)
 
 
@@ -149,6 +149,26 @@ def test_where_a_curve_flattens():
     assert scaling_curves(flat)[0].flattens_at == 1024
     assert scaling_curves(flat[1:4])[0].flattens_at is None
     assert scaling_curves([cell(16, 1), cell(64, 2, "other")]) == []
+
+
+NOISY = (0.7, 1.0, 1 / 0.7)
+
+
+@pytest.mark.parametrize(
+    ("rates", "wobble", "shape"),
+    [
+        ((100, 980, 1000), WOBBLE, "flattens at 32 envs"),
+        ((100, 500, 1000), WOBBLE, "still rising at 64 envs"),
+        ((1000, 500, 100), WOBBLE, "flattens at 16 envs"),
+        ((100, 902, 1000), WOBBLE, "may flatten at 32 envs, but these launches cannot tell"),
+        ((100, 980, 1000), NOISY, "may flatten at 32 envs, but these launches cannot tell"),
+        ((100, 980, 1000), [1], "may flatten at 32 envs, but these launches cannot tell"),
+        ((100, 850, 1000), NOISY, "may still be rising at 64 envs, but these launches cannot tell"),
+    ],
+)
+def test_a_curves_shape_is_claimed_only_beyond_the_noise(rates, wobble, shape):
+    [curve] = scaling_curves([cell(16 << index, rate, wobble=wobble) for index, rate in enumerate(rates)])
+    assert (curve.shape, curve.to_json()["clear"]) == (shape, "cannot tell" not in shape)
 
 
 def test_which_variant_is_fastest():

@@ -59,7 +59,12 @@ class CellOutcome:
 
 @dataclass(frozen=True)
 class ScalingCurve:
-    """The rate at each env count, smallest first. `flattens_at` is None while it is still rising at the last."""
+    """The rate at each env count, smallest first.
+
+    Attributes:
+        flattens_at: None while it is still rising at the last.
+        clear: Whether that holds by more than the noise.
+    """
 
     benchmark: str
     task: str
@@ -67,6 +72,16 @@ class ScalingCurve:
     num_envs: list[int]
     rates: list[Estimate]
     flattens_at: int | None
+    clear: bool
+
+    @property
+    def shape(self) -> str:
+        """What may be said of it, in words."""
+        if self.flattens_at is None:
+            claim = f"{'still rising' if self.clear else 'may still be rising'} at {self.num_envs[-1]:,} envs"
+        else:
+            claim = f"{'flattens' if self.clear else 'may flatten'} at {self.flattens_at:,} envs"
+        return claim if self.clear else f"{claim}, but these launches cannot tell"
 
     def to_json(self) -> dict[str, Any]:
         return vars(self)
@@ -98,10 +113,19 @@ def scaling_curves(cells: Sequence[CellOutcome]) -> list[ScalingCurve]:
     for (benchmark, task, variant), group in _groups(cells, "variant").items():
         group.sort(key=lambda cell: cell.num_envs or 0)
         sizes, rates = [cell.num_envs or 0 for cell in group], [rate for cell in group if (rate := cell.estimate)]
-        best = max(rate.value for rate in rates)
-        knee = next(size for size, rate in zip(sizes, rates, strict=True) if rate.value >= (1 - FLAT_WITHIN) * best)
-        curves.append(ScalingCurve(benchmark, task, variant, sizes, rates, None if knee == sizes[-1] else knee))
+        best = max(range(len(rates)), key=lambda index: rates[index].value)
+        knee = next(index for index, rate in enumerate(rates) if rate.value >= (1 - FLAT_WITHIN) * rates[best].value)
+        flattens_at = None if sizes[knee] == sizes[-1] else sizes[knee]
+        clear = _is_clear([cell.values for cell in group], knee, best)
+        curves.append(ScalingCurve(benchmark, task, variant, sizes, rates, flattens_at, clear))
     return curves
+
+
+def _is_clear(launches: Sequence[Sequence[float]], knee: int, best: int) -> bool:
+    """Whether every count before the knee is slower than the best, and none after it gains over `FLAT_WITHIN`."""
+    rises = [log_ratio(smaller, launches[best]).p_above(0) for smaller in launches[:knee]]
+    stays = [log_ratio(larger, launches[knee]).p_above(math.log1p(-FLAT_WITHIN)) for larger in launches[knee + 1 :]]
+    return max(rises + stays) <= _ALPHA / len(launches)  # Any of them might have been the knee by luck.
 
 
 def fastest_variants(cells: Sequence[CellOutcome]) -> list[Fastest]:

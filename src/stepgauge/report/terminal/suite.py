@@ -62,8 +62,7 @@ def _row(cell: CellOutcome) -> list[object]:
 
 
 def _show_curve(screen: Screen, curve: ScalingCurve) -> None:
-    shape = f"flattens at {curve.flattens_at:,}" if curve.flattens_at else f"still rising at {curve.num_envs[-1]:,}"
-    screen.heading(f"{', '.join(filter(None, (curve.task, curve.benchmark, curve.variant)))}: {shape} envs")
+    screen.heading(f"{', '.join(filter(None, (curve.task, curve.benchmark, curve.variant)))}: {curve.shape}")
     best = max(rate.value for rate in curve.rates)
     block = "\u2588" if screen.console.encoding.startswith("utf") else "#"
     screen.fields(
