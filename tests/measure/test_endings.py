@@ -50,6 +50,14 @@ def outcome(folder):
         ("with start(): 1 / 0", None, 1, "stopped by ZeroDivisionError"),
         ("start()", None, 0, "the program ended without calling finalize"),
         ("start(); sys.exit(4)", None, 4, "the program ended without calling finalize"),
+        ("with start(): sys.exit(4)", None, 4, "stopped by SystemExit"),
+        (
+            "with start(): sys.exit(0)",
+            None,
+            0,
+            "stopped by sys.exit(0), as a simulator does on failure; if the work was done, call finalize() first",
+        ),
+        ("with start() as b: b.finalize(); sys.exit(0)", None, 0, "complete"),
         ("start(); wait()", signal.SIGINT, -signal.SIGINT, "stopped by KeyboardInterrupt"),
         ("start(); wait()", signal.SIGTERM, -signal.SIGTERM, "stopped by SIGTERM"),
         (

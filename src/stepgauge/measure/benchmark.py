@@ -206,10 +206,10 @@ class Benchmark:
     def __enter__(self) -> Benchmark:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None) -> None:
-        if kind is not None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if error is not None:
             # A signal that a handler turned into this exception is the better reason.
-            self.mark_incomplete(self._rescued_because or f"stopped by {kind.__name__}")
+            self.mark_incomplete(self._rescued_because or exits.reason_for(error))
         self.finalize()
 
     def _changing(self) -> None:

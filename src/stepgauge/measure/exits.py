@@ -48,9 +48,16 @@ def release(rescue: Rescue) -> None:
                 _displaced.pop(number, None)
 
 
+def reason_for(error: BaseException) -> str:
+    """Why a benchmark that this cut short is incomplete. Simulators exit with 0 on failure, so that is no success."""
+    if isinstance(error, SystemExit) and error.code in (None, 0):
+        return "stopped by sys.exit(0), as a simulator does on failure; if the work was done, call finalize() first"
+    return f"stopped by {type(error).__name__}"
+
+
 def _at_exit() -> None:
     error = getattr(sys, "last_value", None)
-    _rescue_all(f"stopped by {type(error).__name__}" if error else "the program ended without calling finalize")
+    _rescue_all(reason_for(error) if error else "the program ended without calling finalize")
     _rescues.clear()
 
 
