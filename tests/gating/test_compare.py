@@ -1,3 +1,4 @@
+import itertools
 import json
 import math
 import shutil
@@ -9,7 +10,7 @@ from markdown_it import MarkdownIt
 
 import stepgauge
 from stepgauge.results.comparison import Comparison
-from support.launches import write_launch, write_side
+from support.launches import WOBBLE, write_launch, write_side
 
 START = "Total Start Time (Launch to Train)"
 
@@ -317,3 +318,48 @@ def test_another_task_is_compared_only_on_request_and_mixed_commits_are_mentione
     done = cli("compare", "a", "b", "--vary", "task", "--json")
     assert done.json["verdict"] == "pass"
     assert "mixes launches of 2 commits" in done.err
+
+
+def own_side(folder, backend, measure, metadata=None):
+    """Launches of a program's own benchmark, of which only the back end's files are kept."""
+    for factor in WOBBLE:
+        with stepgauge.Benchmark("Mine", backend, folder, use_recorders=False) as benchmark:
+            benchmark.add_measurement("sim", measure(factor), metadata)
+        benchmark.result_path.unlink()
+    return folder
+
+
+@pytest.mark.filterwarnings("ignore:The phase 'sim' already has")
+@pytest.mark.parametrize(("before", "after"), list(itertools.permutations(["json", "osmo", "omniperf"], 2)))
+def test_the_same_figures_pass_between_any_two_back_ends(tmp_path, before, after):
+    def measure(factor):
+        readings = [("fps", 1, "FPS"), ("fps", 90, "FPS"), ("solve", 2, "ms"), ("CPU Time", 2000, "ms")]
+        return [stepgauge.SingleMeasurement(name, value * factor, unit) for name, value, unit in readings]
+
+    fact = stepgauge.FloatMetadata("time_step", 0.01)
+    found = stepgauge.compare(*(own_side(tmp_path / name, name, measure, fact) for name in (before, after)))
+    ratios = {row.name: row.ratio for row in found.metrics}
+    assert found.verdict == "pass"
+    assert ratios == pytest.approx(dict.fromkeys(["fps", "CPU Time", "solve" if before == "json" else "time_step"], 1))
+    assert any("the unit of sim: CPU Time" in text for text in found.warnings) == ("json" in (before, after))
+
+
+def test_a_slowdown_is_found_in_a_candidate_without_units(tmp_path):
+    a = write_side(tmp_path / "a", None, "json", [("sim", "solve", 2, "ms")], workflow="Mine")
+    b = write_side(tmp_path / "b", None, "osmo", [("sim", "solve", 3, "ms")], workflow="Mine")
+    [row] = stepgauge.compare(a, b).metrics
+    assert (row.verdict, row.ratio) == ("regression", pytest.approx(1.5))
+
+
+@pytest.mark.parametrize("before", ["json", "omniperf"])
+def test_what_osmo_cannot_hold_is_inconclusive_and_what_it_could_is_broken(tmp_path, before):
+    def measure(factor):
+        mean = stepgauge.StatisticalMeasurement("step time", 2 * factor, 0.1, 9, "ms")
+        return [mean, stepgauge.SingleMeasurement("fps", 90 * factor, "FPS")]
+
+    baseline = own_side(tmp_path / "a", before, measure)
+    rows = stepgauge.compare(baseline, own_side(tmp_path / "b", "osmo", measure)).metrics
+    assert {row.name: row.verdict for row in rows} == {"step time": "inconclusive", "fps": "pass"}
+    assert "osmo files hold no statistical measurements" in rows[0].reason
+    rows = stepgauge.compare(baseline, own_side(tmp_path / "c", "osmo", lambda factor: measure(factor)[:1])).metrics
+    assert {row.name: row.verdict for row in rows} == {"step time": "inconclusive", "fps": "broken"}

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from stepgauge.analyze.benchmarks.metrics import RATE, START_TIME, WALL_TIME
 
-_INFO_PHASES = ("benchmark_info", "hardware_info", "version_info")
+INFO_PHASES = ("benchmark_info", "hardware_info", "version_info")
+FLAT_FORMATS = ("omniperf", "osmo")
+
+_EARLIER_VALUE = re.compile(r"(.+) \(\d+\)")
 _STARTUP_NAMES = {
     "app_launch": "App Launch Time",
     "python_imports": "Python Imports Time",
@@ -29,6 +33,7 @@ class Record:
 
     Attributes:
         readings: `(phase, name)` to `(value, unit)`. The value is None where it was not finite.
+        statistical: The readings that are the mean of a statistical measurement.
         facts: Each phase's metadata.
         header: The first line of a saved result, if the record came from one.
     """
@@ -36,11 +41,15 @@ class Record:
     format: str
     workflow: str
     readings: dict[tuple[str, str], tuple[Any, str]] = field(default_factory=dict)
+    statistical: set[tuple[str, str]] = field(default_factory=set)
     facts: dict[str, dict[str, Any]] = field(default_factory=dict)
     header: Mapping[str, Any] = field(default_factory=dict)
 
-    def add(self, phase: str, name: str, value: Any, unit: str = "") -> None:
-        self.readings[phase, name.replace(_DIAGNOSTIC, "")] = value, unit
+    def add(self, phase: str, name: str, value: Any, unit: str = "", is_mean: bool = False) -> None:
+        key = phase, name.replace(_DIAGNOSTIC, "")
+        self.readings[key] = value, unit
+        if is_mean:
+            self.statistical.add(key)
 
 
 def from_result(header: Mapping[str, Any]) -> Record:
@@ -83,7 +92,7 @@ def _add_phase(record: Record, phase: Mapping[str, Any], prefix: str) -> None:
     for item in phase["measurements"]:
         value = item.get("value", item.get("mean", False))
         if not isinstance(value, (bool, list, dict)):
-            record.add(name, item["name"].removeprefix(prefix), value, str(item.get("unit") or ""))
+            record.add(name, item["name"].removeprefix(prefix), value, str(item.get("unit") or ""), "value" not in item)
 
 
 def _from_flat(format_name: str, phases: Mapping[str, dict[str, Any]]) -> Record:
@@ -92,11 +101,13 @@ def _from_flat(format_name: str, phases: Mapping[str, dict[str, Any]]) -> Record
     record = Record(format_name, str(workflow), facts=dict(phases))
     times_methods = "num_instances" in phases.get("benchmark_info", {})
     for phase, values in phases.items():
-        for name, value in () if phase in _INFO_PHASES else values.items():
+        for name, value in () if phase in INFO_PHASES else values.items():
             stem, _, ending = name.rpartition("_")
             if ending in ("mean", "std", "n") and f"{stem}_n" in values and f"{stem}_mean" in values:
                 if ending == "mean":
-                    record.add(phase, stem, value, "us" if times_methods else "")
+                    record.add(phase, stem, value, "us" if times_methods else "", is_mean=True)
+            elif (earlier := _EARLIER_VALUE.fullmatch(name)) and earlier[1] in values:
+                continue  # Of a repeated name only the last value counts, as in the other forms.
             elif value is None or type(value) in (int, float):
                 record.add(phase, name, value)
     return record

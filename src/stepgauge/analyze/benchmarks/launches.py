@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from typing import Any
 
-from stepgauge.analyze.benchmarks.formats import Record
+from stepgauge.analyze.benchmarks.formats import FLAT_FORMATS, INFO_PHASES, Record
 from stepgauge.analyze.benchmarks.metrics import (
     RATE,
     STARTUP_PHASES,
@@ -52,6 +52,8 @@ class Launch:
         environment: The hardware and versions, flat.
         values: By `Metric.key`. NaN where the file has no number.
         unmatched: Whitelist patterns that matched no function.
+        others: Its other numbers, which the units or the names in another form may show to be metrics.
+        statistical: The keys of its statistical measurements.
     """
 
     source: str
@@ -65,13 +67,16 @@ class Launch:
     values: dict[tuple[str, str], float]
     unmatched: tuple[str, ...] = ()
     shared_machine: bool = False
+    others: dict[tuple[str, str], float] = field(default_factory=dict)
+    statistical: frozenset[tuple[str, str]] = frozenset()
 
     def value(self, metric: Metric) -> float | None:
-        """In the metric's unit. None if it was not measured."""
+        """In the metric's unit. None if it was not measured. A number without a unit is never converted."""
         own = self.metrics.get(metric.key)
         if own is None:
-            return None
-        return self.values[own.key] * (1.0 if own.unit == metric.unit else unit_factor(own.unit, metric.unit))
+            return self.others.get(metric.key) if metric.unit_is_guessed or self.formats[0] in FLAT_FORMATS else None
+        as_it_is = own.unit == metric.unit or own.unit_is_guessed or metric.unit_is_guessed
+        return self.values[own.key] * (1.0 if as_it_is else unit_factor(own.unit, metric.unit))
 
 
 def build_launch(files: Sequence[tuple[str, Record]]) -> Launch:
@@ -104,7 +109,19 @@ def build_launch(files: Sequence[tuple[str, Record]]) -> Launch:
         values={key: _number(readings[key][0]) for key in metrics},
         unmatched=tuple(pattern for patterns in data.get("unmatched", {}).values() for pattern in patterns),
         shared_machine=bool(data.get("rivals")),
+        others={key: _number(value) for key, value in _numbers(readings, facts) if key not in metrics},
+        statistical=frozenset(main.statistical),
     )
+
+
+def _numbers(
+    readings: Mapping[tuple[str, str], tuple[Any, str]], facts: Mapping[str, dict[str, Any]]
+) -> Iterator[tuple[tuple[str, str], Any]]:
+    """All that a flat form would show as a measurement, as it does not tell those from metadata."""
+    for phase, known in facts.items():
+        if phase not in INFO_PHASES:
+            yield from (((phase, name), value) for name, value in known.items() if type(value) in (int, float))
+    yield from ((key, value) for key, (value, _) in readings.items())
 
 
 def _number(value: Any) -> float:

@@ -7,7 +7,7 @@ spend the allowance for false alarms, so each quantity is judged once.
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
 
@@ -48,6 +48,7 @@ class Metric:
             of the allowance for false alarms. A "part" or a "function" only explains a change in another metric.
         part_of: The name of the metric that this one helps to explain.
         floor: In `unit`, a change too small to matter whatever its ratio.
+        unit_is_guessed: The file has no unit, so `unit` is the usual one for this name, if any.
     """
 
     phase: str
@@ -57,6 +58,7 @@ class Metric:
     role: Role = "headline"
     part_of: str | None = None
     floor: float = 0.0
+    unit_is_guessed: bool = False
 
     @property
     def key(self) -> tuple[str, str]:
@@ -97,8 +99,12 @@ def find_metrics(workflow: str, readings: tuple[tuple[str, str, str], ...]) -> d
     is_stock = is_stock and not names.isdisjoint((RATE, WALL_TIME))
     # A program's other phases measure other things, even under names that are like the rate's.
     rated = {phase for phase, name, _ in readings if is_stock or name == RATE}
-    found = [_classify(phase, name, unit, names, is_stock, phase in rated) for phase, name, unit in readings]
-    return {metric.key: metric for metric in sorted(filter(None, found), key=lambda metric: metric.role != "headline")}
+    found = [
+        replace(metric, unit_is_guessed=not unit)
+        for phase, name, unit in readings
+        if (metric := _classify(phase, name, unit, names, is_stock, phase in rated))
+    ]
+    return {metric.key: metric for metric in sorted(found, key=lambda metric: metric.role != "headline")}
 
 
 def _classify(phase: str, name: str, unit: str, names: set[str], is_stock: bool, is_rated: bool) -> Metric | None:

@@ -94,7 +94,8 @@ def _rows(before: Cell, after: Cell | None, warnings: list[str]) -> Iterator[tup
             baseline=before.values(metric),
             candidate=after.values(metric) if after else [],
         )
-        readings = [(one.value(metric), one.source) for one in after.launches] if after else []
+        able = [one for one in after.launches if _could_hold(one, metric, before)] if after else []
+        readings = [(one.value(metric), one.source) for one in able]
         is_owed = row.headline and all(one.value(metric) is not None for one in before.launches if one.complete)
         if fault:
             row.verdict, row.reason = "broken", fault
@@ -103,6 +104,8 @@ def _rows(before: Cell, after: Cell | None, warnings: list[str]) -> Iterator[tup
                 continue
             complete = any(one.complete for one in before.launches)
             row.reason = "the baseline has no usable rate, time or size" if complete else "the baseline is incomplete"
+        elif row.headline and not able:
+            row.reason = "osmo files hold no statistical measurements; write the candidate with another back end too"
         elif not is_owed and all(value is None for value, _ in readings):
             warnings.append(f"{metric.label} is not judged where the candidate does not record it.")
             continue
@@ -115,7 +118,24 @@ def _rows(before: Cell, after: Cell | None, warnings: list[str]) -> Iterator[tup
             if not row.candidate and not row.reason:
                 warnings.append(f"{metric.label} is not judged where the candidate's is 0.")
                 continue
+        if after and row.baseline and row.candidate and _is_unit_unchecked(metric, [*before.launches, *able]):
+            warnings.append(f"Not every file records the unit of {metric.label}, so all are taken to have the same.")
         yield metric, row
+
+
+def _could_hold(launch: Launch, metric: Metric, baseline: Cell) -> bool:
+    """Whether it would be the launch's fault, and not its format's, to lack the metric."""
+    if launch.formats[0] != "osmo" or launch.value(metric) is not None:
+        return True
+    return not any(metric.key in one.statistical for one in baseline.launches)
+
+
+def _is_unit_unchecked(metric: Metric, launches: Sequence[Launch]) -> bool:
+    """Whether some launches state a unit, and the others neither state nor usually have that one."""
+    found = [one.metrics.get(metric.key) for one in launches if one.value(metric) is not None]
+    stated = {own.unit for own in found if own and not own.unit_is_guessed}
+    guessed = {own.unit if own else "" for own in found if not own or own.unit_is_guessed}
+    return bool(stated and guessed) and stated != guessed
 
 
 def _cell_fault(cell: Cell | None) -> str:
