@@ -2,6 +2,7 @@ import pytest
 
 from stepgauge import InputError
 from stepgauge.runs.folder import checkpoint_iteration, find_runs, open_run, run_of
+from stepgauge.runs.sources import open_source
 from support.event_files import flat, write_events, write_params
 
 
@@ -84,3 +85,20 @@ def test_names(tmp_path, monkeypatch):
     }.items():
         with pytest.raises(InputError, match=message):
             open_run(typed)
+
+
+@pytest.mark.parametrize(
+    ("typed", "said"),
+    [
+        ("run/params/agnet.yaml", "There is no file run/params/agnet.yaml. Did you mean agent.yaml?"),
+        ("run/events.out.tfevents.1.host", "There is no file run/events.out.tfevents.1.host. Check the path."),
+        ("lab/walk/model_5.pt", "There is no file lab/walk/model_5.pt. Check the path."),  # Shaped like a W&B address.
+        ("lr0.001", "There is no file or folder lr0.001, and no run of that name"),
+    ],
+)
+def test_a_missing_file_is_called_a_file(tmp_path, monkeypatch, typed, said):
+    touch(tmp_path, "run/params/agent.yaml")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError) as raised:
+        open_source(typed)
+    assert str(raised.value).startswith(said)

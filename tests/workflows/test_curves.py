@@ -212,7 +212,7 @@ def test_listing_tags_tells_a_cut_from_damage(cli, tmp_path):
         (["run", "--plot-core"], "no core figure"),
         (["run", "--tags", "Loss/value", "--smoothing", "nan"], "from 0 to 1"),
         (["--run-dir", "bare"], "no event file"),
-        (["--run-dir", "logs/rsl_rl/typo"], "no folder logs/rsl_rl/typo"),
+        (["--run-dir", "logs/rsl_rl/typo"], "no file or folder logs/rsl_rl/typo"),
         (["--event-file", "lfs"], "LFS pointer"),
         (["--event-file", "empty"], "is empty"),
         (["--event-file", "header"], "holds no scalars"),

@@ -166,9 +166,12 @@ def _named(name: str, roots: list[Path]) -> Run:
         for rule in rules:
             if matches := [run for run in runs if rule(run)]:
                 return _only(matches, f"The name {name!r} is ambiguous: it matches")
+    if layout.is_named_like_a_file(path := _absolute(name)):  # No `UnknownRun`: W&B is not to be asked for it.
+        beside = (file.name for file in layout.files_in(path.parent, re.compile(".*")))
+        raise InputError(f"There is no file {name}.", did_you_mean(path.name, beside, "Check the path."))
     names = {form for run in runs for form in (run.name, _TIMESTAMP.sub("", run.name, count=1)) if form}
     raise UnknownRun(
-        f"There is no folder {name}, and no run of that name under {roots[-1]}.",
+        f"There is no file or folder {name}, and no run of that name under {roots[-1]}.",
         did_you_mean(Path(wanted).name, names, "Give the path of the run's folder."),
     )
 

@@ -14,7 +14,9 @@ OTHER_CHECKPOINT = re.compile(r"[^.].*\.pth|(best_agent|agent_\d+)\.(pt|pickle)|
 EVENT_FILE = re.compile(r"(?!\.).*tfevents.*(?<!\.profile-empty)")
 WANDB_FILE = re.compile(r"[^.].*\.wandb")
 EXPORT = re.compile(r"[^.].*\.onnx|policy.*\.(pt|jit)")
+POLICY_SUFFIXES = (".pt", ".pth", ".onnx", ".jit")
 
+_OTHER_SUFFIXES = (".pickle", ".pkl", ".zip", ".yaml", ".yml", ".json", ".result", ".wandb", ".csv", ".txt", ".log")
 _CONFIG = re.compile(r"(env|agent)\.(ya?ml|pkl)", re.IGNORECASE)
 _ALWAYS_PARTS = ("params", "summaries", "nn", "exported")
 _USUAL_PARTS = re.compile(r"checkpoints|models|files|wandb|tb|tensorboard|(PPO|SAC|TD3|A2C|DQN|DDPG)_\d+")
@@ -27,6 +29,11 @@ def checkpoint_iteration(path: str | os.PathLike[str]) -> int | None:
     file = Path(path)
     match = None if file.suffix == ".onnx" and not file.name.startswith("model") else _ITERATION.search(file.stem)
     return int(match[1] or match[2]) if match and not file.name.startswith("policy") else None
+
+
+def is_named_like_a_file(path: Path) -> bool:
+    """By known endings only, since a run may be called `lr0.001`."""
+    return path.suffix.lower() in (*POLICY_SUFFIXES, *_OTHER_SUFFIXES) or bool(EVENT_FILE.fullmatch(path.name))
 
 
 def natural_key(path: Path) -> list[str]:

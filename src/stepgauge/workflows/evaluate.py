@@ -23,6 +23,7 @@ from stepgauge.report.terminal.evaluation import show_evaluation
 from stepgauge.report.terminal.screen import Screen
 from stepgauge.results.evaluation import KIND, Evaluation, load_evaluation
 from stepgauge.runs.folder import open_run, run_of
+from stepgauge.runs.layout import POLICY_SUFFIXES
 
 
 def evaluate(
@@ -101,7 +102,7 @@ def checkpoint_at(path: StrPath) -> Path:
     given = Path(os.path.abspath(os.path.expanduser(path)))
     if given.is_file():
         return given
-    if not given.is_dir() and given.suffix in (".pt", ".pth", ".onnx", ".jit"):
+    if not given.is_dir() and given.suffix in POLICY_SUFFIXES:
         beside = [other.name for other in run_of(given).checkpoints] if given.parent.is_dir() else []
         raise InputError(
             f"There is no file {path}.", f"The latest there is {beside[-1]}." if beside else "Check the path."

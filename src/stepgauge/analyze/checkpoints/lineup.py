@@ -16,9 +16,9 @@ from stepgauge.base.files import StrPath
 from stepgauge.results.evaluation import Evaluation, find_evaluations, load_evaluation
 from stepgauge.results.store import SUFFIX
 from stepgauge.runs.folder import Run, find_runs, open_run, run_of
+from stepgauge.runs.layout import POLICY_SUFFIXES
 
 FEWEST_ITERATIONS = 10
-POLICY_SUFFIXES = (".pt", ".pth", ".onnx", ".jit")
 
 _TRIAL_WORD = re.compile(r"(?<![a-z])(smoke(test)?|diag(nostics?)?)(?![a-z])")
 _NEEDS_EVALUATION = (
