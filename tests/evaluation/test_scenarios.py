@@ -33,3 +33,14 @@ def test_a_word_may_leave_out_the_name():
 def test_a_bad_scenario_is_refused(words, message):
     with pytest.raises(InputError, match=message):
         gather_scenarios(words)
+
+
+def test_values_that_json_lacks_or_resembles_keep_their_meaning(tmp_path):
+    (tmp_path / "s.yaml").write_text("odd: {limit: -.inf, gap: .nan, names: [Infinity]}")
+    assert gather_scenarios(file=tmp_path / "s.yaml") == {"odd": ["limit=-.inf", "gap=.nan", 'names=["Infinity"]']}
+
+
+def test_a_fault_in_a_file_is_placed(tmp_path):
+    (tmp_path / "s.yaml").write_text("soft: soil=soft\nhard: hard\n")
+    with pytest.raises(InputError, match="line 2, scenario hard: 'hard' is not an override"):
+        gather_scenarios(file=tmp_path / "s.yaml")

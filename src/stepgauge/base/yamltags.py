@@ -11,11 +11,12 @@ from contextlib import suppress
 from typing import Any
 
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False, "null": None}
-_DECIMAL = re.compile(r"[-+]?[0-9][0-9_]{0,400}(?<!_)")
-_OTHER_BASE = re.compile(r"[-+]?0(x[0-9a-fA-F]{1,400}|o[0-7]{1,400}|b[01]{1,400})")
+# The limits on digits keep every integer within the range of a float.
+_DECIMAL = re.compile(r"[-+]?[0-9][0-9_]{0,300}(?<!_)")
+_OTHER_BASE = re.compile(r"[-+]?0(x[0-9a-fA-F]{1,250}|o[0-7]{1,250}|b[01]{1,250})")
 _FLOAT = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _GROUPED_FLOAT = re.compile(r"[-+]?[0-9]{1,3}(_[0-9]{3})+\.[0-9]*")
-_NON_FINITE = re.compile(r"[-+]?\.inf|\.nan", re.IGNORECASE)
+_NON_FINITE = re.compile(r"[-+]?\.inf|\.nan", re.IGNORECASE | re.ASCII)
 _CURLY_QUOTES = ("\u201c\u201d", "\u2018\u2019")
 _NUMPY_SCALAR = re.compile(r"python/object/apply:numpy\._?core\.multiarray\.scalar")
 _STRUCT_CODES = {"f8": "d", "f4": "f", "f2": "e", "i8": "q", "i4": "i", "b1": "?"}

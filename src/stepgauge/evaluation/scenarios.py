@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 import shlex
 from collections.abc import Iterable, Mapping
@@ -10,8 +9,8 @@ from typing import Any
 
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import StrPath
-from stepgauge.base.yamlfile import read_yaml
-from stepgauge.sims.overrides import parse_overrides
+from stepgauge.base.yamlfile import read_yaml_document
+from stepgauge.sims.overrides import override_word, parse_overrides
 
 _NAMED = re.compile(r"([^=:]+):(.*)", re.DOTALL)
 
@@ -38,10 +37,18 @@ def gather_scenarios(words: Iterable[str] = (), file: StrPath | None = None) -> 
 
 
 def _read(file: StrPath) -> list[tuple[str, list[str]]]:
-    document = read_yaml(file)
-    if not isinstance(document, Mapping) or not document:
+    document = read_yaml_document(file)
+    if not isinstance(document.data, Mapping) or not document.data:
         raise InputError(f"{file} holds no scenarios.", "Write one a line, such as `hard: {soil: hard}`.")
-    return [(str(name), _as_words(settings)) for name, settings in document.items()]
+    pairs = []
+    for name, settings in document.data.items():
+        try:
+            words = _as_words(settings)
+            parse_overrides(words)
+        except InputError as error:
+            raise InputError(f"{document.place(name)}, scenario {name}: {error.problem}", error.fix) from error
+        pairs.append((str(name), words))
+    return pairs
 
 
 def _as_words(settings: Any, prefix: str = "") -> list[str]:
@@ -55,7 +62,7 @@ def _as_words(settings: Any, prefix: str = "") -> list[str]:
 def _assignment(key: str, value: Any) -> list[str]:
     if isinstance(value, Mapping):
         return _as_words(value, f"{key}.")
-    return [f"{key}={value if isinstance(value, str) else json.dumps(value).replace('Infinity', '.inf')}"]
+    return [override_word(key, value)]
 
 
 def _split(text: str) -> list[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import os
 import re
@@ -19,7 +18,7 @@ from stepgauge.base.yamlfile import KeyPath, YamlDocument, read_yaml_document
 from stepgauge.bench.options import OPTIONS, parse_options
 from stepgauge.measure.backends.registry import backend_names
 from stepgauge.protocols import TaskRequest
-from stepgauge.sims.overrides import parse_overrides
+from stepgauge.sims.overrides import override_word, parse_overrides
 from stepgauge.sims.registry import simulator_names
 
 BUILT_IN = ("non_rl", "training", "micro")
@@ -156,7 +155,7 @@ class _Reader:
 
     def _variant(self, value: Any, at: KeyPath) -> list[str]:
         if isinstance(value, dict):
-            words = [f"{key}={item if isinstance(item, str) else json.dumps(item)}" for key, item in value.items()]
+            words = [override_word(str(key), item) for key, item in value.items()]
         elif isinstance(value, list):
             words = self._each(value, at, self._text, may_be_empty=True)
         else:

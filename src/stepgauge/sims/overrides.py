@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import json
+import math
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from stepgauge.base.errors import InputError, did_you_mean
 from stepgauge.base.yamlfile import parse_yaml
+from stepgauge.base.yamltags import bare_scalar
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,7 @@ class Override:
 
 
 def parse_overrides(words: Iterable[str]) -> list[Override]:
-    """Parse words, reading each value as YAML."""
+    """Parse words. A value is a YAML scalar, or a list or mapping in brackets."""
     overrides = []
     for word in words:
         name, equals, text = word.partition("=")
@@ -33,13 +36,19 @@ def parse_overrides(words: Iterable[str]) -> list[Override]:
     return overrides
 
 
+def override_word(key: str, value: Any) -> str:
+    """The word that sets a key to a value from a file. Text stands as if it had been typed after the `=`."""
+    return f"{key}={value if isinstance(value, str) else _spelt(value)}"
+
+
 def apply_overrides(config: Any, overrides: Iterable[Override], section: str) -> None:
     """Apply those of `overrides` that belong to a section, "env" or "agent"."""
     for override in overrides:
         if override.section == section:
-            # YAML would read a run name of 007 as 7, and one of "no" as False.
+            # Otherwise a run name of 007 would be 7, one of "no" False, and the pattern (left|right) a list.
             is_text = isinstance(get_value(config, override.key, section), str)
-            as_typed = is_text and isinstance(override.value, (int, float))
+            is_group = override.text.startswith("(") and "," not in override.text
+            as_typed = is_text and (is_group or isinstance(override.value, (int, float)))
             set_value(config, override.key, override.text if as_typed else override.value, section)
 
 
@@ -73,12 +82,24 @@ def set_value(config: Any, key: Sequence[str], value: Any, section: str = "env")
 def _parse_value(text: str, word: str) -> Any:
     if text == "None":
         return None
-    if text.startswith("(") and text.endswith(")"):
-        text = f"[{text[1:-1]}]"
+    flow = f"[{text[1:-1]}]" if text.startswith("(") and text.endswith(")") else text
+    if not flow.startswith(("[", "{", "'", '"', "!!")):  # As a document, #f00 would be a comment and `a: b` a mapping.
+        return bare_scalar(text) if text else ""
     try:
-        return parse_yaml(text, word) if text else ""
+        return parse_yaml(flow, word)
     except InputError:
         return text  # A regular expression, say.
+
+
+def _spelt(value: Any) -> str:
+    """As JSON, but with YAML's words for the numbers that JSON lacks."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{_spelt(str(key))}: {_spelt(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_spelt, value))}]"
+    if isinstance(value, float) and not math.isfinite(value):
+        return repr(value).replace("inf", ".inf").replace("nan", ".nan")
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _members(node: Any) -> dict[str, Any]:
