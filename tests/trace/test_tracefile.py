@@ -70,12 +70,18 @@ def test_a_malformed_entry_is_named_with_the_reason(tmp_path, entry, said):
         ('[\n{"module": "a",}]', "line 2"),
         (json.dumps(ENTRY), "not a JSON array"),
         (" " * 5_000_000, "limit"),
+        ('[{"module": "a", "functions": ["f"], "module": "b", "functions": ["g"]}]', '"module" twice, as "a" and "b"'),
     ],
-    ids=["empty", "comma", "object", "huge"],
+    ids=["empty", "comma", "object", "huge", "repeat"],
 )
 def test_a_malformed_file(tmp_path, text, said):
     with pytest.raises(InputError, match=said):
         read_trace_file(saved(tmp_path, text))
+
+
+def test_comments_may_repeat_and_null_is_as_good_as_absent(tmp_path):
+    text = '[{"_note": "a", "_note": "b", "module": "lab", "functions": ["f"], "role": null, "detail": null}]'
+    assert read_trace_file(saved(tmp_path, text)) == targets_of(["lab:f"])
 
 
 def test_a_function_listed_again_keeps_its_look_and_gains_the_presets_role(tmp_path):

@@ -7,6 +7,7 @@ import math
 import os
 import re
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from stepgauge.base.errors import InputError
@@ -54,17 +55,29 @@ def dumps(value: Any, indent: int | None = None) -> str:
     return json.dumps(plain(value), indent=indent, allow_nan=False)
 
 
-def read_json(path: StrPath, max_bytes: int = 64 * 2**20) -> Any:
-    """Parse a JSON file."""
+def read_json(path: StrPath, max_bytes: int = 64 * 2**20, typed_by_hand: bool = False) -> Any:
+    """Parse a JSON file. In one that is `typed_by_hand`, a repeated key is refused, as it would hide the first."""
     text = read_text(path, max_bytes)
     if not text.strip():
         raise InputError(f"{path} is empty.", "If it was being copied, copy it again.")
     try:
-        return json.loads(text)
+        return json.loads(text, object_pairs_hook=partial(_without_repeats, path) if typed_by_hand else None)
+    except InputError:
+        raise
     except json.JSONDecodeError as error:
         raise _syntax_error(error, path) from error
     except (RecursionError, ValueError) as error:
         raise InputError(f"{path} nests too deeply or holds an absurd number.", "Check the file.") from error
+
+
+def _without_repeats(path: StrPath, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in members and not key.startswith("_"):  # `_comment` is the custom for what JSON lacks.
+            values = f"{json.dumps(members[key]):.60} and {json.dumps(value):.60}"
+            raise InputError(f'{path}: one object has "{key}" twice, as {values}.', "Keep one of the two.")
+        members[key] = value
+    return members
 
 
 def _syntax_error(error: json.JSONDecodeError, path: StrPath) -> InputError:

@@ -90,7 +90,7 @@ def read_trace_file(path: StrPath) -> list[Target]:
     Raises:
         InputError: With the entry at fault and the reason.
     """
-    entries = read_json(path, MAX_BYTES)
+    entries = read_json(path, MAX_BYTES, typed_by_hand=True)
     if not isinstance(entries, list):
         raise InputError(
             f"{path} is not a JSON array of entries.",
@@ -134,7 +134,7 @@ def _target(fields: Mapping[str, Any], place: str) -> Target:
             example = "my_task.env" if key == "module" else "Env.step"
             raise InputError(f"{place}: the {key} {_shown(value)} is not a dotted name.", f"Write it like {example}.")
     for key, choices in _CHOICES.items():
-        if fields.get(key, "") not in ("", *choices):
+        if fields.get(key) not in (None, "", *choices):
             raise InputError(f"{place}: the {key} is {_shown(fields[key])}.", f"It can be {', '.join(choices)}.")
     for key, kinds, wanted in (
         ("domain", str, "text"),
@@ -150,8 +150,8 @@ def _target(fields: Mapping[str, Any], place: str) -> Target:
         domain=domain,
         color=_color(fields.get("color"), domain, place),
         category=str(fields.get("category") or ""),
-        role=fields.get("role", ""),
-        detail=fields.get("detail", ""),
+        role=fields.get("role") or "",
+        detail=fields.get("detail") or "",
         optional=bool(fields.get("optional")),
     )
 
