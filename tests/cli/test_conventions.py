@@ -1,5 +1,6 @@
 """What holds for every command."""
 
+import os
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ from stepgauge.cli.options import add_simulator_flags
 from stepgauge.cli.parser import Parser
 from stepgauge.cli.verbs import VERBS
 from stepgauge.report.terminal.screen import Screen
+from support.cli import run_stepgauge
 
 
 def modules_after(code):
@@ -75,3 +77,10 @@ def test_a_users_text_stays_text_on_the_terminal(capsys):
     out = capsys.readouterr().out
     assert "[b]" in out
     assert r"[red]x[/red] \x1b[2J :smile:" in out
+
+
+def test_a_letter_that_the_locale_lacks_is_spelled_out(tmp_path):
+    (tmp_path / "a.yaml").write_text("soil: clay")
+    (tmp_path / "b.yaml").write_bytes("soil: l\u00f6ss".encode())
+    options = {"cwd": tmp_path, "env": {**os.environ, "PYTHONIOENCODING": "ascii"}}
+    assert r"l\xf6ss" in run_stepgauge("diff", "--run-a", "a.yaml", "--run-b", "b.yaml", **options).out

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import io
 import os
 import signal
 import sys
@@ -26,6 +27,8 @@ def dispatch(words: list[str]) -> int:
     own_words = words[: words.index("--")] if "--" in words else words
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, _terminate)
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.encoding.lower().startswith("utf"):
+        sys.stdout.reconfigure(errors="backslashreplace")  # The locale may lack a letter of a name.
     try:
         return _run(words)
     except BrokenPipeError:  # `stepgauge tasks | head`
