@@ -3,13 +3,13 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stepgauge.base.errors import InputError
 from stepgauge.results import codec
 from stepgauge.results.result import Result
 from stepgauge.results.store import load_result, save_result
+from support.properties import for_all
 
 scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text()
 documents = st.dictionaries(
@@ -18,8 +18,7 @@ documents = st.dictionaries(
 columns = st.dictionaries(st.text(), st.lists(st.floats()) | st.lists(st.integers()) | st.lists(st.text()), max_size=3)
 
 
-@settings(derandomize=True, deadline=None, max_examples=50)
-@given(st.text(), documents, columns)
+@for_all(st.text(), documents, columns)
 def test_any_result_reads_back_as_it_was_from_strict_json(name, data, samples):
     result = Result("benchmark", name, data=data, samples=samples)
     lines = list(codec.encode(result))

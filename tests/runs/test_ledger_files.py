@@ -3,7 +3,6 @@
 import codecs
 
 import pytest
-from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
@@ -13,6 +12,7 @@ from stepgauge.runs.ledger.cells import escape, split_row, unescape
 from stepgauge.runs.ledger.lookup import kind_of
 from stepgauge.workflows import ledger
 from support.made_results import empty_run
+from support.properties import for_all
 
 BY_HAND = """\
 # Our experiments
@@ -102,9 +102,9 @@ def test_missing_columns_go_on_the_right_and_extra_ones_move_with_a_row(docs):
     ]
 
 
-@settings(max_examples=300, deadline=None, derandomize=True, database=None)
-@given(
-    st.lists(st.sampled_from([*"|\\`*_[]()<>&#;~!$ a1é\n", "<br>", "&amp;", "<b>", "-->"]), max_size=12).map("".join)
+@for_all(
+    st.lists(st.sampled_from([*"|\\`*_[]()<>&#;~!$ a1é\n", "<br>", "&amp;", "<b>", "-->"]), max_size=12).map("".join),
+    examples=300,
 )
 def test_any_text_stays_text_in_one_cell(text):
     cell = escape(text)

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
@@ -8,13 +7,12 @@ from stepgauge.stats.contests import beats, beats_paired, guarded_mean
 from stepgauge.stats.intervals import mean_interval, wilson
 from stepgauge.stats.paired import paired_difference
 from stepgauge.stats.seeds import bootstrap_iqm, interquartile_mean
+from support.properties import for_all
 
-seeded = settings(derandomize=True, deadline=None, max_examples=60)
 samples = st.lists(st.floats(-1e6, 1e6), min_size=2, max_size=40)
 
 
-@seeded
-@given(st.integers(1, 5000), st.floats(0, 1))
+@for_all(st.integers(1, 5000), st.floats(0, 1))
 def test_wilson_agrees_with_scipy(trials, share):
     successes = round(trials * share)
     expected = stats.binomtest(successes, trials).proportion_ci(method="wilson")
@@ -22,8 +20,7 @@ def test_wilson_agrees_with_scipy(trials, share):
     assert (estimate.low, estimate.high) == pytest.approx(expected, abs=1e-9)
 
 
-@seeded
-@given(samples)
+@for_all(samples)
 def test_a_mean_lies_within_its_t_interval_and_that_within_reach_of_the_guarded_one(values):
     estimate = mean_interval(values)
     half = stats.t.ppf(0.975, len(values) - 1) * np.std(values, ddof=1) / np.sqrt(len(values))
@@ -56,7 +53,6 @@ def test_two_rates_that_never_disagree_still_have_an_interval():
     assert (difference.value, difference.high) == (0, pytest.approx(0.0276, abs=1e-4))
 
 
-@seeded
-@given(samples)
+@for_all(samples)
 def test_the_interquartile_mean_agrees_with_scipy(values):
     assert interquartile_mean(values) == pytest.approx(stats.trim_mean(values, 0.25), abs=1e-6)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from stepgauge.ranking.metrics import Metric
 from stepgauge.results.episodes import Episodes
 from stepgauge.stats.intervals import Estimate
 
-_GATE = re.compile(r"\s*([^<>=]+?)\s*([<>])=?\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(%?)\s*")
+_GATE = re.compile(r"\s*([^<>=\s][^<>=]*?)\s*([<>])=?\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(%?)\s*")
 _MOST_GAPS = 0.05
 """A mean has no worst case to fill its gaps with, so one with more of them than this proves nothing."""
 
@@ -22,7 +23,7 @@ _MOST_GAPS = 0.05
 def parse_gate(text: str) -> tuple[str, bool, float]:
     """The metric's name, whether the bound is a floor, and the bound."""
     match = _GATE.fullmatch(text.replace("\u2265", ">=").replace("\u2264", "<="))
-    if match is None:
+    if match is None or math.isinf(float(match[3])):
         raise InputError(
             f"{text!r} is not a gate.", "Write it as 'full>=0.4' or 'depth_limit<=5%', in quotes for the shell's sake."
         )

@@ -70,7 +70,7 @@ def decode(lines: Iterable[str], with_samples: bool = True) -> Result:
                 raise FormatError("some of its samples are missing")
     except FormatError:
         raise
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise FormatError("it is cut short, damaged, or not a stepgauge result") from error
     return result
 

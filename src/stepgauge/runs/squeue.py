@@ -73,7 +73,7 @@ def read_queue(names: Iterable[str] = ()) -> list[QueuedJob]:
         raise WorkloadError(f"squeue did not answer within {_LIMIT_S} s.", "Try again later.") from error
     if done.returncode != 0:
         raise WorkloadError(f"squeue failed: {' '.join(done.stderr.split())}", "Try again once Slurm answers.")
-    lines = [line for line in done.stdout.splitlines() if line.lstrip()[:1].isdigit()]
+    lines = [line for line in done.stdout.split("\n") if line.lstrip()[:1].isdigit()]
     jobs = [QueuedJob(*row.groups()) for row in map(_ROW.fullmatch, lines) if row]
     if lines and not jobs:  # Read as an empty queue, this would make every job seem to have ended.
         raise WorkloadError(

@@ -10,6 +10,19 @@ from stepgauge.base import units
 from stepgauge.base.errors import InputError
 from stepgauge.trace.probe.plan import FORMAT
 
+# The fields of each kind of entry that are text, or a list or mapping of text.
+_TEXT_FIELDS: dict[str, dict[str, type]] = {
+    "settings": {"listed": list},
+    "process": {"argv": list},
+    "versions": {"versions": dict},
+    "site": {"name": str, "target": str, "role": str},
+    "alias": {"name": str, "target": str},
+    "called": {"names": list},
+    "problem": {"target": str, "text": str},
+    "replaced": {"target": str},
+    "note": {"text": str},
+}
+
 
 @dataclass
 class Journal:
@@ -37,14 +50,21 @@ class Journal:
     notes: list[str] = field(default_factory=list)
 
     def add(self, entry: Mapping[str, Any]) -> None:
-        """Take in one entry. Kinds that a later release adds are passed over."""
+        """Take in one entry. Kinds that a later release adds are passed over.
+
+        Raises:
+            KeyError, TypeError: A field is missing, or is of another type.
+        """
+        if entry["entry"] == "settings" and entry["format"] > FORMAT:
+            raise InputError(
+                f"This profile has format {entry['format']}, and this stepgauge reads up to {FORMAT}.",
+                "Upgrade stepgauge.",
+            )
+        for key, kind in _TEXT_FIELDS.get(entry["entry"], {}).items():
+            if key in entry and not _is_text(entry[key], kind):
+                raise TypeError(f"{key} is not text")
         match entry["entry"]:
             case "settings":
-                if entry["format"] > FORMAT:
-                    raise InputError(
-                        f"This profile has format {entry['format']}, and this stepgauge reads up to {FORMAT}.",
-                        "Upgrade stepgauge.",
-                    )
                 self.settings = {key: value for key, value in entry.items() if key != "entry"}
             case "process":
                 self.commands.append(list(entry["argv"]))
@@ -104,3 +124,8 @@ class Journal:
                 "behind it."
             )
         return [*found, *dict.fromkeys(self.notes)]
+
+
+def _is_text(value: Any, kind: type) -> bool:
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
+    return isinstance(value, kind) and all(isinstance(part, str) for part in parts)

@@ -14,6 +14,7 @@ CORE_TESTS = """
     gating/test_isaaclab_files.py jobs/test_local.py measure/test_endings.py measure/test_example.py promises results
     runs/test_attempts.py runs/test_ledger_files.py sims/test_overrides.py stats trace/test_kinds.py
     trace/test_readers.py trace/test_tracefile.py workflows/test_diff.py
+    evaluation/test_properties.py jobs/test_properties.py sims/test_properties.py trace/test_properties.py
 """
 
 

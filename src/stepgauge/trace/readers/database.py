@@ -37,7 +37,10 @@ class Database:
         if table not in self.tables:
             return iter(())
         present = {row[1] for row in self._query(f"PRAGMA table_info({table})")}
-        wanted = ", ".join(f'coalesce("{name}", ?)' if name in present else "?" for name in columns)
+        stored = (f'CAST("{name}" AS TEXT)' if isinstance(columns[name], str) else f'"{name}"' for name in columns)
+        wanted = ", ".join(
+            f"coalesce({column}, ?)" if name in present else "?" for name, column in zip(columns, stored, strict=True)
+        )
         return self._query(f"SELECT {wanted} FROM {table}", tuple(columns.values()))
 
     def integers(self, table: str, **columns: int) -> Integers:
