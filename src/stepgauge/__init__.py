@@ -21,7 +21,8 @@ _PUBLIC = {
         "DictMetadata",
         "TestPhase",
     ),
-    "stepgauge.measure.benchmark": ("Benchmark", "BaseIsaacLabBenchmark", "get_default_output_filename"),
+    "stepgauge.measure.benchmark": ("Benchmark", "BaseIsaacLabBenchmark"),
+    "stepgauge.measure.outputs": ("get_default_output_filename",),
     "stepgauge.measure.recorders.base": ("MeasurementData", "MeasurementDataRecorder"),
     "stepgauge.measure.latency": (
         "LatencyBenchmarkRunner",

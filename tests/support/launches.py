@@ -5,7 +5,7 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 from stepgauge.measure.backends.registry import find_backends
-from stepgauge.measure.benchmark import get_default_output_filename
+from stepgauge.measure.outputs import get_default_output_filename
 from stepgauge.measure.snapshot import new_phase
 from stepgauge.results.measurements import SingleMeasurement, as_metadata
 from stepgauge.results.result import Result

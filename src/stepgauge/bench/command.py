@@ -15,8 +15,8 @@ from stepgauge.base import units
 from stepgauge.base.errors import InputError, WorkloadError
 from stepgauge.base.processes import describe_exit, supervised
 from stepgauge.bench.recording import Recording
-from stepgauge.measure.benchmark import COPY_VARIABLE
 from stepgauge.measure.monitor import BenchmarkMonitor
+from stepgauge.measure.outputs import COPY_VARIABLE
 from stepgauge.measure.recorders.memory import MemoryInfoRecorder
 from stepgauge.measure.tree import ProcessTree
 

@@ -5,13 +5,14 @@ Only plain values are taken from a saved config. Nothing that it names is ever i
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from stepgauge.base.errors import InputError
+from stepgauge.base.errors import InputError, Refusal
 from stepgauge.base.trees import ABSENT, Difference, differences, lookup, without
 from stepgauge.protocols import Task
+from stepgauge.runs.folder import Run
 from stepgauge.sims.overrides import parse_overrides
 
 _CODE_KEYS = ("func", "class_type", "__tag__")
@@ -46,6 +47,27 @@ def mismatches(task: Task, saved: Mapping[str, Any], overrides: Sequence[str]) -
                 yield difference
 
 
+def refuse_mismatches(task: Task, runs: Iterable[tuple[Run, Mapping[str, Any]]], overrides: Sequence[str]) -> None:
+    """Refuse runs, each with its saved config, that still have `mismatches` once the first has been restored."""
+    first = None
+    for run, saved in runs:
+        found = [as_json(d) for d in mismatches(task, saved, overrides)]
+        if found and first is None:
+            changes = [f"{d['key']} was {_brief(d, 'run')} and is {_brief(d, 'task')}" for d in found[:5]]
+            raise InputError(
+                f"{run.name} was trained with settings that cannot be restored: {'; '.join(changes)}.",
+                "Check out the code that it was trained with, or test it on the task as it is with --no_restore.",
+            )
+        if found and first is not None:
+            key = found[0]["key"]
+            raise Refusal(
+                f"The contracts differ in {key}: {_brief(found[0], 'task')} for {first.name}, "
+                f"and {_brief(found[0], 'run')} for {run.name}.",
+                f"Rank these runs separately, or set {key}=VALUE to test them all under one value.",
+            )
+        first = first or run
+
+
 def other_differences(task: Task, saved: Mapping[str, Any]) -> list[Difference]:
     """How the rewards, terminations, scene and the rest differ between the task (a) and the run (b)."""
     skipped = [*task.incidental_settings, *task.policy_settings]
@@ -56,6 +78,11 @@ def as_json(difference: Difference) -> dict[str, Any]:
     """`{key, task, run}`, without the side that lacks the key."""
     sides = {"task": difference.a, "run": difference.b}
     return {"key": f"env.{difference.key}", **{side: value for side, value in sides.items() if value is not ABSENT}}
+
+
+def _brief(difference: dict[str, Any], side: str) -> str:
+    text = repr(difference[side]) if side in difference else "absent"
+    return text if len(text) <= 80 else f"{text[:77]}..."
 
 
 def _matters(difference: Difference, saved: Mapping[str, Any]) -> bool:

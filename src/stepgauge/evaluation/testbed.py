@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from stepgauge.agents.loading import open_policy
-from stepgauge.base.errors import InputError, Refusal
+from stepgauge.base.errors import InputError
 from stepgauge.base.files import file_sha256
 from stepgauge.base.trees import without
 from stepgauge.evaluation import restore
@@ -74,8 +74,8 @@ class Testbed:
         self.env = self.task.make_env()
         context.close_later(self.env.close)
         self.env.freeze_curriculum()
-        if exam.restore:
-            self._refuse_mismatches()  # Only now: building an env fills in parts of its config.
+        if exam.restore:  # Only now: building an env fills in parts of its config.
+            restore.refuse_mismatches(self.task, self._saved.values(), exam.overrides)
         self.terms = task_terms(self.env).with_success(exam.success)
 
         limit = self.env.max_episode_length
@@ -201,27 +201,3 @@ class Testbed:
                 "Check it for an unseeded generator, or for state that survives a reset."
             )
         return observations
-
-    def _refuse_mismatches(self) -> None:
-        first = None
-        for run, saved in self._saved.values():
-            found = [restore.as_json(d) for d in restore.mismatches(self.task, saved, self.exam.overrides)]
-            if found and first is None:
-                changes = [f"{d['key']} was {_brief(d, 'run')} and is {_brief(d, 'task')}" for d in found[:5]]
-                raise InputError(
-                    f"{run.name} was trained with settings that cannot be restored: {'; '.join(changes)}.",
-                    "Check out the code that it was trained with, or test it on the task as it is with --no_restore.",
-                )
-            if found and first is not None:
-                key = found[0]["key"]
-                raise Refusal(
-                    f"The contracts differ in {key}: {_brief(found[0], 'task')} for {first.name}, "
-                    f"and {_brief(found[0], 'run')} for {run.name}.",
-                    f"Rank these runs separately, or set {key}=VALUE to test them all under one value.",
-                )
-            first = first or run
-
-
-def _brief(difference: dict[str, Any], side: str) -> str:
-    text = repr(difference[side]) if side in difference else "absent"
-    return text if len(text) <= 80 else f"{text[:77]}..."

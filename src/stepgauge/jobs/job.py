@@ -13,7 +13,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from stepgauge.base.errors import error_for
+from stepgauge.base.errors import StepgaugeError, error_for
 from stepgauge.base.files import write_text
 from stepgauge.base.jsontext import dumps
 
@@ -35,6 +35,11 @@ class Job:
     log_path: str
     timeout: float | None = None
     command: list[str] = field(default_factory=lambda: list(sys.argv))
+
+
+def failure(error: StepgaugeError) -> dict[str, Any]:
+    """The outcome of a job that raised. `JobFolder.value` raises it again."""
+    return {"error": {name: getattr(error, name) for name in ("exit_code", "problem", "fix", "details")}}
 
 
 class JobFolder:

@@ -1,30 +1,24 @@
-"""Handing job folders to Slurm as one submitit array, and what runs for each on its node."""
+"""Handing job folders to Slurm as one submitit array."""
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import shlex
 import shutil
-import signal
 import sys
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from stepgauge.base import plugins
-from stepgauge.base.errors import InputError, StepgaugeError, require_positive
-from stepgauge.jobs.job import JobFolder
-from stepgauge.jobs.local import run_job
+from stepgauge.base.errors import InputError, require_positive
+from stepgauge.jobs.slurm_node import run_on_node
 
 # sbatch flags that would break the way in which jobs are found again.
 _RESERVED = {"array", "job-name", "output", "error", "nodes", "ntasks", "ntasks-per-node", "signal", "wait"}
 _CLUSTER_VARIABLES = {"SLURM_CLUSTERS", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT"}
-_SIGNAL_LAG_S = 2.0
 
 
 @dataclass(frozen=True)
@@ -126,34 +120,3 @@ def _outside_allocation() -> Iterator[None]:
         yield
     finally:
         os.environ.update(hidden)
-
-
-class _NoteKeeper:
-    """The `Listener` on a node: it keeps notes for whoever collects the job."""
-
-    def __init__(self, events: Path) -> None:
-        self._events = events
-        events.write_bytes(b"")
-
-    def progress(self, label: str, done: float = 0, total: float | None = None) -> None:
-        pass
-
-    def note(self, text: str) -> None:
-        with self._events.open("a", encoding="utf-8") as stream:
-            stream.write(json.dumps({"note": text}) + "\n")
-
-
-def run_on_node(path: str) -> None:
-    """Do the job in a folder and save its outcome there. If Slurm ends the job first, nothing is saved."""
-    folder = JobFolder(Path(path))
-    if folder.has_outcome():  # Slurm requeued it, or the outcome was slow to show on the submitting machine.
-        return
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # submitit would ignore it.
-    outcome: dict[str, Any]
-    try:
-        outcome = {"value": run_job(folder.read_job(), _NoteKeeper(folder.events))}
-    except StepgaugeError as error:
-        time.sleep(_SIGNAL_LAG_S)  # Slurm may have signalled the worker just before us. That is no failure of the job.
-        fields = ("exit_code", "problem", "fix", "details")
-        outcome = {"error": {name: getattr(error, name) for name in fields}}
-    folder.write_outcome(outcome)

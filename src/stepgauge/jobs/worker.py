@@ -20,7 +20,7 @@ from typing import Any, NoReturn
 from stepgauge.base import plugins
 from stepgauge.base.errors import StepgaugeError, WorkloadError
 from stepgauge.base.jsontext import plain
-from stepgauge.jobs.job import Job, JobFolder
+from stepgauge.jobs.job import Job, JobFolder, failure
 
 _PROGRESS_INTERVAL_S = 0.1
 
@@ -68,9 +68,7 @@ def _attempt(job: Job, context: _Context) -> dict[str, Any]:
         _log(traceback.format_exc())
         what = f"{type(unexpected).__name__}: {unexpected}".strip().splitlines()[0]
         error = WorkloadError(f"The workload failed with {what}", f"The traceback is in {job.log_path}")
-    return {
-        "error": {"exit_code": error.exit_code, "problem": error.problem, "fix": error.fix, "details": error.details}
-    }
+    return failure(error)
 
 
 def _interrupt(signal_number: int, frame: object) -> NoReturn:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-import sys
 import threading
 import time
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -17,10 +16,10 @@ from types import TracebackType
 from typing import Any
 
 from stepgauge.base.errors import InputError
-from stepgauge.base.files import StrPath, unique_token, writable_folder
+from stepgauge.base.files import StrPath, writable_folder
 from stepgauge.measure import autosave, exits, provenance, values
-from stepgauge.measure.backends.files import file_part
 from stepgauge.measure.backends.registry import BackendChoice, find_backends
+from stepgauge.measure.outputs import get_default_output_filename, write_files
 from stepgauge.measure.recorders.cpu import CPUInfoRecorder
 from stepgauge.measure.recorders.gpu import GPUInfoRecorder
 from stepgauge.measure.recorders.group import RecorderGroup
@@ -34,15 +33,7 @@ from stepgauge.results.measurements import Measurement, MetadataBase, StringMeta
 from stepgauge.results.result import Result
 from stepgauge.results.store import SUFFIX, save_result
 
-COPY_VARIABLE = "STEPGAUGE_COPY_RESULTS_TO"
-"""Names a folder that also gets each result. That is how `ab` finds what an arbitrary command measured."""
-
 _DEFAULT_SETTINGS = ("task", "num_envs", "device")
-
-
-def get_default_output_filename(prefix: str = "benchmark") -> str:
-    """`<prefix>_<timestamp>_<unique>`, a stem that no other process will choose."""
-    return f"{file_part(prefix)}_{datetime.now():%Y-%m-%d_%H-%M-%S-%f}_{unique_token()}"
 
 
 class Benchmark:
@@ -236,7 +227,6 @@ class Benchmark:
                 self._write(self._stopped_because or reason)
 
     def _write(self, stopped_because: str | None) -> tuple[Path, ...]:
-        """The result first, then every back end. The first error is raised once all have been tried."""
         if self._recorders.updates == 0:
             self._recorders.update()
         result = self._snapshot(stopped_because)
@@ -245,23 +235,7 @@ class Benchmark:
             rivals = self._rivals.rivals([member.pid for member in ProcessTree().members()], gpus)
             result.data["rivals"] = [rival.to_json() for rival in rivals]
             result.warnings += rival_warnings(rivals)
-        if folder := os.environ.get(COPY_VARIABLE):
-            save_result(result, Path(folder, self.result_path.name))
-        save_result(result, self.result_path)
-        paths: list[Path] = []
-        errors = []
-        for name, backend in self._backends.items():
-            try:
-                written = backend(result, self._stem(name)) or ()
-                paths += map(Path, [written] if isinstance(written, (str, os.PathLike)) else written)
-            except Exception as error:
-                errors.append(error)
-        with suppress(OSError):  # The terminal may have gone.
-            for line in [*(f"warning: {text}" for text in result.warnings), *(f"Wrote {path}" for path in paths)]:
-                print(line, file=sys.stderr)
-        if errors:
-            raise errors[0]
-        return tuple(paths)
+        return write_files(result, self.result_path, self._backends, self._stem)
 
 
 BaseIsaacLabBenchmark = Benchmark

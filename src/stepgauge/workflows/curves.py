@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -11,7 +10,8 @@ from typing import Any
 
 from stepgauge.analyze.curves.chart import Chart, Recording, core_chart, custom_chart
 from stepgauge.analyze.curves.evaluations import saved_scores
-from stepgauge.base.errors import InputError, did_you_mean
+from stepgauge.analyze.curves.selection import choose_tags, compile_pattern
+from stepgauge.base.errors import InputError
 from stepgauge.base.files import StrPath, safe_name, writable_folder
 from stepgauge.base.plugins import require
 from stepgauge.report.plots.figure import MAX_PANELS, write_png
@@ -86,7 +86,7 @@ def plot_curves(
     """
     if not 0 <= smoothing <= 1:
         raise InputError(f"The smoothing is {smoothing}.", "Give --smoothing a share of the curve, from 0 to 1.")
-    compiled = [_compile(pattern) for pattern in patterns]
+    compiled = [compile_pattern(pattern) for pattern in patterns]
     meanings = {tag_names.meaning(name) for tag in tags for name in (tag, *tag.split(","))}
     require("matplotlib", "plots", "Plotting")
 
@@ -96,7 +96,7 @@ def plot_curves(
     curves = read_curves([open_source(run) for run in runs], wanted, follow_resumes)
     if not curves.tags:
         raise InputError(" ".join(["There is nothing to plot.", *curves.warnings]), "Copy the run's logs again.")
-    charts = [custom_chart(curves.recordings, _choose(curves.tags, tags, compiled))] if tags or patterns else []
+    charts = [custom_chart(curves.recordings, choose_tags(curves.tags, tags, compiled))] if tags or patterns else []
     if core:
         charts.insert(0, core_chart([_with_scores(curves, index) for index in range(len(curves.recordings))]))
     if not charts or not charts[0].panels:
@@ -152,34 +152,6 @@ def _with_scores(curves: Curves, index: int, ranking: Ranking | None = None) -> 
         curves.recordings[index] = replace(recording, scores=scores)
         curves.warnings += unreadable
     return curves.recordings[index]
-
-
-def _compile(pattern: str) -> re.Pattern[str]:
-    try:
-        return re.compile(pattern)
-    except (re.error, OverflowError, RecursionError) as error:
-        fix = "Write .* for any text, and put a backslash before a bracket that is part of a tag."
-        raise InputError(f"The regex {pattern!r} is invalid: {error}.", fix) from error
-
-
-def _choose(logged: list[str], tags: Sequence[str], patterns: Sequence[re.Pattern[str]]) -> list[str]:
-    by_meaning = {tag_names.meaning(tag): tag for tag in logged}
-    listing = "--list-tags shows them all."
-    chosen = []
-    for typed in tags:
-        for name in [typed] if tag_names.meaning(typed) in by_meaning else filter(str.strip, typed.split(",")):
-            if tag_names.meaning(name) not in by_meaning:
-                raise InputError(f"There is no tag {name!r}.", did_you_mean(name, logged, listing))
-            chosen.append(name if name in logged else by_meaning[tag_names.meaning(name)])
-    for pattern in patterns:
-        if not (matched := [tag for tag in logged if pattern.search(tag)]):
-            raise InputError(
-                f"The regex {pattern.pattern!r} matches no tag.", did_you_mean(pattern.pattern, logged, listing)
-            )
-        chosen += matched
-    if not chosen:
-        raise InputError("--tags names no tag.", listing)
-    return chosen
 
 
 def _claim_folder(out_dir: StrPath | None, recordings: Sequence[Recording]) -> Path:

@@ -19,6 +19,7 @@ from .plan import IMPORT_PREFIX, PLAN_VARIABLE, Plan, Site, Target
 from .recorder import Recorder
 from .sink import Edges, Sink
 from .timing import Timing
+from .versions import installed_versions
 
 # A trace file that lists these wants to see imports, and gets them by module name.
 IMPORT_FUNCTIONS = ("importlib._bootstrap._find_and_load", "importlib._bootstrap._load_unlocked")
@@ -34,22 +35,6 @@ def boot() -> None:
     session = Session(plan)
     atexit.register(session.let_go)  # The first to be registered is the last to run.
     session.start(before_main=True)
-
-
-def installed_versions() -> dict[str, str]:
-    """From the names of the metadata folders, which takes a millisecond where `importlib.metadata` takes hundreds."""
-    versions = {"python": sys.version.split()[0]}
-    for folder in sys.path:
-        try:
-            entries = os.listdir(folder)
-        except (OSError, TypeError):
-            continue
-        for entry in entries:
-            stem, suffix = os.path.splitext(entry)
-            if suffix in (".dist-info", ".egg-info") and "-" in stem:
-                name, version = stem.split("-")[:2]
-                versions.setdefault(name.lower().replace("_", "-"), version)
-    return versions
 
 
 class Session:

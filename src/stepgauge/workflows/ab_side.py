@@ -1,0 +1,91 @@
+"""One side of `ab`: launching its command, and gathering what that measured."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import subprocess
+import threading
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from stepgauge.analyze.benchmarks.launch_files import find_launches
+from stepgauge.analyze.benchmarks.launches import Launch
+from stepgauge.analyze.benchmarks.metrics import WALL_TIME
+from stepgauge.base import units
+from stepgauge.base.errors import WorkloadError
+from stepgauge.base.files import writable_folder
+from stepgauge.base.processes import describe_exit, last_words, supervised
+from stepgauge.measure import provenance
+from stepgauge.measure.outputs import COPY_VARIABLE
+from stepgauge.measure.secrets import redact
+from stepgauge.results.measurements import SingleMeasurement, TestPhase
+from stepgauge.results.result import Result
+from stepgauge.results.store import SUFFIX, save_result
+
+PLACEHOLDER = "{output}"
+
+
+@dataclass
+class Side:
+    """A command and its launches so far. It `is_timed` if it leaves no benchmark of its own."""
+
+    name: str
+    command: str
+    root: Path
+    timeout: float | None
+    launches: list[Launch] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    profiles: list[Path] = field(default_factory=list)
+    is_timed: bool | None = None
+
+    def measure(self, number: int, variables: dict[str, str]) -> None:
+        """Launch the command, and add what it measured, or else its wall time."""
+        folder = self.root / self.name / f"launch_{number}"
+        seconds = self.run(folder, variables)
+        found = find_launches(folder)
+        if self.is_timed is None:
+            self.is_timed = not found.launches
+        if self.is_timed:
+            found.launches = find_launches(self._save_time(folder, seconds)).launches
+        elif not found.launches:
+            raise WorkloadError(
+                f"Command {self.name.upper()} left no benchmark results in {folder}, though it did before.",
+                f"A command that resumes, as `suite` does, needs {PLACEHOLDER} as its folder.",
+            )
+        self.launches += found.launches
+        self.skipped += found.skipped
+        self.profiles = found.profiles
+
+    def run(self, folder: Path, variables: dict[str, str]) -> float:
+        """The seconds that one launch took."""
+        log_path = writable_folder(folder) / "output.log"
+        script = self.command
+        for spelling in (f'"{PLACEHOLDER}"', f"'{PLACEHOLDER}'", PLACEHOLDER):
+            script = script.replace(spelling, shlex.quote(str(folder)))
+        environment = {**os.environ, **variables, COPY_VARIABLE: str(folder)}
+        ended: list[float] = []
+        with log_path.open("wb") as log:
+            started = time.perf_counter()
+            streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": subprocess.STDOUT}
+            with supervised(["/bin/sh", "-c", script], env=environment, **streams) as process:
+
+                def wait() -> None:  # `Popen.wait` with a limit polls, which would blur the time by 50 ms.
+                    process.wait()
+                    ended.append(time.perf_counter())
+
+                waiter = threading.Thread(target=wait, daemon=True)
+                waiter.start()
+                waiter.join(self.timeout)
+                is_late = waiter.is_alive()
+        if is_late or process.returncode != 0:
+            how = f"ran past {units.duration(self.timeout)}" if is_late else describe_exit(process.returncode)
+            raise WorkloadError(f"Command {self.name.upper()} {how}.{last_words(log_path)}", f"See {log_path}")
+        return ended[0] - started
+
+    def _save_time(self, folder: Path, seconds: float) -> Path:
+        settings = {"workflow": "command", "command": redact([self.command])[0]}
+        phases = [TestPhase("runtime", [SingleMeasurement(WALL_TIME, seconds, "s")])]
+        result = Result("benchmark", "benchmark_command", settings, provenance.capture(), phases)
+        return save_result(result, folder / f"wall_time{SUFFIX}")
