@@ -22,8 +22,17 @@ Array: TypeAlias = Any
 Observations: TypeAlias = Mapping[str, Array]
 """Observation groups by name, each (N, ...). A task with a single group calls it "policy"."""
 
+PHASES = {
+    "app_launch": "App Launch Time",
+    "python_imports": "Python Imports Time",
+    "task_config": "Task Creation and Start Time",
+    "env_creation": "Scene Creation Time",
+    "first_step": "Simulation Start Time",
+}
+"""Each phase of start-up, and what Isaac Lab calls it in a `startup` phase."""
+
 PhaseTimer: TypeAlias = Callable[[str], AbstractContextManager[object]]
-"""Entered around each start-up phase: "app_launch", "python_imports", "task_config", "env_creation".
+"""Entered around each of the `PHASES`. An adapter times all but "first_step".
 
 Adapters enter them in whatever order their simulator needs, possibly more than once, never nested.
 """

@@ -18,6 +18,11 @@ StrPath = str | os.PathLike[str]
 _LFS_POINTER = b"version https://git-lfs"
 
 
+def absolute_path(path: StrPath) -> Path:
+    """A path as the user typed it, with `~` and `..` worked out. Links are not followed."""
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
 def writable_folder(path: StrPath, fix: str = "Choose a folder that you can write to.") -> Path:
     """Create a folder and prove that it takes a file, before any long work depends on it."""
     folder = Path(path).expanduser()

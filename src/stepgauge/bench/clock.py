@@ -8,14 +8,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-PHASES = {
-    "app_launch": "App Launch Time",
-    "python_imports": "Python Imports Time",
-    "task_config": "Task Creation and Start Time",
-    "env_creation": "Scene Creation Time",
-    "first_step": "Simulation Start Time",
-}
-"""Each phase, and what Isaac Lab calls it in a `startup` phase."""
+from stepgauge.protocols import PHASES
+
+__all__ = ["PHASES", "PhaseClock"]
 
 
 class PhaseClock:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from stepgauge.base.errors import InputError, did_you_mean
-from stepgauge.base.files import StrPath
+from stepgauge.base.files import StrPath, absolute_path
 from stepgauge.base.jsontext import read_json
 from stepgauge.base.yamlfile import read_yaml
 from stepgauge.runs import layout
@@ -105,7 +105,7 @@ def run_of(checkpoint_path: StrPath) -> Run:
 
     A link such as `best.pt` that lies outside any run belongs to the run of the file that it points to.
     """
-    file = _absolute(checkpoint_path)
+    file = absolute_path(checkpoint_path)
     folder = layout.owner(file.parent)
     if file.is_symlink() and not layout.config_file(folder, "agent"):
         target = layout.owner(Path(os.path.realpath(file)).parent)
@@ -115,7 +115,7 @@ def run_of(checkpoint_path: StrPath) -> Run:
 
 def find_runs(folder: StrPath) -> list[Run]:
     """Every run at or below a folder, in name order."""
-    root = _absolute(folder)
+    root = absolute_path(folder)
     if root.is_dir() and layout.is_run(above := layout.owner(root)) and above != root and root.name != "wandb":
         return [Run(above)]
     return [Run(path) for path in layout.run_folders(root)]
@@ -128,13 +128,13 @@ def open_run(path_or_name: StrPath, root: StrPath | None = None) -> Run:
         path_or_name: A run's folder, a file in it, a folder with one run below it, or a run's name.
         root: Where to look for a name. By default `logs/`, and then the current folder.
     """
-    path = _absolute(path_or_name)
+    path = absolute_path(path_or_name)
     if not os.fspath(path_or_name).strip():
         raise InputError("The run's name is empty.", "Give a run's folder or name.")
     if os.path.isfile(path):
         return run_of(path)
     if not os.path.isdir(path):
-        return _named(os.fspath(path_or_name), [_absolute(root)] if root else [_absolute("logs"), Path.cwd()])
+        return _named(os.fspath(path_or_name), [absolute_path(root)] if root else [absolute_path("logs"), Path.cwd()])
     runs = [Run(path)] if layout.is_run(path) and not layout.is_part(path) else find_runs(path)
     if not runs:
         raise InputError(f"There is no run in {path_or_name}.", _WHAT_A_RUN_HOLDS)
@@ -166,7 +166,7 @@ def _named(name: str, roots: list[Path]) -> Run:
         for rule in rules:
             if matches := [run for run in runs if rule(run)]:
                 return _only(matches, f"The name {name!r} is ambiguous: it matches")
-    if layout.is_named_like_a_file(path := _absolute(name)):  # No `UnknownRun`: W&B is not to be asked for it.
+    if layout.is_named_like_a_file(path := absolute_path(name)):  # No `UnknownRun`: W&B is not to be asked for it.
         beside = (file.name for file in layout.files_in(path.parent, re.compile(".*")))
         raise InputError(f"There is no file {name}.", did_you_mean(path.name, beside, "Check the path."))
     names = {form for run in runs for form in (run.name, _TIMESTAMP.sub("", run.name, count=1)) if form}
@@ -187,7 +187,3 @@ def _only(runs: list[Run], subject: str) -> Run:
         listed = "".join(f"\n  {run.path}" for run in runs[:20]) + ("\n  ..." if len(runs) > 20 else "")
         raise InputError(f"{subject} {len(runs)} runs:{listed}", "Give the path of one of them.")
     return runs[0]
-
-
-def _absolute(path: StrPath) -> Path:
-    return Path(os.path.abspath(os.path.expanduser(path)))

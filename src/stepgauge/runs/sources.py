@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from stepgauge.base.errors import InputError
-from stepgauge.base.files import StrPath
+from stepgauge.base.files import StrPath, absolute_path
 from stepgauge.runs import layout
 from stepgauge.runs.folder import Run, UnknownRun, open_run
 from stepgauge.runs.logs import TagFilter
@@ -24,7 +24,7 @@ Source = Run | RemoteRun | Path
 def open_source(text: StrPath, root: StrPath | None = None) -> Source:
     """What a path, a run's name or a W&B address stands for. Whatever is on this machine comes first."""
     typed = os.fspath(text)
-    path = Path(os.path.abspath(os.path.expanduser(typed)))
+    path = absolute_path(typed)
     if os.path.lexists(path) and not path.is_dir():
         return path
     if remote := remote_run(typed):

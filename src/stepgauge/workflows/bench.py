@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from stepgauge.base.errors import InputError, require_positive
-from stepgauge.base.files import StrPath, safe_name, timestamp, unique_token, writable_folder
+from stepgauge.base.files import StrPath, absolute_path, safe_name, timestamp, unique_token, writable_folder
 from stepgauge.bench import whitelist
 from stepgauge.bench.launch import BENCHMARK_NAMES
 from stepgauge.bench.launches import Launches
@@ -81,12 +80,12 @@ def bench(
 def _with_files_checked(options: Options) -> Options:
     """Absolute paths, since a job may run elsewhere; and a bad whitelist refused before any simulator starts."""
     if isinstance(options, TrainOptions):
-        return replace(options, log_root=os.path.abspath(os.path.expanduser(options.log_root)))
+        return replace(options, log_root=str(absolute_path(options.log_root)))
     if isinstance(options, StartupOptions) and options.whitelist_config is not None:
         if not options.profile:
             raise InputError("A whitelist needs the profiler.", "Leave out --no_profile or --whitelist_config.")
         if options.whitelist_config != whitelist.DEFAULT:
-            path = os.path.abspath(os.path.expanduser(options.whitelist_config))
+            path = str(absolute_path(options.whitelist_config))
             whitelist.read_whitelist(path)
             return replace(options, whitelist_config=path)
     return options

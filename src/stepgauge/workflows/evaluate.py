@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,7 +12,7 @@ from typing import Any
 from stepgauge.agents.checkpoint import file_kind
 from stepgauge.base import plugins
 from stepgauge.base.errors import InputError
-from stepgauge.base.files import StrPath, writable_folder, write_text
+from stepgauge.base.files import StrPath, absolute_path, writable_folder, write_text
 from stepgauge.evaluation.exam import Exam
 from stepgauge.evaluation.shelf import file_stem, new_slot, save_evaluation, shelf_of
 from stepgauge.jobs.job import Job
@@ -99,7 +98,7 @@ def rescore(saved: StrPath, success: Sequence[str] | None, output_path: StrPath 
 
 def checkpoint_at(path: StrPath) -> Path:
     """The absolute path of a checkpoint file, or of a run folder's latest."""
-    given = Path(os.path.abspath(os.path.expanduser(path)))
+    given = absolute_path(path)
     if given.is_file():
         return given
     if not given.is_dir() and given.suffix in POLICY_SUFFIXES:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from stepgauge.analyze.checkpoints.saved_evaluations import still_valid
 from stepgauge.base.errors import InputError
-from stepgauge.base.files import StrPath
+from stepgauge.base.files import StrPath, absolute_path
 from stepgauge.report.estimates import estimate_text
 from stepgauge.report.recommendation import evidence, headline, short_names
 from stepgauge.results.evaluation import Evaluation, find_evaluations
@@ -36,7 +36,7 @@ class Outcome:
 
 def from_root(path: StrPath, ledger: Ledger) -> str:
     """A path inside the project as relative to it, so that it holds in every clone. Any other text stays as it is."""
-    full = Path(os.path.abspath(os.path.expanduser(path)))
+    full = absolute_path(path)
     if not os.path.exists(full):
         return os.fspath(path)
     return full.relative_to(ledger.root).as_posix() if full.is_relative_to(ledger.root) else str(full)

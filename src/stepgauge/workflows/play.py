@@ -10,7 +10,7 @@ from typing import Any
 
 from stepgauge.base import plugins
 from stepgauge.base.errors import InputError, require_positive
-from stepgauge.base.files import StrPath, timestamp, unique_token
+from stepgauge.base.files import StrPath, absolute_path, timestamp, unique_token
 from stepgauge.evaluation.exam import Exam
 from stepgauge.evaluation.play_record import Ending, Playback
 from stepgauge.evaluation.play_replay import choose_episode, exam_of
@@ -116,7 +116,7 @@ def _showing(
     if video is None and not has_display():
         video = shelf_of(checkpoint) / f"{timestamp()}_{unique_token()}.mp4"
     if video is not None:
-        video = os.path.abspath(os.path.expanduser(video))
+        video = str(absolute_path(video))
         check_video_path(Path(video))
     return {"video": video, "steps": steps, "speed": speed, "view": asdict(View(env_index, video is None, *size))}
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Literal
 
 from stepgauge.analyze.benchmarks.cells import Cell
-from stepgauge.analyze.benchmarks.metrics import STARTUP_PHASES, Metric, unit_factor
+from stepgauge.analyze.benchmarks.metrics import Metric, unit_factor
+from stepgauge.protocols import PHASES
 from stepgauge.results.comparison import Cause
 from stepgauge.stats.ratios import geometric_mean
 
@@ -39,4 +40,4 @@ def _largest_growth(
 def _name(part: Metric) -> str:
     if part.role == "function":
         return part.name.removesuffix(" Own Time")
-    return part.phase if part.phase in STARTUP_PHASES else part.name.removeprefix("Mean ").removesuffix(" Time")
+    return part.phase if part.phase in PHASES else part.name.removeprefix("Mean ").removesuffix(" Time")

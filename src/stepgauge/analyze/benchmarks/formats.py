@@ -8,18 +8,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stepgauge.analyze.benchmarks.metrics import RATE, START_TIME, WALL_TIME
+from stepgauge.protocols import PHASES
 
 INFO_PHASES = ("benchmark_info", "hardware_info", "version_info")
 FLAT_FORMATS = ("omniperf", "osmo")
 
 _EARLIER_VALUE = re.compile(r"(.+) \(\d+\)")
-_STARTUP_NAMES = {
-    "app_launch": "App Launch Time",
-    "python_imports": "Python Imports Time",
-    "task_config": "Task Creation and Start Time",
-    "env_creation": "Scene Creation Time",
-    "first_step": "Simulation Start Time",
-}
 _SCHEMA_TIMES = {
     "simulation_step_time_s": "Mean Synchronized Simulation Time per Environment Step",
     "outside_simulation_step_time_s": "Mean Outside Simulation Time per Environment Step",
@@ -161,6 +155,6 @@ def _add_schema_runtime(record: Record, runtime: Mapping[str, Any]) -> None:
             record.add("runtime", name, 1000 * timing[key]["mean"], "ms")
     starts = {key: 1000 * time for key, time in (runtime.get("startup_time_s") or {}).items() if time is not None}
     for key, milliseconds in starts.items():
-        record.add("startup", _STARTUP_NAMES.get(key, key), milliseconds, "ms")
+        record.add("startup", PHASES.get(key, key), milliseconds, "ms")
     if starts:
         record.add("startup", START_TIME, sum(starts.values()), "ms")

@@ -13,13 +13,13 @@ from typing import Any
 from stepgauge.analyze.benchmarks.formats import FLAT_FORMATS, INFO_PHASES, Record
 from stepgauge.analyze.benchmarks.metrics import (
     RATE,
-    STARTUP_PHASES,
     TOTAL_TIME,
     WALL_TIME,
     Metric,
     find_metrics,
     unit_factor,
 )
+from stepgauge.protocols import PHASES
 
 # The metadata that says what was measured. Anything else may be a build number, which differs every time.
 _SETTINGS = {
@@ -137,7 +137,7 @@ def _derive(workflow: str, readings: dict[tuple[str, str], tuple[Any, str]]) -> 
     def read(name: str, phase: str = "runtime") -> float:
         return _number(readings.get((phase, name), (None,))[0])
 
-    if phases := [phase for phase in STARTUP_PHASES if (phase, WALL_TIME) in readings]:
+    if phases := [phase for phase in PHASES if (phase, WALL_TIME) in readings]:
         readings.setdefault(("runtime", TOTAL_TIME), (sum(read(WALL_TIME, phase) for phase in phases), "s"))
     if workflow == "benchmark_training" and 0 < read(RATE) < read("Mean Collection FPS"):
         whole, collection = (1000 * read("Steps per Iteration") / read(name) for name in (RATE, "Mean Collection FPS"))

@@ -11,13 +11,14 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
 
+from stepgauge.protocols import PHASES
+
 Role = Literal["headline", "secondary", "part", "function"]
 
 RATE = "Mean Total FPS"
 START_TIME = "Total Start Time (Launch to Train)"
 TOTAL_TIME = "Total Wall Time"
 WALL_TIME = "Wall Clock Time"
-STARTUP_PHASES = ("app_launch", "python_imports", "task_config", "env_creation", "first_step")
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0}
 _SPELLED = {"nsec": "ns", "usec": "us", "msec": "ms", "sec": "s", "min": "min", "hr": "h", "minute": "min", "hour": "h"}
@@ -122,7 +123,7 @@ def _classify(phase: str, name: str, unit: str, names: set[str], is_stock: bool,
         return Metric(phase, name, unit or "ms", role="secondary", floor=0.1 * unit_factor("s", unit or "ms"))
     if name == "CPU Time":
         return Metric(phase, name, unit or "s", role="secondary", floor=0.05 * unit_factor("s", unit or "s"))
-    if name == WALL_TIME and phase in STARTUP_PHASES:
+    if name == WALL_TIME and phase in PHASES:
         floor = 0.05 * unit_factor("s", unit or "s")
         return Metric(phase, name, unit or "s", role="secondary", part_of=TOTAL_TIME, floor=floor)
     higher_is_better = _direction(name, unit)

@@ -12,7 +12,7 @@ from pathlib import Path
 from stepgauge.analyze.checkpoints.saved_evaluations import still_valid, without_reproductions
 from stepgauge.base import units
 from stepgauge.base.errors import InputError, Refusal
-from stepgauge.base.files import StrPath
+from stepgauge.base.files import StrPath, absolute_path
 from stepgauge.results.evaluation import Evaluation, find_evaluations, load_evaluation
 from stepgauge.results.store import SUFFIX
 from stepgauge.runs.folder import Run, find_runs, open_run, run_of
@@ -81,7 +81,7 @@ def gather(paths: Sequence[StrPath], saved_only: bool = False) -> Lineup:
         raise InputError("There is nothing to rank.", "Give run folders, checkpoints or saved evaluations.")
     lineup = Lineup()
     for given in paths:
-        path = Path(os.path.abspath(os.path.expanduser(given)))
+        path = absolute_path(given)
         if path.suffix == SUFFIX:
             lineup.evaluations.append(load_evaluation(path))
         elif path.name.startswith("benchmark_report_"):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from stepgauge.base.errors import InputError
-from stepgauge.base.files import StrPath, file_sha256
+from stepgauge.base.files import StrPath, absolute_path, file_sha256
 from stepgauge.results.evaluation import Evaluation, Subject
 from stepgauge.runs.origin import where_it_is_now
 
@@ -41,7 +41,7 @@ def without_reproductions(evaluations: Sequence[Evaluation]) -> list[Evaluation]
 
 def subject_named(path: StrPath, evaluations: Sequence[Evaluation]) -> Subject:
     """The checkpoint that a path stands for: its own, or that of one of its evaluations."""
-    given = os.path.abspath(os.path.expanduser(path))
+    given = str(absolute_path(path))
     for one in evaluations:
         results = [os.path.abspath(one.path), os.path.abspath(one.path.parent)] if one.path else []
         if given in (one.subject.checkpoint, *results):

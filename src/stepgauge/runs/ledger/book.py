@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from stepgauge.base.errors import InputError, WorkloadError, did_you_mean
-from stepgauge.base.files import StrPath, writable_folder
+from stepgauge.base.files import StrPath, absolute_path, writable_folder
 from stepgauge.runs.ledger.fields import ONGOING_FIELDS, TITLES
 from stepgauge.runs.ledger.sheet import Row, Sheet
 
@@ -109,7 +109,7 @@ def ledgers_above(start: Path) -> Iterator[Path]:
 def ledger_folder(given: StrPath | None = None) -> Path:
     """The folder given, or else the nearest ledger within this git repository, or else `./docs`."""
     if given:
-        return Path(os.path.abspath(os.path.expanduser(given)))
+        return absolute_path(given)
     here = Path.cwd()
     top = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), Path(here.anchor))
     return next((folder for folder in ledgers_above(here) if folder.is_relative_to(top)), here / "docs")
