@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
@@ -109,19 +109,23 @@ def build_launch(files: Sequence[tuple[str, Record]]) -> Launch:
         values={key: _number(readings[key][0]) for key in metrics},
         unmatched=tuple(pattern for patterns in data.get("unmatched", {}).values() for pattern in patterns),
         shared_machine=bool(data.get("rivals")),
-        others={key: _number(value) for key, value in _numbers(readings, facts) if key not in metrics},
+        others={key: _number(value) for key, value in _others(main, readings, facts).items() if key not in metrics},
         statistical=frozenset(main.statistical),
     )
 
 
-def _numbers(
-    readings: Mapping[tuple[str, str], tuple[Any, str]], facts: Mapping[str, dict[str, Any]]
-) -> Iterator[tuple[tuple[str, str], Any]]:
-    """All that a flat form would show as a measurement, as it does not tell those from metadata."""
-    for phase, known in facts.items():
-        if phase not in INFO_PHASES:
-            yield from (((phase, name), value) for name, value in known.items() if type(value) in (int, float))
-    yield from ((key, value) for key, (value, _) in readings.items())
+def _others(
+    main: Record, readings: Mapping[tuple[str, str], tuple[Any, str]], facts: Mapping[str, dict[str, Any]]
+) -> dict[tuple[str, str], Any]:
+    """Of a flat form, every number. Of another, only what a flat form would judge: a history holds many launches."""
+    numbers = {key: value for key, (value, _) in readings.items()}
+    if main.format in FLAT_FORMATS:
+        return numbers
+    for phase in [phase for phase in facts if phase not in INFO_PHASES]:
+        numbers = {
+            (phase, name): value for name, value in facts[phase].items() if type(value) in (int, float)
+        } | numbers
+    return {key: numbers[key] for key in find_metrics(main.workflow, tuple([(*key, "") for key in numbers]))}
 
 
 def _number(value: Any) -> float:
