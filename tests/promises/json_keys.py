@@ -1,0 +1,36 @@
+"""The keys that each command prints under `--json`, one line each, such as `rank: candidates[].value`."""
+
+import re
+from pathlib import Path
+
+RECORD = Path(__file__).with_name("json_keys.txt")
+
+# Mappings whose keys are names from the task, the user or the machine. Those are recorded as `*`.
+_BY_NAME = re.compile(
+    r"(^|\.)(unavailable|packages|one_sided|extra|programs|versions|imports|simulators|idle_by_range|metrics|skipped"
+    r"|episode_metrics|outcomes|outcome_rates|fired_with|scenarios|scenario_scores|contracts|iteration\.domains"
+    r"|phases|recipes\[]\.settings)$"
+)
+
+
+def keys_in(node, path=""):
+    if isinstance(node, list):
+        for item in node:
+            yield from keys_in(item, f"{path}[]")
+    elif isinstance(node, dict):
+        for key, item in node.items():
+            below = f"{path}.{'*' if _BY_NAME.search(path) else key}".removeprefix(".")
+            if not below.endswith("*"):  # Such a mapping may be empty.
+                yield below
+            yield from keys_in(item, below)
+
+
+def recorded(verb):
+    lines = (line.partition(": ") for line in RECORD.read_text().splitlines())
+    return {key for owner, _, key in lines if owner == verb}
+
+
+def record(verb, keys):
+    """Add to the record. Nothing is ever taken from it."""
+    lines = {*RECORD.read_text().splitlines(), *(f"{verb}: {key}" for key in keys)}
+    RECORD.write_text("".join(f"{line}\n" for line in sorted(lines)))
