@@ -14,6 +14,7 @@ from stepgauge.report.html.charts import Envelope
 from stepgauge.results.store import save_result
 from stepgauge.stats.intervals import Estimate
 from stepgauge.workflows.report import material as report_material
+from stepgauge.workflows.report.files import find_files
 from stepgauge.workflows.report.page import report
 from support import scenes
 from support.event_files import flat, write_events
@@ -302,3 +303,11 @@ def test_videos_are_limited(cli, page, tmp_path, monkeypatch):
 def test_other_peoples_runs_profiles_and_benchmarks(page, samples):
     made = page(samples / "runs", samples / "profiles", samples / "isaaclab-output", samples / "made")
     assert {"leaderboard", "curves", "configs", "speed", "startup", "profile"} <= set(made.printed["sections"])
+
+
+@pytest.mark.parametrize(("newer", "older"), [("run.sqlite", "run.nsys-rep"), ("run.nsys-rep", "run.sqlite")])
+def test_of_a_report_and_its_export_the_newer_is_read(tmp_path, newer, older):
+    for name, modified in ((older, 1000), (newer, 2000)):
+        (tmp_path / name).touch()
+        os.utime(tmp_path / name, (modified, modified))
+    assert find_files([tmp_path]).profiles == [tmp_path / newer]

@@ -11,13 +11,14 @@ from pathlib import Path
 from stepgauge.analyze.benchmarks.launch_files import find_launches
 from stepgauge.analyze.benchmarks.launches import Launch
 from stepgauge.base.errors import InputError, did_you_mean
-from stepgauge.base.files import StrPath
+from stepgauge.base.files import StrPath, absolute_path
 from stepgauge.report.html.sections.records import MEDIA_TYPES
 from stepgauge.results import comparison, evaluation, ranking
 from stepgauge.results.result import Result
 from stepgauge.results.store import SUFFIX, load_result
 from stepgauge.runs import layout
 from stepgauge.runs.folder import Run, find_runs, run_of
+from stepgauge.trace.readers import has_export
 
 _KINDS = (ranking.KIND, evaluation.KIND, comparison.KIND)
 _PROFILES = (".json.gz", ".sqlite", ".nsys-rep", ".trace.json")
@@ -51,7 +52,7 @@ def find_files(paths: Sequence[StrPath], videos: bool = True) -> Files:
     """Look through the inputs. A damaged file is an error if it was named, and a warning if it was only found."""
     if not paths:
         raise InputError("There is nothing to report on.", _WHAT_TO_GIVE)
-    files = Files(list(dict.fromkeys(Path(os.path.abspath(os.path.expanduser(path))) for path in paths)))
+    files = Files(list(dict.fromkeys(map(absolute_path, paths))))
     for path in files.inputs:
         before, warned = files.count, len(files.warnings)
         if path.is_dir():
@@ -104,9 +105,7 @@ def _add_folder(files: Files, folder: Path, videos: bool) -> None:
                 files.results += [one for one in [load_result(path, with_samples=False)] if one.kind in _KINDS]
             except InputError as error:
                 files.warnings.append(error.problem)
-        elif path.name.endswith(_PROFILES) and not (
-            path.suffix == ".nsys-rep" and path.with_suffix(".sqlite").exists()
-        ):
+        elif path.name.endswith(_PROFILES) and not _has_better_twin(path):
             files.profiles.append(path)
         elif videos and path.suffix.lower() in MEDIA_TYPES:
             files.videos.append(path)
@@ -116,6 +115,14 @@ def _add_folder(files: Files, folder: Path, videos: bool) -> None:
     files.warnings += [
         text for text in found.skipped if "is not a benchmark's file" not in text and "trace.json" not in text
     ]
+
+
+def _has_better_twin(profile: Path) -> bool:
+    """Of an Nsight Systems report and its export only one is read: the export, unless the report is newer."""
+    report = profile.with_suffix(".nsys-rep")
+    if profile.suffix == ".sqlite":
+        return report.is_file() and not has_export(report)
+    return profile == report and has_export(report)
 
 
 def _files_below(folder: Path) -> Iterator[Path]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from stepgauge.base.errors import InputError
-from stepgauge.base.files import StrPath, writable_folder, write_text
+from stepgauge.base.files import StrPath, absolute_path, writable_folder, write_text
 from stepgauge.protocols import SILENT, Listener
 from stepgauge.report.html.outline import contents_text, default_title, sections_of
 from stepgauge.report.html.page import render_page
@@ -58,7 +58,7 @@ def report(
     Raises:
         InputError: A path that was named does not exist, cannot be read, or holds nothing to show.
     """
-    target = Path(os.path.abspath(os.path.expanduser(output)))
+    target = absolute_path(output)
     if target.suffix.lower() not in (".html", ".htm") or target.is_dir():
         raise InputError(f"Cannot write a page as {output}.", "Name a file that ends in .html.")
     files = find_files([paths] if isinstance(paths, (str, os.PathLike)) else paths, video)

@@ -118,8 +118,7 @@ def _scaling(rates: list[Measured]) -> list[Block]:
             key, points = variants.index(name), list(zip(curve.num_envs, curve.rates, strict=True))
             line = Trace(key, curve.variant, curve.num_envs, [rate.value for rate in curve.rates])
             traces += [line, Trace.of_estimates(key, curve.variant, points)]
-            shape = f"flattens at {curve.flattens_at:,}" if curve.flattens_at else f"still rising at {points[-1][0]:,}"
-            shapes.append(f"{name} {shape}" if len(variants) > 1 else shape)
+            shapes.append(f"{name} {curve.shape}" if len(variants) > 1 else curve.shape)
         title = f"{task}, {benchmark}" if benchmark != "runtime" else task
         charts.append(Chart(title, "envs", traces, f"env-steps/s; {'; '.join(shapes)}", x_kind="log", y_kind="zero"))
     legend = [(name, series_tone(index)) for index, name in enumerate(variants)]
