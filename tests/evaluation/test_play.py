@@ -168,7 +168,12 @@ def test_a_moved_checkpoint_is_known_by_its_weights(cli, run, saved):
 
 @pytest.mark.parametrize(
     ("section", "key", "value"),
-    [("setup", "imports", ["trap"]), ("setup", "overrides", ["dt=trap:go"]), ("settings", "task", "trap:Env-v0")],
+    [
+        ("setup", "imports", ["trap"]),
+        ("setup", "overrides", ["dt=trap:go"]),
+        ("setup", "overrides", [r'dt="trap\x3ago"']),
+        ("settings", "task", "trap:Env-v0"),
+    ],
 )
 def test_a_result_file_cannot_make_a_replay_import_code(cli, saved, section, key, value):
     Path("trap.py").write_text("open('sprung', 'w').close()")

@@ -13,6 +13,7 @@ from stepgauge.evaluation.exam import Exam
 from stepgauge.evaluation.play_record import Ending
 from stepgauge.results.episodes import Episodes
 from stepgauge.results.evaluation import Evaluation
+from stepgauge.sims.overrides import parse_overrides
 
 _NAMES_CODE = re.compile(r"\w:\w|\$\{")  # `module:function`, or a Hydra resolver.
 
@@ -63,7 +64,7 @@ def exam_of(evaluation: Evaluation, typed: Mapping[str, Any]) -> Exam:
             "Leave that out, or play the checkpoint afresh without --replay.",
         )
     unconfirmed = [f"--import {module}" for module in setup.imports if module not in typed.get("imports", ())]
-    unconfirmed += [word for word in setup.overrides if _NAMES_CODE.search(word) and word not in words]
+    unconfirmed += [word for word in setup.overrides if _names_code(word) and word not in words]
     if ":" in contract.task and "task" not in typed:
         unconfirmed.append(f"--task {contract.task}")
     if unconfirmed:
@@ -84,3 +85,8 @@ def exam_of(evaluation: Evaluation, typed: Mapping[str, Any]) -> Exam:
         activation=typed.get("activation", setup.activation),
         scenario=setup.scenario,
     )
+
+
+def _names_code(word: str) -> bool:
+    """Judged on the value too, since an escape within quotes can spell any character."""
+    return bool(_NAMES_CODE.search(f"{word} {parse_overrides([word])[0].value}"))
