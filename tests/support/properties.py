@@ -19,7 +19,7 @@ _ODD_VALUES = [None, True, 0, -1, 1.5, 10**30, 10**400, 1e300, "", "x", "1", [],
 
 
 def for_all(*strategies, examples=50):
-    """The same examples on every run, with nothing judged by the clock and nothing kept on disk."""
+    """The same examples on every run, with nothing judged by the clock and no database of past failures."""
     fixed = settings(
         derandomize=True,
         database=None,
