@@ -17,7 +17,7 @@ SCRIPTS = {
     "gating_simulation": ("figures", "--repeats 2", r"stepgauge compare +\d"),
     "library_cost": ("isaaclab", "--imports 1 --seconds 2", r"(?i)monitor.* \d"),
     "page_speed": ("browser", "--runs 2 --points 20000 --rounds 1", r"Plotly +\d"),
-    "ranking_error_rates": ("figures", "--repeats 2", r"(?i)plateau +\d"),
+    "ranking_error_rates": ("figures", "--repeats 2", r"harder by env index \| \d"),
     "ranking_speed": ("isaaclab", "RUN --num_envs 16 --steps 300", r"ratio +\d"),
     "startup_time": ("figures", "", r"--help +\d"),
     "step_rate": ("isaaclab", "--pairs 0 --turns 2 --num_envs 16", r"one process +\d"),

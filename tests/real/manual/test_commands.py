@@ -11,6 +11,7 @@ from support.cli import run_stepgauge
 from support.manual import PAGES, ROOT, blocks, marks
 
 RUN_IN_BASH = "import subprocess, sys; sys.exit(subprocess.call(['bash', '-euo', 'pipefail', '-c', sys.argv[1]]))"
+PIP_INTO_THE_FOLDER = 'pip() { command pip "$@" --no-deps --target installed; export PYTHONPATH="$PWD/installed"; }\n'
 
 
 def to_run(page):
@@ -24,10 +25,8 @@ def to_run(page):
 
 def run(text, folder, stack, language="sh"):
     """What the text installs goes into the folder, and so stays out of the stack."""
-    program = [text] if language == "python" else [RUN_IN_BASH, text]
+    program = [text] if language == "python" else [RUN_IN_BASH, PIP_INTO_THE_FOLDER + text]
     environment = {key: value for key, value in os.environ.items() if key != "DISPLAY"}
-    if "pip install" in text:
-        environment |= {"PIP_TARGET": "installed", "PIP_NO_DEPS": "1", "PYTHONPATH": str(folder / "installed")}
     done = subprocess.run(
         ["bash", ROOT / f"tests/real/stacks/{stack}.sh", "-c", *program],
         cwd=folder,
