@@ -11,6 +11,7 @@ import pytest
 from stepgauge.ranking.criteria import Wishes
 from stepgauge.ranking.saved import rank_evaluations
 from stepgauge.report.html.charts import Envelope
+from stepgauge.report.recommendation import evidence
 from stepgauge.results.store import save_result
 from stepgauge.stats.intervals import Estimate
 from stepgauge.workflows.report import material as report_material
@@ -311,3 +312,10 @@ def test_of_a_report_and_its_export_the_newer_is_read(tmp_path, newer, older):
         (tmp_path / name).touch()
         os.utime(tmp_path / name, (modified, modified))
     assert find_files([tmp_path]).profiles == [tmp_path / newer]
+
+
+def test_ties_name_each_run_once(tmp_path):
+    runs = {empty_run(tmp_path / name, 1, 2): chances for name, chances in (("a", (0.93, 0.92)), ("b", (0.91, 0.9)))}
+    scores = [evaluation(run, 1 + index, chance) for run in runs for index, chance in enumerate(runs[run])]
+    statements = dict(evidence(rank_evaluations(scores, Wishes(), "saved")))
+    assert statements["tied with"] == "model_2.pt in a; model_1.pt, model_2.pt in b"

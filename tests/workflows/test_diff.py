@@ -86,3 +86,10 @@ def test_a_real_pair(cli, samples):
         "agent.run_name",
         ["env.events.randomize_joint_parameters"],
     )
+
+
+def test_the_runs_need_no_flags(cli, diff):
+    flagged = diff({"agent": {"gamma": 0.9}}, {"agent": {"gamma": 0.5}}, "--json").json
+    for words in (["a", "b"], ["a", "--run-b", "b"], ["b", "--run-a", "a"]):
+        assert cli("diff", *words, "--json").json == flagged
+    assert "two runs, and was given 3" in cli("diff", "a", "b", "--run-b", "b", expect=2).err

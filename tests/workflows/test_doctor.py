@@ -1,5 +1,7 @@
+import re
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
 from support.benchmarks import wait_for
@@ -17,6 +19,16 @@ def test_doctor_names_what_is_usable_and_what_competes_and_ends_nothing(cli):
     assert (simulators["isaaclab"]["usable"], simulators["isaaclab"]["version"]) == (False, None)
     assert found["extras"]["rl"]["missing"] == []
     assert "competing for the CPU" in found["warnings"][-1]
+
+
+def test_the_extras_that_it_offers_exist(cli):
+    offered = set(cli("doctor", "--json").json["extras"])
+    assert offered == set(metadata.metadata("stepgauge").get_all("Provides-Extra")) - {"demo", "dev"}
+
+
+def test_a_pinned_mujoco_is_not_to_be_upgraded(cli, monkeypatch):
+    monkeypatch.setattr("stepgauge.base.plugins.installed_version", {"mujoco": "3.12.0"}.get)
+    assert re.search(r"sim +mujoco is too old.*another environment", cli("doctor").out)
 
 
 def test_a_broken_plug_in_is_reported_and_hides_no_other(cli, monkeypatch):

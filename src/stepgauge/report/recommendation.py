@@ -44,12 +44,11 @@ def evidence(ranking: Ranking) -> list[tuple[str, str]]:
         own = duel.comparator_score if ranking.decision == "keep_incumbent" else duel.challenger_score
         score = f"{estimate_text(own, ranking.is_rate)}, on {episodes}; not held out, so likely a little optimistic"
     ties = [names[path] for path in ranking.top_group if path != ranking.pick]
-    more = f" and {len(ties) - _TIES_NAMED} more" if len(ties) > _TIES_NAMED else ""
     statements = [
         (ranking.metric, score),
         (
             "tied with" if ranking.pick in ranking.top_group else "best of the rest",
-            ", ".join(ties[:_TIES_NAMED]) + more or "none: every other is clearly behind, or ruled out",
+            _listing(ties) or "none: every other is clearly behind, or ruled out",
         ),
         (f"against the {duel.role}", _duel_text(ranking, duel, names)),
         ("gates met", ", ".join(ranking.gates)),
@@ -58,6 +57,15 @@ def evidence(ranking: Ranking) -> list[tuple[str, str]]:
         ("reproduce", shlex.join(ranking.reproduce)),
     ]
     return [(label, text) for label, text in statements if text]
+
+
+def _listing(names: list[str]) -> str:
+    """The first few checkpoints, with each folder named once."""
+    by_folder: dict[str, list[str]] = {}
+    for folder, file in map(os.path.split, names[:_TIES_NAMED]):
+        by_folder.setdefault(folder, []).append(file)
+    named = "; ".join(", ".join(files) + f" in {folder}" * bool(folder) for folder, files in by_folder.items())
+    return f"{named} and {len(names) - _TIES_NAMED} more" if len(names) > _TIES_NAMED else named
 
 
 def _duel_text(ranking: Ranking, duel: Duel, names: dict[str, str]) -> str:

@@ -29,7 +29,6 @@ _EXTRAS = {
     "onnx": ("exported ONNX policies", ("onnxruntime",)),
     "wandb": ("curves and diffs of runs on a W&B server", ("wandb",)),
     "slurm": ("--slurm", ("submitit",)),
-    "nvtx": ("NVTX ranges", ("nvtx",)),
 }
 _PROGRAMS = ("nvidia-smi", "nsys", "sbatch", "git")
 
@@ -112,14 +111,21 @@ def examine(
         "hardware": facts["hardware"],
         "gpu": {**gpus, "torch_can_use": cuda},
         "simulators": simulators,
-        "extras": {
-            extra: {"for": purpose, "missing": [module for module in modules if not plugins.is_installed(module)]}
-            for extra, (purpose, modules) in _EXTRAS.items()
-        },
+        "extras": _extras(simulators),
         "programs": {name: shutil.which(name) for name in _PROGRAMS},
         "rivals": rivals,
         "warnings": warnings + rival_warnings(rivals),
     }
+
+
+def _extras(simulators: Sequence[SimulatorStatus]) -> dict[str, dict[str, Any]]:
+    extras: dict[str, dict[str, Any]] = {
+        extra: {"for": purpose, "missing": [one for one in modules if not plugins.is_installed(one)], "too_old": []}
+        for extra, (purpose, modules) in _EXTRAS.items()
+    }
+    if plugins.is_installed("mujoco") and any(one.name == "builtin" and one.version is None for one in simulators):
+        extras["sim"]["too_old"] = ["mujoco"]
+    return extras
 
 
 def list_tasks(context: JobContext, simulator: str, imports: list[str]) -> list[str]:

@@ -16,9 +16,7 @@ BEHAVIOUR = "behaviour"
 _KINDS_BY_KEY = {
     "seed": re.compile(r"(^|[._])seed$"),
     "name": re.compile(r"(^|\.)((run|experiment|full_experiment)_name|load_run|load_checkpoint|(wandb|neptune)_\w+)$"),
-    "path": re.compile(
-        r"(^|\.)(log_root|directory|(train|usd)_dir|\w*(output|export|log|cache)_(dir|path|dir_path))$"
-    ),
+    "path": re.compile(r"(^|\.)(log_root|directory|(train|usd)_dir|\w*(output|export|log|cache)_(dir|path|dir_path))$"),
     "logging": re.compile(r"(^|\.)(logger|save_interval|upload_model|logging_level|save_logs_to_file)(\.|$)"),
     "display": re.compile(r"(^|\.)(viewer|debug_vis|\w*visualizer_cfgs?|ui_window_class_type|video_recorders?)(\.|$)"),
     "device": re.compile(r"(^|[._])device$"),

@@ -1,6 +1,6 @@
 """Show how two runs' configs differ, with changes of behaviour first.
 
-stepgauge diff --run-a baseline --run-b low_friction
+stepgauge diff baseline low_friction
 stepgauge diff --run-a logs/rsl_rl/ant/2026-01-05_09-30-00 --run-b my-team/walking/3kq9x1ab --contains reward
 """
 
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 
+from stepgauge.base.errors import InputError
 from stepgauge.cli.output import answer
 from stepgauge.cli.parser import Parser
 from stepgauge.report.terminal.config_diff import show_config_diff
@@ -15,10 +16,11 @@ from stepgauge.workflows.diff import diff_runs
 
 
 def configure(parser: Parser) -> None:
-    for flag in ("--run-a", "--run-b"):
-        parser.add_argument(
-            flag, required=True, metavar="RUN", help="a run's folder or name, a YAML file, or W&B's entity/project/run"
-        )
+    parser.add_argument(
+        "runs", nargs="*", metavar="RUN", help="two of: a run's folder or name, a YAML file, W&B's entity/project/run"
+    )
+    parser.add_argument("--run-a", metavar="RUN", help="the first run, as a flag")
+    parser.add_argument("--run-b", metavar="RUN", help="the second")
     parser.add_argument(
         "--contains", action="append", default=[], metavar="TEXT", help="only keys that contain this (repeatable)"
     )
@@ -26,6 +28,9 @@ def configure(parser: Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    diff = diff_runs(args.run_a, args.run_b, args.contains, args.log_root)
+    runs = [run for run in (args.run_a, *args.runs, args.run_b) if run is not None]
+    if len(runs) != 2:
+        raise InputError(f"diff compares two runs, and was given {len(runs)}.", "For example: stepgauge diff RUN RUN")
+    diff = diff_runs(runs[0], runs[1], args.contains, args.log_root)
     answer(args, diff, lambda screen: show_config_diff(screen, diff), diff.warnings)
     return 0

@@ -50,6 +50,8 @@ def _state(status: Mapping[str, Any]) -> str:
 
 
 def _extra_state(extra: str, entry: Mapping[str, Any]) -> str:
+    if entry["too_old"]:
+        return f"{', '.join(entry['too_old'])} is too old for it. If a simulator pins that, use another environment"
     if not entry["missing"]:
         return f"installed, for {entry['for']}"
     return f"lacks {', '.join(entry['missing'])}, for {entry['for']}. In stepgauge's checkout: pip install '.[{extra}]'"
