@@ -64,6 +64,10 @@ WORLDS = {
     "all tied": World(np.full(CHECKPOINTS, 0.7)),
     # A trap: later checkpoints return more when all goes well, and fail more often, so small samples favour them.
     "skewed returns": World(RISE * (1 - 0.04 * np.maximum(PROGRESS - 0.62, 0)), typical=4.7 + 0.2 * PROGRESS),
+    # A confirmation often meets no failure at all, and then has next to no variance.
+    "rare failures": World(
+        np.where(PROGRESS < 0.5, RISE, 0.999) + 0.001 * (PROGRESS == 1), typical=5 - 0.05 * PROGRESS
+    ),
     "harder by env index": World(0.6 * np.minimum(PROGRESS * 3 + 0.05, 1) + wobble(0.015, 4), tilt=0.9),
 }
 

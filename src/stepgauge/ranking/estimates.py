@@ -34,7 +34,10 @@ def quotable(tables: Sequence[Episodes], finalists: Sequence[Episodes], criteria
     return guarded
 
 
-def difference(a: Episodes, b: Episodes, criteria: Criteria) -> Estimate | None:
-    """The score of `a` less that of `b`, which met the same starts."""
-    ours, theirs = criteria.by_env([a, b])
-    return paired_difference(ours, theirs, is_rate=criteria.metric.is_rate)
+def difference(a: Episodes, b: Episodes, finalists: Sequence[Episodes], criteria: Criteria) -> Estimate | None:
+    """The score of `a` less that of `b`, which met the same starts. It allows for a rare failure as `quotable` does."""
+    ours, theirs, *shown = criteria.by_env([a, b, *finalists])
+    if criteria.metric.is_rate or len(ours) < 2:
+        return paired_difference(ours, theirs, is_rate=criteria.metric.is_rate)
+    ours_may, theirs_may = (np.concatenate([own, *shown]) for own in (ours, theirs))
+    return guarded_mean(ours - theirs, (ours_may.min() - theirs_may.max(), ours_may.max() - theirs_may.min()))

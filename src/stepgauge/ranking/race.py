@@ -106,12 +106,13 @@ class _Race:
     def run(self) -> Standings:
         self._race()
         ending = self._play_off()
-        for length in self._stages:  # The play-off may have brought some pairs to a stage that the race did not reach.
-            self._drop_beaten(length)
         entries = [Entry(subject, {"": self._streams[index]}) for index, subject in enumerate(self._subjects)]
         eligible = [index for index, entry in enumerate(entries) if self._criteria.objection(entry.sample) is None]
-        group = [index for index in self._alive if index in eligible] or eligible
-        return Standings(entries, self._best_first(group, cautious=True), paired=False, ending=ending)
+        self._alive = [index for index in self._alive if index in eligible] or eligible
+        # The play-off may have brought some pairs to a new stage, and any of these could now be recommended.
+        for length in self._stages:
+            self._drop_beaten(length, gates_met=True)
+        return Standings(entries, self._best_first(self._alive, cautious=True), paired=False, ending=ending)
 
     def _race(self) -> None:
         tested = dict.fromkeys(self._alive, 0)
@@ -179,15 +180,15 @@ class _Race:
             self._streams[index] = Episodes.join([self._streams[index], block]) if index in self._streams else block
         self._rollouts += 1
 
-    def _drop_beaten(self, length: int) -> None:
+    def _drop_beaten(self, length: int, gates_met: bool = False) -> None:
         field = [index for index in self._alive if self._length(index) >= length]
         if not field:
             return
         starts = [self._streams[index].take(slice(length * self._course.quota)) for index in field]
         confidence = 1 - 2 * self._level
-        hopeless = np.array([not self._criteria.may_pass(start, confidence) for start in starts])
+        hopeless = np.array([not (gates_met or self._criteria.may_pass(start, confidence)) for start in starts])
         # Only a rival that could be recommended itself may knock a candidate out.
-        qualified = np.array([self._criteria.objection({"": start}, confidence) is None for start in starts])
+        qualified = np.array([gates_met or not self._criteria.objection({"": start}, confidence) for start in starts])
         merits = self._criteria.merits(starts)
         beaten = beats(merits, self._criteria.extremes(merits), self._level)[qualified].any(axis=0)
         out = {index for index, lost in zip(field, hopeless | beaten, strict=True) if lost}

@@ -49,6 +49,11 @@ class Standings:
     paired: bool
     ending: str = ""
 
+    @property
+    def finalists(self) -> list[Episodes]:
+        """The episodes of each in the group."""
+        return [self.entries[index].episodes for index in self.group]
+
 
 def compare_whole_batches(entries: Sequence[Entry], criteria: Criteria) -> Standings:
     """The standings of candidates that each played a whole batch from one seed, compared env by env."""

@@ -102,7 +102,7 @@ def _confirmed(ranking: Ranking, best: Entry, standings: Standings, hearing: Hea
         challenger, comparator = played[0], replace(played[-1], subject=rival)
         # On the new episodes alone: of many checkpoints just short of a gate, one will have cleared it by luck.
         objection = criteria.objection(challenger.sample)
-    finalists = [standings.entries[index].episodes for index in standings.group]
+    finalists = standings.finalists
     challenger_score, comparator_score = quotable([challenger.episodes, comparator.episodes], finalists, criteria)
     duel = Duel(
         challenger=challenger.subject.checkpoint,
@@ -110,7 +110,7 @@ def _confirmed(ranking: Ranking, best: Entry, standings: Standings, hearing: Hea
         role="baseline" if hearing.baseline else "latest",
         challenger_score=challenger_score,
         comparator_score=comparator_score,
-        difference=None if is_same else difference(challenger.episodes, comparator.episodes, criteria),
+        difference=None if is_same else difference(challenger.episodes, comparator.episodes, finalists, criteria),
         held_out=hearing.confirm is not None,
     )
     ranking = replace(ranking, comparison=duel)
@@ -165,7 +165,7 @@ def _candidates(standings: Standings, hearing: Hearing) -> list[Candidate]:
     by_scenario = {
         name: estimates([entry.sample[name] for entry in entries], criteria) for name in hearing.contracts if name
     }
-    candidates = []
+    finalists, candidates = standings.finalists, []
     for index, (entry, estimate) in enumerate(zip(entries, overall, strict=True)):
         reason = criteria.objection(entry.sample)
         is_pick = group[:1] == [index]
@@ -184,7 +184,7 @@ def _candidates(standings: Standings, hearing: Hearing) -> list[Candidate]:
                 scores=plain(score(entry.episodes)),
                 scenarios={name: column[index] for name, column in by_scenario.items()},
                 scenario_scores={name: plain(score(entry.sample[name])) for name in by_scenario},
-                behind_pick=difference(entry.episodes, entries[group[0]].episodes, criteria) if is_paired else None,
+                behind_pick=difference(entry.episodes, finalists[0], finalists, criteria) if is_paired else None,
                 results=entry.results,
                 file_hash=entry.subject.file_hash,
             )
