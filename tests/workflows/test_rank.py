@@ -2,6 +2,7 @@
 
 import math
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 import stepgauge
 from stepgauge.evaluation.testbed import Testbed
 from stepgauge.results.ranking import load_ranking
+from support.event_files import write_events
 from support.scripted import checkpoint, make_run
 
 pytestmark = pytest.mark.usefixtures("inline_jobs")
@@ -315,3 +317,19 @@ def test_curves_that_disagree_with_the_evaluation_are_pointed_out_and_drawn(rank
         assert Path(ranking["plot"]).read_bytes().startswith(b"\x89PNG")
     else:
         assert (ranking["disagreements"], ranking["plot"]) == ([], None)
+
+
+@pytest.mark.parametrize(("steps_per_env", "said"), [(1, 0), (10, 1)])
+def test_curves_may_lag_by_two_episodes_and_a_missing_plot_is_no_doubt(
+    rank, tmp_path, monkeypatch, steps_per_env, said
+):
+    run = make_run(tmp_path / "run", {10: (0.9, 10, 10), 30: (0.1, 4, 4)}, agent={"num_steps_per_env": steps_per_env})
+    success = {iteration: 0.9 if iteration > 20 else 0.2 for iteration in range(31)}
+    failure = {iteration: 1 - share for iteration, share in success.items()}
+    curves = {"Episode_Termination/success": success, "Episode_Termination/terminated": failure}
+    write_events(run, curves | {"Train/mean_episode_length": dict.fromkeys(success, 10)})
+    for module in ("matplotlib", "matplotlib.figure"):
+        monkeypatch.setitem(sys.modules, module, None)
+    outcome = rank("strata=100")
+    assert (len(outcome.json["disagreements"]), outcome.json["warnings"]) == (said, [])
+    assert outcome.err.count("was not drawn") == said

@@ -114,7 +114,7 @@ def rank(
         for path in (path for candidate in ranking.candidates for path in candidate.results):
             write_report(load_evaluation(path))
     ranking = replace(ranking, skipped=lineup.skipped + ranking.skipped, recipes=compare_recipes(ranking))
-    return _save(_checked_against_training(ranking, stem), stem)
+    return _save(_checked_against_training(ranking, stem, listener), stem)
 
 
 def _fall_back_on_saved(lineup: Lineup, exam: Exam, listener: Listener) -> None:
@@ -150,15 +150,15 @@ def _rank_saved(lineup: Lineup, exam: Exam, wishes: Wishes, baseline: StrPath | 
     return ranking
 
 
-def _checked_against_training(ranking: Ranking, folder: Path) -> Ranking:
+def _checked_against_training(ranking: Ranking, folder: Path, listener: Listener) -> Ranking:
     """Say where the curves disagree, and draw the evaluations over them. No trouble here may cost the ranking."""
     try:
         ranking = replace(ranking, disagreements=disagreements(ranking))
         if ranking.disagreements:
             plot = plot_ranking([run_of(ranking.candidates[0].checkpoint)], ranking, folder)
             ranking = replace(ranking, plot=str(plot))
-    except InputError as error:
-        ranking.warnings.append(f"The evaluation was not drawn over the training curves. {error}")
+    except InputError as error:  # No warning of the ranking's, which would cast doubt on the pick.
+        listener.note(f"The evaluation was not drawn over the training curves. {error}")
     return ranking
 
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from stepgauge.analyze.curves.progress import Series, training_progress
+from stepgauge.analyze.curves.progress import Series, saved_configs, training_progress
 from stepgauge.base import units
 from stepgauge.results.ranking import Candidate, Ranking
 from stepgauge.runs.folder import Run, run_of
@@ -24,25 +26,39 @@ def disagreements(ranking: Ranking) -> list[str]:
     progress = training_progress(run)
     if progress is None or progress.unit != "iteration":
         return []
-    found = []
+    found, lag = [], _lag(run, leader)
     if progress.reward is not None:
         found += _favourite(ranking, run, progress.reward)
         finite = progress.reward.y[np.isfinite(progress.reward.y)]
         spread = float(np.ptp(finite)) if finite.size else 0.0
         logged, tested = _near(progress.reward, leader), Estimate.from_json(leader.scores["mean_return"])
-        if logged is not None and tested and _outside(logged, tested) > _RETURN_GAP * max(spread, abs(tested.value)):
+        allowed = _RETURN_GAP * max(spread, abs(tested.value) if tested else 0.0)
+        if logged is not None and tested and _gap(progress.reward, leader, lag, tested) > allowed:
             found.append(
                 f"Training logged a return of {units.number(logged)} at iteration {leader.iteration}, "
                 f"and that checkpoint's evaluation gives {units.number(tested.value)}."
             )
+    shares = []
     for outcome, series in progress.shares.items():
         logged, tested = _near(series, leader), _share(leader, outcome, ranking)
-        if logged is not None and tested and _outside(logged, tested) > _SHARE_GAP:
-            found.append(
+        if logged is not None and tested and _gap(series, leader, lag, tested) > _SHARE_GAP:
+            shares.append(
                 f"Training logged {outcome} for {units.percent(logged)} of episodes at iteration {leader.iteration}, "
                 f"and that checkpoint's evaluation gives {units.percent(tested.value)}."
             )
-    return found
+    return found + (shares[:1] if len(progress.shares) == 2 else shares)  # Of two outcomes, each mirrors the other.
+
+
+def _lag(run: Run, candidate: Candidate) -> int:
+    """The iterations until the curves show only episodes that began after a checkpoint: two episodes' worth."""
+    steps, length = (saved_configs(run).get("agent") or {}).get("num_steps_per_env"), candidate.scores["mean_length"]
+    return math.ceil(2 * length["value"] / steps) if length and isinstance(steps, int) and steps > 0 else 0
+
+
+def _gap(series: Series, candidate: Candidate, lag: int, tested: Estimate) -> float:
+    """The closest that the curve comes to the evaluation's interval, from the checkpoint's iteration on."""
+    logged = [value for later in range(lag + 1) if (value := _near(series, candidate, later)) is not None]
+    return min(max(tested.low - value, value - tested.high) for value in logged)
 
 
 def _favourite(ranking: Ranking, run: Run, reward: Series) -> list[str]:
@@ -69,12 +85,9 @@ def _share(candidate: Candidate, outcome: str, ranking: Ranking) -> Estimate | N
     return wilson(0, candidate.episodes) if is_known and candidate.estimate else None
 
 
-def _near(series: Series, candidate: Candidate) -> float | None:
+def _near(series: Series, candidate: Candidate, later: int = 0) -> float | None:
     if candidate.iteration is None:
         return None
-    values = series.y[(series.x <= candidate.iteration) & (series.x > candidate.iteration - _WINDOW)]
+    end = candidate.iteration + later
+    values = series.y[(series.x <= end) & (series.x > end - _WINDOW)]
     return float(values[np.isfinite(values)].mean()) if np.isfinite(values).any() else None
-
-
-def _outside(value: float, estimate: Estimate) -> float:
-    return max(estimate.low - value, value - estimate.high)
