@@ -14,6 +14,7 @@ from stepgauge.evaluation.code_hash import code_hash
 from stepgauge.ranking.criteria import Wishes
 from stepgauge.ranking.standings import Entry, compare_whole_batches
 from stepgauge.ranking.verdict import Hearing, decide
+from stepgauge.report.recommendation import evidence
 from stepgauge.results.evaluation import Subject
 from support.made_results import CONTRACT
 from support.scripted import checkpoint, make_run
@@ -157,3 +158,86 @@ class TestSaved:
         assert "has no effect" in rank(run, "agent.clip_actions=0.2").err
         assert json.dumps(rank(run, "--saved").json["warnings"]) == "[]"
         assert "Ignored: seed, overrides." in rank(run, "--saved", "--seed", 3, "reward=2").err
+        assert "Ignored: method, budget." in rank(run, "--saved", "--method", "race", "--budget", 3).err
+
+    def test_evaluations_with_and_without_a_scenario_each_keep_their_score(self, rank, cli, tmp_path):
+        run = make_run(tmp_path / "run", {10: 0.9, 20: 0.5})
+        rank(run, "strata=100")
+        rank(run, "--scenario", "hard:strata=100 handicap=0.3")
+        best = rank(run, "--saved").json["candidates"][0]
+        assert {key: one["value"] for key, one in best["scenarios"].items()} == pytest.approx({"": 0.9, "hard": 0.6})
+        assert "no scenario" in cli("rank", run, "--saved").out
+
+    def test_a_run_stands_for_its_latest_checkpoint_and_keeps_the_ranking(self, rank, tmp_path):
+        run = make_run(tmp_path / "run", {10: 0.9, 20: 0.5})
+        rank(run)
+        ranking = rank(run, "--saved", "--baseline", run).json
+        assert name(ranking["comparison"]["comparator"]) == "model_20"
+        assert Path(ranking["result"]).parent == run / "ranking"
+
+
+class TestGates:
+    @pytest.mark.parametrize("how", [["--method", "race", "--budget", 4], [], ["--scenario", "a:", "--scenario", "b:"]])
+    def test_an_incumbent_that_alone_passes_is_kept(self, rank, tmp_path, how):
+        run, old = make_run(tmp_path / "run", {10: 0.3, 20: 0.5}), make_run(tmp_path / "old", {50: 0.95})
+        done = rank(run, *how, "--baseline", old, "--gate", "success_rate>=0.8")
+        assert (done.json["decision"], name(done.json["pick"])) == ("keep_incumbent", "model_50")
+        assert "Every ranked checkpoint is ruled out" in done.err
+        refusal = rank(run, *how, "--baseline", old, "--gate", "success_rate>=0.99", expect=1).json["refusal"]
+        assert "The incumbent cannot be kept" in refusal["problem"]
+
+    def test_a_failure_is_not_hidden_behind_a_lack_of_episodes(self, rank, tmp_path):
+        run = make_run(tmp_path / "run", {10: 0.55})
+        gate = ("strata=100", "--gate", "success_rate>=0.5")
+        for more in (("--gate", "effort>=3"), ("--scenario", "easy:", "--scenario", "hard:handicap=0.4")):
+            assert rank(run, *gate, *more, expect=1).json["ruled_out"][0]["reason"].startswith("fails")
+        assert rank(run, *gate, expect=1).json["ruled_out"][0]["reason"].startswith("has too few")
+
+    def test_keeping_the_incumbent_over_a_better_checkpoint_is_explained(self):
+        ranking = decided([0.99], [0.3, 0.9], gates=["success_rate>=0.5"], baseline=Subject("old", "old"))
+        assert ranking.pick == "old"
+        assert "on fresh episodes it fails success_rate>=0.5" in ranking.warnings[0]
+
+
+def decided(search, fresh, gates=(), baseline=None):
+    """A ranking of checkpoints with these chances, whose finalists have others in the confirmation."""
+    rng, criteria = np.random.default_rng(0), Wishes(gates=gates).criteria(TERMS, [])
+
+    def batches(subjects, chances):
+        pairs = zip(subjects, chances, strict=True)
+        return [Entry(one, {"": World(np.array([p])).play(np.zeros(256, dtype=int), rng)}) for one, p in pairs]
+
+    field = [Subject(str(index), str(index), iteration=index) for index in range(len(search))]
+    hearing = Hearing("full", criteria, {"": CONTRACT}, None, baseline, lambda chosen: batches(chosen, fresh))
+    return decide(compare_whole_batches(batches(field, search), criteria), hearing)
+
+
+def test_a_tie_that_the_confirmation_breaks_is_not_left_to_contradict_it():
+    facts = dict(evidence(decided([1.0, 0.99], [0.9, 0.5])))
+    assert facts["tied with"] == "1"
+    assert facts["against the latest"].endswith("on fresh episodes; the search left them tied")
+
+
+def test_minimizing_success_is_questioned(rank, tmp_path):
+    done = rank(make_run(tmp_path / "run", {10: 0.0, 20: 0.9}), "--minimize")
+    assert done.json["warnings"] == [
+        "With --minimize the pick has the lowest success_rate. Did you mean another --metric?"
+    ]
+
+
+def test_a_budget_over_scenarios_counts_the_baseline(rank, tmp_path):
+    run, old = make_run(tmp_path / "run", {10: 0.9}), make_run(tmp_path / "old", {50: 0.5})
+    words = (run, "--baseline", old, "--scenario", "a:", "--scenario", "b:handicap=0.1", "--budget")
+    refused = rank(*words, 7, expect=2).err
+    assert "needs 8 rollouts" in refused
+    assert "race" not in refused
+    assert rank(*words, 8).json["rollouts"] == 8
+
+
+def test_the_ledger_quotes_a_ranking_with_its_terms_and_warnings(rank, cli, tmp_path):
+    run, old = make_run(tmp_path / "run", {10: 0.9}), make_run(tmp_path / "old", {50: 0.99})
+    rank(run, "--baseline", old, "--minimize", "--metric", "mean_return", "--scenario", "hard:", "--gate", "effort<=3")
+    cli("ledger", "add", "one", "--path", run, "--ledger_dir", tmp_path / "docs")
+    result = cli("ledger", "close", "one", "--ledger_dir", tmp_path / "docs", "--json").json["finished"][0]["result"]
+    assert "Ranked by lowest mean_return; in scenario hard; gated on effort<=3. Warning: With --minimize" in result
+    assert "(pick)" not in result

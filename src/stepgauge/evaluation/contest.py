@@ -165,12 +165,12 @@ def _plan(wishes: Wishes, field: Sequence[Contestant], num_envs: int) -> tuple[s
     return method, budget
 
 
-def require_budget(budget: int | None, needed: int, method: str) -> None:
+def require_budget(budget: int | None, needed: int, method: str, can_race: bool = True) -> None:
     """Refuse a budget that a method cannot keep to."""
     if budget is not None and budget < needed:
         raise InputError(
             f"--budget is {budget}, and --method {method} needs {needed} rollouts here, confirmation included.",
-            "Raise --budget" + (", or use --method race." if method == "full" else "."),
+            "Raise --budget" + (", or use --method race." if method == "full" and can_race else "."),
         )
 
 

@@ -95,7 +95,8 @@ class Criteria:
         """Why these episodes, by scenario, do not clear a checkpoint for recommending. None if they do."""
         if all(episodes["nan"].all() for episodes in sample.values()):
             return "met a NaN in every episode"
-        return next(filter(None, (gate.objection(sample, confidence) for gate in self.gates)), None)
+        found = [one for gate in self.gates for one in gate.objections(sample, confidence)]
+        return max(found, key=lambda one: one.is_failure).text if found else None
 
     def may_pass(self, episodes: Episodes, confidence: float) -> bool:
         """Whether every gate may yet be met. See `Gate.may_hold`."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,6 +32,14 @@ def parse_gate(text: str) -> tuple[str, bool, float]:
 
 
 @dataclass(frozen=True)
+class Objection:
+    """Why a gate is not met. Unless it `is_failure`, more episodes may remove it."""
+
+    text: str
+    is_failure: bool
+
+
+@dataclass(frozen=True)
 class Gate:
     """A bound on a metric. It must hold in every scenario, and is judged by the safe end of the interval."""
 
@@ -47,17 +55,18 @@ class Gate:
                 "Use a bound between 0 and 1, such as 0.4 or 40%.",
             )
 
-    def objection(self, sample: Mapping[str, Episodes], confidence: float = 0.95) -> str | None:
-        """Why these episodes, by scenario, do not prove that the gate is met. None if they do."""
+    def objections(self, sample: Mapping[str, Episodes], confidence: float = 0.95) -> Iterator[Objection]:
+        """One for each scenario whose episodes do not prove that the gate is met."""
         for scenario, episodes in sample.items():
             estimate = self._estimate(episodes, confidence)
             where = f" in {scenario}" if scenario else ""
             if estimate is None:
-                return f"fails {self.text}{where}: over {_MOST_GAPS:.0%} of its episodes have no {self.metric.name}"
-            if not self._allows(estimate.low if self.is_floor else estimate.high):
-                verb = "has too few episodes to prove" if self._allows(estimate.value) else "fails"
-                return f"{verb} {self.text}{where}: {self._describe(estimate)}"
-        return None
+                gaps = f"over {_MOST_GAPS:.0%} of its episodes have no {self.metric.name}"
+                yield Objection(f"fails {self.text}{where}: {gaps}", is_failure=True)
+            elif not self._allows(estimate.low if self.is_floor else estimate.high):
+                is_failure = not self._allows(estimate.value)
+                verb = "fails" if is_failure else "has too few episodes to prove"
+                yield Objection(f"{verb} {self.text}{where}: {self._describe(estimate)}", is_failure)
 
     def may_hold(self, episodes: Episodes, confidence: float) -> bool:
         """Whether the hopeful end of the interval meets the gate. With a confidence of 0, whether the value does."""

@@ -145,7 +145,8 @@ class _Race:
         if len(self._alive) == 1:
             return "One checkpoint was clearly the best."
         margin = self._margin(self._merits(self._best_first(self._alive)[:1])[0])
-        amount = f"{100 * margin:g} percentage points" if self._criteria.metric.is_rate else units.number(margin, 2)
+        points = f"{100 * margin:g} percentage point{'s' * (margin != 0.01)}"
+        amount = points if self._criteria.metric.is_rate else units.number(margin, 2)
         return f"More rollouts were unlikely to find a checkpoint better by {amount}."
 
     def _contenders(self) -> list[int]:

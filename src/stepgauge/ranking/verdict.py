@@ -19,6 +19,8 @@ from stepgauge.stats.intervals import Estimate
 Confirm = Callable[[Sequence[Subject]], Sequence[Entry]]
 """Gives each checkpoint a whole batch, in every scenario, from the `confirmation_seed`."""
 
+_GATE_FIX = "Train further, loosen the gate, or narrow the intervals with a higher --num_envs."
+
 
 @dataclass(frozen=True)
 class Hearing:
@@ -78,13 +80,17 @@ def decide(standings: Standings, hearing: Hearing) -> Ranking:
         )
     if best is None:
         closest = ranking.candidates[0]
-        return _declined(
-            ranking,
-            f"No checkpoint can be recommended. The best by {ranking.metric}, {closest.checkpoint}, {closest.reason}.",
-            "Train further, loosen the gate, or narrow the intervals with a higher --num_envs.",
-        )
+        # An incumbent that took no part in the search has not been judged yet.
+        if not hearing.baseline or any(one.weights_hash == hearing.baseline.weights_hash for one in ranking.candidates):
+            return _declined(ranking, _none_passes(ranking), _GATE_FIX)
+        best = next(entry for entry in entries if entry.subject.checkpoint == closest.checkpoint)
     ranking = replace(ranking, top_group=[entries[index].subject.checkpoint for index in standings.group])
     return _confirmed(ranking, best, standings, hearing)
+
+
+def _none_passes(ranking: Ranking) -> str:
+    closest = ranking.candidates[0]
+    return f"No checkpoint can be recommended. The best by {ranking.metric}, {closest.checkpoint}, {closest.reason}."
 
 
 def _confirmed(ranking: Ranking, best: Entry, standings: Standings, hearing: Hearing) -> Ranking:
@@ -116,17 +122,15 @@ def _confirmed(ranking: Ranking, best: Entry, standings: Standings, hearing: Hea
     ranking = replace(ranking, comparison=duel)
     gain = _gain(duel.difference, criteria)
     fault = criteria.objection(comparator.sample) or (None if comparator_score else "finished no episode")
+    problem = objection and f"The search chose {best.subject.checkpoint}, but on fresh episodes it {objection}."
     if hearing.baseline and not fault:
         # Without fresh episodes the difference flatters the search's winner, so the top group decides instead.
         is_better = gain[0] > 0 if duel.held_out else rival.checkpoint not in ranking.top_group
-        if objection or not is_better:
-            return _picked(ranking, "keep_incumbent", comparator, duel.comparator_score, hearing)
-    if objection:
-        return _declined(
-            ranking,
-            f"The search chose {best.subject.checkpoint}, but on fresh episodes it {objection}.",
-            "Train further, loosen the gate, or narrow the intervals with a higher --num_envs.",
-        )
+        if problem or not is_better or not standings.group:
+            return _kept(ranking, comparator, duel, problem, hearing)
+    if problem := problem if standings.group else _none_passes(ranking):
+        also = f" The incumbent cannot be kept: it {fault}." if hearing.baseline and not is_same else ""
+        return _declined(ranking, problem + also, _GATE_FIX)
     ranking = _picked(ranking, "recommend", challenger, duel.challenger_score, hearing)
     if hearing.baseline and fault:
         ranking.warnings.append(f"The incumbent cannot be kept: it {fault}.")
@@ -137,13 +141,28 @@ def _confirmed(ranking: Ranking, best: Entry, standings: Standings, hearing: Hea
     return ranking
 
 
+def _kept(ranking: Ranking, incumbent: Entry, duel: Duel, problem: str | None, hearing: Hearing) -> Ranking:
+    """Keep the incumbent, and explain whatever in the table or the duel seems to speak against it."""
+    ranking = _picked(ranking, "keep_incumbent", incumbent, duel.comparator_score, hearing)
+    if not ranking.top_group:
+        ranking.warnings.append("Every ranked checkpoint is ruled out, so none can replace the incumbent.")
+    elif problem:
+        ranking.warnings.append(problem)
+    for one in ranking.candidates:
+        if one.checkpoint == ranking.pick and one.reason:
+            ranking.warnings.append(f"The incumbent met the gates on fresh episodes. In the search it {one.reason}.")
+    return ranking
+
+
 def _picked(ranking: Ranking, decision: str, pick: Entry, estimate: Estimate | None, hearing: Hearing) -> Ranking:
     warnings = doubts(pick.episodes, hearing.contract.benchmark_steps, hearing.steps_needed)
-    if ranking.metric == "success_rate" and not pick.episodes.succeeded.any():
+    if ranking.metric == "success_rate" and not ranking.minimize and not pick.episodes.succeeded.any():
         warnings.append("The pick never succeeded, so it is only the least bad, by mean return. Train further.")
     terms = pick.episodes.terms
     if terms.success and ranking.metric in terms.failures and not ranking.minimize:
         warnings.append(f"{ranking.metric} is a failure, and the pick has the most of it. Did you mean --minimize?")
+    if ranking.minimize and ranking.metric in ("success_rate", "mean_return", *terms.success):
+        warnings.append(f"With --minimize the pick has the lowest {ranking.metric}. Did you mean another --metric?")
     return replace(
         ranking,
         decision=decision,
@@ -162,9 +181,8 @@ def _declined(ranking: Ranking, problem: str, fix: str) -> Ranking:
 def _candidates(standings: Standings, hearing: Hearing) -> list[Candidate]:
     criteria, entries, group = hearing.criteria, standings.entries, standings.group
     overall = estimates([entry.episodes for entry in entries], criteria)
-    by_scenario = {
-        name: estimates([entry.sample[name] for entry in entries], criteria) for name in hearing.contracts if name
-    }
+    scenarios = list(hearing.contracts) if any(hearing.contracts) else []
+    by_scenario = {name: estimates([entry.sample[name] for entry in entries], criteria) for name in scenarios}
     finalists, candidates = standings.finalists, []
     for index, (entry, estimate) in enumerate(zip(entries, overall, strict=True)):
         reason = criteria.objection(entry.sample)

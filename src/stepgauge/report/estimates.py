@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stepgauge.base import units
 from stepgauge.results.contract import Contract
 from stepgauge.stats.intervals import Estimate
+
+NO_SCENARIO = "no scenario"
 
 
 def estimate_parts(estimate: Estimate | None, is_rate: bool = False, signed: bool = False) -> tuple[str, str]:
@@ -52,3 +54,8 @@ def failure_text(failure: Mapping[str, Any] | None) -> str:
     others = ", ".join(f"{term} in {count:,}" for term, count in failure["fired_with"].items())
     text = f"{failure['outcome']}, in {units.count(failure['count'], 'episode')} ({units.percent(failure['share'])})"
     return f"{text}; also fired: {others}" if others else text
+
+
+def scenarios_text(names: Sequence[str]) -> str:
+    """ "scenario hard", "scenarios easy, hard"."""
+    return f"{'scenarios' if len(names) > 1 else 'scenario'} {', '.join(name or '(none)' for name in names)}"

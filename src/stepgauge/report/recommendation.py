@@ -80,4 +80,8 @@ def _duel_text(ranking: Ranking, duel: Duel, names: dict[str, str]) -> str:
         verdict = "not clearly different from"
     else:
         verdict = "better than" if (difference.low > 0) != ranking.minimize else "worse than"
-    return f"{challenger} is {verdict} {comparator}: {estimate_text(difference, ranking.is_rate, signed=True)}"
+    text = f"{challenger} is {verdict} {comparator}: {estimate_text(difference, ranking.is_rate, signed=True)}"
+    if not difference.low <= 0 <= difference.high and duel.comparator in ranking.top_group:
+        tie = "on fresh episodes; the search left them tied" if duel.held_out else "yet tied, with so many compared"
+        return f"{text}, {tie}"
+    return text

@@ -30,7 +30,7 @@ class Candidate:
         standing: "pick", "tied" (in the top group), "behind" or "ruled_out".
         reason: Why it is ruled out.
         scores: All its scores, in the JSON form that `eval` prints.
-        scenarios: The ranking's metric in each named scenario.
+        scenarios: The ranking's metric in each scenario, if any has a name.
         scenario_scores: `scores` for each of them.
         behind_pick: Its paired difference from the search's best, where both met the same starts.
         results: Its saved evaluations. A race saves none.

@@ -11,7 +11,7 @@ from pathlib import Path
 from stepgauge.analyze.checkpoints.saved_evaluations import still_valid
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import StrPath, absolute_path
-from stepgauge.report.estimates import estimate_text
+from stepgauge.report.estimates import estimate_text, scenarios_text
 from stepgauge.report.recommendation import evidence, headline, short_names
 from stepgauge.results.evaluation import Evaluation, find_evaluations
 from stepgauge.results.ranking import KIND as RANKING
@@ -69,8 +69,9 @@ def find_outcome(values: Mapping[str, str], ledger: Ledger, elsewhere: Sequence[
         homes = ranked_runs(ranking, outcome.runs)
         if not (own := [one for one in ranking.candidates if one.estimate and ours(homes[one.checkpoint])]):
             continue
-        if is_overwritten(own[0], homes[own[0].checkpoint]):
-            outcome.warnings.append(f"{ranking.path} is not quoted: {own[0].checkpoint} has changed since.")
+        quoted = next((one for one in own if one.checkpoint == ranking.pick), own[0])
+        if is_overwritten(quoted, homes[quoted.checkpoint]):
+            outcome.warnings.append(f"{ranking.path} is not quoted: {quoted.checkpoint} has changed since.")
         else:
             latest[not all(map(ours, set(homes.values())))] = ranking, own
     scored = [one for one in evaluations if one.scores.mean_return and ours(evaluated_run(one, outcome.runs))]
@@ -107,7 +108,7 @@ def _read(places: list[Path]) -> tuple[list[Ranking], list[Evaluation]]:
 def _describe_rankings(outcome: Outcome, rankings: list[tuple[Ranking, list[Candidate]]]) -> None:
     sentences = []
     for ranking, own in rankings:
-        sentences.append(_ranking_text(ranking, own))
+        sentences.append(" ".join([_ranking_text(ranking, own), *_conditions(ranking)]))
         picked = [one.checkpoint for one in own if one.checkpoint == ranking.pick]
         outcome.files += [*picked, *filter(None, [ranking.path, ranking.plot])]
     outcome.text = "\n".join(sentences)
@@ -123,9 +124,17 @@ def _ranking_text(ranking: Ranking, own: list[Candidate]) -> str:
     if any(one.checkpoint == ranking.pick for one in own):
         return f"{verdict}; {ranking.metric} {dict(evidence(ranking))[ranking.metric]}."
     best = own[0]
-    standing = f"ruled out: {best.reason}" if best.reason else best.standing
+    standing = f"ruled out: {best.reason}" if best.reason else {"pick": "best"}.get(best.standing, best.standing)
     score = f"{ranking.metric} {estimate_text(best.estimate, ranking.is_rate)} in the search"
     return f"{verdict}. The best here was {short_names(ranking)[best.checkpoint]}, with {score} ({standing})."
+
+
+def _conditions(ranking: Ranking) -> list[str]:
+    """The sentences without which a verdict would be taken for more than it is."""
+    terms = [f"by lowest {ranking.metric}"] * ranking.minimize
+    terms += [f"in {scenarios_text(list(ranking.contracts))}"] * any(ranking.contracts)
+    terms += [f"gated on {', '.join(ranking.gates)}"] * bool(ranking.gates)
+    return [f"Ranked {'; '.join(terms)}."] * bool(terms) + [f"Warning: {text}" for text in ranking.warnings]
 
 
 def _evaluation_text(evaluation: Evaluation) -> str:

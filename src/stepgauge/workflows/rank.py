@@ -25,10 +25,10 @@ from stepgauge.ranking.criteria import Wishes
 from stepgauge.ranking.saved import rank_evaluations
 from stepgauge.report.terminal.ranking import show_ranking
 from stepgauge.report.terminal.screen import Screen
-from stepgauge.results.evaluation import load_evaluation
+from stepgauge.results.evaluation import Evaluation, load_evaluation
 from stepgauge.results.ranking import Ranking
 from stepgauge.results.store import SUFFIX, save_result
-from stepgauge.runs.folder import run_of
+from stepgauge.runs.folder import Run, run_of
 from stepgauge.runs.ledger.lookup import kind_of
 from stepgauge.sims.registry import reserved_owner
 from stepgauge.workflows.curves import plot_ranking
@@ -95,8 +95,7 @@ def rank(
     runs = lineup.runs
     if runs and slurm is None:
         _fall_back_on_saved(lineup, exam, listener)
-    default_folder = runs[0].path / "ranking" if len(runs) == 1 else Path("outputs", "ranking")
-    folder = writable_folder(output_path or default_folder, ELSEWHERE).resolve()
+    folder = writable_folder(output_path or _default_folder(runs, lineup.evaluations), ELSEWHERE).resolve()
     stem = folder / f"ranking_{timestamp()}_{unique_token()}"
 
     if lineup.evaluations:
@@ -115,6 +114,13 @@ def rank(
             write_report(load_evaluation(path))
     ranking = replace(ranking, skipped=lineup.skipped + ranking.skipped, recipes=compare_recipes(ranking))
     return _save(_checked_against_training(ranking, stem, listener), stem)
+
+
+def _default_folder(runs: Sequence[Run], evaluations: Sequence[Evaluation]) -> Path:
+    """In the run, if there is only one. Evaluations that were kept out of their run keep their ranking out too."""
+    homes = list(runs) or list(dict.fromkeys(run_of(one.subject.checkpoint) for one in evaluations))
+    is_inside = all(one.path and one.path.is_relative_to(homes[0].path) for one in evaluations)
+    return homes[0].path / "ranking" if len(homes) == 1 and is_inside else Path("outputs", "ranking")
 
 
 def _fall_back_on_saved(lineup: Lineup, exam: Exam, listener: Listener) -> None:
@@ -145,7 +151,8 @@ def _rank_saved(lineup: Lineup, exam: Exam, wishes: Wishes, baseline: StrPath | 
         for name, value in asked.items()
         if name != "success" and value and value not in (default[name], made.get(name))
     ]
-    if ignored := ignored + ["scenarios"] * has_scenarios:
+    searching = {"method": wishes.method == "race", "budget": wishes.budget, "margin": wishes.margin is not None}
+    if ignored := ignored + [name for name, is_set in {"scenarios": has_scenarios, **searching}.items() if is_set]:
         ranking.warnings.append(f"Saved evaluations are ranked as they were made. Ignored: {', '.join(ignored)}.")
     return ranking
 

@@ -121,8 +121,9 @@ class _SplitRanking:
         self._rollouts = self._env_steps = 0
 
     def rank(self, wishes: Wishes) -> Ranking:
-        require_budget(wishes.budget, (len(self._paths) + CONFIRMATION_ROLLOUTS) * len(self._exams), "full")
         everyone = list(dict.fromkeys([*self._paths, *filter(None, [self._baseline])]))
+        needed = (len(everyone) + CONFIRMATION_ROLLOUTS) * len(self._exams)
+        require_budget(wishes.budget, needed, "full", can_race=len(self._exams) == 1)
         evaluations = self._play("search", everyone, None)
         if self._baseline in self._skipped:
             raise nothing_to_rank([self._skipped[self._baseline]])

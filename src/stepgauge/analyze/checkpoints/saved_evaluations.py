@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import StrPath, absolute_path, file_sha256
 from stepgauge.results.evaluation import Evaluation, Subject
+from stepgauge.runs.folder import open_run
 from stepgauge.runs.origin import where_it_is_now
 
 
@@ -40,10 +42,15 @@ def without_reproductions(evaluations: Sequence[Evaluation]) -> list[Evaluation]
 
 
 def subject_named(path: StrPath, evaluations: Sequence[Evaluation]) -> Subject:
-    """The checkpoint that a path stands for: its own, or that of one of its evaluations."""
+    """The checkpoint that a path stands for: its own, that of one of its evaluations, or a run's latest."""
     given = str(absolute_path(path))
     for one in evaluations:
         results = [os.path.abspath(one.path), os.path.abspath(one.path.parent)] if one.path else []
         if given in (one.subject.checkpoint, *results):
             return one.subject
+    with suppress(InputError):
+        if not os.path.isfile(given) and (files := open_run(path).checkpoints):
+            path = files[-1]
+    if subject := next((one.subject for one in evaluations if one.subject.checkpoint == str(path)), None):
+        return subject
     raise InputError(f"The baseline {path} is not among the saved evaluations.", "Add its evaluation to the paths.")

@@ -10,7 +10,7 @@ from typing import Any
 
 from stepgauge.base import units
 from stepgauge.base.files import StrPath
-from stepgauge.report.estimates import contract_text, estimate_parts
+from stepgauge.report.estimates import contract_text, estimate_parts, scenarios_text
 from stepgauge.report.html.blocks import Axis, Block, Cell, Fold, Slice, Text, series_tone
 from stepgauge.results.contract import Contract
 from stepgauge.stats.intervals import Estimate
@@ -66,11 +66,7 @@ def value_text(value: Any) -> str:
 def contracts_text(contracts: Mapping[str, Contract]) -> str:
     """The first scenario's contract, and the names of all. Provenance has how they differ."""
     text = contract_text(next(iter(contracts.values())))
-    return (
-        f"{text}; {'scenarios' if len(contracts) > 1 else 'scenario'} {', '.join(contracts)}"
-        if any(contracts)
-        else text
-    )
+    return f"{text}; {scenarios_text(list(contracts))}" if any(contracts) else text
 
 
 def listing(names: Sequence[str], limit: int) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from stepgauge.base import units
-from stepgauge.report.estimates import contract_text, estimate_parts, estimate_text
+from stepgauge.report.estimates import NO_SCENARIO, contract_text, estimate_parts, estimate_text
 from stepgauge.report.recommendation import evidence, headline, short_names
 from stepgauge.report.terminal.evaluation import show_settings
 from stepgauge.report.terminal.screen import Screen
@@ -79,7 +79,7 @@ def _show_table(screen: Screen, ranking: Ranking, names: dict[str, str], limit: 
             _STANDINGS[one.standing][0],
         ]
 
-    columns = ["Checkpoint", f">{ranking.metric}", "Interval", *(f">{name}" for name in scenarios)]
+    columns = ["Checkpoint", f">{ranking.metric}", "Interval", *(f">{name or NO_SCENARIO}" for name in scenarios)]
     columns += [">Against the best"] * is_paired + [f">{name}" for name in others] + [">Episodes", "Standing"]
     screen.table(columns, map(row, shown), (_STANDINGS[one.standing][1] for one in shown))
     if len(shown) < len(ranking.candidates):

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stepgauge.base import units
+from stepgauge.report.estimates import NO_SCENARIO
 from stepgauge.report.html.blocks import Axis, Block, Cell, Facts, Fold, Heading, Table, Text
 from stepgauge.report.html.charts import Chart, Charts, Trace
 from stepgauge.report.html.material import Material
@@ -122,7 +123,8 @@ def _table(ranking: Ranking, candidates: Sequence[Candidate]) -> Table:
         ]
 
     columns: list[str | Axis] = ["Checkpoint", f">{ranking.metric}", axis]
-    columns += [f">{name}" for name in (*scenarios, *["Against the best"] * is_paired, *others, "Episodes")]
+    columns += [f">{name or NO_SCENARIO}" for name in scenarios]
+    columns += [f">{name}" for name in (*["Against the best"] * is_paired, *others, "Episodes")]
     return Table("Ranked checkpoints", [*columns, "Standing"], [row(one) for one in candidates])
 
 
