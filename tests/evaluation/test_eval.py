@@ -124,6 +124,21 @@ def test_a_saved_evaluation_is_rescored_without_the_simulator(score, cli, inline
     assert (scores["success_rate"]["value"], scores["contract"]["success_terms"]) == (0.75, ["terminated"])
     assert (len(inline_jobs), saved.read_bytes()) == (1, before)
     assert "Did you mean terminated" in cli("eval", "--rescore", saved, "--success", "terminate", expect=2).err
+    assert "Ignored" not in cli("eval", "--rescore", saved, "--num_envs", 20).err
+    assert "Ignored: overrides, scenarios." in cli("eval", "--rescore", saved, "--scenario", "a:", "reward=2").err
+
+
+def test_of_a_folder_of_scenarios_a_file_to_rescore_is_named(score, cli):
+    saved = Path(score(0.25, "--scenario", "a:", "--scenario", "b:").json["scenarios"]["b"]["result"])
+    assert f"such as {saved}" in cli("eval", "--rescore", saved.parent, expect=2).err
+
+
+@pytest.mark.parametrize("command", [["eval", "--checkpoint"], ["rank"]])
+def test_over_scenarios_only_the_differences_that_hold_in_all_are_shown(cli, tmp_path, command):
+    run = make_run(tmp_path / "run", {50: 0.5}, reward=3.0)
+    shown = cli(*command, run, "--num_envs", 8, "--scenario", "hard:handicap=0.3", "--scenario", "easy:").out
+    assert "1.0 (the run had 3.0)" in shown
+    assert "env.handicap" not in shown
 
 
 def test_scenarios_are_scored_in_one_command(score, cli, tmp_path):

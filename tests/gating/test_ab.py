@@ -90,3 +90,8 @@ def test_benchmarks_take_turns_on_a_machine():
         events.append("first")
     thread.join()
     assert (events, variables) == (["first", "second"], {"STEPGAUGE_LOCK": ""})
+
+
+def test_a_single_pair_is_advised_flags_that_ab_has(cli):
+    found = cli("ab", "--a", steady("a", 1000), "--b", steady("b", 1000), "--max_launches", 1, "--json").json
+    assert found["metrics"][0]["reason"].endswith("raise --max_launches or --max_time")

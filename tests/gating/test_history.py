@@ -50,3 +50,11 @@ def test_launches_with_one_time_are_ordered_by_the_numbers_in_their_names(cli):
     for number in range(12):
         write_launch(f"past/run_{number}", 1000 + number, time=datetime(2026, 1, 1, tzinfo=timezone.utc))
     assert cli("history", "past", "--json").json["series"][0]["values"] == list(range(1000, 1012))
+
+
+def test_too_few_launches_do_not_pass_for_no_change(cli):
+    for day, fps in enumerate([1000, 1001, 1002, 100, 101]):
+        write_launch(f"past/{day}", fps)
+    assert "A change takes 6 launches to show" in cli("history", "past").err
+    write_launch("past/5", 102)
+    assert cli("history", "past", "--json").json["warnings"] == []

@@ -173,6 +173,17 @@ def test_evaluations_and_rankings_are_drawn_with_their_intervals(cli, tmp_path, 
     assert "model_20.pt is not drawn" in answer["warnings"][0]
 
 
+def test_runs_that_were_evaluated_differently_are_not_overlaid_silently(cli, tmp_path, inline_jobs):
+    from support.scripted import make_run
+
+    runs = [make_run(tmp_path / name, {20: 0.5}) for name in "abc"]
+    for run, handicap in zip(runs, (0.0, 0.0, 0.3), strict=True):
+        write_events(run, {REWARD: flat(range(21), 1)})
+        cli("eval", "--checkpoint", run, "--num_envs", 8, f"handicap={handicap}")
+    assert cli("curves", *runs[:2], "--json").json["warnings"] == []
+    assert "differ in env_config_hash" in cli("curves", *runs, "--json").json["warnings"][0]
+
+
 def test_another_run_s_scores_are_not_drawn_for_lying_in_this_run_s_folder(tmp_path):
     run = empty_run(tmp_path / "run", 10, 20)
     other = empty_run(run / "finetuned", 10, 20)

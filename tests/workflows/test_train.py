@@ -1,6 +1,7 @@
 """Training with the real rsl_rl."""
 
 import json
+import shlex
 from pathlib import Path
 
 import pytest
@@ -56,3 +57,9 @@ def test_a_misspelt_agent_setting_is_refused(cli):
     assert (
         "Did you mean save_interval" in cli("train", "--task", "Gauge-Cartpole", "agent.save_intervl=1", expect=2).err
     )
+
+
+def test_the_command_that_a_trial_run_advises_works(cli, inline_jobs):
+    shown = cli("train", "--task", "Gauge-Cartpole", "--num_envs", 8, "--max_iterations", 1).out
+    advised = shlex.split(shown.partition("stepgauge rank")[2])
+    assert cli("rank", *advised, "--num_envs", 8, "--json").json["decision"] == "recommend"

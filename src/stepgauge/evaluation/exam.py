@@ -9,6 +9,7 @@ from typing import Any
 
 from stepgauge.base.errors import InputError, Refusal, require_positive
 from stepgauge.protocols import TaskRequest
+from stepgauge.results.contract import Contract
 from stepgauge.runs.folder import Run
 
 
@@ -52,6 +53,15 @@ class Exam:
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
+
+    def departures(self, contract: Contract) -> list[str]:
+        """The flags that were given, and that a saved evaluation under this contract was not made with."""
+        default, made = Exam().to_json(), contract.to_json()
+        return [
+            name
+            for name, value in self.to_json().items()
+            if name != "success" and value and value not in (default[name], made.get(name))
+        ]
 
     def request(self, render: bool = False) -> TaskRequest:
         assert self.task is not None, "call with_task_of first"

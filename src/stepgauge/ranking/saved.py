@@ -12,7 +12,7 @@ from stepgauge.ranking.standings import Entry, compare_whole_batches
 from stepgauge.ranking.verdict import Confirm, Hearing, decide
 from stepgauge.results.contract import Contract
 from stepgauge.results.episodes import Episodes
-from stepgauge.results.evaluation import Evaluation, Subject
+from stepgauge.results.evaluation import Evaluation, Subject, shared_differences
 from stepgauge.results.ranking import Ranking
 
 
@@ -29,14 +29,14 @@ def rank_evaluations(
     first = evaluations[0]
     standings = compare_whole_batches(entries, criteria)
     ranking = decide(standings, Hearing(method, criteria, contracts, first.setup.steps_needed, baseline, confirm))
-    shown = next(one for one in evaluations if one.subject.checkpoint == ranking.candidates[0].checkpoint)
+    shown = [one for one in evaluations if one.subject.checkpoint == ranking.candidates[0].checkpoint]
     warnings = [*ranking.warnings, *(note for one in evaluations for note in one.notes)]
     if len({(one.setup.scenario, one.setup.code_hash) for one in evaluations}) > len(contracts):
         warnings.append("The task's source code or the installed packages were not the same in all these evaluations.")
     return replace(
         ranking,
-        restored=shown.setup.restored,
-        differences=shown.setup.differences,
+        restored=shown[0].setup.restored,
+        differences=shared_differences(shown),
         warnings=list(dict.fromkeys(warnings)),
     )
 

@@ -155,10 +155,14 @@ def load_evaluation(path: StrPath) -> Evaluation:
         return Evaluation.from_result(load_result(path))
     found, _ = find_evaluations(path)
     if len(found) != 1:
-        raise InputError(
-            f"{path} holds {len(found)} saved evaluations.", "Name one evaluation's folder or .result file."
-        )
+        fix = f"Name one .result file, such as {found[-1].path}" if found else "`stepgauge eval` saves one."
+        raise InputError(f"{path} holds {len(found)} saved evaluations.", fix)
     return found[0]
+
+
+def shared_differences(evaluations: Sequence[Evaluation]) -> list[dict[str, Any]]:
+    """The departures from the run's saved config that hold in every one of a checkpoint's scenarios."""
+    return [one for one in evaluations[0].setup.differences if all(one in e.setup.differences for e in evaluations)]
 
 
 def find_evaluations(folder: StrPath) -> tuple[list[Evaluation], dict[Path, str]]:

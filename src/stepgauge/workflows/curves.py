@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from stepgauge.analyze.curves.chart import Chart, Recording, core_chart, custom_chart
-from stepgauge.analyze.curves.evaluations import saved_scores
+from stepgauge.analyze.curves.evaluations import saved_scores, unlike_marks
 from stepgauge.analyze.curves.selection import choose_tags, compile_pattern
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import StrPath, safe_name, writable_folder
@@ -99,6 +99,7 @@ def plot_curves(
     charts = [custom_chart(curves.recordings, choose_tags(curves.tags, tags, compiled))] if tags or patterns else []
     if core:
         charts.insert(0, core_chart([_with_scores(curves, index) for index in range(len(curves.recordings))]))
+        curves.warnings += unlike_marks([score for one in curves.recordings for score in one.scores])
     if not charts or not charts[0].panels:
         problem = "No tag holds a reward, an episode length or outcomes, so there is no core figure."
         if len(charts) < 2:

@@ -10,6 +10,7 @@ from stepgauge.analyze.benchmarks.pairing import check_vary
 from stepgauge.analyze.benchmarks.regression import check_threshold
 from stepgauge.base.errors import InputError, did_you_mean
 from stepgauge.base.files import StrPath
+from stepgauge.stats.changepoints import SHORTEST_LEVEL
 from stepgauge.workflows.compare import find_benchmarks
 
 
@@ -34,4 +35,9 @@ def history(folder: StrPath, threshold: float = 0.05, *, task: str | None = None
     found = trace_history(launches, threshold, vary)
     found.skipped[:0] = findings.skipped
     found.warnings[:0] = [f"Skipped: {reason}" for reason in found.skipped]
+    fewest = 2 * SHORTEST_LEVEL
+    if short := sum(len(series.values) < fewest for series in found.series):
+        found.warnings.append(
+            f"A change takes {fewest} launches to show, and {short} of {len(found.series)} series had fewer."
+        )
     return found

@@ -145,12 +145,7 @@ def _fall_back_on_saved(lineup: Lineup, exam: Exam, listener: Listener) -> None:
 def _rank_saved(lineup: Lineup, exam: Exam, wishes: Wishes, baseline: StrPath | None, has_scenarios: bool) -> Ranking:
     evaluations = [evaluation.rescored(exam.success) for evaluation in lineup.evaluations]
     ranking = rank_evaluations(evaluations, wishes, "saved", subject_named(baseline, evaluations) if baseline else None)
-    asked, default, made = exam.to_json(), Exam().to_json(), ranking.contract.to_json()
-    ignored = [
-        name
-        for name, value in asked.items()
-        if name != "success" and value and value not in (default[name], made.get(name))
-    ]
+    ignored = exam.departures(ranking.contract)
     searching = {"method": wishes.method == "race", "budget": wishes.budget, "margin": wishes.margin is not None}
     if ignored := ignored + [name for name, is_set in {"scenarios": has_scenarios, **searching}.items() if is_set]:
         ranking.warnings.append(f"Saved evaluations are ranked as they were made. Ignored: {', '.join(ignored)}.")

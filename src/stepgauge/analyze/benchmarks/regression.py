@@ -19,6 +19,8 @@ from stepgauge.stats.ratios import LogRatio, Noise, geometric_mean, holm, log_ra
 ALPHA = 0.02
 """The most that the chance of any false regression in a whole comparison can be."""
 
+ONE_LAUNCH = "one launch a side cannot show the noise"
+
 _HEADLINE_SHARE = 0.8  # Of `ALPHA`, so that adding secondary metrics costs the headlines little power.
 _PASS_ALPHA = 0.05
 _NOTHING = Metric("runtime", "any metric", "")
@@ -69,7 +71,7 @@ def judge(
                 estimate = change.estimate()
                 row.ratio = estimate.value
                 if math.isinf(change.error):
-                    row.reason = "one launch a side cannot show the noise; use --launches 5, or give --history"
+                    row.reason = f"{ONE_LAUNCH}; use --launches 5, or give --history"
                 else:
                     row.low, row.high = estimate.low, estimate.high
                     tests.append(_Test(row, metric, (before, after), -change if metric.higher_is_better else change))

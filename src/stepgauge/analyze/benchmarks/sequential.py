@@ -10,7 +10,7 @@ import math
 from collections.abc import Collection, Sequence
 
 from stepgauge.analyze.benchmarks.launches import Launch
-from stepgauge.analyze.benchmarks.regression import ALPHA, judge
+from stepgauge.analyze.benchmarks.regression import ALPHA, ONE_LAUNCH, judge
 from stepgauge.results.comparison import Comparison, MetricVerdict
 
 _GROWTH = 1.5
@@ -42,7 +42,11 @@ class SequentialJudge:
 
     def conclude(self, a: Sequence[Launch], b: Sequence[Launch]) -> Comparison:
         """The last look, with all that is left of the allowance."""
-        return self._judge(a, b, ALPHA - self._spent)
+        comparison = self._judge(a, b, ALPHA - self._spent)
+        for row in comparison.metrics:
+            if row.reason.startswith(ONE_LAUNCH):  # `ab` has neither of the flags that `compare` advises.
+                row.reason = f"{ONE_LAUNCH}; raise --max_launches or --max_time"
+        return comparison
 
     def _is_clear(self, row: MetricVerdict) -> bool:
         if row.headline:

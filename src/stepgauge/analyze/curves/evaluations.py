@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,7 @@ class Scored:
 
     iteration: int
     test: str
+    contract: Contract
     reward: Estimate | None
     length: Estimate | None
     shares: dict[str, Estimate]
@@ -66,19 +67,26 @@ def saved_scores(run: Run, ranking: Ranking | None = None) -> tuple[list[Scored]
         if iteration is not None and evaluated_run(evaluation, [run]) == run:
             found[evaluation.contract, evaluation.setup.scenario, iteration] = plain(evaluation.scores)
     names = _test_names(list(dict.fromkeys(key[:2] for key in found)))
-    scored = [_scored(key[2], names[key[:2]], scores) for key, scores in found.items()]
+    scored = [_scored(key[2], names[key[:2]], key[0], scores) for key, scores in found.items()]
     return sorted(scored, key=lambda score: score.iteration), list(dict.fromkeys(warnings))
+
+
+def unlike_marks(scores: Sequence[Scored]) -> list[str]:
+    """A warning if scores of several runs share a mark, which is named within a run, and yet not a contract."""
+    firsts = {one.test: one.contract for one in reversed(scores)}
+    names = dict.fromkeys(name for one in scores for name, _, _ in one.contract.differences(firsts[one.test]))
+    return [f"The runs' evaluations do not compare: their contracts differ in {', '.join(names)}."] if names else []
 
 
 def _out_of_date(checkpoint: StrPath) -> str:
     return f"An evaluation of {checkpoint} is not drawn: the file has changed since."
 
 
-def _scored(iteration: int, test: str, scores: Mapping[str, Any]) -> Scored:
+def _scored(iteration: int, test: str, contract: Contract, scores: Mapping[str, Any]) -> Scored:
     rates = {**(scores.get("outcome_rates") or {}), "success": scores.get("success_rate")}
     shares = {name: estimate for name, rate in rates.items() if (estimate := Estimate.from_json(rate))}
     reward, length = (Estimate.from_json(scores.get(name)) for name in ("mean_return", "mean_length"))
-    return Scored(iteration, test, reward, length, shares)
+    return Scored(iteration, test, contract, reward, length, shares)
 
 
 def _test_names(tests: list[tuple[Contract, str]]) -> dict[tuple[Contract, str], str]:

@@ -93,7 +93,10 @@ def diff_summaries(summaries: Sequence[Summary]) -> ProfileDiff:
                 "Record both in the same way.",
             )
         if not summary.ranges and not summary.gpus:
-            raise Refusal(f"{summary.path} holds no ranges to compare.", "`stepgauge profile show` may say why.")
+            raise Refusal(
+                f"{summary.path} holds no ranges to compare.",
+                "Record it again with a lower --skip, or list functions with --trace.",
+            )
     warnings = [f"{summary.path}: {warning}" for summary in summaries for warning in summary.warnings]
     if len({summary.recorder for summary in summaries}) > 1:
         warnings.append("The profiles come from different recorders, which add different amounts to each call.")

@@ -11,6 +11,7 @@ from typing import Any
 from stepgauge.cli.exam_flags import add_exam_flags, exam_flags
 from stepgauge.cli.output import answer
 from stepgauge.cli.parser import Parser
+from stepgauge.evaluation.exam import Exam
 from stepgauge.evaluation.scenarios import gather_scenarios
 from stepgauge.report.terminal.evaluation import show_evaluation, show_scenarios
 from stepgauge.report.terminal.progress import ProgressDisplay
@@ -29,8 +30,12 @@ def configure(parser: Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    notes = []
     if args.rescore:
         evaluations = [rescore(args.rescore, args.success, args.output_path)]
+        ignored = Exam(**exam_flags(args)).departures(evaluations[0].contract)
+        if ignored := ignored + ["scenarios"] * bool(args.scenario or args.scenarios):
+            notes.append(f"--rescore judges the episodes as they were played. Ignored: {', '.join(ignored)}.")
     else:
         scenarios = gather_scenarios(args.scenario, args.scenarios)
         with ProgressDisplay() as display:
@@ -44,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
             )
     if len(evaluations) == 1:
         only = evaluations[0]
-        answer(args, only, lambda screen: show_evaluation(screen, only), only.warnings)
+        answer(args, only, lambda screen: show_evaluation(screen, only), [*only.warnings, *notes])
     else:
         document = _pooled(evaluations)
         answer(args, document, lambda screen: show_scenarios(screen, evaluations), document["warnings"])

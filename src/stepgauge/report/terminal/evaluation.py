@@ -10,7 +10,7 @@ from stepgauge.base import units
 from stepgauge.base.jsontext import plain
 from stepgauge.report.estimates import contract_text, estimate_parts, estimate_text, failure_text
 from stepgauge.report.terminal.screen import Screen
-from stepgauge.results.evaluation import Evaluation
+from stepgauge.results.evaluation import Evaluation, shared_differences
 
 _DIFFERENCES_SHOWN = 6
 
@@ -73,7 +73,7 @@ def show_scenarios(screen: Screen, evaluations: Sequence[Evaluation]) -> None:
         (evaluation.setup.scenario, failure_text(plain(one.leading_failure)))
         for evaluation, one in zip(evaluations, scores, strict=True)
     )
-    show_settings(screen, first.setup.restored, [])
+    show_settings(screen, first.setup.restored, shared_differences(evaluations))
     screen.heading("Results")
     screen.fields((evaluation.setup.scenario, evaluation.path) for evaluation in evaluations)
 
@@ -90,7 +90,7 @@ def show_settings(
         screen.fields((one["key"], f"{_side(one, 'run')} (the task has {_side(one, 'task')})") for one in restored)
     if differences:
         shown = differences if in_full else differences[:_DIFFERENCES_SHOWN]
-        screen.heading("Tested with the task's own value, which differs from the run's")
+        screen.heading("Tested with a value that differs from the run's")
         screen.fields((one["key"], f"{_side(one, 'task')} (the run had {_side(one, 'run')})") for one in shown)
         if len(shown) < len(differences):
             screen.line(f"  and {len(differences) - len(shown)} more, listed by --json", "dim")

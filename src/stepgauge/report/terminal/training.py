@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import shlex
+from pathlib import Path
 
+from stepgauge.analyze.checkpoints.lineup import trial_reason
 from stepgauge.base import units
 from stepgauge.report.terminal.screen import Screen
 
@@ -20,12 +22,13 @@ def show_training(
     mean_length: float | None,
 ) -> None:
     """What was trained, where it is, and what to do next."""
+    is_trial = trial_reason([Path(run_dir).name], iterations, None) is not None
     screen.line(f"Trained {task} for {units.count(iterations, 'iteration')} in {units.duration(training_s)}", "bold")
     screen.fields(
         [
             ("env steps", units.number(env_steps)),
             ("last 100 episodes", f"return {units.number(mean_reward)}, length {units.number(mean_length)}"),
             ("run", run_dir),
-            ("next", shlex.join(["stepgauge", "rank", run_dir])),
+            ("next", shlex.join(["stepgauge", "rank", run_dir, *["--allow_smoke"] * is_trial])),
         ]
     )

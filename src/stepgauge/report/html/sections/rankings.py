@@ -94,7 +94,7 @@ def _ranking(material: Material, ranking: Ranking) -> list[Block]:
         rows = [[near_path(one["checkpoint"]), one["reason"]] for one in ranking.skipped]
         blocks.append(Fold(f"{len(rows)} skipped", [Table("Skipped checkpoints", ["Checkpoint", "Reason"], rows)]))
     blocks += _settings("restored from the run's saved config", ranking.restored)
-    return blocks + _settings("tested with the task's own value, not the run's", ranking.differences)
+    return blocks + _settings("tested with a value that differs from the run's", ranking.differences)
 
 
 def _table(ranking: Ranking, candidates: Sequence[Candidate]) -> Table:
