@@ -4,6 +4,7 @@ import json
 import math
 import sys
 import types
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from stepgauge.ranking.standings import Entry, compare_whole_batches
 from stepgauge.ranking.verdict import Hearing, decide
 from stepgauge.report.recommendation import evidence
 from stepgauge.results.evaluation import Subject
+from stepgauge.stats.intervals import Estimate
 from support.made_results import CONTRACT
 from support.scripted import checkpoint, make_run
 
@@ -241,3 +243,25 @@ def test_the_ledger_quotes_a_ranking_with_its_terms_and_warnings(rank, cli, tmp_
     result = cli("ledger", "close", "one", "--ledger_dir", tmp_path / "docs", "--json").json["finished"][0]["result"]
     assert "Ranked by lowest mean_return; in scenario hard; gated on effort<=3. Warning: With --minimize" in result
     assert "(pick)" not in result
+
+
+def test_copies_of_a_run_are_not_further_seeds(rank, tmp_path):
+    for folder, seed, chance in (("a", 1, 0.5), ("a_copy", 1, 0.5), ("b", 2, 0.7)):
+        make_run(tmp_path / "runs" / folder, {10: chance}, seed=seed)
+    assert [recipe["runs"] for recipe in rank(tmp_path / "runs").json["recipes"]] == [["a", "b"]]
+
+
+def test_a_checkpoint_without_a_score_has_no_distance_from_the_best(rank, tmp_path):
+    run = make_run(tmp_path / "run", {10: (0.9, 400, 400), 20: 0.9, 30: 0.5})
+    candidates = rank(run, "--benchmark_steps", 5).json["candidates"]
+    assert [name(one["checkpoint"]) for one in candidates if one["behind_pick"]] == ["model_30"]
+
+
+@pytest.mark.parametrize("minimize", [False, True])
+def test_a_tie_that_the_intervals_seem_to_break_is_explained(minimize):
+    ranking = decided([1.0, 0.99], [0.9, 0.9])
+    best, tied = ranking.candidates
+    assert "behind" not in dict(evidence(ranking))["tied with"]
+    high, low = Estimate(0.92, 0.81, 0.97), Estimate(0.45, 0.32, 0.59)
+    rows = [replace(best, estimate=low if minimize else high), replace(tied, estimate=high if minimize else low)]
+    assert "(1 scored well behind" in dict(evidence(replace(ranking, candidates=rows, minimize=minimize)))["tied with"]

@@ -188,7 +188,7 @@ def _candidates(standings: Standings, hearing: Hearing) -> list[Candidate]:
         reason = criteria.objection(entry.sample)
         is_pick = group[:1] == [index]
         standing = "pick" if is_pick else "tied" if index in group else "ruled_out" if reason else "behind"
-        is_paired = standings.paired and group and not is_pick
+        is_paired = standings.paired and group and not is_pick and estimate and overall[group[0]]
         candidates.append(
             Candidate(
                 checkpoint=entry.subject.checkpoint,

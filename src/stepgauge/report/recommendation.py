@@ -48,7 +48,7 @@ def evidence(ranking: Ranking) -> list[tuple[str, str]]:
         (ranking.metric, score),
         (
             "tied with" if ranking.pick in ranking.top_group else "best of the rest",
-            _listing(ties) or "none: every other is clearly behind, or ruled out",
+            _listing(ties) + _loose_ties(ranking) or "none: every other is clearly behind, or ruled out",
         ),
         (f"against the {duel.role}", _duel_text(ranking, duel, names)),
         ("gates met", ", ".join(ranking.gates)),
@@ -57,6 +57,16 @@ def evidence(ranking: Ranking) -> list[tuple[str, str]]:
         ("reproduce", shlex.join(ranking.reproduce)),
     ]
     return [(label, text) for label, text in statements if text]
+
+
+def _loose_ties(ranking: Ranking) -> str:
+    """To follow the list of ties, where the table's own intervals seem to break some of them."""
+    best = ranking.candidates[0].estimate
+    tied = [one.estimate for one in ranking.candidates if one.standing == "tied" and one.estimate]
+    apart = sum(one.low > best.high if ranking.minimize else one.high < best.low for one in tied) if best else 0
+    if not apart:
+        return ""
+    return f" ({apart} scored well behind the best, on too few episodes to be dropped from among so many)"
 
 
 def _listing(names: list[str]) -> str:

@@ -42,10 +42,15 @@ def compare_recipes(ranking: Ranking) -> list[Recipe]:
     finals = {run: one.estimate.value if one.estimate else worst for run, one in last.items()}
     configs: dict[str, dict[str, Any]] = {}
     members: dict[str, list[Run]] = {}
+    seen = set()
     for run in sorted(finals, key=lambda run: run.path):
         if config := _recipe_of(run):
-            configs[canonical_text(config)] = config
-            members.setdefault(canonical_text(config), []).append(run)
+            key = canonical_text(config)
+            # A copy of a run, or a rerun that came out the same, is no further seed.
+            if (trial := (key, repr((run.agent_config() or {}).get("seed")), last[run].weights_hash)) not in seen:
+                seen.add(trial)
+                configs[key] = config
+                members.setdefault(key, []).append(run)
     if all(len(runs) == 1 for runs in members.values()):
         return []
     scores = {key: [finals[run] for run in runs] for key, runs in members.items()}

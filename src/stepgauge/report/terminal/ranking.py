@@ -87,7 +87,7 @@ def _show_table(screen: Screen, ranking: Ranking, names: dict[str, str], limit: 
 
 
 def _show_recipes(screen: Screen, ranking: Ranking) -> None:
-    screen.heading("Recipes, by the interquartile mean of their runs' last checkpoints")
+    screen.heading("Recipes, by the interquartile mean of their runs' last ranked checkpoints")
     screen.table(
         ["Recipe", ">Seeds", f">{ranking.metric}", ">Against the best"],
         [

@@ -157,7 +157,7 @@ def _recipes(ranking: Ranking) -> list[Block]:
     ]
     few = " With under ten seeds, bootstrap intervals run narrow." * any(len(one.runs) < 10 for one in ranking.recipes)
     return [
-        Heading("Recipes", f"The interquartile mean of their runs' last checkpoints.{few}"),
+        Heading("Recipes", f"The interquartile mean of their runs' last ranked checkpoints.{few}"),
         Table("Recipes", ["Recipe", ">Seeds", f">{ranking.metric}", axis, ">Against the best"], rows),
     ]
 
