@@ -2,9 +2,12 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
+# The tests start hundreds of interpreters, and each would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 # Each real stack is a script in tests/real/stacks that installs it, and a folder of tests of the same name.
 # The slowest come first, for the sake of `make -j`.
-SLOWEST := isaaclab mjlab render manual nsys
+SLOWEST := isaaclab mjlab render manual figures abuse nsys package core slurm
 STACKS := $(SLOWEST) $(filter-out common $(SLOWEST),$(basename $(notdir $(wildcard tests/real/stacks/*.sh))))
 
 .PHONY: demo test test-real lint $(STACKS:%=test-real-%)
@@ -17,7 +20,9 @@ test: $(VENV)/.installed
 
 test-real: $(STACKS:%=test-real-%)
 
-$(STACKS:%=test-real-%): test-real-%: $(VENV)/.installed
+$(filter-out test-real-isaaclab,$(STACKS:%=test-real-%)): $(VENV)/.installed
+
+$(STACKS:%=test-real-%): test-real-%:
 	bash tests/real/stacks/$*.sh -m pytest -q --disable-warnings --durations 3 tests/real/$*
 
 lint: $(VENV)/.installed

@@ -1,6 +1,7 @@
 """Each script behind docs/figures.md still runs to its table, at its smallest size. No figure is judged here."""
 
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -37,9 +38,8 @@ def test_every_script_that_the_page_names_is_here():
 def test_it_runs(name, tmp_path):
     stack, arguments, row = SCRIPTS[name]
     if "RUN" in arguments:
-        training = "train --task Isaac-Cartpole --num_envs 16 --max_iterations 10 --log_root RUN"
-        in_stack(stack, "-m", "stepgauge", *training.split(), cwd=tmp_path, check=True)
-        next(tmp_path.rglob("model_0.pt")).unlink()
+        others = shutil.ignore_patterns("model_2*")
+        shutil.copytree(ROOT / "tests/fixtures/isaaclab-cartpole", tmp_path / "RUN", ignore=others)
     done = in_stack(stack, ROOT / f"benchmarks/{name}.py", *arguments.split(), cwd=tmp_path, capture_output=True)
     assert re.search(row, done.stdout), f"{done.stdout[-2000:]}\n{done.stderr[-2000:]}"
     assert "Traceback" not in done.stderr
