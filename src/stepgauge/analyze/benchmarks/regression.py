@@ -19,8 +19,6 @@ from stepgauge.stats.ratios import LogRatio, Noise, geometric_mean, holm, log_ra
 ALPHA = 0.02
 """The most that the chance of any false regression in a whole comparison can be."""
 
-ONE_LAUNCH = "one launch a side cannot show the noise"
-
 _HEADLINE_SHARE = 0.8  # Of `ALPHA`, so that adding secondary metrics costs the headlines little power.
 _PASS_ALPHA = 0.05
 _NOTHING = Metric("runtime", "any metric", "")
@@ -50,6 +48,7 @@ def judge(
     candidate: Sequence[Launch],
     vary: Collection[str] = (),
     noise: NoiseSource | None = None,
+    advice: str = "use --launches 5, or give --history",
 ) -> Comparison:
     """Fill in a comparison's metrics, differences and warnings, by its threshold and alpha.
 
@@ -59,6 +58,7 @@ def judge(
         candidate: The launches to judge.
         vary: Settings that may differ between the sides.
         noise: Gives the spread between launches, for a side that has only one.
+        advice: What to do about one launch a side, in the calling command's flags.
     """
     candidate_cells = group_cells(candidate)
     pairs = pair_cells(group_cells(baseline), candidate_cells, vary)
@@ -71,7 +71,7 @@ def judge(
                 estimate = change.estimate()
                 row.ratio = estimate.value
                 if math.isinf(change.error):
-                    row.reason = f"{ONE_LAUNCH}; use --launches 5, or give --history"
+                    row.reason = f"one launch a side cannot show the noise; {advice}"
                 else:
                     row.low, row.high = estimate.low, estimate.high
                     tests.append(_Test(row, metric, (before, after), -change if metric.higher_is_better else change))

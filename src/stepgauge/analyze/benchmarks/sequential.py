@@ -10,7 +10,7 @@ import math
 from collections.abc import Collection, Sequence
 
 from stepgauge.analyze.benchmarks.launches import Launch
-from stepgauge.analyze.benchmarks.regression import ALPHA, ONE_LAUNCH, judge
+from stepgauge.analyze.benchmarks.regression import ALPHA, judge
 from stepgauge.results.comparison import Comparison, MetricVerdict
 
 _GROWTH = 1.5
@@ -42,11 +42,7 @@ class SequentialJudge:
 
     def conclude(self, a: Sequence[Launch], b: Sequence[Launch]) -> Comparison:
         """The last look, with all that is left of the allowance."""
-        comparison = self._judge(a, b, ALPHA - self._spent)
-        for row in comparison.metrics:
-            if row.reason.startswith(ONE_LAUNCH):  # `ab` has neither of the flags that `compare` advises.
-                row.reason = f"{ONE_LAUNCH}; raise --max_launches or --max_time"
-        return comparison
+        return self._judge(a, b, ALPHA - self._spent)
 
     def _is_clear(self, row: MetricVerdict) -> bool:
         if row.headline:
@@ -54,4 +50,5 @@ class SequentialJudge:
         return row.verdict == "pass" or (row.p_value or 1) > _SUSPECT  # Mere noise in these keeps nobody waiting.
 
     def _judge(self, a: Sequence[Launch], b: Sequence[Launch], alpha: float) -> Comparison:
-        return judge(Comparison("a", "b", self._threshold, alpha), a, b, self._vary)
+        comparison = Comparison("a", "b", self._threshold, alpha)
+        return judge(comparison, a, b, self._vary, advice="raise --max_launches or --max_time")
