@@ -8,7 +8,7 @@ from pyperf._compare import CompareData, CompareResult  # What `pyperf compare_t
 
 from stepgauge import load_result
 from stepgauge.analyze.benchmarks.launch_files import find_launches
-from stepgauge.analyze.benchmarks.launches import Launch
+from stepgauge.analyze.benchmarks.launches import SavedLaunch
 from stepgauge.analyze.benchmarks.regression import ALPHA, judge
 from stepgauge.protocols import TaskRequest
 from stepgauge.results.comparison import Comparison
@@ -22,7 +22,7 @@ LAUNCHES = 5
 class Sample:
     """A launch, and the seconds a step in each of its ten windows, which pyperf takes as a run's values."""
 
-    launch: Launch
+    launch: SavedLaunch
     windows: list[float]
 
 

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stepgauge.ranking.criteria import Wishes
-from stepgauge.ranking.race import Course, race
-from stepgauge.ranking.standings import Entry, compare_whole_batches
-from stepgauge.ranking.verdict import Hearing, decide
+from stepgauge.ranking.config import RankConfig
+from stepgauge.ranking.decision import DecisionInputs, decide
+from stepgauge.ranking.race import RaceConfig, race
+from stepgauge.ranking.standings import CandidateEpisodes, compare_whole_batches
 from stepgauge.results.contract import Contract
 from stepgauge.results.episodes import Episodes, Terms
-from stepgauge.results.evaluation import Subject
+from stepgauge.results.evaluation import CheckpointInfo
 
 CHECKPOINTS, NUM_ENVS, BUDGET = 40, 1024, 20
 TERMS = Terms(("goal", "fall"), ("goal",), ("goal",))
@@ -74,8 +74,8 @@ WORLDS = {
 
 def one_ranking(world, method, rng):
     """Rank once through the real code. Returns the ranking and the rollouts that it played."""
-    subjects = [Subject(str(index), str(index), iteration=index) for index in range(CHECKPOINTS)]
-    criteria = Wishes("success_rate" if world.typical is None else "mean_return").criteria(TERMS, [])
+    subjects = [CheckpointInfo(str(index), str(index), iteration=index) for index in range(CHECKPOINTS)]
+    criteria = RankConfig("success_rate" if world.typical is None else "mean_return").criteria(TERMS, [])
     played = []
 
     def play(owner):
@@ -83,14 +83,14 @@ def one_ranking(world, method, rng):
         return world.play(owner, rng)
 
     def whole_batches(chosen):
-        return [Entry(subject, {"": play(np.full(NUM_ENVS, subject.iteration))}) for subject in chosen]
+        return [CandidateEpisodes(subject, {"": play(np.full(NUM_ENVS, subject.iteration))}) for subject in chosen]
 
     if method == "race":
-        standings = race(subjects, play, criteria, Course(NUM_ENVS, 1, BUDGET - 2), rng)
+        standings = race(subjects, play, criteria, RaceConfig(NUM_ENVS, 1, BUDGET - 2), rng)
     else:
         standings = compare_whole_batches(whole_batches(subjects), criteria)
     contract = Contract("simulated", "", "", "", "cpu", NUM_ENVS, 1, 0, 0, 1, TERMS.success)
-    return decide(standings, Hearing(method, criteria, {"": contract}, confirm=whole_batches)), len(played)
+    return decide(standings, DecisionInputs(method, criteria, {"": contract}, confirm=whole_batches)), len(played)
 
 
 def simulate(world, repeats, method="race", seed=0):
@@ -101,11 +101,11 @@ def simulate(world, repeats, method="race", seed=0):
     rows = []
     for _ in range(repeats):
         ranking, rollouts = one_ranking(world, method, rng)
-        pick, duel = int(ranking.pick), ranking.comparison
+        pick, comparison = int(ranking.pick), ranking.comparison
         batches = (world.play(np.full(NUM_ENVS, index), rng) for index in range(CHECKPOINTS))
         scores = [batch["term/goal" if world.typical is None else "return"].mean() for batch in batches]
         loop_pick = rng.choice(np.flatnonzero(scores == np.max(scores)))
-        gap = truth[pick] - truth[int(duel.comparator)]
+        gap = truth[pick] - truth[int(comparison.comparator)]
         rows.append(
             {
                 "kept": str(best) in ranking.top_group,
@@ -113,7 +113,8 @@ def simulate(world, repeats, method="race", seed=0):
                 "regret": truth[best] - truth[pick],
                 "loop regret": truth[best] - truth[loop_pick],
                 "covered": ranking.confirmation.low <= truth[pick] <= ranking.confirmation.high,
-                "difference covered": duel.difference is None or duel.difference.low <= gap <= duel.difference.high,
+                "difference covered": comparison.difference is None
+                or comparison.difference.low <= gap <= comparison.difference.high,
                 "rollouts": rollouts,
             }
         )

@@ -36,9 +36,9 @@ def inline_jobs(monkeypatch):
     from support.inline import run_inline
 
     jobs = []
-    for module in ("evaluate", "rank_launches"):
+    for module in ("workflows.evaluate", "ranking.search"):
         monkeypatch.setattr(
-            f"stepgauge.workflows.{module}.run_job", lambda job, listener: jobs.append(job) or run_inline(job, listener)
+            f"stepgauge.{module}.run_job", lambda job, listener: jobs.append(job) or run_inline(job, listener)
         )
     return jobs
 

@@ -16,7 +16,7 @@ def inline(monkeypatch):
             return run_inline(job, listener)
 
     monkeypatch.setattr("stepgauge.workflows.bench.run_job", run_job)
-    monkeypatch.setattr("stepgauge.measure.rivals.RivalWatch.wait_until_sure", lambda self: None)
+    monkeypatch.setattr("stepgauge.measure.competing.ProcessWatch.wait_until_sure", lambda self: None)
 
 
 @pytest.fixture(autouse=True)

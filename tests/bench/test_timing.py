@@ -8,7 +8,7 @@ import pytest
 from stepgauge import load_result
 from stepgauge.bench import rates
 from stepgauge.bench.frametime import split_steps
-from stepgauge.bench.recording import Recording
+from stepgauge.bench.recording import LaunchBenchmark
 from stepgauge.bench.step import add_rates
 from stepgauge.bench.stepping import Window, random_actions, time_window
 from stepgauge.protocols import ActionSpace
@@ -36,7 +36,7 @@ class QueuedEnv:
 
 
 def recorded(folder, windows, num_envs=1):
-    with Recording("b", output_path=folder, use_recorders=False) as recording:
+    with LaunchBenchmark("b", output_path=folder, use_recorders=False) as recording:
         add_rates(recording, windows, num_envs)
     return load_result(recording.result_path)
 

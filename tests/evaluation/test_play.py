@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from stepgauge.evaluation import play_video
+from stepgauge.evaluation.play import video as play_video
 from stepgauge.results.evaluation import load_evaluation
 from stepgauge.results.store import load_result, save_result
 from support.adapter_suite import AdapterSuite

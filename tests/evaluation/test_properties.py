@@ -4,7 +4,7 @@ from pathlib import Path
 import yaml
 from hypothesis import strategies as st
 
-from stepgauge.evaluation.play_replay import choose_episode
+from stepgauge.evaluation.play.replay import choose_episode
 from stepgauge.evaluation.scenarios import gather_scenarios
 from stepgauge.sims.overrides import parse_overrides
 from support.made_results import evaluation

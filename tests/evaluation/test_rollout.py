@@ -4,7 +4,7 @@ import torch
 from stepgauge.evaluation.rollout import rollout
 from stepgauge.protocols import ActionSpace, Step
 from stepgauge.results.episodes import Terms
-from stepgauge.results.scores import doubts, score
+from stepgauge.results.scores import episode_warnings, score
 
 TERMS = Terms(("crash", "goal", "time_out"), success=("goal",), harmless=("goal", "time_out"))
 
@@ -60,7 +60,7 @@ def test_a_success_flag_that_stays_set_counts_once_and_for_its_own_env():
 
 
 def test_recurrent_state_is_cleared_for_finished_envs_only():
-    episodes, steps = played(Staged([2, 3], [["goal"], ["goal"]]), steps=100, quota=2)
+    episodes, steps = played(Staged([2, 3], [["goal"], ["goal"]]), steps=100, episodes_per_env=2)
     assert episodes["return"].tolist() == [1 + 2, 1 + 2, 1 + 2 + 3, 1 + 2 + 3]
     assert steps == 6
 
@@ -70,5 +70,5 @@ def test_a_failure_spoils_a_success_and_a_time_limit_does_not():
     episodes, _ = played(Staged([1] * 5, endings), steps=1)
     assert episodes.outcome.tolist() == ["crash", "goal", "crash", "time_out", "unnamed"]
     assert score(episodes).leading_failure.fired_with == {"goal": 1, "time_out": 1}
-    assert "crash fired together with a success term" in doubts(episodes, 1, 1)[0]
+    assert "crash fired together with a success term" in episode_warnings(episodes, 1, 1)[0]
     assert episodes.rescored(["goal", "crash"]).succeeded.tolist() == [True, True, True, False, False]

@@ -6,7 +6,7 @@ import pytest
 
 from stepgauge import GPUInfoRecorder
 from stepgauge.measure import provenance
-from stepgauge.measure.rivals import RivalWatch, rival_warnings
+from stepgauge.measure.competing import ProcessWatch, competition_warnings
 from support.benchmarks import values
 from support.nvidia import fake_nvml, four_gpus, write_fake_smi
 
@@ -140,7 +140,7 @@ def test_another_process_on_our_gpu_is_named_and_one_on_another_gpu_is_not(machi
     gpus[0]["processes"] = {os.getpid(): 900, os.getppid(): 2048, 1: 20}
     gpus[1]["processes"] = {os.getppid(): 4096}
     machine(gpus, "0")
-    [warning] = [text for text in rival_warnings(RivalWatch().rivals([os.getpid()])) if "GPU" in text]
+    [warning] = [text for text in competition_warnings(ProcessWatch().competing([os.getpid()])) if "GPU" in text]
     assert f"pid {os.getppid()}, 2.00 GiB on cuda:0" in warning
     assert warning.count("pid") == 1
 

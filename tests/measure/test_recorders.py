@@ -9,7 +9,7 @@ import pytest
 
 from stepgauge import CPUInfoRecorder, MemoryInfoRecorder, VersionInfoRecorder
 from stepgauge.measure import limits, provenance
-from stepgauge.measure.rivals import RivalWatch, rival_warnings
+from stepgauge.measure.competing import ProcessWatch, competition_warnings
 from stepgauge.measure.secrets import redact
 from stepgauge.measure.tree import ProcessTree
 from support.benchmarks import values, wait_for
@@ -194,14 +194,14 @@ def test_a_busy_process_is_named_but_left_alive_and_our_own_is_not_named():
     with subprocess.Popen([sys.executable, "-IS", "-c", BURN.format(120)]) as busy:
         try:
 
-            def rivals(ours):
-                watch = RivalWatch()
+            def competing(ours):
+                watch = ProcessWatch()
                 watch.wait_until_sure()
-                return [rival for rival in watch.rivals(ours) if rival.pid == busy.pid]
+                return [process for process in watch.competing(ours) if process.pid == busy.pid]
 
-            [warning] = rival_warnings(wait_for(lambda: rivals([os.getpid()])))
+            [warning] = competition_warnings(wait_for(lambda: competing([os.getpid()])))
             assert f"pid {busy.pid}" in warning
-            assert rivals([os.getpid(), busy.pid]) == []
+            assert competing([os.getpid(), busy.pid]) == []
             assert busy.poll() is None
         finally:
             busy.kill()

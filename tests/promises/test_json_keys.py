@@ -15,8 +15,8 @@ import pytest
 from promises import json_keys
 
 from stepgauge.cli.verbs import VERBS
+from stepgauge.measure.competing import CompetingProcess
 from stepgauge.measure.gpus.driver import GpuError
-from stepgauge.measure.rivals import Rival
 from stepgauge.protocols import SILENT, TaskRequest
 from stepgauge.results.ranking import load_ranking
 from stepgauge.sims import registry
@@ -156,10 +156,13 @@ def no_workers(monkeypatch):
     def no_driver():
         raise GpuError("there is none")
 
-    for module in ("bench", "doctor", "evaluate", "play", "rank_launches", "suite", "train"):
+    for module in ("bench", "doctor", "evaluate", "play", "suite", "train"):
         monkeypatch.setattr(f"stepgauge.workflows.{module}.run_job", run_job)
-    monkeypatch.setattr("stepgauge.measure.rivals.RivalWatch.wait_until_sure", lambda self: None)
-    monkeypatch.setattr("stepgauge.measure.rivals.RivalWatch.rivals", lambda *_, **__: [Rival(1, "other", 1.0)])
+    monkeypatch.setattr("stepgauge.ranking.search.run_job", run_job)
+    monkeypatch.setattr("stepgauge.measure.competing.ProcessWatch.wait_until_sure", lambda self: None)
+    monkeypatch.setattr(
+        "stepgauge.measure.competing.ProcessWatch.competing", lambda *_, **__: [CompetingProcess(1, "other", 1.0)]
+    )
     monkeypatch.setattr("stepgauge.measure.recorders.gpu.open_driver", no_driver)
     monkeypatch.setattr("stepgauge.workflows.ledger.read_queue", list)
 

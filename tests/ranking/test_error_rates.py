@@ -5,9 +5,9 @@ import pytest
 from scipy.stats import binom
 
 from benchmarks.ranking_error_rates import BUDGET, TERMS, WORLDS, World, simulate
-from stepgauge.ranking.criteria import Wishes
-from stepgauge.ranking.race import Course, deal_out, race
-from stepgauge.results.evaluation import Subject
+from stepgauge.ranking.config import RankConfig
+from stepgauge.ranking.race import RaceConfig, deal_out, race
+from stepgauge.results.evaluation import CheckpointInfo
 
 REPEATS = 30
 
@@ -32,9 +32,9 @@ def test_one_that_passes_a_tight_gate_but_scores_far_lower_is_not_tied():
     """No stream that it shares with a rival is long enough to prove such a gate at the race's own level."""
     world = World(np.ones(10), typical=np.array([-19.0, *np.linspace(4.94, 4.95, 9)]))
     rng = np.random.default_rng(0)
-    subjects = [Subject(str(index), str(index)) for index in range(10)]
-    criteria = Wishes("mean_return", gates=["fall<=0.02"]).criteria(TERMS, [])
-    standings = race(subjects, lambda owner: world.play(owner, rng), criteria, Course(1024, 1, 9), rng)
+    subjects = [CheckpointInfo(str(index), str(index)) for index in range(10)]
+    criteria = RankConfig("mean_return", gates=["fall<=0.02"]).criteria(TERMS, [])
+    standings = race(subjects, lambda owner: world.play(owner, rng), criteria, RaceConfig(1024, 1, 9), rng)
     assert criteria.objection(standings.entries[0].sample) is None
     assert standings.group
     assert 0 not in standings.group

@@ -8,13 +8,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from stepgauge.ranking.criteria import Wishes
+from stepgauge.ranking.config import RankConfig
 from stepgauge.ranking.saved import rank_evaluations
 from stepgauge.report.html.charts import Envelope
 from stepgauge.report.recommendation import evidence
 from stepgauge.results.store import save_result
 from stepgauge.stats.intervals import Estimate
-from stepgauge.workflows.report import material as report_material
+from stepgauge.workflows.report import data as report_data
 from stepgauge.workflows.report.files import find_files
 from stepgauge.workflows.report.page import report
 from support import scenes
@@ -136,7 +136,7 @@ def test_the_held_out_score_is_quoted_and_a_newer_ranking_replaces_an_older(page
     run = scenes.trained_run(tmp_path / "logs/a", 0.5)
     scenes.trained_run(tmp_path / "logs/b", 0.5)
     save_ranking(run, [evaluation(run, 0, 0.9), evaluation(run, 30, 0.1)])
-    ranking = rank_evaluations(scenes.scores_of(run, 0.8)[:3], Wishes(), "saved")
+    ranking = rank_evaluations(scenes.scores_of(run, 0.8)[:3], RankConfig(), "saved")
     held_out = replace(ranking.comparison, held_out=True)
     save_result(
         replace(ranking, confirmation=Estimate(0.77, 0.7, 0.82), comparison=held_out).to_result(), run / "r.result"
@@ -297,7 +297,7 @@ def test_videos_are_limited(cli, page, tmp_path, monkeypatch):
     assert sum(tag == "img" for tag, _ in made.tags) == 3
     assert "only the newest 3" in made.printed["warnings"][0]
     assert sum(tag == "img" for tag, _ in page(run, run / "0.gif", "--no_video").tags) == 1
-    monkeypatch.setattr(report_material, "MOST_VIDEO_BYTES", 10)
+    monkeypatch.setattr(report_data, "MOST_VIDEO_BYTES", 10)
     assert "past 10 B" in cli("report", run / "0.gif", expect=2).err
 
 
@@ -317,5 +317,5 @@ def test_of_a_report_and_its_export_the_newer_is_read(tmp_path, newer, older):
 def test_ties_name_each_run_once(tmp_path):
     runs = {empty_run(tmp_path / name, 1, 2): chances for name, chances in (("a", (0.93, 0.92)), ("b", (0.91, 0.9)))}
     scores = [evaluation(run, 1 + index, chance) for run in runs for index, chance in enumerate(runs[run])]
-    statements = dict(evidence(rank_evaluations(scores, Wishes(), "saved")))
+    statements = dict(evidence(rank_evaluations(scores, RankConfig(), "saved")))
     assert statements["tied with"] == "model_2.pt in a; model_1.pt, model_2.pt in b"

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from stepgauge.results.series import Series
+from stepgauge.results.series import SampleSeries
 
 
 def test_days_of_samples_stay_bounded_with_exact_statistics_and_the_spike_in_place():
     readings = np.random.default_rng(0).uniform(1, 2, 3 * 86400)
     readings[100_000] = 50
-    series = Series()
+    series = SampleSeries()
     for second, reading in enumerate(readings.tolist()):
         series.add(second, reading)
     assert 128 <= len(series.points) <= 256
@@ -22,7 +22,7 @@ def test_days_of_samples_stay_bounded_with_exact_statistics_and_the_spike_in_pla
 
 
 def test_a_brief_sample_weighs_little():
-    series = Series()
+    series = SampleSeries()
     series.add(9, 100, weight=9)
     series.add(10, 0, weight=1)
     assert series.mean == 90

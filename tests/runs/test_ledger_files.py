@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from stepgauge.base.errors import InputError
-from stepgauge.runs.ledger.book import FINISHED, ONGOING, Ledger
 from stepgauge.runs.ledger.cells import escape, split_row, unescape
+from stepgauge.runs.ledger.ledger import FINISHED, ONGOING, Ledger
 from stepgauge.runs.ledger.lookup import kind_of
 from stepgauge.workflows import ledger
 from support.made_results import empty_run

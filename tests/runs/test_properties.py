@@ -15,9 +15,9 @@ from stepgauge.runs import squeue, wire
 from stepgauge.runs.configs import read_settings
 from stepgauge.runs.events import read_event_file
 from stepgauge.runs.layout import checkpoint_iteration, natural_key
-from stepgauge.runs.ledger.book import ONGOING, Ledger
 from stepgauge.runs.ledger.cells import escape
 from stepgauge.runs.ledger.fields import ONGOING_FIELDS, is_blank
+from stepgauge.runs.ledger.ledger import ONGOING, Ledger
 from stepgauge.runs.ledger.queue import job_ids
 from stepgauge.runs.wandb_api import remote_run
 from stepgauge.runs.wandb_file import read_wandb_config, read_wandb_history

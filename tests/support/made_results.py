@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from stepgauge.base.files import file_sha256
-from stepgauge.ranking.criteria import Wishes
+from stepgauge.ranking.config import RankConfig
 from stepgauge.ranking.saved import rank_evaluations
 from stepgauge.results.contract import Contract
 from stepgauge.results.episodes import Episodes, Terms
-from stepgauge.results.evaluation import Evaluation, Setup, Subject
+from stepgauge.results.evaluation import CheckpointInfo, Evaluation, Setup
 from stepgauge.results.store import save_result
 
 CONTRACT = Contract("Dig", "c0ffee0123456789", "builtin", "1.0", "cpu", 200, 50, 0, 0, 1, ("full",))
@@ -28,7 +28,7 @@ def evaluation(run, iteration, chance, scenario="", finished=True, failure="spil
     episodes = Episodes.build(basics, fired, {}, Terms(tuple(fired), ("full",), ("time_out",)))
     file = run / f"model_{iteration}.pt"
     digest = file_sha256(file) if file.is_file() else ""
-    subject = Subject(str(file), f"{run.name}{iteration}", run.name, iteration, 1000, digest)
+    subject = CheckpointInfo(str(file), f"{run.name}{iteration}", run.name, iteration, 1000, digest)
     return Evaluation(subject, terms, episodes, Setup(scenario))
 
 
@@ -38,7 +38,7 @@ def save_evaluation(run, iteration, chance, **options):
 
 
 def save_ranking(folder, evaluations, **wishes):
-    ranking = rank_evaluations(evaluations, Wishes(**wishes), "saved")
+    ranking = rank_evaluations(evaluations, RankConfig(**wishes), "saved")
     result = ranking.to_result()
     return save_result(result, folder / f"ranking_{result.id}.result")
 

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta, timezone
 
 import numpy as np
 
-from stepgauge.evaluation.play_video import recording
+from stepgauge.evaluation.play.video import recording
 from stepgauge.results.store import load_result, save_result
 from stepgauge.workflows.compare import compare
 from support.event_files import write_events

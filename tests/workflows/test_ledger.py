@@ -8,9 +8,9 @@ from datetime import datetime, timezone
 
 import pytest
 
-from stepgauge.runs.ledger.book import FINISHED, ONGOING
+from stepgauge.runs.ledger.file import LedgerFile
+from stepgauge.runs.ledger.ledger import FINISHED, ONGOING
 from stepgauge.runs.ledger.queue import job_ids
-from stepgauge.runs.ledger.sheet import Sheet
 from stepgauge.workflows import ledger
 from support.made_results import empty_run, evaluation, save_evaluation, save_ranking
 
@@ -160,15 +160,15 @@ def test_job_ids_as_typed(cell, ids):
 
 def test_a_crash_between_the_two_files_loses_nothing_and_a_second_close_completes_it(cli, monkeypatch):
     cli("ledger", "add", "deep", "--intention", "keep me")
-    save = Sheet.save
+    save = LedgerFile.save
 
-    def crash_on_the_second(sheet):
-        if sheet.path.name != FINISHED:
+    def crash_on_the_second(ledger_file):
+        if ledger_file.path.name != FINISHED:
             raise KeyboardInterrupt
-        save(sheet)
+        save(ledger_file)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Sheet, "save", crash_on_the_second)
+        patch.setattr(LedgerFile, "save", crash_on_the_second)
         cli("ledger", "close", "deep", "--status", "failed", expect=130)
     assert "is in both files" in cli("ledger", "list").err
     cli("ledger", "close", "deep", "--status", "failed")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import stepgauge
-from stepgauge.evaluation.testbed import Testbed
+from stepgauge.evaluation.evaluator import Evaluator
 from stepgauge.results.ranking import load_ranking
 from support.event_files import write_events
 from support.scripted import checkpoint, make_run
@@ -156,7 +156,7 @@ class TestRace:
     def test_an_interrupted_ranking_resumes_to_the_same_answer(self, rank, tmp_path, monkeypatch, method):
         copy = shutil.copytree(make_run(tmp_path / "run", dict(list(FIELD.items())[8:])), tmp_path / "copy")
         whole = rank(copy, "--method", method, "--budget", 14).json
-        play, played = Testbed.play, []
+        play, played = Evaluator.play, []
 
         def play_three(*args):
             if len(played) == 3:
@@ -165,7 +165,7 @@ class TestRace:
             return play(*args)
 
         with monkeypatch.context() as patch:
-            patch.setattr(Testbed, "play", play_three)
+            patch.setattr(Evaluator, "play", play_three)
             rank("--method", method, "--budget", 14, expect=130)
         resumed = rank("--method", method, "--budget", 14).json
         assert (essence(resumed), resumed["rollouts"]) == (essence(whole), whole["rollouts"] - 3)

@@ -12,11 +12,11 @@ import pytest
 
 from benchmarks.ranking_error_rates import TERMS, World
 from stepgauge.evaluation.code_hash import code_hash
-from stepgauge.ranking.criteria import Wishes
-from stepgauge.ranking.standings import Entry, compare_whole_batches
-from stepgauge.ranking.verdict import Hearing, decide
+from stepgauge.ranking.config import RankConfig
+from stepgauge.ranking.decision import DecisionInputs, decide
+from stepgauge.ranking.standings import CandidateEpisodes, compare_whole_batches
 from stepgauge.report.recommendation import evidence
-from stepgauge.results.evaluation import Subject
+from stepgauge.results.evaluation import CheckpointInfo
 from stepgauge.stats.intervals import Estimate
 from support.made_results import CONTRACT
 from support.scripted import checkpoint, make_run
@@ -69,13 +69,13 @@ def test_an_episode_whose_end_is_unknown_does_not_pass_for_one_that_did_not_fail
 
 def test_of_many_just_short_of_a_gate_none_is_recommended_by_luck():
     rng, world = np.random.default_rng(0), World(np.full(20, 0.398))
-    criteria = Wishes(gates=["success_rate>=0.4"]).criteria(TERMS, [])
+    criteria = RankConfig(gates=["success_rate>=0.4"]).criteria(TERMS, [])
 
     def batches(subjects):
-        return [Entry(subject, {"": world.play(np.zeros(256, dtype=int), rng)}) for subject in subjects]
+        return [CandidateEpisodes(subject, {"": world.play(np.zeros(256, dtype=int), rng)}) for subject in subjects]
 
-    field = [Subject(str(index), str(index)) for index in range(20)]
-    hearing = Hearing("full", criteria, {"": CONTRACT}, confirm=batches)
+    field = [CheckpointInfo(str(index), str(index)) for index in range(20)]
+    hearing = DecisionInputs("full", criteria, {"": CONTRACT}, confirm=batches)
     picks = [decide(compare_whole_batches(batches(field), criteria), hearing).pick for _ in range(60)]
     assert sum(pick is not None for pick in picks) <= 2
 
@@ -196,21 +196,23 @@ class TestGates:
         assert rank(run, *gate, expect=1).json["ruled_out"][0]["reason"].startswith("has too few")
 
     def test_keeping_the_incumbent_over_a_better_checkpoint_is_explained(self):
-        ranking = decided([0.99], [0.3, 0.9], gates=["success_rate>=0.5"], baseline=Subject("old", "old"))
+        ranking = decided([0.99], [0.3, 0.9], gates=["success_rate>=0.5"], baseline=CheckpointInfo("old", "old"))
         assert ranking.pick == "old"
         assert "on fresh episodes it fails success_rate>=0.5" in ranking.warnings[0]
 
 
 def decided(search, fresh, gates=(), baseline=None):
     """A ranking of checkpoints with these chances, whose finalists have others in the confirmation."""
-    rng, criteria = np.random.default_rng(0), Wishes(gates=gates).criteria(TERMS, [])
+    rng, criteria = np.random.default_rng(0), RankConfig(gates=gates).criteria(TERMS, [])
 
     def batches(subjects, chances):
         pairs = zip(subjects, chances, strict=True)
-        return [Entry(one, {"": World(np.array([p])).play(np.zeros(256, dtype=int), rng)}) for one, p in pairs]
+        return [
+            CandidateEpisodes(one, {"": World(np.array([p])).play(np.zeros(256, dtype=int), rng)}) for one, p in pairs
+        ]
 
-    field = [Subject(str(index), str(index), iteration=index) for index in range(len(search))]
-    hearing = Hearing("full", criteria, {"": CONTRACT}, None, baseline, lambda chosen: batches(chosen, fresh))
+    field = [CheckpointInfo(str(index), str(index), iteration=index) for index in range(len(search))]
+    hearing = DecisionInputs("full", criteria, {"": CONTRACT}, None, baseline, lambda chosen: batches(chosen, fresh))
     return decide(compare_whole_batches(batches(field, search), criteria), hearing)
 
 

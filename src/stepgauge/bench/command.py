@@ -14,7 +14,7 @@ from typing import Any
 from stepgauge.base import units
 from stepgauge.base.errors import InputError, WorkloadError
 from stepgauge.base.processes import describe_exit, supervised
-from stepgauge.bench.recording import Recording
+from stepgauge.bench.recording import LaunchBenchmark
 from stepgauge.measure.monitor import BenchmarkMonitor
 from stepgauge.measure.outputs import COPY_VARIABLE
 from stepgauge.measure.recorders.memory import MemoryInfoRecorder
@@ -41,7 +41,7 @@ class _Waiter(threading.Thread):
 
 
 def measure(
-    recording: Recording, command: Sequence[str], interval: float, timeout: float | None, stdout: int | None
+    recording: LaunchBenchmark, command: Sequence[str], interval: float, timeout: float | None, stdout: int | None
 ) -> int:
     """Run a command once, and return its exit code as a shell would give it.
 

@@ -12,8 +12,8 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from stepgauge.bench import rates
-from stepgauge.bench.launch import Launch
-from stepgauge.bench.recording import Recording
+from stepgauge.bench.launch import BenchLaunch
+from stepgauge.bench.recording import LaunchBenchmark
 from stepgauge.bench.stepping import time_window
 from stepgauge.protocols import Array, Env
 from stepgauge.sims.registry import extension
@@ -21,7 +21,9 @@ from stepgauge.sims.registry import extension
 Parts = Mapping[str, Sequence[tuple[object, str]]]
 
 
-def add_frametime(launch: Launch, recording: Recording, env: Env, actions: Iterator[Array], steps: int) -> None:
+def add_frametime(
+    launch: BenchLaunch, recording: LaunchBenchmark, env: Env, actions: Iterator[Array], steps: int
+) -> None:
     """Add the `frametime` phase if the `summary` back end is on. Its waits slow a step, so it has steps of its own."""
     if "summary" not in launch.backends or recording.has_kit_frametimes:
         return

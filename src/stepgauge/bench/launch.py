@@ -18,7 +18,7 @@ from stepgauge.protocols import Env, JobContext, Simulator, Task, TaskRequest
 from stepgauge.sims.registry import open_task
 
 if TYPE_CHECKING:
-    from stepgauge.bench.recording import Recording
+    from stepgauge.bench.recording import LaunchBenchmark
 
 BENCHMARK_NAMES = {
     "step": "benchmark_runtime",
@@ -30,7 +30,7 @@ BENCHMARK_NAMES = {
 
 
 @dataclass
-class Launch:
+class BenchLaunch:
     """A configured task, and where its benchmark's files go."""
 
     context: JobContext
@@ -61,14 +61,14 @@ class Launch:
     @contextmanager
     def record(
         self, num_envs: int, device: str, settings: Mapping[str, Any], facts: Mapping[str, Any] | None = None
-    ) -> Iterator[Recording]:
+    ) -> Iterator[LaunchBenchmark]:
         """Open the benchmark. `settings` are those of the workflow; `facts` also go into `benchmark_info`."""
-        from stepgauge.bench.recording import Recording
+        from stepgauge.bench.recording import LaunchBenchmark
         from stepgauge.measure.secrets import redact
 
         what = {"task": self.task.name, "simulator": self.simulator.name, "num_envs": num_envs}
         overrides = redact(sorted(self.request.overrides, key=lambda word: word.partition("=")[0]))
-        with Recording(
+        with LaunchBenchmark(
             BENCHMARK_NAMES[self.workflow],
             self.backends,
             self.output_path,
@@ -86,7 +86,7 @@ class Launch:
         ) as recording:
             yield recording
 
-    def add_startup_times(self, recording: Recording) -> None:
+    def add_startup_times(self, recording: LaunchBenchmark) -> None:
         """The `startup` phase of a benchmark that is about something else."""
         times = {PHASES[phase]: 1000 * seconds for phase, seconds in self.clock.seconds.items()}
         recording.add_values("startup", "ms", {**times, "Total Start Time (Launch to Train)": sum(times.values())})
@@ -104,8 +104,8 @@ def work(
     """The job: start the simulator, then call `measure(launch, options)` in the benchmark's module."""
     chosen = parse_options(benchmark, options)
     clock = PhaseClock(profile=getattr(chosen, "profile", False))
-    launch = Launch(context, benchmark, TaskRequest(**request), backends, output_path, clock)
-    recording: Recording = plugins.load(f"stepgauge.bench.{benchmark}:measure")(launch, chosen)
+    launch = BenchLaunch(context, benchmark, TaskRequest(**request), backends, output_path, clock)
+    recording: LaunchBenchmark = plugins.load(f"stepgauge.bench.{benchmark}:measure")(launch, chosen)
     return {"result": recording.result_path, "files": recording.finalize()}
 
 

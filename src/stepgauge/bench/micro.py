@@ -10,9 +10,9 @@ from itertools import chain
 
 from stepgauge.base import units
 from stepgauge.base.errors import InputError, WorkloadError, did_you_mean
-from stepgauge.bench.launch import Launch
+from stepgauge.bench.launch import BenchLaunch
 from stepgauge.bench.options import MicroOptions
-from stepgauge.bench.recording import Recording
+from stepgauge.bench.recording import LaunchBenchmark
 from stepgauge.measure.timer import in_microseconds, time_calls, timer_overhead_us
 from stepgauge.sims.assets import COMPONENTS, AssetRequest, Assets, Call
 from stepgauge.sims.registry import extension
@@ -20,7 +20,7 @@ from stepgauge.sims.registry import extension
 DEFAULT_INSTANCES = 4096
 
 
-def measure(launch: Launch, options: MicroOptions) -> Recording:
+def measure(launch: BenchLaunch, options: MicroOptions) -> LaunchBenchmark:
     """Time every chosen call. One that fails is reported and left out, and the rest go on."""
     components = [name for name in COMPONENTS if name in (options.components or COMPONENTS)]
     instances = launch.request.num_envs or DEFAULT_INSTANCES

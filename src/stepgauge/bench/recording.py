@@ -15,10 +15,10 @@ from stepgauge.measure.tree import ProcessTree
 from stepgauge.results.measurements import DictMetadata, SingleMeasurement
 
 
-class Recording(Benchmark):
+class LaunchBenchmark(Benchmark):
     """Prints nothing, since the command shows the saved result, and always looks for competing processes."""
 
-    def __enter__(self) -> Recording:
+    def __enter__(self) -> LaunchBenchmark:
         # Also here, so that a back end's file can be compared without the result beside it.
         self.add_measurement("benchmark_info", metadata=DictMetadata("settings", self._result.settings))
         return self
@@ -48,7 +48,7 @@ class Recording(Benchmark):
         self.update_manual_recorders()
 
     def _write(self, stopped_because: str | None) -> tuple[Path, ...]:
-        if self._rivals is not None and stopped_because is None:
-            self._rivals.wait_until_sure()
+        if self._watch is not None and stopped_because is None:
+            self._watch.wait_until_sure()
         with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
             return super()._write(stopped_because)

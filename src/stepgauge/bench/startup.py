@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from stepgauge.bench.clock import PHASES
-from stepgauge.bench.launch import Launch, without_gradients
+from stepgauge.bench.launch import BenchLaunch, without_gradients
 from stepgauge.bench.options import StartupOptions
 from stepgauge.protocols import Env
 
 if TYPE_CHECKING:
-    from stepgauge.bench.recording import Recording
+    from stepgauge.bench.recording import LaunchBenchmark
 
 
-def measure(launch: Launch, options: StartupOptions) -> Recording:
+def measure(launch: BenchLaunch, options: StartupOptions) -> LaunchBenchmark:
     """Finish starting, and only then import what reports on it."""
     env = launch.make_env()
 
@@ -51,7 +51,7 @@ def measure(launch: Launch, options: StartupOptions) -> Recording:
 
 
 def _add_functions(
-    launch: Launch, recording: Recording, packages: set[str], patterns: Mapping[str, list[str]], top_n: int
+    launch: BenchLaunch, recording: LaunchBenchmark, packages: set[str], patterns: Mapping[str, list[str]], top_n: int
 ) -> None:
     from stepgauge.bench.hotspots import Hotspots, Labeller
     from stepgauge.bench.whitelist import unmatched_warning
@@ -79,7 +79,7 @@ def _add_functions(
     recording.data.update(functions=functions, unmatched=unmatched, packages=by_package)
 
 
-def _own_packages(launch: Launch, env: Env) -> set[str]:
+def _own_packages(launch: BenchLaunch, env: Env) -> set[str]:
     """The simulator's packages, and those that the task's env and config come from."""
     request = launch.request
     innermost = getattr(getattr(env.raw, "envs", [env.raw])[0], "unwrapped", env.raw)

@@ -9,9 +9,9 @@ import numpy as np
 
 from stepgauge.bench import rates
 from stepgauge.bench.frametime import add_frametime
-from stepgauge.bench.launch import Launch, without_gradients
+from stepgauge.bench.launch import BenchLaunch, without_gradients
 from stepgauge.bench.options import StepOptions
-from stepgauge.bench.recording import Recording
+from stepgauge.bench.recording import LaunchBenchmark
 from stepgauge.bench.stepping import Window, random_actions, time_window
 from stepgauge.measure.monitor import BenchmarkMonitor
 from stepgauge.protocols import Array, Env
@@ -22,7 +22,7 @@ _PERCENTILES = (50, 90, 99)
 _MOST_LAG = 0.1
 
 
-def measure(launch: Launch, options: StepOptions) -> Recording:
+def measure(launch: BenchLaunch, options: StepOptions) -> LaunchBenchmark:
     """Time the first step, warm up, then time `num_frames` steps in at least ten windows."""
     env = launch.make_env()
     actions = random_actions(env, launch.task.seed, 1 + options.warmup_frames + options.num_frames)
@@ -53,7 +53,7 @@ def measure(launch: Launch, options: StepOptions) -> Recording:
 
 
 def _timed_windows(
-    launch: Launch, recording: Recording, env: Env, actions: Iterator[Array], options: StepOptions
+    launch: BenchLaunch, recording: LaunchBenchmark, env: Env, actions: Iterator[Array], options: StepOptions
 ) -> Iterator[Window]:
     pace = 0.0
     for done, steps in _split(options.warmup_frames, 4):
@@ -75,7 +75,7 @@ def _split(total: int, parts: int) -> Iterator[tuple[int, int]]:
             yield start, end - start
 
 
-def add_rates(recording: Recording, windows: Sequence[Window], num_envs: int) -> None:
+def add_rates(recording: LaunchBenchmark, windows: Sequence[Window], num_envs: int) -> None:
     """The `runtime` phase, under Isaac Lab's names: there an iteration is a step, and a frame an env-step."""
     steps, seconds = [len(window.step_seconds) for window in windows], [window.seconds for window in windows]
     returned = np.concatenate([window.step_seconds for window in windows])

@@ -10,9 +10,9 @@ import numpy as np
 from stepgauge.agents import training
 from stepgauge.bench import rates
 from stepgauge.bench.frametime import add_frametime
-from stepgauge.bench.launch import Launch, without_gradients
+from stepgauge.bench.launch import BenchLaunch, without_gradients
 from stepgauge.bench.options import TrainOptions
-from stepgauge.bench.recording import Recording
+from stepgauge.bench.recording import LaunchBenchmark
 from stepgauge.bench.stepping import random_actions
 from stepgauge.measure.monitor import BenchmarkMonitor
 from stepgauge.protocols import Array, Env, Step
@@ -22,7 +22,7 @@ _EMA_WEIGHT = 0.1
 _FRAMETIME_STEPS = 50
 
 
-def measure(launch: Launch, options: TrainOptions) -> Recording:
+def measure(launch: BenchLaunch, options: TrainOptions) -> LaunchBenchmark:
     """Train just as `train` does, and record the times that rsl_rl itself takes of each iteration."""
     with launch.clock("python_imports"):
         training.load_learner()
@@ -64,7 +64,7 @@ def measure(launch: Launch, options: TrainOptions) -> Recording:
     return recording
 
 
-def add_rates(recording: Recording, iterations: Sequence[training.Iteration]) -> None:
+def add_rates(recording: LaunchBenchmark, iterations: Sequence[training.Iteration]) -> None:
     """The `runtime` phase. An iteration is collection and learning; logging and saving lie between iterations."""
     work = [iteration.env_steps for iteration in iterations]
     collection = np.array([iteration.collection_s for iteration in iterations])
@@ -85,7 +85,7 @@ def add_rates(recording: Recording, iterations: Sequence[training.Iteration]) ->
         recording.warn(f"{drift} A policy that improves resets less often; otherwise raise --warmup_iterations.")
 
 
-def add_curve(recording: Recording, name: str, values: Sequence[float | None]) -> None:
+def add_curve(recording: LaunchBenchmark, name: str, values: Sequence[float | None]) -> None:
     """One curve of the `train` phase. As in rsl_rl's log, it begins once an episode has ended."""
     curve = [value for value in values if value is not None]
     if not curve:
@@ -97,7 +97,7 @@ def add_curve(recording: Recording, name: str, values: Sequence[float | None]) -
     recording.add_measurement("train", ListMeasurement(f"{name}s", curve))
 
 
-def _time_first_step(launch: Launch, env: Env) -> None:
+def _time_first_step(launch: BenchLaunch, env: Env) -> None:
     """Time the learner's own first step. An extra one would make this run differ from `train`'s."""
     step = env.step
 

@@ -30,7 +30,7 @@ def rollout(
     terms: Terms,
     *,
     steps: int,
-    quota: int = 1,
+    episodes_per_env: int = 1,
     clip_actions: Any = None,
     on_step: Callable[[int, Step], None] = lambda index, step: None,
 ) -> tuple[Episodes, int]:
@@ -49,10 +49,10 @@ def rollout(
     Returns:
         `quota` rows for each env, in env order, and the number of steps taken.
     """
-    book = _Scorebook(env, quota)
+    table = _EpisodeTable(env, episodes_per_env)
     policy.reset()
     taken = 0
-    while taken < steps and not book.is_full():
+    while taken < steps and not table.is_full():
         inputs = as_tensors(observations)
         actions = policy(inputs)
         sound = _finite_rows([*_leaves(inputs), actions])
@@ -62,12 +62,12 @@ def rollout(
             actions = actions.clamp(-clip_actions, clip_actions)
         step = env.step(env.native(actions.argmax(dim=-1) if env.action_space.discrete else actions))
         done = torch.as_tensor(step.terminated) | torch.as_tensor(step.truncated)
-        book.enter(_on_host(sound), _on_host(step.reward), _on_host(done))
+        table.enter(_on_host(sound), _on_host(step.reward), _on_host(done))
         policy.reset(done)
         observations = step.observations
         taken += 1
         on_step(taken, step)
-    return book.episodes(terms), taken
+    return table.episodes(terms), taken
 
 
 def as_tensors(observations: Mapping[str, Any]) -> dict[str, Any]:
@@ -78,12 +78,12 @@ def as_tensors(observations: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-class _Scorebook:
+class _EpisodeTable:
     """(N, quota) cells, filled in as each env works through its episodes."""
 
-    def __init__(self, env: Env, quota: int) -> None:
+    def __init__(self, env: Env, episodes_per_env: int) -> None:
         self._env = env
-        self._shape = (env.num_envs, quota)
+        self._shape = (env.num_envs, episodes_per_env)
         self._at = np.zeros(env.num_envs, dtype=np.int64)
         self._return = np.zeros(self._shape)
         self._length = np.zeros(self._shape, dtype=np.int64)

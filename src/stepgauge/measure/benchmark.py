@@ -19,6 +19,7 @@ from stepgauge.base.errors import InputError
 from stepgauge.base.files import StrPath, writable_folder
 from stepgauge.measure import autosave, exits, provenance, values
 from stepgauge.measure.backends.registry import BackendChoice, find_backends
+from stepgauge.measure.competing import ProcessWatch, competition_warnings
 from stepgauge.measure.outputs import get_default_output_filename, write_files
 from stepgauge.measure.recorders.cpu import CPUInfoRecorder
 from stepgauge.measure.recorders.gpu import GPUInfoRecorder
@@ -26,7 +27,6 @@ from stepgauge.measure.recorders.group import RecorderGroup
 from stepgauge.measure.recorders.kit import KitFrametimeRecorder, running_kit
 from stepgauge.measure.recorders.memory import MemoryInfoRecorder
 from stepgauge.measure.recorders.versions import VersionInfoRecorder
-from stepgauge.measure.rivals import RivalWatch, rival_warnings
 from stepgauge.measure.snapshot import new_phase, snapshot
 from stepgauge.measure.tree import ProcessTree
 from stepgauge.results.measurements import Measurement, MetadataBase, StringMetadata, TestPhase, as_metadata
@@ -96,7 +96,7 @@ class Benchmark:
         self._paths: tuple[Path, ...] | None = None
         self._writing = threading.RLock()
 
-        self._rivals = RivalWatch() if use_recorders else None
+        self._watch = ProcessWatch() if use_recorders else None
         self._recorders = RecorderGroup()
         self._manual_recorders = self._recorders.recorders  # Where Isaac Lab's users put their own.
         if use_recorders:
@@ -230,11 +230,11 @@ class Benchmark:
         if self._recorders.updates == 0:
             self._recorders.update()
         result = self._snapshot(stopped_because)
-        if self._rivals is not None:
+        if self._watch is not None:
             gpus = getattr(self._manual_recorders.get("GPUInfo"), "in_use", lambda: None)()
-            rivals = self._rivals.rivals([member.pid for member in ProcessTree().members()], gpus)
-            result.data["rivals"] = [rival.to_json() for rival in rivals]
-            result.warnings += rival_warnings(rivals)
+            competing = self._watch.competing([member.pid for member in ProcessTree().members()], gpus)
+            result.data["rivals"] = [process.to_json() for process in competing]
+            result.warnings += competition_warnings(competing)
         return write_files(result, self.result_path, self._backends, self._stem)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stepgauge.ranking.criteria import Criteria
+from stepgauge.ranking.config import Criteria
 from stepgauge.results.episodes import Episodes
 from stepgauge.stats.contests import guarded_mean
 from stepgauge.stats.intervals import Estimate

@@ -11,7 +11,7 @@ import numpy as np
 
 from stepgauge.base import units
 from stepgauge.base.errors import InputError
-from stepgauge.ranking.metrics import Metric
+from stepgauge.ranking.metrics import RankMetric
 from stepgauge.results.episodes import Episodes
 from stepgauge.stats.intervals import Estimate
 
@@ -44,7 +44,7 @@ class Gate:
     """A bound on a metric. It must hold in every scenario, and is judged by the safe end of the interval."""
 
     text: str
-    metric: Metric
+    metric: RankMetric
     is_floor: bool
     bound: float
 

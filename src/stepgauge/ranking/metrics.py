@@ -18,14 +18,14 @@ _MEANS = {"mean_return": "return", "mean_length": "length"}
 
 
 @dataclass(frozen=True)
-class Metric:
+class RankMetric:
     """`success_rate`, `mean_return`, `mean_length`, the share of an outcome, or one of the task's episode metrics."""
 
     name: str
     is_rate: bool
 
     @classmethod
-    def named(cls, name: str, terms: Terms, offered: Sequence[str] | None) -> Metric:
+    def named(cls, name: str, terms: Terms, offered: Sequence[str] | None) -> RankMetric:
         """Look a name up.
 
         Args:

@@ -20,16 +20,16 @@ from numpy.typing import NDArray
 
 from stepgauge.base import units
 from stepgauge.base.errors import InputError
-from stepgauge.ranking.criteria import ALPHA, Criteria
-from stepgauge.ranking.standings import Entry, Standings
-from stepgauge.results.episodes import Episodes
-from stepgauge.results.evaluation import Subject
+from stepgauge.ranking.config import ALPHA, Criteria
+from stepgauge.ranking.standings import CandidateEpisodes, Standings
+from stepgauge.results.episodes import Episodes, deal_out
+from stepgauge.results.evaluation import CheckpointInfo
 from stepgauge.stats.contests import Sample, beats, doubted, room_above
 
 STAGES = 7
 FIRST_STAGE_ENVS = 24
 """Fewer say too little about a skewed return to be worth a test."""
-RACE_SHARE = 0.6
+RACE_FRACTION = 0.6
 """The most of the budget that the race may spend. The rest is the play-off's."""
 
 PlayShared = Callable[[NDArray[np.intp]], Episodes]
@@ -37,20 +37,20 @@ PlayShared = Callable[[NDArray[np.intp]], Episodes]
 
 
 @dataclass(frozen=True)
-class Course:
+class RaceConfig:
     """The sizes of a race. `budget` is in rollouts, without the confirmation."""
 
     num_envs: int
-    quota: int
+    episodes_per_env: int
     budget: int
     margin: float | None = None
 
 
 def race(
-    subjects: Sequence[Subject],
+    subjects: Sequence[CheckpointInfo],
     play: PlayShared,
     criteria: Criteria,
-    course: Course,
+    race_config: RaceConfig,
     rng: np.random.Generator,
     inherited: Sequence[Sequence[Episodes]] = (),
 ) -> Standings:
@@ -64,41 +64,31 @@ def race(
         rng: Deals the envs.
         inherited: For each candidate, blocks of episodes that earlier races left, in random env order.
     """
-    return _Race(subjects, play, criteria, course, rng, inherited).run()
-
-
-def deal_out(episodes: Episodes, owner: NDArray[np.intp], rng: np.random.Generator) -> dict[int, Episodes]:
-    """Each candidate's share of a rollout, shuffled: a stream's start must not be the low-numbered, easy envs."""
-    quota = len(episodes) // len(owner)
-    envs = rng.permutation(len(owner))
-    return {
-        int(index): episodes.take((envs[owner[envs] == index, None] * quota + np.arange(quota)).ravel())
-        for index in np.unique(owner)
-    }
+    return _Race(subjects, play, criteria, race_config, rng, inherited).run()
 
 
 class _Race:
     def __init__(
         self,
-        subjects: Sequence[Subject],
+        subjects: Sequence[CheckpointInfo],
         play: PlayShared,
         criteria: Criteria,
-        course: Course,
+        race_config: RaceConfig,
         rng: np.random.Generator,
         inherited: Sequence[Sequence[Episodes]],
     ) -> None:
-        self._subjects, self._play, self._criteria, self._course, self._rng = subjects, play, criteria, course, rng
+        self._subjects, self._play, self._criteria, self._config, self._rng = subjects, play, criteria, race_config, rng
         self._streams = {index: Episodes.join(blocks) for index, blocks in enumerate(inherited) if blocks}
         self._alive = list(range(len(subjects)))
         self._rollouts = 0
         self._level = ALPHA / (max(1, len(subjects) - 1) * STAGES)
-        self._race_envs = max(1, math.floor(RACE_SHARE * course.budget)) * course.num_envs
-        first_envs = math.ceil(FIRST_STAGE_ENVS * len(subjects) / course.num_envs) * course.num_envs
+        self._race_envs = max(1, math.floor(RACE_FRACTION * race_config.budget)) * race_config.num_envs
+        first_envs = math.ceil(FIRST_STAGE_ENVS * len(subjects) / race_config.num_envs) * race_config.num_envs
         first = min(first_envs, self._race_envs) // len(subjects)
         if first < 2:
             raise InputError(
-                f"{units.count(course.budget, 'rollout')} of {units.count(course.num_envs, 'env')} cannot compare "
-                f"{len(subjects)} checkpoints.",
+                f"{units.count(race_config.budget, 'rollout')} of {units.count(race_config.num_envs, 'env')} cannot "
+                f"compare {len(subjects)} checkpoints.",
                 "Raise --num_envs or --budget, or use --method full.",
             )
         self._stages = [first * 2**stage for stage in range(STAGES)]
@@ -106,7 +96,9 @@ class _Race:
     def run(self) -> Standings:
         self._race()
         ending = self._play_off()
-        entries = [Entry(subject, {"": self._streams[index]}) for index, subject in enumerate(self._subjects)]
+        entries = [
+            CandidateEpisodes(subject, {"": self._streams[index]}) for index, subject in enumerate(self._subjects)
+        ]
         eligible = [index for index, entry in enumerate(entries) if self._criteria.objection(entry.sample) is None]
         self._alive = [index for index in self._alive if index in eligible] or eligible
         # The play-off may have brought some pairs to a new stage, and any of these could now be recommended.
@@ -128,10 +120,10 @@ class _Race:
 
     def _play_off(self) -> str:
         """Returns why it stopped."""
-        budget = self._course.budget
-        held = sum(map(self._length, range(len(self._subjects)))) // self._course.num_envs
+        budget = self._config.budget
+        held = sum(map(self._length, range(len(self._subjects)))) // self._config.num_envs
         # Inherited episodes count as spent, but newcomers are owed a play-off.
-        owed = min(self._rollouts, math.ceil(budget * (1 - RACE_SHARE) / 2))
+        owed = min(self._rollouts, math.ceil(budget * (1 - RACE_FRACTION) / 2))
         rounds = min(budget - self._rollouts, max(budget - held, owed))
         widest = max(2, min(len(self._alive), max(4, math.ceil(len(self._alive) / 2))))
         for size in np.geomspace(widest, 2, max(rounds, 0)):
@@ -163,8 +155,8 @@ class _Race:
         return [order[0], *rivals] if rivals else []
 
     def _margin(self, leader: Sample) -> float:
-        if self._course.margin is not None:
-            return self._course.margin
+        if self._config.margin is not None:
+            return self._config.margin
         level = abs(float(leader.mean()))
         if self._criteria.metric.is_rate:  # Near 100%, a point is the difference between one failure and two.
             return min(0.01, max(0.002, round(min(level, 1 - level) / 10, 3)))
@@ -172,7 +164,7 @@ class _Race:
 
     def _spend(self, field: Sequence[int]) -> None:
         """Play one rollout, sharing the envs so that the field's streams come out as even as they can."""
-        num_envs = self._course.num_envs
+        num_envs = self._config.num_envs
         places = np.array([self._length(index) for index in field])[:, None] + np.arange(num_envs)
         neediest = np.argsort(places, axis=None, kind="stable")[:num_envs] // num_envs
         # At random, because difficulty often follows the env index.
@@ -185,7 +177,7 @@ class _Race:
         field = [index for index in self._alive if self._length(index) >= length]
         if not field:
             return
-        starts = [self._streams[index].take(slice(length * self._course.quota)) for index in field]
+        starts = [self._streams[index].take(slice(length * self._config.episodes_per_env)) for index in field]
         confidence = 1 - 2 * self._level
         hopeless = np.array([not (gates_met or self._criteria.may_pass(start, confidence)) for start in starts])
         # Only a rival that could be recommended itself may knock a candidate out.
@@ -216,4 +208,4 @@ class _Race:
         return self._criteria.merits([self._streams[index] for index in field])
 
     def _length(self, index: int) -> int:
-        return len(self._streams[index]) // self._course.quota if index in self._streams else 0
+        return len(self._streams[index]) // self._config.episodes_per_env if index in self._streams else 0

@@ -7,28 +7,30 @@ from dataclasses import replace
 
 from stepgauge.base.errors import Refusal
 from stepgauge.base.trees import differences
-from stepgauge.ranking.criteria import Wishes
-from stepgauge.ranking.standings import Entry, compare_whole_batches
-from stepgauge.ranking.verdict import Confirm, Hearing, decide
+from stepgauge.ranking.config import RankConfig
+from stepgauge.ranking.decision import Confirm, DecisionInputs, decide
+from stepgauge.ranking.standings import CandidateEpisodes, compare_whole_batches
 from stepgauge.results.contract import Contract
 from stepgauge.results.episodes import Episodes
-from stepgauge.results.evaluation import Evaluation, Subject, shared_differences
+from stepgauge.results.evaluation import CheckpointInfo, Evaluation, shared_differences
 from stepgauge.results.ranking import Ranking
 
 
 def rank_evaluations(
     evaluations: Sequence[Evaluation],
-    wishes: Wishes,
+    rank_config: RankConfig,
     method: str,
-    baseline: Subject | None = None,
+    baseline: CheckpointInfo | None = None,
     confirm: Confirm | None = None,
 ) -> Ranking:
-    """Rank whole-batch evaluations. See `Hearing` for the last three arguments."""
+    """Rank whole-batch evaluations. See `DecisionInputs` for the last three arguments."""
     entries, contracts = line_up(evaluations)
-    criteria = wishes.criteria_for(Episodes.join([entry.episodes for entry in entries]))
+    criteria = rank_config.criteria_for(Episodes.join([entry.episodes for entry in entries]))
     first = evaluations[0]
     standings = compare_whole_batches(entries, criteria)
-    ranking = decide(standings, Hearing(method, criteria, contracts, first.setup.steps_needed, baseline, confirm))
+    ranking = decide(
+        standings, DecisionInputs(method, criteria, contracts, first.setup.steps_needed, baseline, confirm)
+    )
     shown = [one for one in evaluations if one.subject.checkpoint == ranking.candidates[0].checkpoint]
     warnings = [*ranking.warnings, *(note for one in evaluations for note in one.notes)]
     if len({(one.setup.scenario, one.setup.code_hash) for one in evaluations}) > len(contracts):
@@ -41,31 +43,31 @@ def rank_evaluations(
     )
 
 
-def line_up(evaluations: Sequence[Evaluation]) -> tuple[list[Entry], dict[str, Contract]]:
+def line_up(evaluations: Sequence[Evaluation]) -> tuple[list[CandidateEpisodes], dict[str, Contract]]:
     """One entry for each checkpoint, from its last evaluation in each scenario, and each scenario's contract.
 
     Raises:
         Refusal: Two evaluations of one scenario have different contracts, or a checkpoint lacks a scenario.
     """
     firsts: dict[str, Evaluation] = {}
-    sheets: dict[str, tuple[Subject, dict[str, Evaluation]]] = {}
+    by_checkpoint: dict[str, tuple[CheckpointInfo, dict[str, Evaluation]]] = {}
     for evaluation in evaluations:
         scenario, subject = evaluation.setup.scenario, evaluation.subject
         _require_same_contract(firsts.setdefault(scenario, evaluation), evaluation)
-        earlier = sheets.get(subject.checkpoint, (subject, {}))[1]
-        sheets[subject.checkpoint] = subject, {**earlier, scenario: evaluation}
+        earlier = by_checkpoint.get(subject.checkpoint, (subject, {}))[1]
+        by_checkpoint[subject.checkpoint] = subject, {**earlier, scenario: evaluation}
     for first in firsts.values():  # Scenarios may differ in their config, and in nothing else.
         _require_same_contract(evaluations[0], first, free=("env_config_hash", "benchmark_steps"))
     entries = []
-    for subject, sheet in sheets.values():
-        if missing := [scenario for scenario in firsts if scenario not in sheet]:
+    for subject, by_scenario in by_checkpoint.values():
+        if missing := [scenario for scenario in firsts if scenario not in by_scenario]:
             raise Refusal(
-                f"The contracts differ in scenario: {subject.checkpoint} was tested in {_names(list(sheet))}, "
+                f"The contracts differ in scenario: {subject.checkpoint} was tested in {_names(list(by_scenario))}, "
                 f"and others in {_names(missing)}.",
                 "Evaluate every checkpoint in the same scenarios, or name only the evaluations of one.",
             )
-        sample = {scenario: sheet[scenario].episodes for scenario in firsts}
-        entries.append(Entry(subject, sample, [str(sheet[scenario].path) for scenario in firsts]))
+        sample = {scenario: by_scenario[scenario].episodes for scenario in firsts}
+        entries.append(CandidateEpisodes(subject, sample, [str(by_scenario[scenario].path) for scenario in firsts]))
     return entries, {scenario: first.contract for scenario, first in firsts.items()}
 
 

@@ -8,17 +8,17 @@ from functools import cached_property
 
 import numpy as np
 
-from stepgauge.ranking.criteria import ALPHA, Criteria
+from stepgauge.ranking.config import ALPHA, Criteria
 from stepgauge.results.episodes import Episodes
-from stepgauge.results.evaluation import Subject
+from stepgauge.results.evaluation import CheckpointInfo
 from stepgauge.stats.contests import beats_paired
 
 
 @dataclass(frozen=True)
-class Entry:
+class CandidateEpisodes:
     """A checkpoint with its episodes by scenario, and the files that they are saved in. No scenario is ""."""
 
-    subject: Subject
+    subject: CheckpointInfo
     sample: dict[str, Episodes]
     results: list[str] = field(default_factory=list)
 
@@ -44,7 +44,7 @@ class Standings:
         ending: Why a race stopped.
     """
 
-    entries: Sequence[Entry]
+    entries: Sequence[CandidateEpisodes]
     group: list[int]
     paired: bool
     ending: str = ""
@@ -55,7 +55,7 @@ class Standings:
         return [self.entries[index].episodes for index in self.group]
 
 
-def compare_whole_batches(entries: Sequence[Entry], criteria: Criteria) -> Standings:
+def compare_whole_batches(entries: Sequence[CandidateEpisodes], criteria: Criteria) -> Standings:
     """The standings of candidates that each played a whole batch from one seed, compared env by env."""
     merits = criteria.merits([entry.episodes for entry in entries])
     eligible = [index for index, entry in enumerate(entries) if criteria.objection(entry.sample) is None]

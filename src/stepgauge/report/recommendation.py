@@ -8,7 +8,7 @@ from pathlib import Path
 
 from stepgauge.base import units
 from stepgauge.report.estimates import estimate_text, failure_text
-from stepgauge.results.ranking import Duel, Ranking
+from stepgauge.results.ranking import PairedComparison, Ranking
 
 _TIES_NAMED = 8
 
@@ -36,12 +36,12 @@ def evidence(ranking: Ranking) -> list[tuple[str, str]]:
     """What the answer rests on, as labelled statements."""
     if ranking.pick is None or ranking.comparison is None or ranking.pick_scores is None:
         return []
-    names, duel = short_names(ranking), ranking.comparison
+    names, comparison = short_names(ranking), ranking.comparison
     episodes = units.count(ranking.pick_scores["episodes"], "episode")
-    if duel.held_out:
+    if comparison.held_out:
         score = f"{estimate_text(ranking.confirmation, ranking.is_rate)}, on {episodes} that the search never saw"
     else:
-        own = duel.comparator_score if ranking.decision == "keep_incumbent" else duel.challenger_score
+        own = comparison.comparator_score if ranking.decision == "keep_incumbent" else comparison.challenger_score
         score = f"{estimate_text(own, ranking.is_rate)}, on {episodes}; not held out, so likely a little optimistic"
     ties = [names[path] for path in ranking.top_group if path != ranking.pick]
     statements = [
@@ -50,7 +50,7 @@ def evidence(ranking: Ranking) -> list[tuple[str, str]]:
             "tied with" if ranking.pick in ranking.top_group else "best of the rest",
             _listing(ties) + _loose_ties(ranking) or "none: every other is clearly behind, or ruled out",
         ),
-        (f"against the {duel.role}", _duel_text(ranking, duel, names)),
+        (f"against the {comparison.role}", _comparison_text(ranking, comparison, names)),
         ("gates met", ", ".join(ranking.gates)),
         ("leading failure", failure_text(ranking.pick_scores["leading_failure"])),
         ("checkpoint", ranking.pick),
@@ -78,11 +78,15 @@ def _listing(names: list[str]) -> str:
     return f"{named} and {len(names) - _TIES_NAMED} more" if len(names) > _TIES_NAMED else named
 
 
-def _duel_text(ranking: Ranking, duel: Duel, names: dict[str, str]) -> str:
-    challenger, comparator, difference = names[duel.challenger], names[duel.comparator], duel.difference
+def _comparison_text(ranking: Ranking, comparison: PairedComparison, names: dict[str, str]) -> str:
+    challenger, comparator, difference = (
+        names[comparison.challenger],
+        names[comparison.comparator],
+        comparison.difference,
+    )
     if difference is None:
         return (
-            f"it is the {duel.role}"
+            f"it is the {comparison.role}"
             if challenger == comparator
             else f"{challenger} has the same weights as {comparator}"
         )
@@ -91,7 +95,9 @@ def _duel_text(ranking: Ranking, duel: Duel, names: dict[str, str]) -> str:
     else:
         verdict = "better than" if (difference.low > 0) != ranking.minimize else "worse than"
     text = f"{challenger} is {verdict} {comparator}: {estimate_text(difference, ranking.is_rate, signed=True)}"
-    if not difference.low <= 0 <= difference.high and duel.comparator in ranking.top_group:
-        tie = "on fresh episodes; the search left them tied" if duel.held_out else "yet tied, with so many compared"
+    if not difference.low <= 0 <= difference.high and comparison.comparator in ranking.top_group:
+        tie = (
+            "on fresh episodes; the search left them tied" if comparison.held_out else "yet tied, with so many compared"
+        )
         return f"{text}, {tie}"
     return text

@@ -27,7 +27,7 @@ class Cause:
 
 
 @dataclass
-class Subject:
+class MetricKey:
     """One metric of one cell. `cell` and `label` name the two for people."""
 
     cell: str
@@ -42,7 +42,7 @@ class Subject:
 
 
 @dataclass
-class MetricVerdict(Subject):
+class MetricVerdict(MetricKey):
     """How one metric of one cell fared.
 
     Attributes:

@@ -14,14 +14,14 @@ from stepgauge.base.jsontext import plain
 from stepgauge.results.contract import Contract
 from stepgauge.results.episodes import Episodes, Terms
 from stepgauge.results.result import Result
-from stepgauge.results.scores import Scores, doubts, score
+from stepgauge.results.scores import Scores, episode_warnings, score
 from stepgauge.results.store import find_results, load_result
 
 KIND = "evaluation"
 
 
 @dataclass(frozen=True)
-class Subject:
+class CheckpointInfo:
     """The checkpoint that was evaluated.
 
     Attributes:
@@ -73,7 +73,7 @@ class Setup:
 class Evaluation:
     """The episodes, with what is needed to trust them. `scores` sums them up."""
 
-    subject: Subject
+    subject: CheckpointInfo
     contract: Contract
     episodes: Episodes
     setup: Setup = field(default_factory=Setup)
@@ -88,7 +88,7 @@ class Evaluation:
 
     @property
     def warnings(self) -> list[str]:
-        return self.notes + doubts(self.episodes, self.contract.benchmark_steps, self.setup.steps_needed)
+        return self.notes + episode_warnings(self.episodes, self.contract.benchmark_steps, self.setup.steps_needed)
 
     def rescored(self, success: Sequence[str] | None) -> Evaluation:
         """The same episodes, with other terms counting as success."""
@@ -128,7 +128,7 @@ class Evaluation:
     def from_result(cls, result: Result) -> Evaluation:
         try:
             evaluation = cls(
-                subject=Subject(**result.data["subject"]),
+                subject=CheckpointInfo(**result.data["subject"]),
                 contract=Contract.from_json(result.settings),
                 episodes=Episodes(result.samples, Terms.from_json(result.data["terms"])),
                 setup=Setup(**result.data["setup"]),
@@ -144,7 +144,7 @@ class Evaluation:
         return evaluation
 
 
-def shelf_name(checkpoint: Path) -> str:
+def evaluation_folder_name(checkpoint: Path) -> str:
     """The folder, in its run, that holds a checkpoint's evaluations."""
     return f"play_{safe_name(checkpoint.stem)}"
 

@@ -18,7 +18,7 @@ from stepgauge.stats.intervals import Estimate
 
 KIND = "ranking"
 
-_Record = TypeVar("_Record", "Candidate", "Duel", "Recipe", "Ranking")
+_Record = TypeVar("_Record", "Candidate", "PairedComparison", "Recipe", "Ranking")
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Duel:
+class PairedComparison:
     """The search's best against a checkpoint fixed beforehand, on the same starts.
 
     Attributes:
@@ -86,7 +86,7 @@ class Duel:
         return dict(vars(self))
 
     @classmethod
-    def from_json(cls, document: Mapping[str, Any]) -> Duel:
+    def from_json(cls, document: Mapping[str, Any]) -> PairedComparison:
         return _build(cls, document, "challenger_score", "comparator_score", "difference")
 
 
@@ -145,7 +145,7 @@ class Ranking:
     gates: list[str] = field(default_factory=list)
     refusal: dict[str, str] | None = None
     confirmation: Estimate | None = None
-    comparison: Duel | None = None
+    comparison: PairedComparison | None = None
     pick_scores: dict[str, Any] | None = None
     reproduce: list[str] = field(default_factory=list)
     ending: str = ""
@@ -185,7 +185,7 @@ class Ranking:
         parts = {
             "candidates": [Candidate.from_json(one) for one in document["candidates"]],
             "contracts": {name: Contract.from_json(one) for name, one in document["contracts"].items()},
-            "comparison": document["comparison"] and Duel.from_json(document["comparison"]),
+            "comparison": document["comparison"] and PairedComparison.from_json(document["comparison"]),
             "recipes": [Recipe.from_json(one) for one in document["recipes"]],
         }
         return _build(cls, {**document, **parts}, "confirmation")

@@ -80,7 +80,7 @@ def score(episodes: Episodes) -> Scores:
     )
 
 
-def doubts(episodes: Episodes, benchmark_steps: int, steps_needed: int | None) -> list[str]:
+def episode_warnings(episodes: Episodes, benchmark_steps: int, steps_needed: int | None) -> list[str]:
     """What a reader of these episodes' scores must be told.
 
     Args:

@@ -22,7 +22,7 @@ class Point(NamedTuple):
         return Point(later.time, mean, max(self.peak, later.peak), weight)
 
 
-class Series:
+class SampleSeries:
     """Exact statistics of every sample, and at most `capacity` points that span the whole run.
 
     When the points run out, neighbours merge in pairs. Each keeps its peak, so a spike is never averaged away.

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from stepgauge.base.files import file_sha256
-from stepgauge.results.evaluation import Evaluation, shelf_name
+from stepgauge.results.evaluation import Evaluation, evaluation_folder_name
 from stepgauge.results.ranking import Candidate, Ranking
 from stepgauge.runs import layout
 from stepgauge.runs.folder import Run, run_of
@@ -19,10 +19,14 @@ from stepgauge.runs.folder import Run, run_of
 def where_it_is_now(evaluation: Evaluation) -> Evaluation:
     """An evaluation on a run's shelf is of that run's checkpoint, wherever the run was when it was made."""
     then = Path(evaluation.subject.checkpoint)
-    shelf = Path(os.path.abspath(evaluation.path)).parent.parent if evaluation.path else None
-    if shelf is None or shelf.name != shelf_name(then) or not (here := shelf.parent / then.name).exists():
+    folder = Path(os.path.abspath(evaluation.path)).parent.parent if evaluation.path else None
+    if (
+        folder is None
+        or folder.name != evaluation_folder_name(then)
+        or not (here := folder.parent / then.name).exists()
+    ):
         return evaluation
-    return replace(evaluation, subject=replace(evaluation.subject, checkpoint=str(here), run=shelf.parent.name))
+    return replace(evaluation, subject=replace(evaluation.subject, checkpoint=str(here), run=folder.parent.name))
 
 
 def evaluated_run(evaluation: Evaluation, runs: Sequence[Run]) -> Run:

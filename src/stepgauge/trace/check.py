@@ -44,7 +44,7 @@ os._exit(0)
 
 
 @dataclass(frozen=True)
-class Entry:
+class CheckedFunction:
     """How one listed function fared.
 
     Attributes:
@@ -69,10 +69,10 @@ class Check:
     """The verdict on a trace file."""
 
     path: str
-    entries: list[Entry]
+    entries: list[CheckedFunction]
 
     @property
-    def failures(self) -> list[Entry]:
+    def failures(self) -> list[CheckedFunction]:
         return [entry for entry in self.entries if entry.status == "failed"]
 
     @property
@@ -118,7 +118,9 @@ def check_trace(
         excused = target.optional or status == "unchecked" or (status == "uninstalled" and skip_uninstalled)
         if times_listed[target.name] > 1:
             verdict["hazards"].append("it would be wrapped more than once, as it is listed twice")
-        entries.append(Entry(target.name, "ok" if status == "ok" else "skipped" if excused else "failed", **verdict))
+        entries.append(
+            CheckedFunction(target.name, "ok" if status == "ok" else "skipped" if excused else "failed", **verdict)
+        )
     return Check(str(PRESETS.get(os.fspath(source), source)), entries)
 
 

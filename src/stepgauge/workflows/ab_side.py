@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from stepgauge.analyze.benchmarks.launch_files import find_launches
-from stepgauge.analyze.benchmarks.launches import Launch
+from stepgauge.analyze.benchmarks.launches import SavedLaunch
 from stepgauge.analyze.benchmarks.metrics import WALL_TIME
 from stepgauge.base import units
 from stepgauge.base.errors import WorkloadError
@@ -35,7 +35,7 @@ class Side:
     command: str
     root: Path
     timeout: float | None
-    launches: list[Launch] = field(default_factory=list)
+    launches: list[SavedLaunch] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     profiles: list[Path] = field(default_factory=list)
     is_timed: bool | None = None

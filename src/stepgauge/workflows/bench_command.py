@@ -11,7 +11,7 @@ from stepgauge.base.errors import InputError, require_positive
 from stepgauge.base.files import StrPath, safe_name
 from stepgauge.bench.command import measure
 from stepgauge.bench.launches import Launches
-from stepgauge.bench.recording import Recording
+from stepgauge.bench.recording import LaunchBenchmark
 from stepgauge.measure.secrets import redact
 from stepgauge.results.store import load_result
 
@@ -49,7 +49,7 @@ def bench_command(
     shown = shlex.join(redact(command))
     done = Launches()
     for _ in range(launches):
-        with Recording(
+        with LaunchBenchmark(
             "benchmark_command",
             backends,
             output_path,

@@ -11,7 +11,7 @@ from pathlib import Path
 from stepgauge.analyze.benchmarks.cells import group_cells
 from stepgauge.analyze.benchmarks.history import PastNoise
 from stepgauge.analyze.benchmarks.launch_files import Findings, find_launches
-from stepgauge.analyze.benchmarks.launches import Launch
+from stepgauge.analyze.benchmarks.launches import SavedLaunch
 from stepgauge.analyze.benchmarks.pairing import check_vary
 from stepgauge.analyze.benchmarks.regression import ALPHA, check_threshold, judge
 from stepgauge.base.errors import InputError, StepgaugeError
@@ -123,7 +123,7 @@ def blame_functions(comparison: Comparison, pairs: Sequence[tuple[StrPath, StrPa
         ]
 
 
-def _unfinished(candidate: StrPath, found: Findings) -> list[Launch]:
+def _unfinished(candidate: StrPath, found: Findings) -> list[SavedLaunch]:
     """An incomplete launch for each cell that a suite did not finish, which would otherwise pass on fewer."""
     with suppress(InputError, LookupError, TypeError):
         cells = load_result(Path(candidate, f"suite{SUFFIX}").expanduser()).data["cells"]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from stepgauge.analyze.curves.chart import Chart, Recording, core_chart, custom_chart
+from stepgauge.analyze.curves.chart import Chart, CurveSource, core_chart, custom_chart
 from stepgauge.analyze.curves.evaluations import saved_scores, unlike_marks
 from stepgauge.analyze.curves.selection import choose_tags, compile_pattern
 from stepgauge.base.errors import InputError
@@ -34,7 +34,7 @@ _OWNER_FILE = ".plotted"
 class Curves:
     """What was read, and the files that were written."""
 
-    recordings: list[Recording]
+    recordings: list[CurveSource]
     files: list[Path] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -134,7 +134,7 @@ def read_curves(sources: Sequence[Source], wanted: TagFilter, follow_resumes: bo
             if len(distinct) == 1:
                 raise
             history = History(warnings=[str(error)])
-        curves.recordings.append(Recording(name, source, history))
+        curves.recordings.append(CurveSource(name, source, history))
         (curves.notes if history.attempts else curves.warnings).extend(history.notes)
         curves.warnings += history.warnings
         if len(history.attempts) > 1:
@@ -146,7 +146,7 @@ def read_curves(sources: Sequence[Source], wanted: TagFilter, follow_resumes: bo
     return curves
 
 
-def _with_scores(curves: Curves, index: int, ranking: Ranking | None = None) -> Recording:
+def _with_scores(curves: Curves, index: int, ranking: Ranking | None = None) -> CurveSource:
     recording = curves.recordings[index]
     if isinstance(recording.source, Run):
         scores, unreadable = saved_scores(recording.source, ranking)
@@ -155,7 +155,7 @@ def _with_scores(curves: Curves, index: int, ranking: Ranking | None = None) -> 
     return curves.recordings[index]
 
 
-def _claim_folder(out_dir: StrPath | None, recordings: Sequence[Recording]) -> Path:
+def _claim_folder(out_dir: StrPath | None, recordings: Sequence[CurveSource]) -> Path:
     """The first candidate that holds no figures, or those of these very runs."""
     owner = fingerprint(sorted(location(recording.source) for recording in recordings))
     name = safe_name(recordings[0].name + (f"_and_{len(recordings) - 1}_more" if len(recordings) > 1 else ""))

@@ -16,8 +16,8 @@ from stepgauge.base.errors import InputError, StepgaugeError
 from stepgauge.jobs.job import Job
 from stepgauge.jobs.local import run_job
 from stepgauge.measure import provenance
+from stepgauge.measure.competing import ProcessWatch, competition_warnings
 from stepgauge.measure.recorders.gpu import GPUInfoRecorder
-from stepgauge.measure.rivals import RivalWatch, rival_warnings
 from stepgauge.protocols import SILENT, JobContext, Listener
 from stepgauge.sims import registry
 
@@ -90,7 +90,7 @@ def examine(
     *, imports: Sequence[str] = (), timeout: float | None = None, listener: Listener = SILENT
 ) -> dict[str, Any]:
     """All that `doctor` reports. It changes nothing, and ends no process."""
-    watch = RivalWatch()
+    watch = ProcessWatch()
     simulators = find_tasks(imports=imports, timeout=timeout, listener=listener)
     warnings = [f"{status.name} cannot be used. {status.problem}" for status in simulators if status.problem]
     gpus = GPUInfoRecorder().get_initial_data()["gpu_metadata"]
@@ -103,7 +103,7 @@ def examine(
             cuda = False
             warnings.append(f"There is a GPU, but torch cannot use it. {error.problem}")
     watch.wait_until_sure()
-    rivals = watch.rivals(ours=())
+    competing = watch.competing(ours=())
     facts = provenance.capture()
     return {
         "python": sys.executable,
@@ -113,8 +113,8 @@ def examine(
         "simulators": simulators,
         "extras": _extras(simulators),
         "programs": {name: shutil.which(name) for name in _PROGRAMS},
-        "rivals": rivals,
-        "warnings": warnings + rival_warnings(rivals),
+        "rivals": competing,
+        "warnings": warnings + competition_warnings(competing),
     }
 
 

@@ -13,8 +13,8 @@ from stepgauge.agents.checkpoint import file_kind
 from stepgauge.base import plugins
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import StrPath, absolute_path, writable_folder, write_text
-from stepgauge.evaluation.exam import Exam
-from stepgauge.evaluation.shelf import file_stem, new_slot, save_evaluation, shelf_of
+from stepgauge.evaluation.config import EvalConfig
+from stepgauge.evaluation.folders import evaluation_folder, file_stem, new_subfolder, save_evaluation
 from stepgauge.jobs.job import Job
 from stepgauge.jobs.local import run_job
 from stepgauge.protocols import SILENT, JobContext, Listener
@@ -40,7 +40,7 @@ def evaluate(
         output_path: The folder to write into. By default, a new one beside the checkpoint.
         timeout: The limit on the simulator's wall time, in seconds.
         listener: Hears the progress.
-        **flags: The fields of `Exam`: `task`, `num_envs`, `benchmark_steps`, `seed`, `success`, `overrides`, ...
+        **flags: The fields of `EvalConfig`: `task`, `num_envs`, `benchmark_steps`, `seed`, `success`, `overrides`, ...
     """
     return evaluate_scenarios(checkpoint, None, output_path=output_path, timeout=timeout, listener=listener, **flags)[0]
 
@@ -57,14 +57,14 @@ def evaluate_scenarios(
     """As `evaluate`, once for each named list of overrides. Each has its own launch, contract and saved result."""
     path = checkpoint_at(checkpoint)
     file_kind(path)  # Refuses a damaged file before a simulator is started for it.
-    exam = Exam(**flags).with_task_of([run_of(path)])
-    folder = (new_slot(shelf_of(path)) if output_path is None else writable_folder(output_path)).resolve()
+    eval_config = EvalConfig(**flags).with_task_of([run_of(path)])
+    folder = (new_subfolder(evaluation_folder(path)) if output_path is None else writable_folder(output_path)).resolve()
     evaluations = []
-    for one in exam.in_scenarios(scenarios):
+    for one in eval_config.in_scenarios(scenarios):
         stem = file_stem(path, one.scenario)
         arguments: dict[str, Any] = {
             "checkpoint": str(path),
-            "exam": one.to_json(),
+            "eval_config": one.to_json(),
             "folder": str(folder),
             "stem": stem,
         }
@@ -124,18 +124,20 @@ def write_report(evaluation: Evaluation) -> None:
     write_text(evaluation.path.with_name(name), text.getvalue())
 
 
-def work(context: JobContext, checkpoint: str, named: bool, exam: dict[str, Any], folder: str, stem: str) -> str:
+def work(context: JobContext, checkpoint: str, named: bool, eval_config: dict[str, Any], folder: str, stem: str) -> str:
     """The worker's side of `evaluate`. Returns the saved result's path."""
     plugins.require("torch", "rl", "Running a policy")
-    from stepgauge.evaluation.testbed import Testbed
+    from stepgauge.evaluation.evaluator import Evaluator
 
-    path, asked = Path(checkpoint), Exam(**exam)
-    testbed = Testbed(context, asked, [run_of(path)])
-    contestant = testbed.load(path, named)
-    seed = testbed.contract.episode_seed
+    path, asked = Path(checkpoint), EvalConfig(**eval_config)
+    evaluator = Evaluator(context, asked, [run_of(path)])
+    loaded_checkpoint = evaluator.load(path, named)
+    seed = evaluator.contract.episode_seed
     label = f"Evaluating {path.name}" + (f" in {asked.scenario}" if asked.scenario else "")
-    episodes = testbed.play(contestant.policy, seed, contestant.policy.clip_actions, testbed.progress(label))
-    evaluation = testbed.evaluation(contestant, episodes, seed)
+    episodes = evaluator.play(
+        loaded_checkpoint.policy, seed, loaded_checkpoint.policy.clip_actions, evaluator.progress(label)
+    )
+    evaluation = evaluator.evaluation(loaded_checkpoint, episodes, seed)
     if asked.success is None:  # Some Gymnasium envs speak of success only once they have one.
-        evaluation = evaluation.rescored(testbed.env.success_terms)
+        evaluation = evaluation.rescored(evaluator.env.success_terms)
     return str(save_evaluation(evaluation, Path(folder), stem).path)

@@ -11,11 +11,11 @@ from typing import Any
 
 from stepgauge.base.errors import InputError, Refusal, did_you_mean
 from stepgauge.base.files import StrPath
-from stepgauge.runs.ledger.book import Ledger, editing, ledger_folder
 from stepgauge.runs.ledger.cells import escape
 from stepgauge.runs.ledger.fields import TITLES, column_keys, is_blank
+from stepgauge.runs.ledger.file import Row
+from stepgauge.runs.ledger.ledger import Ledger, editing, ledger_folder
 from stepgauge.runs.ledger.queue import job_ids, status_in
-from stepgauge.runs.ledger.sheet import Row
 from stepgauge.runs.squeue import read_queue
 from stepgauge.workflows.ledger_outcome import find_outcome, from_root, runs_of
 
@@ -158,9 +158,11 @@ def _cells(values: Mapping[str, str]) -> dict[str, str]:
 
 
 def _require_unused(ledger: Ledger, name: str) -> None:
-    for sheet in (ledger.ongoing, ledger.finished):
-        if taken := next((row for row in sheet.rows if row.name == name.strip()), None):
-            raise InputError(f"{sheet.path}, line {taken.line.number}, already has {name!r}.", "Choose another name.")
+    for ledger_file in (ledger.ongoing, ledger.finished):
+        if taken := next((row for row in ledger_file.rows if row.name == name.strip()), None):
+            raise InputError(
+                f"{ledger_file.path}, line {taken.line.number}, already has {name!r}.", "Choose another name."
+            )
 
 
 def _entries(
@@ -170,4 +172,4 @@ def _entries(
         values = row.values
         return {**{key: values.pop(key) for key in TITLES}, "name": row.name, "extra": values}
 
-    return Entries(ledger.folder, [*map(plain, ongoing)], [*map(plain, finished)], [*warnings, *ledger.doubts])
+    return Entries(ledger.folder, [*map(plain, ongoing)], [*map(plain, finished)], [*warnings, *ledger.warnings])

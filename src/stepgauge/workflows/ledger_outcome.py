@@ -18,7 +18,7 @@ from stepgauge.results.ranking import KIND as RANKING
 from stepgauge.results.ranking import Candidate, Ranking, find_rankings
 from stepgauge.results.store import load_result
 from stepgauge.runs.folder import Run, find_runs, run_of
-from stepgauge.runs.ledger.book import Ledger
+from stepgauge.runs.ledger.ledger import Ledger
 from stepgauge.runs.ledger.lookup import closeness, local_path
 from stepgauge.runs.origin import evaluated_run, is_overwritten, ranked_runs
 

@@ -11,11 +11,11 @@ from typing import Any
 from stepgauge.base import plugins
 from stepgauge.base.errors import InputError, require_positive
 from stepgauge.base.files import StrPath, absolute_path, timestamp, unique_token
-from stepgauge.evaluation.exam import Exam
-from stepgauge.evaluation.play_record import Ending, Playback
-from stepgauge.evaluation.play_replay import choose_episode, exam_of
-from stepgauge.evaluation.play_video import check_video_path
-from stepgauge.evaluation.shelf import shelf_of
+from stepgauge.evaluation.config import EvalConfig
+from stepgauge.evaluation.folders import evaluation_folder
+from stepgauge.evaluation.play.record import Ending, Playback
+from stepgauge.evaluation.play.replay import choose_episode, config_of
+from stepgauge.evaluation.play.video import check_video_path
 from stepgauge.jobs.job import Job
 from stepgauge.jobs.local import run_job
 from stepgauge.protocols import SILENT, JobContext, Listener
@@ -52,18 +52,20 @@ def play(
         speed: Simulated seconds for each second of viewing.
         timeout: The limit on the simulator's wall time, in seconds.
         listener: Hears the progress.
-        **flags: The fields of `Exam`: `task`, `num_envs` (here 1 by default), `seed`, `overrides`, ...
+        **flags: The fields of `EvalConfig`: `task`, `num_envs` (here 1 by default), `seed`, `overrides`, ...
 
     Raises:
         InputError: Among other things, there is no renderer, or no encoder for the video.
     """
     path = checkpoint_at(checkpoint)
     require_positive(steps=steps)
-    exam = Exam(**{"num_envs": 1, "benchmark_steps": steps, **flags}).with_task_of([run_of(path)])
-    if not 0 <= env_index < exam.num_envs:
-        raise InputError(f"There is no env {env_index} among {exam.num_envs}.", "Raise --num_envs; envs count from 0.")
+    eval_config = EvalConfig(**{"num_envs": 1, "benchmark_steps": steps, **flags}).with_task_of([run_of(path)])
+    if not 0 <= env_index < eval_config.num_envs:
+        raise InputError(
+            f"There is no env {env_index} among {eval_config.num_envs}.", "Raise --num_envs; envs count from 0."
+        )
     showing = _showing(path, video, steps, env_index, size, speed)
-    return _launch(path, Path(checkpoint).is_file(), exam, showing, timeout, listener)
+    return _launch(path, Path(checkpoint).is_file(), eval_config, showing, timeout, listener)
 
 
 def replay(
@@ -91,13 +93,15 @@ def replay(
     require_positive(steps=steps)
     saved = load_evaluation(evaluation)
     recorded = choose_episode(saved.episodes, episode)
-    exam = exam_of(saved, flags)
+    eval_config = config_of(saved, flags)
     if checkpoint is None and not os.path.isfile(saved.subject.checkpoint):
         raise InputError(f"{saved.subject.checkpoint} is no longer there.", "Say where it is now with --checkpoint.")
     path = checkpoint_at(checkpoint or saved.subject.checkpoint)
     showing = _showing(path, video, steps, recorded.env, size, speed)
     showing.update(episode=recorded.episode, weights_hash=saved.subject.weights_hash)
-    playback = _launch(path, checkpoint is not None and Path(checkpoint).is_file(), exam, showing, timeout, listener)
+    playback = _launch(
+        path, checkpoint is not None and Path(checkpoint).is_file(), eval_config, showing, timeout, listener
+    )
     changes = [
         f"The evaluation's {field} was {was}, and the replay's is {now}."
         for field, was, now in saved.contract.differences(playback.contract)
@@ -114,7 +118,7 @@ def _showing(
     if not SPEEDS[0] <= speed <= SPEEDS[1]:
         raise InputError(f"The speed is {speed:g}.", f"Give --speed a value from {SPEEDS[0]} to {SPEEDS[1]}.")
     if video is None and not has_display():
-        video = shelf_of(checkpoint) / f"{timestamp()}_{unique_token()}.mp4"
+        video = evaluation_folder(checkpoint) / f"{timestamp()}_{unique_token()}.mp4"
     if video is not None:
         video = str(absolute_path(video))
         check_video_path(Path(video))
@@ -122,9 +126,14 @@ def _showing(
 
 
 def _launch(
-    checkpoint: Path, named: bool, exam: Exam, showing: dict[str, Any], timeout: float | None, listener: Listener
+    checkpoint: Path,
+    named: bool,
+    eval_config: EvalConfig,
+    showing: dict[str, Any],
+    timeout: float | None,
+    listener: Listener,
 ) -> Playback:
-    arguments = {"checkpoint": str(checkpoint), "named": named, "exam": exam.to_json(), **showing}
+    arguments = {"checkpoint": str(checkpoint), "named": named, "eval_config": eval_config.to_json(), **showing}
     log = Path(tempfile.gettempdir(), f"stepgauge-play-{unique_token()}.log")
     try:
         shown = run_job(Job(f"{__name__}:work", arguments, str(log), timeout), listener)
@@ -145,7 +154,7 @@ def work(
     context: JobContext,
     checkpoint: str,
     named: bool,
-    exam: dict[str, Any],
+    eval_config: dict[str, Any],
     view: dict[str, Any],
     video: str | None,
     steps: int | None,
@@ -156,17 +165,17 @@ def work(
     """The worker's side of `play` and, given the `episode` and the weights that played it, of `replay`."""
     plugins.require("torch", "rl", "Running a policy")
     from stepgauge.agents.loading import open_policy
-    from stepgauge.evaluation.play import Theatre
+    from stepgauge.evaluation.play.player import Player
 
-    path, asked, file = Path(checkpoint), Exam(**exam), Path(video) if video else None
+    path, asked, file = Path(checkpoint), EvalConfig(**eval_config), Path(video) if video else None
     policy = open_policy(path, activation=asked.activation, torchscript=named)  # Before a simulator starts.
     if weights_hash not in (None, policy.weights_hash):
         raise InputError(f"{path} does not hold the weights that were evaluated.", "Name their file with --checkpoint.")
-    theatre = Theatre(context, asked, path, named, View(**view))
-    endings = theatre.play(file, steps, speed) if episode is None else [theatre.replay(episode, file, steps, speed)]
+    player = Player(context, asked, path, named, View(**view))
+    endings = player.play(file, steps, speed) if episode is None else [player.replay(episode, file, steps, speed)]
     return {
-        "contract": theatre.testbed.contract.to_json(),
-        "steps": theatre.shown,
+        "contract": player.evaluator.contract.to_json(),
+        "steps": player.shown,
         "episodes": [ending.to_json() for ending in endings],
-        "warnings": theatre.contestant.notes + theatre.testbed.warnings,
+        "warnings": player.loaded_checkpoint.notes + player.evaluator.warnings,
     }

@@ -106,7 +106,7 @@ def profile_command(
         summary = summarize_profile(files[-1])
     elif files:
         listener.note(f"The profile is large, so it is summed up only by: stepgauge profile show {files[0]}")
-    warnings = [*(summary.warnings if summary else ()), *_doubts(plan, summary, has_files=bool(files))]
+    warnings = [*(summary.warnings if summary else ()), *_warnings(plan, summary, has_files=bool(files))]
     if nsys and files:
         warnings += nsight.cautions(warnings, plan.windowed)
     if code:
@@ -145,7 +145,7 @@ def _run(command: Sequence[str], environment: Mapping[str, str], streams: Mappin
     return process.returncode or -number
 
 
-def _doubts(plan: Plan, summary: Summary | None, has_files: bool) -> list[str]:
+def _warnings(plan: Plan, summary: Summary | None, has_files: bool) -> list[str]:
     if has_files and (summary is None or not summary.commands):
         return []
     if summary is None or not summary.ranges:

@@ -10,19 +10,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from stepgauge.analyze.checkpoints.lineup import Lineup, drop_trial_runs, gather
-from stepgauge.analyze.checkpoints.recipes import compare_recipes
 from stepgauge.analyze.checkpoints.saved_evaluations import subject_named
 from stepgauge.analyze.curves.disagreement import disagreements
 from stepgauge.base import plugins
 from stepgauge.base.errors import InputError, Refusal, require_positive
 from stepgauge.base.files import StrPath, timestamp, unique_token, writable_folder, write_text
-from stepgauge.evaluation.contest import Venue
-from stepgauge.evaluation.exam import Exam
-from stepgauge.evaluation.shelf import ELSEWHERE
+from stepgauge.evaluation.config import EvalConfig
+from stepgauge.evaluation.folders import ELSEWHERE
 from stepgauge.protocols import SILENT, Listener
-from stepgauge.ranking.criteria import Wishes
+from stepgauge.ranking.candidates import Candidates, drop_trial_runs, gather
+from stepgauge.ranking.config import RankConfig
 from stepgauge.ranking.saved import rank_evaluations
+from stepgauge.ranking.search import Launcher, rank_live
+from stepgauge.ranking.seed_groups import compare_recipes
+from stepgauge.ranking.worker import CachePaths
 from stepgauge.report.terminal.ranking import show_ranking
 from stepgauge.report.terminal.screen import Screen
 from stepgauge.results.evaluation import Evaluation, load_evaluation
@@ -33,7 +34,6 @@ from stepgauge.runs.ledger.lookup import kind_of
 from stepgauge.sims.registry import reserved_owner
 from stepgauge.workflows.curves import plot_ranking
 from stepgauge.workflows.evaluate import checkpoint_at, write_report
-from stepgauge.workflows.rank_launches import Launcher, rank_live
 
 if TYPE_CHECKING:
     from stepgauge.jobs.slurm import SlurmOptions
@@ -64,7 +64,7 @@ def rank(
 
     Args:
         paths: Run folders, checkpoints or saved evaluations.
-        metric, minimize, gates, method, budget, margin: See `Wishes`.
+        metric, minimize, gates, method, budget, margin: See `RankConfig`.
         baseline: The incumbent checkpoint, which is kept unless the pick beats it.
         scenarios: Named lists of overrides. They weigh equally, and a gate must hold in each.
         saved: Rank the evaluations saved in the folders, and start no simulator.
@@ -75,7 +75,7 @@ def rank(
         slurm: Run the launches on Slurm.
         per_job: Checkpoints in each Slurm job of the full method.
         listener: Hears the progress.
-        **flags: The fields of `Exam`: `task`, `num_envs`, `benchmark_steps`, `seed`, `success`, `overrides`, ...
+        **flags: The fields of `EvalConfig`: `task`, `num_envs`, `benchmark_steps`, `seed`, `success`, `overrides`, ...
 
     Returns:
         The ranking. Where the episodes support no pick, its `pick` is None and its `refusal` says why.
@@ -83,36 +83,38 @@ def rank(
     Raises:
         Refusal: There is nothing to evaluate, the contracts differ, or the runs were only trials.
     """
-    exam = Exam(**flags)
-    wishes = Wishes(metric, minimize, [gates] if isinstance(gates, str) else list(gates), method, budget, margin)
+    eval_config = EvalConfig(**flags)
+    rank_config = RankConfig(
+        metric, minimize, [gates] if isinstance(gates, str) else list(gates), method, budget, margin
+    )
     require_positive(per_job=per_job)
     if method == "race" and len(scenarios or ()) > 1:
         raise InputError("A race runs in one scenario.", "Use --method full to rank across several.")
     given = [paths] if isinstance(paths, (str, os.PathLike)) else list(paths)
-    lineup = gather(given, saved)
+    candidates = gather(given, saved)
     if not allow_smoke:
-        drop_trial_runs(lineup, kind_of)
-    runs = lineup.runs
+        drop_trial_runs(candidates, kind_of)
+    runs = candidates.runs
     if runs and slurm is None:
-        _fall_back_on_saved(lineup, exam, listener)
-    folder = writable_folder(output_path or _default_folder(runs, lineup.evaluations), ELSEWHERE).resolve()
+        _fall_back_on_saved(candidates, eval_config, listener)
+    folder = writable_folder(output_path or _default_folder(runs, candidates.evaluations), ELSEWHERE).resolve()
     stem = folder / f"ranking_{timestamp()}_{unique_token()}"
 
-    if lineup.evaluations:
-        ranking = _rank_saved(lineup, exam, wishes, baseline, bool(scenarios))
+    if candidates.evaluations:
+        ranking = _rank_saved(candidates, eval_config, rank_config, baseline, bool(scenarios))
     else:
-        incumbent = None if baseline is None else checkpoint_at(baseline)
-        if incumbent and not allow_smoke:  # Keeping it would be recommending it.
-            drop_trial_runs(Lineup([incumbent]), kind_of)
+        baseline_info = None if baseline is None else checkpoint_at(baseline)
+        if baseline_info and not allow_smoke:  # Keeping it would be recommending it.
+            drop_trial_runs(Candidates([baseline_info]), kind_of)
         named = [os.path.abspath(path) for path in (*given, baseline) if path and os.path.isfile(path)]
-        venue = Venue(str(folder), str(folder / "evaluations") if output_path else None, fresh, named)
-        files = [*lineup.checkpoints, *filter(None, [incumbent])]
-        launcher = Launcher(venue, stem, files, timeout, listener, slurm, per_job)
-        exams = exam.with_task_of(runs).in_scenarios(scenarios)
-        ranking = rank_live(lineup.checkpoints, incumbent, exams, wishes, launcher)
+        cache_paths = CachePaths(str(folder), str(folder / "evaluations") if output_path else None, fresh, named)
+        files = [*candidates.checkpoints, *filter(None, [baseline_info])]
+        launcher = Launcher(cache_paths, stem, files, timeout, listener, slurm, per_job)
+        eval_configs = eval_config.with_task_of(runs).in_scenarios(scenarios)
+        ranking = rank_live(candidates.checkpoints, baseline_info, eval_configs, rank_config, launcher)
         for path in (path for candidate in ranking.candidates for path in candidate.results):
             write_report(load_evaluation(path))
-    ranking = replace(ranking, skipped=lineup.skipped + ranking.skipped, recipes=compare_recipes(ranking))
+    ranking = replace(ranking, skipped=candidates.skipped + ranking.skipped, recipes=compare_recipes(ranking))
     return _save(_checked_against_training(ranking, stem, listener), stem)
 
 
@@ -123,9 +125,9 @@ def _default_folder(runs: Sequence[Run], evaluations: Sequence[Evaluation]) -> P
     return homes[0].path / "ranking" if len(homes) == 1 and is_inside else Path("outputs", "ranking")
 
 
-def _fall_back_on_saved(lineup: Lineup, exam: Exam, listener: Listener) -> None:
+def _fall_back_on_saved(candidates: Candidates, eval_config: EvalConfig, listener: Listener) -> None:
     """On a machine that cannot evaluate the runs, swap their checkpoints for the evaluations that came with them."""
-    task = None if exam.task else next((run.task for run in lineup.runs if run.task), None)
+    task = None if eval_config.task else next((run.task for run in candidates.runs if run.task), None)
     owner = reserved_owner(task) if task else None
     if owner is not None and owner.version() is None:
         missing = f"{task} needs the simulator {owner.name}, which is not installed for {sys.executable}"
@@ -133,8 +135,8 @@ def _fall_back_on_saved(lineup: Lineup, exam: Exam, listener: Listener) -> None:
         missing = f"Running a policy needs torch, which is not installed for {sys.executable}"
     else:
         return
-    lineup.swap_for_saved()
-    if not lineup.evaluations:
+    candidates.swap_for_saved()
+    if not candidates.evaluations:
         raise Refusal(
             f"{missing}, and no evaluation has been saved. Synced files alone cannot show which checkpoint is best.",
             "Install it (pip install '.[sim,rl]' for the built-in tasks), or rank where the run was trained.",
@@ -142,11 +144,23 @@ def _fall_back_on_saved(lineup: Lineup, exam: Exam, listener: Listener) -> None:
     listener.note(f"{missing}, so the saved evaluations are ranked.")
 
 
-def _rank_saved(lineup: Lineup, exam: Exam, wishes: Wishes, baseline: StrPath | None, has_scenarios: bool) -> Ranking:
-    evaluations = [evaluation.rescored(exam.success) for evaluation in lineup.evaluations]
-    ranking = rank_evaluations(evaluations, wishes, "saved", subject_named(baseline, evaluations) if baseline else None)
-    ignored = exam.departures(ranking.contract)
-    searching = {"method": wishes.method == "race", "budget": wishes.budget, "margin": wishes.margin is not None}
+def _rank_saved(
+    candidates: Candidates,
+    eval_config: EvalConfig,
+    rank_config: RankConfig,
+    baseline: StrPath | None,
+    has_scenarios: bool,
+) -> Ranking:
+    evaluations = [evaluation.rescored(eval_config.success) for evaluation in candidates.evaluations]
+    ranking = rank_evaluations(
+        evaluations, rank_config, "saved", subject_named(baseline, evaluations) if baseline else None
+    )
+    ignored = eval_config.departures(ranking.contract)
+    searching = {
+        "method": rank_config.method == "race",
+        "budget": rank_config.budget,
+        "margin": rank_config.margin is not None,
+    }
     if ignored := ignored + [name for name, is_set in {"scenarios": has_scenarios, **searching}.items() if is_set]:
         ranking.warnings.append(f"Saved evaluations are ranked as they were made. Ignored: {', '.join(ignored)}.")
     return ranking

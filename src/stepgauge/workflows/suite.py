@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from stepgauge.analyze.benchmarks.cells import Cell, environment_changes
 from stepgauge.analyze.benchmarks.launch_files import find_launches
-from stepgauge.analyze.benchmarks.launches import Launch
+from stepgauge.analyze.benchmarks.launches import SavedLaunch
 from stepgauge.analyze.benchmarks.sweeps import CellOutcome, SuiteReport
 from stepgauge.base import units
 from stepgauge.base.errors import InputError, StepgaugeError
@@ -80,7 +80,7 @@ def suite(
         _run_on_slurm(planned, missing, folder, outcomes, slurm, listener)
 
     launches = [launch for outcome in outcomes.values() for launch in _gather(outcome, report.warnings)]
-    report.warnings += _doubts(launches)
+    report.warnings += _warnings(launches)
     if strays := folder.strays(set(planned)):
         report.warnings.append(f"{strays[0]} is not of this suite, but `compare` will read it with the rest.")
     _save(report)
@@ -146,7 +146,7 @@ def _run_on_slurm(
             outcomes[name].error = str(error)
 
 
-def _gather(outcome: CellOutcome, warnings: list[str]) -> list[Launch]:
+def _gather(outcome: CellOutcome, warnings: list[str]) -> list[SavedLaunch]:
     """Fill in a cell's status and figures from what is on disk."""
     cell = Cell()
     for number in range(1, outcome.wanted + 1):
@@ -165,15 +165,15 @@ def _gather(outcome: CellOutcome, warnings: list[str]) -> list[Launch]:
     return cell.launches
 
 
-def _doubts(launches: list[Launch]) -> list[str]:
+def _warnings(launches: list[SavedLaunch]) -> list[str]:
     """Resuming after an upgrade, or a partition of unlike nodes, mixes things that should not be mixed."""
     mixed = [f"{change.key} ({change.a})" for change in environment_changes(launches, launches)]
     if len(commits := sorted({launch.commit[:12] for launch in launches if launch.commit})) > 1:
         mixed.append(f"commit ({' and '.join(commits)})")
-    doubts = [f"The launches differ in {', '.join(mixed)}. Use a new folder for new code."] if mixed else []
+    warnings = [f"The launches differ in {', '.join(mixed)}. Use a new folder for new code."] if mixed else []
     if disturbed := sum(launch.shared_machine for launch in launches):
-        doubts.append(f"Other processes competed with {disturbed} of the {len(launches)} launches.")
-    return doubts
+        warnings.append(f"Other processes competed with {disturbed} of the {len(launches)} launches.")
+    return warnings
 
 
 class _NotesOnly:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from stepgauge.analyze.benchmarks.cells import Cell
-from stepgauge.analyze.benchmarks.metrics import Metric, unit_factor
+from stepgauge.analyze.benchmarks.metrics import CostMetric, unit_factor
 from stepgauge.protocols import PHASES
 from stepgauge.results.comparison import Cause
 from stepgauge.stats.ratios import geometric_mean
@@ -13,7 +13,7 @@ from stepgauge.stats.ratios import geometric_mean
 _LEAST_GROWTH = 0.02
 
 
-def find_causes(metric: Metric, baseline: Cell, candidate: Cell) -> list[Cause]:
+def find_causes(metric: CostMetric, baseline: Cell, candidate: Cell) -> list[Cause]:
     """The part of a metric that grew by the most time, then the function in that part that did."""
     known = baseline.metrics()
     phase = _largest_growth("phase", [part for part in known if part.part_of == metric.name], baseline, candidate)
@@ -23,7 +23,7 @@ def find_causes(metric: Metric, baseline: Cell, candidate: Cell) -> list[Cause]:
 
 
 def _largest_growth(
-    kind: Literal["phase", "function"], parts: list[Metric], baseline: Cell, candidate: Cell
+    kind: Literal["phase", "function"], parts: list[CostMetric], baseline: Cell, candidate: Cell
 ) -> Cause | None:
     causes = []
     for part in parts:
@@ -37,7 +37,7 @@ def _largest_growth(
     return max(causes, key=lambda cause: cause.candidate_s - cause.baseline_s, default=None)
 
 
-def _name(part: Metric) -> str:
+def _name(part: CostMetric) -> str:
     if part.role == "function":
         return part.name.removesuffix(" Own Time")
     return part.phase if part.phase in PHASES else part.name.removeprefix("Mean ").removesuffix(" Time")

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from stepgauge.analyze.benchmarks.launches import Launch
-from stepgauge.analyze.benchmarks.metrics import Metric
+from stepgauge.analyze.benchmarks.launches import SavedLaunch
+from stepgauge.analyze.benchmarks.metrics import CostMetric
 from stepgauge.base import units
 from stepgauge.base.trees import ABSENT, Difference, canonical_text, same
 
@@ -20,26 +20,26 @@ IDENTITY = ("workflow", "task", "num_envs")
 class Cell:
     """Launches that are samples of the same thing."""
 
-    launches: list[Launch] = field(default_factory=list)
+    launches: list[SavedLaunch] = field(default_factory=list)
     label: str = ""
 
     @property
     def settings(self) -> dict[str, Any]:
         return self.launches[0].settings
 
-    def metrics(self) -> list[Metric]:
+    def metrics(self) -> list[CostMetric]:
         """Every metric of any complete launch, headlines first."""
-        found: dict[tuple[str, str], Metric] = {}
+        found: dict[tuple[str, str], CostMetric] = {}
         # Launches with the same names share one mapping.
         for metrics in {id(one.metrics): one.metrics for one in self.launches if one.complete}.values():
             found = {**metrics, **found}
         return sorted(found.values(), key=lambda metric: metric.role != "headline")
 
-    def values(self, metric: Metric) -> list[float]:
+    def values(self, metric: CostMetric) -> list[float]:
         """The usable samples: those of complete launches that are above zero."""
         return [value for one in self.launches if one.complete and (value := one.value(metric)) and value > 0]
 
-    def subject(self, metric: Metric) -> dict[str, Any]:
+    def subject(self, metric: CostMetric) -> dict[str, Any]:
         """The fields of a `Subject`."""
         about = {name: getattr(metric, name) for name in ("phase", "name", "label", "unit", "higher_is_better")}
         return {"cell": self.label, **{name: self.settings[name] for name in IDENTITY}, **about}
@@ -48,7 +48,7 @@ class Cell:
         return setting_differences(self.launches[0], other.launches[0])
 
 
-def setting_differences(a: Launch, b: Launch) -> list[Difference]:
+def setting_differences(a: SavedLaunch, b: SavedLaunch) -> list[Difference]:
     """Where two launches' settings differ. Between file formats, only the settings that both record count."""
     names = list({**a.settings, **b.settings})
     if a.formats != b.formats:
@@ -62,9 +62,9 @@ def identity(settings: Mapping[str, Any], ignoring: Collection[str] = ()) -> str
     return canonical_text([settings[name] for name in IDENTITY if name not in ignoring])
 
 
-def group_cells(launches: Iterable[Launch], ignoring: Collection[str] = ()) -> list[Cell]:
+def group_cells(launches: Iterable[SavedLaunch], ignoring: Collection[str] = ()) -> list[Cell]:
     """Sort launches into cells, and give each a label that tells it from the rest."""
-    families: dict[str, dict[Cell, list[Launch]]] = {}  # Each cell with one launch of every kind that it holds.
+    families: dict[str, dict[Cell, list[SavedLaunch]]] = {}  # Each cell with one launch of every kind that it holds.
     known: dict[str, Cell] = {}
     for launch in launches:
         kind = repr((launch.formats, launch.settings))
@@ -108,7 +108,7 @@ def setting_text(value: Any) -> str:
     return str(value)
 
 
-def environment_changes(a: Sequence[Launch], b: Sequence[Launch]) -> list[Difference]:
+def environment_changes(a: Sequence[SavedLaunch], b: Sequence[SavedLaunch]) -> list[Difference]:
     """The hardware and versions that both sets of launches record, and that are not the same throughout."""
     sides: list[dict[str, dict[str, None]]] = [{}, {}]
     for seen, launches in zip(sides, (a, b), strict=True):

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from stepgauge.analyze.benchmarks.cells import Cell, environment_changes, group_cells
-from stepgauge.analyze.benchmarks.launches import Launch
-from stepgauge.analyze.benchmarks.metrics import Metric
-from stepgauge.results.comparison import Subject
+from stepgauge.analyze.benchmarks.launches import SavedLaunch
+from stepgauge.analyze.benchmarks.metrics import CostMetric
+from stepgauge.results.comparison import MetricKey
 from stepgauge.stats.changepoints import change_points, noise_within_levels
 from stepgauge.stats.ratios import Noise, geometric_mean
 
@@ -58,7 +58,7 @@ class ChangePoint:
 
 
 @dataclass
-class Series(Subject):
+class MetricHistory(MetricKey):
     """One metric of one cell, a value a launch, oldest first.
 
     Attributes:
@@ -82,7 +82,7 @@ class History:
     """Every series in a folder."""
 
     launches: int
-    series: list[Series]
+    series: list[MetricHistory]
     skipped: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -90,7 +90,7 @@ class History:
         return vars(self)
 
 
-def trace_history(launches: Sequence[Launch], threshold: float, vary: Sequence[str] = ()) -> History:
+def trace_history(launches: Sequence[SavedLaunch], threshold: float, vary: Sequence[str] = ()) -> History:
     """Find the changes past `threshold` in each judged metric. A series goes on across settings named in `vary`."""
     cells = group_cells(_in_order(launches), vary)
     wanted = [(cell, metric) for cell in cells for metric in cell.metrics() if metric.judged and cell.values(metric)]
@@ -112,11 +112,11 @@ def trace_history(launches: Sequence[Launch], threshold: float, vary: Sequence[s
 class PastNoise:
     """The spread between launches that a history shows, for comparisons that have too few of their own."""
 
-    def __init__(self, launches: Sequence[Launch], threshold: float) -> None:
+    def __init__(self, launches: Sequence[SavedLaunch], threshold: float) -> None:
         self._cells = group_cells(_in_order(launches))
         self._threshold = threshold
 
-    def __call__(self, cell: Cell, metric: Metric) -> Noise | None:
+    def __call__(self, cell: Cell, metric: CostMetric) -> Noise | None:
         for past in self._cells:
             if not past.differences(cell):
                 logs = np.log(past.values(metric))
@@ -124,17 +124,17 @@ class PastNoise:
         return None
 
 
-def _in_order(launches: Sequence[Launch]) -> list[Launch]:
+def _in_order(launches: Sequence[SavedLaunch]) -> list[SavedLaunch]:
     """By time, and then by name with run_9 before run_10."""
 
-    def name(launch: Launch) -> str:
+    def name(launch: SavedLaunch) -> str:
         return re.sub(r"\d+", lambda digits: digits[0].zfill(12), launch.source)
 
     has_ties = len({launch.time for launch in launches}) < len(launches)
     return sorted(launches, key=lambda launch: (launch.time or _UNDATED, name(launch) if has_ties else ""))
 
 
-def _series(cell: Cell, metric: Metric, threshold: float, alpha: float) -> Series:
+def _series(cell: Cell, metric: CostMetric, threshold: float, alpha: float) -> MetricHistory:
     launches = [one for one in cell.launches if one.complete and (one.value(metric) or 0) > 0]
     values = cell.values(metric)
     logs, starts = np.log(values), _sittings(launches)
@@ -153,7 +153,7 @@ def _series(cell: Cell, metric: Metric, threshold: float, alpha: float) -> Serie
         differences = [{"name": change.key, "before": change.a, "after": change.b} for change in moved]
         points.append(ChangePoint(index, new / old, (new < old) == metric.higher_is_better, before, after, differences))
     noise = noise_within_levels(logs, changes)
-    return Series(
+    return MetricHistory(
         **cell.subject(metric),
         level=levels[-1],
         spread=noise.spread if noise else None,
@@ -164,7 +164,7 @@ def _series(cell: Cell, metric: Metric, threshold: float, alpha: float) -> Serie
     )
 
 
-def _sittings(launches: Sequence[Launch]) -> list[int]:
+def _sittings(launches: Sequence[SavedLaunch]) -> list[int]:
     """Where each run of launches that count as one point starts.
 
     A nightly job's launches share that night's luck, and five of them agreeing must not pass for a change.

@@ -10,8 +10,8 @@ from datetime import timedelta
 from pathlib import Path
 
 from stepgauge.analyze.benchmarks.cells import IDENTITY, Cell, cell_label, group_cells, setting_text
-from stepgauge.analyze.benchmarks.launches import Launch
-from stepgauge.analyze.benchmarks.metrics import Metric
+from stepgauge.analyze.benchmarks.launches import SavedLaunch
+from stepgauge.analyze.benchmarks.metrics import CostMetric
 from stepgauge.analyze.benchmarks.sweeps import CellOutcome
 from stepgauge.base.trees import same
 
@@ -36,7 +36,7 @@ class Latest:
     def label(self) -> str:
         return ", ".join(filter(None, [cell_label(self.cell.settings), self.variant]))
 
-    def outcome(self, metric: Metric) -> CellOutcome:
+    def outcome(self, metric: CostMetric) -> CellOutcome:
         """One metric, in the form that scaling curves are made from."""
         workflow, task, num_envs = (self.cell.settings[name] for name in IDENTITY)
         values = self.cell.values(metric)
@@ -56,7 +56,7 @@ class Latest:
         )
 
 
-def latest_launches(launches: Sequence[Launch]) -> list[Latest]:
+def latest_launches(launches: Sequence[SavedLaunch]) -> list[Latest]:
     """One for each cell with a complete launch, or one for each side where a cell was measured in several places."""
     complete = sorted(
         (one for one in launches if one.complete), key=lambda one: one.time.timestamp() if one.time else 0
@@ -89,13 +89,13 @@ def _telling(cell: Cell, family: list[Cell]) -> list[str]:
     ]
 
 
-def _sides(launches: list[Launch]) -> dict[str, list[Launch]]:
+def _sides(launches: list[SavedLaunch]) -> dict[str, list[SavedLaunch]]:
     """A baseline and a candidate may share a commit, and must not be averaged. A folder for each launch is no side."""
     places = [_place(one) for one in launches]
     if len(set(places)) == 1 or len(set(places)) == len(places) > 2:
         return {"": launches}
     common = os.path.commonpath(places)
-    sides: dict[str, list[Launch]] = {}
+    sides: dict[str, list[SavedLaunch]] = {}
     tails = {place: place.relative_to(common).parts or (place.name,) for place in places}
     by_first = len({tail[0] for tail in tails.values()}) == len(tails)
     for place, launch in zip(places, launches, strict=True):
@@ -103,7 +103,7 @@ def _sides(launches: list[Launch]) -> dict[str, list[Launch]]:
     return sides
 
 
-def _place(launch: Launch) -> Path:
+def _place(launch: SavedLaunch) -> Path:
     """Its folder, without the level that `suite` and `ab` add for each launch."""
     parts = Path(os.path.abspath(launch.source)).parent.parts
     return Path(*(part for part in parts if not re.fullmatch(r"launch_\d+", part)))

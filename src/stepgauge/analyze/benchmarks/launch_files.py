@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from stepgauge.analyze.benchmarks.formats import Record, from_document, from_result
-from stepgauge.analyze.benchmarks.launches import Launch, build_launch
+from stepgauge.analyze.benchmarks.launches import SavedLaunch, build_launch
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import StrPath
 from stepgauge.base.jsontext import read_json
@@ -29,7 +29,7 @@ _MALFORMED = (LookupError, TypeError, AttributeError, ValueError, RecursionError
 class Findings:
     """What a file or folder holds. `skipped` names each file that was passed over, and why."""
 
-    launches: list[Launch] = field(default_factory=list)
+    launches: list[SavedLaunch] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     profiles: list[Path] = field(default_factory=list)
 
@@ -47,7 +47,7 @@ def find_launches(path: StrPath) -> Findings:
     if not os.path.isdir(root):
         findings.launches += _read_one(root, findings.skipped)
         return findings
-    seen: dict[str, Launch] = {}
+    seen: dict[str, SavedLaunch] = {}
     for folder, names in _walk(root, findings.skipped):
         findings.profiles += [Path(folder, name) for name in names if name.endswith(_PROFILES)]
         for stem, launch in _read_folder(folder, names, findings.skipped):
@@ -71,7 +71,7 @@ def _walk(root: str, skipped: list[str]) -> Iterator[tuple[str, list[str]]]:
             yield folder, sorted(name for name in names if not name.startswith("."))
 
 
-def _read_one(path: str, skipped: list[str]) -> list[Launch]:
+def _read_one(path: str, skipped: list[str]) -> list[SavedLaunch]:
     """One of osmo's files stands for its whole launch."""
     record = _read(path)
     if record is None:
@@ -84,7 +84,7 @@ def _read_one(path: str, skipped: list[str]) -> list[Launch]:
     return [launch for found, launch in _read_folder(folder, siblings, skipped) if found == stem]
 
 
-def _read_folder(folder: str, names: list[str], skipped: list[str]) -> Iterator[tuple[str, Launch]]:
+def _read_folder(folder: str, names: list[str], skipped: list[str]) -> Iterator[tuple[str, SavedLaunch]]:
     by_stem: dict[str, list[tuple[str, Record]]] = {}
     saved = set()
     for name in [name for name in names if name.endswith(SUFFIX)] + [n for n in names if n.lower().endswith(".json")]:
@@ -134,7 +134,7 @@ def _read_result(path: str) -> Record | None:
     return from_result(json.loads(next(codec.encode(result)))) if result.kind == "benchmark" else None
 
 
-def _build(files: list[tuple[str, Record]]) -> Launch:
+def _build(files: list[tuple[str, Record]]) -> SavedLaunch:
     try:
         return build_launch(files)
     except _MALFORMED as error:
@@ -153,5 +153,5 @@ def _stem(name: str, record: Record) -> str:
     return stem if record.format == "result" else _BACKEND.sub("", stem)
 
 
-def _same_figures(a: Launch, b: Launch) -> bool:
+def _same_figures(a: SavedLaunch, b: SavedLaunch) -> bool:
     return all(repr(a.values[key]) == repr(b.values[key]) for key in a.values.keys() & b.values.keys())

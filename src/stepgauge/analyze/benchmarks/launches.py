@@ -15,7 +15,7 @@ from stepgauge.analyze.benchmarks.metrics import (
     RATE,
     TOTAL_TIME,
     WALL_TIME,
-    Metric,
+    CostMetric,
     find_metrics,
     unit_factor,
 )
@@ -42,7 +42,7 @@ _STAMP = re.compile(r"(\d{4}-\d\d-\d\d)_(\d\d)-(\d\d)-(\d\d)")
 
 
 @dataclass(frozen=True)
-class Launch:
+class SavedLaunch:
     """What the files of one launch say.
 
     Attributes:
@@ -50,7 +50,7 @@ class Launch:
         formats: The forms that it was found in. Each records other settings.
         settings: What must be equal for a comparison, `workflow`, `task` and `num_envs` among them.
         environment: The hardware and versions, flat.
-        values: By `Metric.key`. NaN where the file has no number.
+        values: By `CostMetric.key`. NaN where the file has no number.
         unmatched: Whitelist patterns that matched no function.
         others: Its other numbers, which the units or the names in another form may show to be metrics.
         statistical: The keys of its statistical measurements.
@@ -63,14 +63,14 @@ class Launch:
     commit: str | None
     time: datetime | None
     complete: bool
-    metrics: Mapping[tuple[str, str], Metric]
+    metrics: Mapping[tuple[str, str], CostMetric]
     values: dict[tuple[str, str], float]
     unmatched: tuple[str, ...] = ()
     shared_machine: bool = False
     others: dict[tuple[str, str], float] = field(default_factory=dict)
     statistical: frozenset[tuple[str, str]] = frozenset()
 
-    def value(self, metric: Metric) -> float | None:
+    def value(self, metric: CostMetric) -> float | None:
         """In the metric's unit. None if it was not measured. A number without a unit is never converted."""
         own = self.metrics.get(metric.key)
         if own is None:
@@ -79,7 +79,7 @@ class Launch:
         return self.values[own.key] * (1.0 if as_it_is else unit_factor(own.unit, metric.unit))
 
 
-def build_launch(files: Sequence[tuple[str, Record]]) -> Launch:
+def build_launch(files: Sequence[tuple[str, Record]]) -> SavedLaunch:
     """One launch from all of its files. The figures come from the richest form, and the facts from every one."""
     ordered = sorted(files, key=lambda file: _PREFERENCE.index(file[1].format))
     source, main = ordered[0]
@@ -97,7 +97,7 @@ def build_launch(files: Sequence[tuple[str, Record]]) -> Launch:
     git = provenance.get("git") or facts.get("version_info", {}).get("dev") or {}
     commit = git.get("commit") or git.get("commit_hash")
     stopped = any(known.get("benchmark_status") == "incomplete" for known in facts.values())
-    return Launch(
+    return SavedLaunch(
         source=source,
         formats=tuple(dict.fromkeys(record.format for _, record in ordered)),
         settings=_settings(main, facts, readings),

@@ -41,7 +41,7 @@ _COST_NAME = re.compile(r"\b(times?|frametime|latency|duration|ms|seconds)\b")
 
 
 @dataclass(frozen=True)
-class Metric:
+class CostMetric:
     """A measurement that says something about cost.
 
     Attributes:
@@ -93,7 +93,7 @@ def _fraction(unit: str) -> tuple[str, str]:
 
 
 @lru_cache(maxsize=256)  # Thousands of launches in a history have the same names.
-def find_metrics(workflow: str, readings: tuple[tuple[str, str, str], ...]) -> dict[tuple[str, str], Metric]:
+def find_metrics(workflow: str, readings: tuple[tuple[str, str, str], ...]) -> dict[tuple[str, str], CostMetric]:
     """The metrics among a launch's `(phase, name, unit)`, headlines first. The unit is empty where a file has none."""
     names = {name for _, name, _ in readings}
     is_stock = workflow in ("benchmark_runtime", "benchmark_training", "benchmark_play", "benchmark_startup")
@@ -108,38 +108,38 @@ def find_metrics(workflow: str, readings: tuple[tuple[str, str, str], ...]) -> d
     return {metric.key: metric for metric in sorted(found, key=lambda metric: metric.role != "headline")}
 
 
-def _classify(phase: str, name: str, unit: str, names: set[str], is_stock: bool, is_rated: bool) -> Metric | None:
+def _classify(phase: str, name: str, unit: str, names: set[str], is_stock: bool, is_rated: bool) -> CostMetric | None:
     if name.endswith(" Own Time"):
-        return Metric(phase, name, unit or "s", role="function")
+        return CostMetric(phase, name, unit or "s", role="function")
     if _PEAK_MEMORY.fullmatch(name):
-        return Metric(phase, name, unit or "GB", role="secondary", floor=0.03)  # Isaac Lab rounds to 0.01 GB.
+        return CostMetric(phase, name, unit or "GB", role="secondary", floor=0.03)  # Isaac Lab rounds to 0.01 GB.
     if _NEVER.fullmatch(name) or _SPREAD.fullmatch(name):
         return None
     if (statistic := _STATISTIC.fullmatch(name)) and f"Mean {statistic[1]}" in names:
         return None
     if name == RATE:
-        return Metric(phase, name, unit or "FPS", higher_is_better=True)
+        return CostMetric(phase, name, unit or "FPS", higher_is_better=True)
     if name == START_TIME:
-        return Metric(phase, name, unit or "ms", role="secondary", floor=0.1 * unit_factor("s", unit or "ms"))
+        return CostMetric(phase, name, unit or "ms", role="secondary", floor=0.1 * unit_factor("s", unit or "ms"))
     if name == "CPU Time":
-        return Metric(phase, name, unit or "s", role="secondary", floor=0.05 * unit_factor("s", unit or "s"))
+        return CostMetric(phase, name, unit or "s", role="secondary", floor=0.05 * unit_factor("s", unit or "s"))
     if name == WALL_TIME and phase in PHASES:
         floor = 0.05 * unit_factor("s", unit or "s")
-        return Metric(phase, name, unit or "s", role="secondary", part_of=TOTAL_TIME, floor=floor)
+        return CostMetric(phase, name, unit or "s", role="secondary", part_of=TOTAL_TIME, floor=floor)
     higher_is_better = _direction(name, unit)
     if higher_is_better is None:
         return None
     if phase == "startup" and START_TIME in names:
-        return None if higher_is_better else Metric(phase, name, unit or "ms", role="part", part_of=START_TIME)
+        return None if higher_is_better else CostMetric(phase, name, unit or "ms", role="part", part_of=START_TIME)
     if RATE in names:
         if phase == "frametime" or _PART_OF_RATE.fullmatch(name):
             is_part = name.startswith("Mean ") and not higher_is_better and not name.startswith(_WHOLE_FRAME)
-            return Metric(phase, name, unit or "ms", role="part", part_of=RATE) if is_part else None
+            return CostMetric(phase, name, unit or "ms", role="part", part_of=RATE) if is_part else None
         if is_rated and _LIKE_THE_RATE.fullmatch(name):
             return None
     elif name in (TOTAL_TIME, WALL_TIME):
-        return Metric(phase, name, unit or "s")
-    return None if is_stock else Metric(phase, name, unit, higher_is_better)
+        return CostMetric(phase, name, unit or "s")
+    return None if is_stock else CostMetric(phase, name, unit, higher_is_better)
 
 
 def _direction(name: str, unit: str) -> bool | None:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from stepgauge.analyze.benchmarks.causes import find_causes
 from stepgauge.analyze.benchmarks.cells import Cell, environment_changes, group_cells, setting_text
-from stepgauge.analyze.benchmarks.launches import Launch
-from stepgauge.analyze.benchmarks.metrics import Metric
+from stepgauge.analyze.benchmarks.launches import SavedLaunch
+from stepgauge.analyze.benchmarks.metrics import CostMetric
 from stepgauge.analyze.benchmarks.pairing import pair_cells
 from stepgauge.base import units
 from stepgauge.base.errors import InputError
@@ -21,15 +21,15 @@ ALPHA = 0.02
 
 _HEADLINE_SHARE = 0.8  # Of `ALPHA`, so that adding secondary metrics costs the headlines little power.
 _PASS_ALPHA = 0.05
-_NOTHING = Metric("runtime", "any metric", "")
+_NOTHING = CostMetric("runtime", "any metric", "")
 
-NoiseSource = Callable[[Cell, Metric], Noise | None]
+NoiseSource = Callable[[Cell, CostMetric], Noise | None]
 
 
 @dataclass(frozen=True)
 class _Test:
     row: MetricVerdict
-    metric: Metric
+    metric: CostMetric
     cells: tuple[Cell, Cell]
     worsening: LogRatio  # Positive when the candidate is worse, whichever direction that is.
 
@@ -44,8 +44,8 @@ def check_threshold(threshold: float) -> None:
 
 def judge(
     comparison: Comparison,
-    baseline: Sequence[Launch],
-    candidate: Sequence[Launch],
+    baseline: Sequence[SavedLaunch],
+    candidate: Sequence[SavedLaunch],
     vary: Collection[str] = (),
     noise: NoiseSource | None = None,
     advice: str = "use --launches 5, or give --history",
@@ -80,7 +80,7 @@ def judge(
     return comparison
 
 
-def _rows(before: Cell, after: Cell | None, warnings: list[str]) -> Iterator[tuple[Metric, MetricVerdict]]:
+def _rows(before: Cell, after: Cell | None, warnings: list[str]) -> Iterator[tuple[CostMetric, MetricVerdict]]:
     """A row for each judged metric. One that cannot be tested already has its verdict and reason."""
     judged = [metric for metric in before.metrics() if metric.judged]
     headlines = [metric for metric in judged if metric.role == "headline"] or judged or [_NOTHING]
@@ -125,14 +125,14 @@ def _rows(before: Cell, after: Cell | None, warnings: list[str]) -> Iterator[tup
         yield metric, row
 
 
-def _could_hold(launch: Launch, metric: Metric, baseline: Cell) -> bool:
+def _could_hold(launch: SavedLaunch, metric: CostMetric, baseline: Cell) -> bool:
     """Whether it would be the launch's fault, and not its format's, to lack the metric."""
     if launch.formats[0] != "osmo" or launch.value(metric) is not None:
         return True
     return not any(metric.key in one.statistical for one in baseline.launches)
 
 
-def _is_unit_unchecked(metric: Metric, launches: Sequence[Launch]) -> bool:
+def _is_unit_unchecked(metric: CostMetric, launches: Sequence[SavedLaunch]) -> bool:
     """Whether some launches state a unit, and the others neither state nor usually have that one."""
     found = [one.metrics.get(metric.key) for one in launches if one.value(metric) is not None]
     stated = {own.unit for own in found if own and not own.unit_is_guessed}

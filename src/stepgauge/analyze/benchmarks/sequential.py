@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Sequence
 
-from stepgauge.analyze.benchmarks.launches import Launch
+from stepgauge.analyze.benchmarks.launches import SavedLaunch
 from stepgauge.analyze.benchmarks.regression import ALPHA, judge
 from stepgauge.results.comparison import Comparison, MetricVerdict
 
@@ -27,12 +27,12 @@ class SequentialJudge:
         self._threshold, self._vary = threshold, vary
         self._spent = 0.0
 
-    def check(self, a: Sequence[Launch], b: Sequence[Launch]) -> Comparison | None:
+    def check(self, a: Sequence[SavedLaunch], b: Sequence[SavedLaunch]) -> Comparison | None:
         """The comparison if it is `broken`, which is no matter of chance, and so costs nothing to ask."""
         comparison = self._judge(a, b, 0.0)
         return comparison if comparison.verdict == "broken" else None
 
-    def look(self, a: Sequence[Launch], b: Sequence[Launch]) -> Comparison | None:
+    def look(self, a: Sequence[SavedLaunch], b: Sequence[SavedLaunch]) -> Comparison | None:
         """The comparison if it is already clear: a regression, or every interval within the threshold."""
         share = ALPHA / len(self.looks)
         self._spent += share
@@ -40,7 +40,7 @@ class SequentialJudge:
         is_clear = all(map(self._is_clear, comparison.metrics))
         return comparison if comparison.failed or (is_clear and comparison.verdict == "pass") else None
 
-    def conclude(self, a: Sequence[Launch], b: Sequence[Launch]) -> Comparison:
+    def conclude(self, a: Sequence[SavedLaunch], b: Sequence[SavedLaunch]) -> Comparison:
         """The last look, with all that is left of the allowance."""
         return self._judge(a, b, ALPHA - self._spent)
 
@@ -49,6 +49,6 @@ class SequentialJudge:
             return row.slowdown_bound() <= self._threshold
         return row.verdict == "pass" or (row.p_value or 1) > _SUSPECT  # Mere noise in these keeps nobody waiting.
 
-    def _judge(self, a: Sequence[Launch], b: Sequence[Launch], alpha: float) -> Comparison:
+    def _judge(self, a: Sequence[SavedLaunch], b: Sequence[SavedLaunch], alpha: float) -> Comparison:
         comparison = Comparison("a", "b", self._threshold, alpha)
         return judge(comparison, a, b, self._vary, advice="raise --max_launches or --max_time")

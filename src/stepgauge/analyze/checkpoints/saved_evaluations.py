@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import StrPath, absolute_path, file_sha256
-from stepgauge.results.evaluation import Evaluation, Subject
+from stepgauge.results.evaluation import CheckpointInfo, Evaluation
 from stepgauge.runs.folder import open_run
 from stepgauge.runs.origin import where_it_is_now
 
@@ -41,7 +41,7 @@ def without_reproductions(evaluations: Sequence[Evaluation]) -> list[Evaluation]
     return [one for one in evaluations if one.contract.episode_seed == one.contract.seed] or list(evaluations)
 
 
-def subject_named(path: StrPath, evaluations: Sequence[Evaluation]) -> Subject:
+def subject_named(path: StrPath, evaluations: Sequence[Evaluation]) -> CheckpointInfo:
     """The checkpoint that a path stands for: its own, that of one of its evaluations, or a run's latest."""
     given = str(absolute_path(path))
     for one in evaluations:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from stepgauge.analyze.curves.evaluations import Scored
-from stepgauge.analyze.curves.progress import Progress, Series, joined, progress_of, saved_configs
+from stepgauge.analyze.curves.progress import Progress, TagSeries, joined, progress_of, saved_configs
 from stepgauge.runs import tags
 from stepgauge.runs.attempts import Attempt
 from stepgauge.runs.logs import Curve
@@ -18,7 +18,7 @@ REWARD, LENGTH = "reward", "episode length"
 
 
 @dataclass(frozen=True)
-class Recording:
+class CurveSource:
     """One source's history and evaluations, under the name by which a figure calls it."""
 
     name: str
@@ -39,7 +39,7 @@ class Line:
 
     run: str
     name: str
-    series: Series
+    series: TagSeries
     unit: str
     remark: str = ""
 
@@ -86,7 +86,7 @@ class Chart:
         return list(dict.fromkeys(item.run for item in shown + [mark for panel in self.panels for mark in panel.marks]))
 
 
-def core_chart(recordings: Sequence[Recording]) -> Chart:
+def core_chart(recordings: Sequence[CurveSource]) -> Chart:
     """Outcome shares, outcome counts, and reward with episode length: those of the three that have anything."""
     shares = Panel("shares", "Outcome shares", is_share=True)
     counts = Panel("counts", "Outcome counts, as logged")
@@ -120,7 +120,7 @@ def core_chart(recordings: Sequence[Recording]) -> Chart:
     return _finished("core", panels, warnings)
 
 
-def custom_chart(recordings: Sequence[Recording], chosen: Sequence[str]) -> Chart:
+def custom_chart(recordings: Sequence[CurveSource], chosen: Sequence[str]) -> Chart:
     """A panel for each chosen tag, which other runs' spellings of the same quantity share."""
     panels: dict[str, Panel] = {}
     warnings = []
@@ -146,12 +146,12 @@ def custom_chart(recordings: Sequence[Recording], chosen: Sequence[str]) -> Char
     return _finished("custom", list(panels.values()), warnings)
 
 
-def _without_loss(name: str, curves: dict[str, Curve]) -> dict[str, Series]:
+def _without_loss(name: str, curves: dict[str, Curve]) -> dict[str, TagSeries]:
     """Spellings that follow one another are one line. Those that were logged side by side stay apart."""
     whole = joined(list(curves.values()))
     if len(whole) == sum(map(len, curves.values())):
-        return {name: Series(whole.step, whole.value, next(iter(curves)))}
-    return {tag: Series(curve.step, curve.value, tag) for tag, curve in curves.items()}
+        return {name: TagSeries(whole.step, whole.value, next(iter(curves)))}
+    return {tag: TagSeries(curve.step, curve.value, tag) for tag, curve in curves.items()}
 
 
 def _add_marks(scores: Sequence[Scored], run: str, shares: Panel, training: Panel) -> None:

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from stepgauge.analyze.curves.progress import Series, saved_configs, training_progress
+from stepgauge.analyze.curves.progress import TagSeries, saved_configs, training_progress
 from stepgauge.base import units
 from stepgauge.results.ranking import Candidate, Ranking
 from stepgauge.runs.folder import Run, run_of
@@ -55,13 +55,13 @@ def _lag(run: Run, candidate: Candidate) -> int:
     return math.ceil(2 * length["value"] / steps) if length and isinstance(steps, int) and steps > 0 else 0
 
 
-def _gap(series: Series, candidate: Candidate, lag: int, tested: Estimate) -> float:
+def _gap(series: TagSeries, candidate: Candidate, lag: int, tested: Estimate) -> float:
     """The closest that the curve comes to the evaluation's interval, from the checkpoint's iteration on."""
     logged = [value for later in range(lag + 1) if (value := _near(series, candidate, later)) is not None]
     return min(max(tested.low - value, value - tested.high) for value in logged)
 
 
-def _favourite(ranking: Ranking, run: Run, reward: Series) -> list[str]:
+def _favourite(ranking: Ranking, run: Run, reward: TagSeries) -> list[str]:
     """Whether choosing by the reward curve would have been a mistake."""
     own = [one for one in ranking.candidates if run_of(one.checkpoint) == run]
     logged = [(value, one) for one in own if (value := _near(reward, one)) is not None]
@@ -85,7 +85,7 @@ def _share(candidate: Candidate, outcome: str, ranking: Ranking) -> Estimate | N
     return wilson(0, candidate.episodes) if is_known and candidate.estimate else None
 
 
-def _near(series: Series, candidate: Candidate, later: int = 0) -> float | None:
+def _near(series: TagSeries, candidate: Candidate, later: int = 0) -> float | None:
     if candidate.iteration is None:
         return None
     end = candidate.iteration + later

@@ -23,7 +23,7 @@ _TOTALS = ("total", "all", "sum", "episodes")
 _ROUNDING = 1e-4
 
 
-class Series(NamedTuple):
+class TagSeries(NamedTuple):
     """Values against steps. In an outcome's share, NaN is a gap: no episode finished then."""
 
     x: NDArray[Any]
@@ -44,10 +44,10 @@ class Progress:
     """
 
     unit: str
-    reward: Series | None = None
-    length: Series | None = None
-    shares: dict[str, Series] = field(default_factory=dict)
-    counts: dict[str, Series] = field(default_factory=dict)
+    reward: TagSeries | None = None
+    length: TagSeries | None = None
+    shares: dict[str, TagSeries] = field(default_factory=dict)
+    counts: dict[str, TagSeries] = field(default_factory=dict)
     logged_as: str = ""
     resumes: list[float] = field(default_factory=list)
 
@@ -83,7 +83,7 @@ def progress_of(attempt: Attempt, configs: Mapping[str, Any]) -> Progress:
     for quantity in ("reward", "length"):
         if spelt := tags.own_names(attempt.curves, family, quantity):
             curve = joined([attempt.curves[tag] for tag in spelt])
-            setattr(progress, quantity, Series(scaled(curve.step), curve.value, spelt[0]))
+            setattr(progress, quantity, TagSeries(scaled(curve.step), curve.value, spelt[0]))
             steps.append(curve.step)
     outcomes, named_counts = _outcome_tags(attempt.curves)
     if outcomes:
@@ -98,9 +98,9 @@ def progress_of(attempt: Attempt, configs: Mapping[str, Any]) -> Progress:
         shares = np.nan_to_num(table) / total if counted else np.where(np.isnan(total), np.nan, table)
         progress.logged_as = "counts" if counted else "shares"
         for (name, spelt), logged, share in zip(outcomes.items(), table, shares, strict=True):
-            progress.shares[name] = Series(scaled(grid), share, spelt[0])
+            progress.shares[name] = TagSeries(scaled(grid), share, spelt[0])
             if counted:
-                progress.counts[name] = Series(scaled(grid), logged, spelt[0])
+                progress.counts[name] = TagSeries(scaled(grid), logged, spelt[0])
     return progress
 
 

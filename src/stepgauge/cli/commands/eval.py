@@ -8,10 +8,10 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-from stepgauge.cli.exam_flags import add_exam_flags, exam_flags
+from stepgauge.cli.eval_flags import add_eval_flags, eval_flags
 from stepgauge.cli.output import answer
 from stepgauge.cli.parser import Parser
-from stepgauge.evaluation.exam import Exam
+from stepgauge.evaluation.config import EvalConfig
 from stepgauge.evaluation.scenarios import gather_scenarios
 from stepgauge.report.terminal.evaluation import show_evaluation, show_scenarios
 from stepgauge.report.terminal.progress import ProgressDisplay
@@ -26,14 +26,14 @@ def configure(parser: Parser) -> None:
     source.add_argument("--checkpoint", metavar="PATH", help="a checkpoint, an export, or a run folder for its latest")
     source.add_argument("--rescore", metavar="RESULT", help="judge a saved evaluation by --success, with no simulator")
     parser.add_argument("--output_path", metavar="DIR", help="default: <run>/play_model_<N>/<timestamp>_benchmarking")
-    add_exam_flags(parser)
+    add_eval_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     notes = []
     if args.rescore:
         evaluations = [rescore(args.rescore, args.success, args.output_path)]
-        ignored = Exam(**exam_flags(args)).departures(evaluations[0].contract)
+        ignored = EvalConfig(**eval_flags(args)).departures(evaluations[0].contract)
         if ignored := ignored + ["scenarios"] * bool(args.scenario or args.scenarios):
             notes.append(f"--rescore judges the episodes as they were played. Ignored: {', '.join(ignored)}.")
     else:
@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
                 output_path=args.output_path,
                 timeout=args.timeout,
                 listener=display,
-                **exam_flags(args),
+                **eval_flags(args),
             )
     if len(evaluations) == 1:
         only = evaluations[0]

@@ -8,18 +8,18 @@ from __future__ import annotations
 import argparse
 
 from stepgauge.base.errors import Refusal
-from stepgauge.cli.exam_flags import add_exam_flags, exam_flags
+from stepgauge.cli.eval_flags import add_eval_flags, eval_flags
 from stepgauge.cli.options import positive_int
 from stepgauge.cli.output import answer
 from stepgauge.cli.parser import Parser
 from stepgauge.cli.slurm_flags import add_slurm_flags, slurm_options
 from stepgauge.evaluation.scenarios import gather_scenarios
-from stepgauge.ranking.criteria import METHODS
+from stepgauge.ranking.config import METHODS
+from stepgauge.ranking.search import StillQueued
 from stepgauge.report.terminal.progress import ProgressDisplay
 from stepgauge.report.terminal.ranking import show_ranking
 from stepgauge.report.terminal.screen import show_error
 from stepgauge.workflows.rank import rank
-from stepgauge.workflows.rank_launches import StillQueued
 
 
 def configure(parser: Parser) -> None:
@@ -45,7 +45,7 @@ def configure(parser: Parser) -> None:
     add("--fresh", action="store_true", help="reuse no saved episodes")
     add("--output_path", metavar="DIR", help="default: <run>/ranking, or outputs/ranking for several runs")
     add("--per_job", type=positive_int, default=8, metavar="N", help="checkpoints a Slurm job, with --method full")
-    add_exam_flags(parser, overrides_after="paths")
+    add_eval_flags(parser, overrides_after="paths")
     add_slurm_flags(parser)
 
 
@@ -72,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
                 slurm=slurm_options(args),
                 per_job=args.per_job,
                 listener=display,
-                **exam_flags(args),
+                **eval_flags(args),
             )
     except StillQueued as queued:
         message = str(queued)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from stepgauge.results.measurements import Measurement, MetadataBase, SingleMeasurement
-from stepgauge.results.series import Series
+from stepgauge.results.series import SampleSeries
 
 PER_GB = 2.0**-30
 
@@ -53,7 +53,7 @@ class MeasurementDataRecorder:
         return MeasurementData()
 
 
-def summarize(name: str, series: Series, unit: str, scale: float = 1.0, peak: bool = True) -> list[Measurement]:
+def summarize(name: str, series: SampleSeries, unit: str, scale: float = 1.0, peak: bool = True) -> list[Measurement]:
     """`<name>`, `<name> std`, `<name> peak` and `<name> n`, or nothing at all without a sample."""
     if series.n == 0:
         return []

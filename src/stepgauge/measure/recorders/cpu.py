@@ -9,7 +9,7 @@ from stepgauge.measure import host
 from stepgauge.measure.recorders.base import MeasurementData, MeasurementDataRecorder, summarize
 from stepgauge.measure.tree import ProcessTree
 from stepgauge.results.measurements import as_metadata
-from stepgauge.results.series import Series
+from stepgauge.results.series import SampleSeries
 
 _NAME = "CPU Utilization"
 
@@ -32,7 +32,7 @@ class CPUInfoRecorder(MeasurementDataRecorder):
         }
         self._facts = {name: fact for name, fact in facts.items() if fact is not None}
         self._tree = tree or ProcessTree()
-        self._use = Series()
+        self._use = SampleSeries()
         self._cpu_s = self._tree.cpu_seconds()
         self._started = self._sampled = time.perf_counter()
 

@@ -15,7 +15,7 @@ from stepgauge.measure.recorders.base import PER_GB, MeasurementData, Measuremen
 from stepgauge.measure.tree import ProcessTree
 from stepgauge.measure.versions import torch_cuda_version
 from stepgauge.results.measurements import Measurement, SingleMeasurement, as_metadata
-from stepgauge.results.series import Series
+from stepgauge.results.series import SampleSeries
 
 _QUANTITIES = {
     "memory": ("Memory Used", "GB", PER_GB),
@@ -35,7 +35,7 @@ _THROTTLED_PERCENT = 5
 class _History:
     """One device's samples, and why any quantity has none."""
 
-    series: dict[str, Series] = field(default_factory=lambda: defaultdict(Series))
+    series: dict[str, SampleSeries] = field(default_factory=lambda: defaultdict(SampleSeries))
     reasons: dict[str, str] = field(default_factory=dict)
     throttled_by: set[str] = field(default_factory=set)
     used_by_us: bool = False

@@ -11,7 +11,7 @@ from stepgauge.measure import host
 from stepgauge.measure.recorders.base import PER_GB, MeasurementData, MeasurementDataRecorder, summarize
 from stepgauge.measure.tree import ProcessTree, read_each
 from stepgauge.results.measurements import FloatMetadata
-from stepgauge.results.series import Series
+from stepgauge.results.series import SampleSeries
 
 # Reading USS walks the page tables, which takes milliseconds a gigabyte. So it gets an allowance of CPU time.
 _USS_FIRST_ALLOWANCE_S = 0.005
@@ -32,7 +32,7 @@ class MemoryInfoRecorder(MeasurementDataRecorder):
             "usable_ram_gb": round(host.usable_memory() * PER_GB, 2),
         }
         self._tree = tree or ProcessTree()
-        self._series = {"rss": Series(), "vms": Series(), "uss": Series()}
+        self._series = {"rss": SampleSeries(), "vms": SampleSeries(), "uss": SampleSeries()}
         self._started = time.perf_counter()
         self._uss_cost_s = 0.0
         self._rss_at_uss = 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from stepgauge.base import units
 from stepgauge.report.html.blocks import Section
-from stepgauge.report.html.material import Material
+from stepgauge.report.html.data import ReportData
 from stepgauge.report.html.sections import (
     benchmarks,
     configs,
@@ -35,32 +35,32 @@ _SECTIONS = (
 )
 
 
-def sections_of(material: Material) -> list[Section]:
+def sections_of(report_data: ReportData) -> list[Section]:
     """Those that have something to show."""
-    return [Section(name, title, blocks) for name, title, build in _SECTIONS if (blocks := build(material))]
+    return [Section(name, title, blocks) for name, title, build in _SECTIONS if (blocks := build(report_data))]
 
 
-def default_title(material: Material) -> str:
+def default_title(report_data: ReportData) -> str:
     """The tasks that the page is about, or else what it was made from."""
     tasks = [
-        *(one.contract.task for one in material.showings),
-        *(one.run.task for one in material.trainings),
-        *(one.cell.settings["task"] for one in material.benchmarks),
+        *(one.contract.task for one in report_data.showings),
+        *(one.run.task for one in report_data.trainings),
+        *(one.cell.settings["task"] for one in report_data.benchmarks),
     ]
-    names = [str(task) for task in tasks if task] or [path.name for path in material.inputs]
+    names = [str(task) for task in tasks if task] or [path.name for path in report_data.inputs]
     return listing(list(dict.fromkeys(names)), 3)
 
 
-def contents_text(material: Material) -> str:
+def contents_text(report_data: ReportData) -> str:
     """ "2 runs, 80 scored checkpoints, 1 profile"."""
-    runs = material.run_names
+    runs = report_data.run_names
     counts = {
         "run": len(runs) if len(runs) > 1 else 0,
-        "scored checkpoint": len({(one.run, one.checkpoint) for one in material.showings}),
-        "benchmark": len(material.benchmarks),
-        "comparison": len(material.comparisons),
-        "profile": len(material.profiles),
-        "video": len(material.videos),
+        "scored checkpoint": len({(one.run, one.checkpoint) for one in report_data.showings}),
+        "benchmark": len(report_data.benchmarks),
+        "comparison": len(report_data.comparisons),
+        "profile": len(report_data.profiles),
+        "video": len(report_data.videos),
     }
     parts = (runs if len(runs) == 1 else []) + [units.count(amount, noun) for noun, amount in counts.items() if amount]
     return " \u00b7 ".join(parts)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from stepgauge.analyze.curves.chart import Recording
+from stepgauge.analyze.curves.chart import CurveSource
 from stepgauge.base import units
 from stepgauge.report.terminal.screen import Screen
 
 
-def show_curves(screen: Screen, recordings: Sequence[Recording], files: Sequence[Path]) -> None:
+def show_curves(screen: Screen, recordings: Sequence[CurveSource], files: Sequence[Path]) -> None:
     """A table of tags for each recording, with the steps that they cover in its latest attempt, then the files."""
     for recording in recordings:
         spans = {tag: span for attempt in recording.history.attempts for tag, span in attempt.spans.items()}

@@ -23,7 +23,7 @@ def show_doctor(screen: Screen, found: Mapping[str, Any]) -> None:
         rows.append((f"cuda:{device['index']}", f"{device['name']}, {units.number(device.get('total_memory_gb'))} GiB"))
     if not gpu["available"]:
         rows.append(("GPU", f"none ({gpu['reason']})"))
-    names = ", ".join(dict.fromkeys(rival["name"] for rival in found["rivals"]))
+    names = ", ".join(dict.fromkeys(process["name"] for process in found["rivals"]))
     screen.fields([*rows, ("Competing", names or "nothing")])
 
     screen.heading("Simulators")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from stepgauge.analyze.benchmarks.history import ChangePoint, History, Series, Side
+from stepgauge.analyze.benchmarks.history import ChangePoint, History, MetricHistory, Side
 from stepgauge.base import units
 from stepgauge.report.terminal.screen import Screen
 from stepgauge.report.verdicts import change, quantity
@@ -41,7 +41,7 @@ def show_history(screen: Screen, history: History) -> None:
     screen.line(f"{units.count(changes, 'change point')} in {units.count(history.launches, 'launch', 'launches')}.")
 
 
-def _show_change(screen: Screen, series: Series, point: ChangePoint) -> None:
+def _show_change(screen: Screen, series: MetricHistory, point: ChangePoint) -> None:
     def side(where: Side) -> str:
         commit = f"commit {where.commit[:12]}" if where.commit else "no commit recorded"
         return f"{quantity(where.level, series.unit)}; {(where.time or 'undated')[:16].replace('T', ' ')}, {commit}"

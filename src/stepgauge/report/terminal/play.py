@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from stepgauge.evaluation.play_record import Ending, Playback
+from stepgauge.evaluation.play.record import Ending, Playback
 from stepgauge.report.terminal.screen import Screen
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import shlex
 from pathlib import Path
 
-from stepgauge.analyze.checkpoints.lineup import trial_reason
 from stepgauge.base import units
 from stepgauge.report.terminal.screen import Screen
+from stepgauge.runs.trials import trial_reason
 
 
 def show_training(

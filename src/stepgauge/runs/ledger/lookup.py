@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from stepgauge.runs.ledger.book import Ledger, ledgers_above
+from stepgauge.runs.ledger.ledger import Ledger, ledgers_above
 
 _STAMP = r"([\w-]*\d\d-\d\d-\d\d(-\d+)?_)?"
 

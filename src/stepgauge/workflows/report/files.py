@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from stepgauge.analyze.benchmarks.launch_files import find_launches
-from stepgauge.analyze.benchmarks.launches import Launch
+from stepgauge.analyze.benchmarks.launches import SavedLaunch
 from stepgauge.base.errors import InputError, did_you_mean
 from stepgauge.base.files import StrPath, absolute_path
 from stepgauge.report.html.sections.records import MEDIA_TYPES
@@ -38,7 +38,7 @@ class Files:
     inputs: list[Path] = field(default_factory=list)
     runs: list[Run] = field(default_factory=list)
     results: list[Result] = field(default_factory=list)
-    launches: list[Launch] = field(default_factory=list)
+    launches: list[SavedLaunch] = field(default_factory=list)
     profiles: list[Path] = field(default_factory=list)
     videos: list[Path] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

@@ -14,8 +14,8 @@ from stepgauge.protocols import SILENT, Listener
 from stepgauge.report.html.outline import contents_text, default_title, sections_of
 from stepgauge.report.html.page import render_page
 from stepgauge.report.html.sections.answer import cards
+from stepgauge.workflows.report.data import read_data
 from stepgauge.workflows.report.files import find_files
-from stepgauge.workflows.report.material import read_material
 
 
 @dataclass(frozen=True)
@@ -63,10 +63,10 @@ def report(
         raise InputError(f"Cannot write a page as {output}.", "Name a file that ends in .html.")
     files = find_files([paths] if isinstance(paths, (str, os.PathLike)) else paths, video)
     writable_folder(target.parent)
-    material = read_material(files, listener)
+    report_data = read_data(files, listener)
     listener.progress("Writing the page")
-    answers, sections = cards(material), sections_of(material)
-    title = title or default_title(material)
-    write_text(target, render_page(title, contents_text(material), answers, sections))
+    answers, sections = cards(report_data), sections_of(report_data)
+    title = title or default_title(report_data)
+    write_text(target, render_page(title, contents_text(report_data), answers, sections))
     spelt = [{key: getattr(card, key) for key in ("label", "title", "figure", "note")} for card in answers]
-    return Page(target, target.stat().st_size, title, spelt, [section.id for section in sections], material.warnings)
+    return Page(target, target.stat().st_size, title, spelt, [section.id for section in sections], report_data.warnings)

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from stepgauge.analyze.configs.matrix import varied_settings
-from stepgauge.analyze.curves.chart import Recording
+from stepgauge.analyze.curves.chart import CurveSource
 from stepgauge.analyze.curves.progress import joined, progress_of
 from stepgauge.base.errors import InputError
 from stepgauge.protocols import Listener
 from stepgauge.report.html.charts import Envelope
-from stepgauge.report.html.material import LENGTH, OTHER, REWARD, SHARE, Logged, Material, Training
+from stepgauge.report.html.data import LENGTH, OTHER, REWARD, SHARE, Logged, ReportData, Training
 from stepgauge.report.html.sections.curves import MOST_POINTS
 from stepgauge.runs import layout, tags
 from stepgauge.runs.attempts import Attempt
@@ -23,7 +23,7 @@ from stepgauge.runs.sources import read_history
 MOST_TAGS = 150
 
 
-def read_runs(runs: Mapping[str, Run], material: Material, listener: Listener) -> None:
+def read_runs(runs: Mapping[str, Run], report_data: ReportData, listener: Listener) -> None:
     """Fill in the trainings, and the settings that vary among those of one task."""
     by_task: dict[str, dict[str, Settings]] = {}
     for done, (name, run) in enumerate(runs.items()):
@@ -33,21 +33,23 @@ def read_runs(runs: Mapping[str, Run], material: Material, listener: Listener) -
             settings = read_settings(run)
         except InputError as error:
             if layout.config_file(run.path, "env") or layout.config_file(run.path, "agent"):
-                material.warnings.append(error.problem)
+                report_data.warnings.append(error.problem)
         try:
             with suppress(NoLogs):
-                recording = Recording(name, run, read_history(run))
-                material.warnings += recording.history.warnings
-                curves = [one for pair in recording.attempts() for one in _curves(*pair, settings, material.warnings)]
+                recording = CurveSource(name, run, read_history(run))
+                report_data.warnings += recording.history.warnings
+                curves = [
+                    one for pair in recording.attempts() for one in _curves(*pair, settings, report_data.warnings)
+                ]
         except InputError as error:
-            material.warnings.append(error.problem)
-        material.trainings.append(training := Training(name, run, curves))
+            report_data.warnings.append(error.problem)
+        report_data.trainings.append(training := Training(name, run, curves))
         if settings.tree:
             by_task.setdefault(training.task, {})[name] = settings
     for task, own in by_task.items():
         if len(own) > 1:
-            material.varied[task], warnings = varied_settings(own)
-            material.config_warnings += warnings
+            report_data.varied[task], warnings = varied_settings(own)
+            report_data.config_warnings += warnings
 
 
 def _curves(label: str, attempt: Attempt, settings: Settings, warnings: list[str]) -> Iterator[Logged]:

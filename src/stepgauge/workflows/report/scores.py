@@ -10,7 +10,7 @@ from pathlib import Path
 from stepgauge.analyze.checkpoints.saved_evaluations import still_valid
 from stepgauge.base.errors import InputError
 from stepgauge.base.jsontext import plain
-from stepgauge.report.html.material import Material, Showing
+from stepgauge.report.html.data import ReportData, Showing
 from stepgauge.results import evaluation, ranking
 from stepgauge.results.evaluation import Evaluation
 from stepgauge.results.ranking import Ranking
@@ -24,35 +24,35 @@ from stepgauge.workflows.report.files import Files
 _SHARED_RANKINGS = Path("outputs", "ranking")
 
 
-def read_scores(files: Files, material: Material) -> dict[Run, str]:
+def read_scores(files: Files, report_data: ReportData) -> dict[Run, str]:
     """Fill in the rankings and showings, and return the name on the page of each run, given or only scored."""
     newest: dict[object, tuple[Result, list[tuple[Run, Showing]]]] = {}
     for result in sorted([*files.results, *_across(files.runs)], key=lambda one: one.created_at, reverse=True):
         try:
-            if showings := list(_showings(result, files, material)):
+            if showings := list(_showings(result, files, report_data)):
                 newest.setdefault(_terms(showings), (result, showings))
         except InputError as error:
             if result.path in files.inputs:
                 raise
-            material.warnings.append(error.problem)
+            report_data.warnings.append(error.problem)
         except OSError as error:
-            material.warnings.append(f"Left out {result.path}: cannot read {error.filename}.")
+            report_data.warnings.append(f"Left out {result.path}: cannot read {error.filename}.")
 
     runs = list(dict.fromkeys([*files.runs, *(run for _, showings in newest.values() for run, _ in showings)]))
     names = dict(zip(runs, short_names(list(runs)), strict=True))
     ranked = {_test(*pair) for _, showings in newest.values() for pair in showings if pair[1].ranking}
     for result, showings in newest.values():
         if own := showings[0][1].ranking:
-            material.rankings.append(own)
+            report_data.rankings.append(own)
         elif _test(*showings[0]) in ranked:
             continue  # The ranking was made from it.
-        material.showings += [replace(one, run=names[run]) for run, one in showings]
-        material.results[Path(result.path or "")] = result
-    material.showings.sort(key=lambda one: (0, "", 0) if one.ranking else (1, one.run, -(one.iteration or 0)))
+        report_data.showings += [replace(one, run=names[run]) for run, one in showings]
+        report_data.results[Path(result.path or "")] = result
+    report_data.showings.sort(key=lambda one: (0, "", 0) if one.ranking else (1, one.run, -(one.iteration or 0)))
     return names
 
 
-def _showings(result: Result, files: Files, material: Material) -> Iterator[tuple[Run, Showing]]:
+def _showings(result: Result, files: Files, report_data: ReportData) -> Iterator[tuple[Run, Showing]]:
     """Each with its run, which has no name on the page yet."""
     if result.kind == ranking.KIND:
         own = Ranking.from_result(result)
@@ -67,7 +67,7 @@ def _showings(result: Result, files: Files, material: Material) -> Iterator[tupl
         about = saved.subject.checkpoint, saved.subject.iteration, saved.setup.scenario, saved.contract
         stale = [f"{checkpoint} has changed since it was evaluated." for checkpoint in still_valid([saved])[1]]
         if stale and result.path not in files.inputs:
-            material.warnings.append(f"Left out {result.path}: {stale[0]}")
+            report_data.warnings.append(f"Left out {result.path}: {stale[0]}")
         else:
             showing = Showing("", *about, plain(saved.scores), warnings=(*stale, *saved.warnings))
             yield evaluated_run(saved, files.runs), showing

@@ -11,8 +11,8 @@ from stepgauge.base import units
 from stepgauge.report import verdicts
 from stepgauge.report.estimates import contract_text, estimate_parts, estimate_text, failure_text
 from stepgauge.report.html.blocks import Block, Card, Command, Facts, Text
-from stepgauge.report.html.material import Material, Showing
-from stepgauge.report.html.sections.benchmarks import doubts, measured
+from stepgauge.report.html.data import ReportData, Showing
+from stepgauge.report.html.sections.benchmarks import launch_warnings, measured
 from stepgauge.report.html.sections.leaderboard import boards
 from stepgauge.report.html.sections.rankings import leading_ranking, with_warnings
 from stepgauge.report.html.sections.regressions import VERDICT_TONES
@@ -23,33 +23,41 @@ from stepgauge.results.ranking import Ranking
 _PICKS_SHOWN = 6
 
 
-def cards(material: Material) -> list[Card]:
-    found = [_checkpoint(material), _comparison(material), _history(material), _speed(material), _time(material)]
-    if material.warnings:
-        count = units.count(len(material.warnings), "warning")
+def cards(report_data: ReportData) -> list[Card]:
+    found = [
+        _checkpoint(report_data),
+        _comparison(report_data),
+        _history(report_data),
+        _speed(report_data),
+        _time(report_data),
+    ]
+    if report_data.warnings:
+        count = units.count(len(report_data.warnings), "warning")
         found.append(Card("Reading the files", count, "provenance", "warn", note="They are listed under Provenance."))
     return [card for card in found if card]
 
 
-def _checkpoint(material: Material) -> Card | None:
-    if ranking := leading_ranking(material):
-        return _recommendation(material, ranking)
-    if len({(one.run, Path(one.checkpoint).name) for one in material.showings}) == 1:
-        return _evaluation(*material.showings)
-    if not material.run_names:
+def _checkpoint(report_data: ReportData) -> Card | None:
+    if ranking := leading_ranking(report_data):
+        return _recommendation(report_data, ranking)
+    if len({(one.run, Path(one.checkpoint).name) for one in report_data.showings}) == 1:
+        return _evaluation(*report_data.showings)
+    if not report_data.run_names:
         return None
-    paths = [path for path in material.inputs if any(one.run.path.is_relative_to(path) for one in material.trainings)]
+    paths = [
+        path for path in report_data.inputs if any(one.run.path.is_relative_to(path) for one in report_data.trainings)
+    ]
     rank: list[Block] = (
         [Command("to get one", shlex.join(["stepgauge", "rank", *map(near_path, paths)]))] if paths else []
     )
-    label, found = "No recommendation", boards(material)
-    if not material.showings:
+    label, found = "No recommendation", boards(report_data)
+    if not report_data.showings:
         note = "Training curves alone cannot say which checkpoint should ship."
-        link = "curves" if any(one.curves for one in material.trainings) else "provenance"
+        link = "curves" if any(one.curves for one in report_data.trainings) else "provenance"
         return Card(label, "Nothing has been evaluated", link, "muted", note=note, blocks=rank)
-    link = "leaderboard" if len(material.run_names) > 1 else "outcomes"
+    link = "leaderboard" if len(report_data.run_names) > 1 else "outcomes"
     if len(found) > 1 or not (best := found[0].entries[0]).eligible:
-        picks = [(listing(material.runs_in(one), 2), _pick_text(one)) for one in material.rankings[:_PICKS_SHOWN]]
+        picks = [(listing(report_data.runs_in(one), 2), _pick_text(one)) for one in report_data.rankings[:_PICKS_SHOWN]]
         note = "They were tested under different contracts, so their scores do not compare." * (len(found) > 1)
         return Card(
             label,
@@ -73,8 +81,8 @@ def _pick_text(ranking: Ranking) -> str:
     return headline(ranking).rstrip(".") + with_warnings(ranking) + (f"; {ranking.metric} {score}" if score else "")
 
 
-def _recommendation(material: Material, ranking: Ranking) -> Card:
-    warnings = cautions([*ranking.warnings, *_unranked(material, ranking), *ranking.disagreements])
+def _recommendation(report_data: ReportData, ranking: Ranking) -> Card:
+    warnings = cautions([*ranking.warnings, *_unranked(report_data, ranking), *ranking.disagreements])
     if ranking.pick is None:
         refusal = [Text(text) for text in (ranking.refusal or {}).values()]
         return Card("No recommendation", "No checkpoint is recommended", "ranking", "bad", blocks=[*refusal, *warnings])
@@ -90,14 +98,14 @@ def _recommendation(material: Material, ranking: Ranking) -> Card:
     return Card(label + with_warnings(ranking), name, "ranking", tone, figure, f"{ranking.metric} {score}.", blocks)
 
 
-def _unranked(material: Material, ranking: Ranking) -> list[str]:
+def _unranked(report_data: ReportData, ranking: Ranking) -> list[str]:
     """What the page holds that the ranking knew nothing of."""
-    ranked = material.runs_in(ranking)
-    seen = {(run, Path(checkpoint).name) for checkpoint, run in material.run_of(ranking).items()}
+    ranked = report_data.runs_in(ranking)
+    seen = {(run, Path(checkpoint).name) for checkpoint, run in report_data.run_of(ranking).items()}
     skipped = {Path(one["checkpoint"]).name for one in ranking.skipped}
-    latest = [(one.name, files[-1].name) for one in material.trainings if (files := one.run.checkpoints)]
+    latest = [(one.name, files[-1].name) for one in report_data.trainings if (files := one.run.checkpoints)]
     missed = ["/".join(one) for one in latest if one[0] in ranked and one not in seen and one[1] not in skipped]
-    missed += [name for name in material.run_names if name not in ranked]
+    missed += [name for name in report_data.run_names if name not in ranked]
     return [f"This ranking did not include {listing(missed, 4)}."] if missed else []
 
 
@@ -124,29 +132,29 @@ def _evaluation(showing: Showing, *others: Showing) -> Card:
     return Card("Evaluated checkpoint", name, "outcomes", "", figure, note, [*warnings, Facts(facts)])
 
 
-def _comparison(material: Material) -> Card | None:
-    if not material.comparisons:
+def _comparison(report_data: ReportData) -> Card | None:
+    if not report_data.comparisons:
         return None
-    newest = material.comparisons[0]
+    newest = report_data.comparisons[0]
     title = {"pass": "No regression"}.get(newest.verdict, newest.verdict.title())
     note = verdicts.headline(newest).partition(": ")[2].capitalize()
     if worst := next((row for row in verdicts.notable(newest) if newest.fails_on(row)), None):
         title += f", {verdicts.change(worst.ratio)}" if worst.verdict == "regression" else ""
         note = f"{worst.cell}, {worst.label}: {verdicts.explanation(worst)}. {note}"
-    if others := [one.verdict for one in material.comparisons[1:]]:
+    if others := [one.verdict for one in report_data.comparisons[1:]]:
         note += f". Earlier comparisons: {listing(others, 5)}"
     return Card("Against the baseline", title, "comparison", VERDICT_TONES[newest.verdict], note=f"{note}.")
 
 
-def _history(material: Material) -> Card | None:
-    if material.history is None:
+def _history(report_data: ReportData) -> Card | None:
+    if report_data.history is None:
         return None
-    changed = [(one, one.change_points[-1]) for one in material.history.series if one.change_points]
+    changed = [(one, one.change_points[-1]) for one in report_data.history.series if one.change_points]
     worse = sorted((pair for pair in changed if pair[1].worse), key=lambda pair: -abs(math.log(pair[1].ratio)))
     if not worse:
         title = "Last change was for the better" if changed else "No change found"
         return Card(
-            "Over time", title, "history", note=f"In {units.count(material.history.launches, 'launch', 'launches')}."
+            "Over time", title, "history", note=f"In {units.count(report_data.history.launches, 'launch', 'launches')}."
         )
     series, point = worse[0]
     since = f"commit {point.after.commit[:8]}" if point.after.commit else (point.after.time or "an undated launch")[:10]
@@ -155,8 +163,8 @@ def _history(material: Material) -> Card | None:
     return Card("Over time", f"Regression, {verdicts.change(point.ratio)}", "history", "bad", note=note)
 
 
-def _speed(material: Material) -> Card | None:
-    found = measured(material)
+def _speed(report_data: ReportData) -> Card | None:
+    found = measured(report_data)
     # Of a baseline and a candidate, the later one is how fast it is now.
     by_age = sorted(found, key=lambda one: str(one.latest.cell.launches[-1].time))
     rates = list({repr(one.latest.cell.settings): one for one in by_age if one.metric.name == RATE}.values())
@@ -164,19 +172,19 @@ def _speed(material: Material) -> Card | None:
         return (
             Card("Speed", units.count(len(found), "figure"), "speed", note="They are listed below.") if found else None
         )
-    tasks = [one.contract.task for one in material.showings]
+    tasks = [one.contract.task for one in report_data.showings]
     best = max(rates or found, key=lambda one: (one.latest.cell.settings["task"] in tasks, one.estimate.value))
     interval = f"{best.interval} {best.interval_over}" if best.interval else best.interval_over
     among = f" The fastest of {len(same)}." if len(same := [r for r in rates if r.task == best.task]) > 1 else ""
     what = "env-steps/s" if rates else best.metric.label
     note = f"{best.latest.label}; {interval}.{among}"
-    if warnings := doubts(material, best.latest):
+    if warnings := launch_warnings(report_data, best.latest):
         note += f" Measured with {units.count(len(warnings), 'warning')}."
     return Card("Speed", units.number(best.estimate.value) if rates else best.text, "speed", figure=what, note=note)
 
 
-def _time(material: Material) -> Card | None:
-    if not (summary := next((one for one in reversed(material.profiles) if one.ranges), None)):
+def _time(report_data: ReportData) -> Card | None:
+    if not (summary := next((one for one in reversed(report_data.profiles) if one.ranges), None)):
         return None
     if (split := summary.iteration) and split.parts and split.mean_ns:
         part = max(split.parts, key=lambda one: one.self_ns)

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stepgauge.analyze.benchmarks.latest import Latest
-from stepgauge.analyze.benchmarks.metrics import RATE, WALL_TIME, Metric, unit_factor
+from stepgauge.analyze.benchmarks.metrics import RATE, WALL_TIME, CostMetric, unit_factor
 from stepgauge.analyze.benchmarks.sweeps import scaling_curves
 from stepgauge.base import units
 from stepgauge.bench.clock import PHASES
 from stepgauge.report.html.blocks import Block, Cell, Filter, Fold, Heading, Legend, Slice, Table, Text, series_tone
 from stepgauge.report.html.charts import Chart, Charts, Trace
-from stepgauge.report.html.material import Material
+from stepgauge.report.html.data import ReportData
 from stepgauge.report.html.spelling import bar_cell, cautions, time_cell, time_slices
 from stepgauge.results.result import Result
 from stepgauge.stats.intervals import Estimate
@@ -28,7 +28,7 @@ class Measured:
     """A headline metric of one benchmark. `interval_over` says what its interval covers, or why it has none."""
 
     latest: Latest
-    metric: Metric
+    metric: CostMetric
     estimate: Estimate
     interval_over: str
 
@@ -46,14 +46,14 @@ class Measured:
         return f"{units.number(low)} to {units.number(high)}" if math.isfinite(high) else ""
 
 
-def measured(material: Material) -> list[Measured]:
+def measured(report_data: ReportData) -> list[Measured]:
     found = []
-    for latest in material.benchmarks:
+    for latest in report_data.benchmarks:
         for metric in latest.cell.metrics():
             outcome = latest.outcome(metric)
             if metric.role != "headline" or outcome.estimate is None:
                 continue
-            result = _result(material, latest)
+            result = _result(report_data, latest)
             within = result and metric.name == RATE and Estimate.from_json(result.data.get("env_steps_per_s"))
             if outcome.launches > 1:
                 found.append(Measured(latest, metric, outcome.estimate, f"across {outcome.launches} launches"))
@@ -64,17 +64,17 @@ def measured(material: Material) -> list[Measured]:
     return found
 
 
-def doubts(material: Material, latest: Latest) -> list[str]:
+def launch_warnings(report_data: ReportData, latest: Latest) -> list[str]:
     """The warnings of a benchmark's launches."""
-    results = (material.results.get(Path(launch.source)) for launch in latest.cell.launches)
+    results = (report_data.results.get(Path(launch.source)) for launch in latest.cell.launches)
     return list(dict.fromkeys(text for result in results if result for text in result.warnings))
 
 
-def speed(material: Material) -> list[Block]:
-    found = measured(material)
+def speed(report_data: ReportData) -> list[Block]:
+    found = measured(report_data)
     if not found:
         return []
-    warnings = (f"{one.label}: {text}" for one in material.benchmarks for text in doubts(material, one))
+    warnings = (f"{one.label}: {text}" for one in report_data.benchmarks for text in launch_warnings(report_data, one))
     blocks: list[Block] = []
     if rates := [one for one in found if one.metric.name == RATE]:
         rates.sort(key=lambda one: (str(one.task), one.latest.variant, one.latest.outcome(one.metric).num_envs or 0))
@@ -97,7 +97,7 @@ def speed(material: Material) -> list[Block]:
         table = Table("Measurements", ["Benchmark", "Metric", ">Result", "Interval"], rows)
         long = Fold(f"{len(rows):,} {'other ' * bool(rates)}measurements", [Filter("Find a measurement"), table])
         blocks.append(table if len(rows) <= _ROWS_IN_VIEW else long)
-    if any(latest.older for latest in material.benchmarks):
+    if any(latest.older for latest in report_data.benchmarks):
         blocks.append(Text("Each figure is of the newest commit, machine and day. Older launches are not mixed in."))
     return blocks + cautions(warnings, shown=1)
 
@@ -125,8 +125,8 @@ def _scaling(rates: list[Measured]) -> list[Block]:
     return [Heading("Scaling"), Charts(legend, charts)] if charts else []
 
 
-def startup(material: Material) -> list[Block]:
-    times = [(latest, phases) for latest in material.benchmarks if any((phases := _phases(latest)).values())]
+def startup(report_data: ReportData) -> list[Block]:
+    times = [(latest, phases) for latest in report_data.benchmarks if any((phases := _phases(latest)).values())]
     if not times:
         return []
     rows = []
@@ -140,7 +140,7 @@ def startup(material: Material) -> list[Block]:
     return blocks + [fold for latest, _ in times for fold in _functions(latest)]
 
 
-def _seconds(latest: Latest, metric: Metric) -> float:
+def _seconds(latest: Latest, metric: CostMetric) -> float:
     values = latest.cell.values(metric)
     return geometric_mean(values) * unit_factor(metric.unit, "s") if values else 0.0
 
@@ -168,12 +168,12 @@ def _functions(latest: Latest) -> list[Block]:
     return [Fold(f"The slowest functions of {latest.label}", [table])] if rows else []
 
 
-def resources(material: Material) -> list[Block]:
+def resources(report_data: ReportData) -> list[Block]:
     """From each benchmark's last launch."""
     legend: list[tuple[str, str]] = []
     traces: dict[tuple[str, str], list[Trace]] = {}
-    for latest in material.benchmarks:
-        result = _result(material, latest)
+    for latest in report_data.benchmarks:
+        result = _result(report_data, latest)
         if result is None or not (series := _over_time(result)):
             continue
         for name, (time, mean, peak) in series.items():
@@ -199,5 +199,5 @@ def _over_time(result: Result) -> dict[str, list[list[float]]]:
     return {name: parts for name, parts in found.items() if len(parts[0]) == len(parts[1]) == len(parts[2]) > 2}
 
 
-def _result(material: Material, latest: Latest) -> Result | None:
-    return material.results.get(Path(latest.cell.launches[-1].source))
+def _result(report_data: ReportData, latest: Latest) -> Result | None:
+    return report_data.results.get(Path(latest.cell.launches[-1].source))

@@ -8,7 +8,7 @@ from stepgauge.analyze.configs.diff import BEHAVIOUR
 from stepgauge.analyze.configs.matrix import Varied
 from stepgauge.base import units
 from stepgauge.report.html.blocks import Block, Cell, Filter, Fold, Heading, Table, Text
-from stepgauge.report.html.material import Material
+from stepgauge.report.html.data import ReportData
 from stepgauge.report.html.spelling import cautions, listing, value_text
 
 _RUNS_AS_COLUMNS = 4
@@ -16,18 +16,18 @@ _IN_VIEW = 15
 _VALUES_SHOWN = 12
 
 
-def configs(material: Material) -> list[Block]:
+def configs(report_data: ReportData) -> list[Block]:
     blocks: list[Block] = []
-    for task, varied in material.varied.items():
+    for task, varied in report_data.varied.items():
         behaviour = [one for one in varied if one.kind == BEHAVIOUR]
-        blocks += [Heading(task)] * (len(material.varied) > 1)
+        blocks += [Heading(task)] * (len(report_data.varied) > 1)
         blocks.append(_table(behaviour[:_IN_VIEW]) if behaviour else Text("No setting that alters behaviour differs."))
         if rest := behaviour[_IN_VIEW:]:
             blocks.append(Fold(f"{len(rest):,} more that alter behaviour", [Filter("Find a setting"), _table(rest)]))
         if others := [one for one in varied if one.kind != BEHAVIOUR]:
             kinds = ", ".join(dict.fromkeys(one.kind for one in others))
             blocks.append(Fold(f"{units.count(len(others), 'other setting')} ({kinds})", [_table(others)]))
-    return blocks + cautions(material.config_warnings)
+    return blocks + cautions(report_data.config_warnings)
 
 
 def _table(varied: Sequence[Varied]) -> Table:

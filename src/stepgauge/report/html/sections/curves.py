@@ -9,7 +9,7 @@ import numpy as np
 
 from stepgauge.report.html.blocks import Block, Text, series_tone
 from stepgauge.report.html.charts import Chart, Charts, Trace
-from stepgauge.report.html.material import LENGTH, OTHER, REWARD, SHARE, Logged, Material, Showing
+from stepgauge.report.html.data import LENGTH, OTHER, REWARD, SHARE, Logged, ReportData, Showing
 from stepgauge.report.html.sections.leaderboard import places
 from stepgauge.runs import tags
 from stepgauge.stats.intervals import Estimate, wilson
@@ -34,9 +34,9 @@ class _Panel:
     task: str
 
 
-def curves(material: Material) -> list[Block]:
-    place = places(material)
-    trainings = sorted(material.trainings, key=lambda one: place[one.name])
+def curves(report_data: ReportData) -> list[Block]:
+    place = places(report_data)
+    trainings = sorted(report_data.trainings, key=lambda one: place[one.name])
     attempts = list(dict.fromkeys(curve.attempt for one in trainings for curve in one.curves))
     if not attempts:
         return []
@@ -49,7 +49,7 @@ def curves(material: Material) -> list[Block]:
             name = {OTHER: tags.meaning(curve.name), SHARE: curve.name}.get(curve.quantity, "")
             panels.setdefault(_Panel(curve.quantity, name, curve.unit, curve.remark, task), []).append(curve)
         if training.curves:  # The checkpoints are the last attempt's.
-            showings[training.curves[-1].attempt] = [one for one in material.showings if one.run == training.name]
+            showings[training.curves[-1].attempt] = [one for one in report_data.showings if one.run == training.name]
     ordered = sorted(panels, key=lambda panel: (_ORDER.index(panel.quantity), -_prominence(panels[panel])))
     in_view = [panel for panel in ordered if panel.quantity != OTHER][:_IN_VIEW] or ordered[:_IN_VIEW]
     legend = {name: series_tone(index) for index, name in enumerate(attempts)}

@@ -13,7 +13,7 @@ from stepgauge.analyze.configs.diff import BEHAVIOUR
 from stepgauge.analyze.configs.matrix import Varied
 from stepgauge.base import units
 from stepgauge.report.html.blocks import Block, Cell, Filter, Heading, Table, Text
-from stepgauge.report.html.material import REWARD, Material, Showing, Training
+from stepgauge.report.html.data import REWARD, ReportData, Showing, Training
 from stepgauge.report.html.spelling import axis_over, contracts_text, count_cell, estimate_cell, value_text
 from stepgauge.results.contract import Contract
 from stepgauge.results.ranking import Ranking
@@ -24,7 +24,7 @@ _SETTING_WIDTH = 40
 
 
 @dataclass(frozen=True)
-class Entry:
+class LeaderboardRow:
     """A run's line. `basis` says how far its score can be trusted."""
 
     run: str
@@ -47,65 +47,65 @@ class Board:
     metric: str
     is_rate: bool
     minimize: bool
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[LeaderboardRow] = field(default_factory=list)
 
 
-def boards(material: Material) -> list[Board]:
+def boards(report_data: ReportData) -> list[Board]:
     """The fullest first. A run's line comes from the newest ranking that has it, or else from its evaluations."""
     found: dict[object, Board] = {}
 
-    def enter(board: Board, entry: Entry) -> None:
+    def enter(board: Board, entry: LeaderboardRow) -> None:
         board = found.setdefault((frozenset(board.contracts.items()), board.metric, board.minimize), board)
         if all(entry.run != other.run for other in board.entries):
             board.entries.append(entry)
 
-    for ranking in material.rankings:
-        for run in material.runs_in(ranking):
+    for ranking in report_data.rankings:
+        for run in report_data.runs_in(ranking):
             board = Board(ranking.contracts, ranking.metric, ranking.is_rate, ranking.minimize)
-            enter(board, _ranked(material, ranking, run))
+            enter(board, _ranked(report_data, ranking, run))
     evaluated: dict[tuple[str, Contract, str], list[Showing]] = {}
-    for showing in material.showings:
+    for showing in report_data.showings:
         if showing.ranking is None:
             evaluated.setdefault((showing.scenario, showing.contract, showing.run), []).append(showing)
     for (scenario, contract, run), showings in evaluated.items():
         metric = "success_rate" if contract.success_terms else "mean_return"
         best = max(showings, key=lambda one: _merit(one.estimate(metric), minimize=False))
         basis = f"best of {len(showings)} evaluated" if len(showings) > 1 else "evaluated"
-        entry = Entry(run, best.checkpoint, best.estimate(metric), best.scores, basis)
+        entry = LeaderboardRow(run, best.checkpoint, best.estimate(metric), best.scores, basis)
         enter(Board({scenario: contract}, metric, bool(contract.success_terms), False), entry)
     for board in found.values():
         board.entries.sort(key=lambda one: (not one.eligible, -_merit(one.estimate, board.minimize)))
     return sorted(found.values(), key=lambda board: -len(board.entries))
 
 
-def places(material: Material) -> dict[str, int]:
+def places(report_data: ReportData) -> dict[str, int]:
     """Each run's position from the top of the leaderboard, for other sections to put the leaders first."""
-    scored = (entry.run for board in boards(material) for entry in board.entries)
-    return {run: place for place, run in enumerate(dict.fromkeys([*scored, *material.run_names]))}
+    scored = (entry.run for board in boards(report_data) for entry in board.entries)
+    return {run: place for place, run in enumerate(dict.fromkeys([*scored, *report_data.run_names]))}
 
 
-def leaderboard(material: Material) -> list[Block]:
-    if len(material.run_names) < 2:
+def leaderboard(report_data: ReportData) -> list[Block]:
+    if len(report_data.run_names) < 2:
         return []
     blocks: list[Block] = [Filter("Filter by run or setting")]
-    found = boards(material)
+    found = boards(report_data)
     for board in found:
         contract = next(iter(board.contracts.values()))
         success = f"; success is {', '.join(contract.success_terms)}" if contract.success_terms else ""
         title = f"{contract.task}, by {'lowest ' * board.minimize}{board.metric}"
-        blocks += [Heading(title, contracts_text(board.contracts) + success), _table(material, board, title)]
+        blocks += [Heading(title, contracts_text(board.contracts) + success), _table(report_data, board, title)]
     if len(found) > 1:
         blocks.append(Text("Each table has its own contract. Scores in different tables do not compare."))
     scored = {entry.run for board in found for entry in board.entries}
     waiting: dict[str, list[Training]] = {}
-    for training in material.trainings:
+    for training in report_data.trainings:
         if training.name not in scored:
             waiting.setdefault(training.task, []).append(training)
     for task, trainings in waiting.items():
         title = f"{task}, not evaluated"
         blocks.append(Heading(title))
         columns = ["Run", ">Iterations", ">Checkpoints", ">Last training reward"]
-        blocks.append(_with_settings(material, title, columns, {one.name: _unscored(one) for one in trainings}))
+        blocks.append(_with_settings(report_data, title, columns, {one.name: _unscored(one) for one in trainings}))
     if waiting:
         blocks.append(Text("Training reward is no score: it depends on each run's own settings and noise."))
     return blocks
@@ -115,16 +115,16 @@ def _merit(estimate: Estimate | None, minimize: bool) -> float:
     return -np.inf if estimate is None else -estimate.value if minimize else estimate.value
 
 
-def _ranked(material: Material, ranking: Ranking, run: str) -> Entry:
-    run_of = material.run_of(ranking)
+def _ranked(report_data: ReportData, ranking: Ranking, run: str) -> LeaderboardRow:
+    run_of = report_data.run_of(ranking)
     own = [one for one in ranking.candidates if run_of[one.checkpoint] == run]
     best = min(own, key=lambda one: (one.checkpoint != ranking.pick, bool(one.reason)))
     if best.checkpoint == ranking.pick and ranking.confirmation and ranking.pick_scores:
-        return Entry(run, best.checkpoint, ranking.confirmation, ranking.pick_scores, "held out")
-    return Entry(run, best.checkpoint, best.estimate, best.scores, f"best of {len(own)} ranked", best.reason)
+        return LeaderboardRow(run, best.checkpoint, ranking.confirmation, ranking.pick_scores, "held out")
+    return LeaderboardRow(run, best.checkpoint, best.estimate, best.scores, f"best of {len(own)} ranked", best.reason)
 
 
-def _table(material: Material, board: Board, title: str) -> Table:
+def _table(report_data: ReportData, board: Board, title: str) -> Table:
     axis = axis_over((one.estimate for one in board.entries), board.is_rate)
     axes = [axis] * (len(board.entries) > 1)
     other = "success_rate" if board.metric == "mean_return" else "mean_return"
@@ -142,7 +142,7 @@ def _table(material: Material, board: Board, title: str) -> Table:
             Cell("ruled out", one.ruled_out, tone="bad", badge=True) if one.ruled_out else one.basis,
         ]
     columns = ["Run", f">{board.metric}", *axes, *(f">{name}" for name in others), ">Episodes", "Basis"]
-    return _with_settings(material, title, columns, rows)
+    return _with_settings(report_data, title, columns, rows)
 
 
 def _unscored(training: Training) -> list[str | Cell]:
@@ -152,11 +152,13 @@ def _unscored(training: Training) -> list[str | Cell]:
     return [training.name, iterations, count_cell(len(training.run.checkpoints)), Cell(units.number(last), order=last)]
 
 
-def _with_settings(material: Material, title: str, columns: list[Any], rows: Mapping[str, list[str | Cell]]) -> Table:
+def _with_settings(
+    report_data: ReportData, title: str, columns: list[Any], rows: Mapping[str, list[str | Cell]]
+) -> Table:
     """The rows by run, with a last column for the settings that tell these runs apart, if any do."""
     telling = [
         setting
-        for varied in material.varied.values()
+        for varied in report_data.varied.values()
         for setting in varied
         if setting.kind in (BEHAVIOUR, "seed")
         if len({repr(value) for run, value in setting.values.items() if run in rows}) > 1

@@ -10,7 +10,7 @@ from pathlib import Path
 from stepgauge.base import units
 from stepgauge.report.estimates import contract_text
 from stepgauge.report.html.blocks import Block, Cell, Fold, Heading, Legend, Slice, Table, Text
-from stepgauge.report.html.material import Material, Showing
+from stepgauge.report.html.data import ReportData, Showing
 from stepgauge.report.html.sections.leaderboard import places
 from stepgauge.report.html.sections.rankings import MOST_RANKINGS, leading_ranking
 from stepgauge.report.html.spelling import cautions, estimate_cell, listing
@@ -25,9 +25,9 @@ _Rows = dict[tuple[str, str], dict[str, Showing]]
 """By run and checkpoint, and then by scenario."""
 
 
-def outcomes(material: Material) -> list[Block]:
+def outcomes(report_data: ReportData) -> list[Block]:
     blocks: list[Block] = []
-    tests = _tests(material)
+    tests = _tests(report_data)
     for number, rows in enumerate(tests[:MOST_RANKINGS]):
         first = next(iter(next(iter(rows.values())).values()))
         runs = list(dict.fromkeys(run for run, _ in rows))
@@ -42,12 +42,12 @@ def outcomes(material: Material) -> list[Block]:
     return blocks
 
 
-def _tests(material: Material) -> list[_Rows]:
+def _tests(report_data: ReportData) -> list[_Rows]:
     """The showings that may share a table: those of one ranking, or evaluations that differ only by scenario."""
-    leading = leading_ranking(material)
+    leading = leading_ranking(report_data)
     tests: dict[object, _Rows] = {}
     contracts: dict[tuple[object, str], Contract] = {}
-    for showing in sorted(material.showings, key=lambda one: leading is None or one.ranking is not leading):
+    for showing in sorted(report_data.showings, key=lambda one: leading is None or one.ranking is not leading):
         terms = showing.contract
         key: object = replace(terms, env_config_hash="", benchmark_steps=0) if showing.scenario else terms
         if showing.ranking:
@@ -55,7 +55,7 @@ def _tests(material: Material) -> list[_Rows]:
         elif contracts.setdefault((key, showing.scenario), terms) != terms:
             key = terms  # The scenario's name has come to mean something else.
         tests.setdefault(key, {}).setdefault((showing.run, showing.checkpoint), {})[showing.scenario] = showing
-    place = places(material)
+    place = places(report_data)
     found = list(tests.values())
     ahead = 1 if leading else 0
     return found[:ahead] + sorted(found[ahead:], key=lambda rows: min(place[run] for run, _ in rows))

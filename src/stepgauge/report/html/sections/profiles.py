@@ -24,7 +24,7 @@ from stepgauge.report.html.blocks import (
     Text,
     series_tone,
 )
-from stepgauge.report.html.material import Material
+from stepgauge.report.html.data import ReportData
 from stepgauge.report.html.spelling import bar_cell, cautions, count_cell, near_path, time_cell, time_slices
 
 _NS = 1e-9
@@ -35,12 +35,12 @@ _DEEPEST = 40
 _NAME_WIDTH = 200  # A templated kernel's name runs to thousands of characters.
 
 
-def profiles(material: Material) -> list[Block]:
-    if not material.profiles:
+def profiles(report_data: ReportData) -> list[Block]:
+    if not report_data.profiles:
         return []
-    *earlier, last = material.profiles
+    *earlier, last = report_data.profiles
     blocks: list[Block] = [Heading(near_path(last.path), _about(last)), *_profile(last)]
-    blocks += _change(material.profiles) if len(earlier) == 1 else []
+    blocks += _change(report_data.profiles) if len(earlier) == 1 else []
     return blocks + [Fold(near_path(one.path), [Text(_about(one)), *_profile(one)]) for one in earlier]
 
 

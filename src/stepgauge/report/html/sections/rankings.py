@@ -9,7 +9,7 @@ from stepgauge.base import units
 from stepgauge.report.estimates import NO_SCENARIO
 from stepgauge.report.html.blocks import Axis, Block, Cell, Facts, Fold, Heading, Table, Text
 from stepgauge.report.html.charts import Chart, Charts, Trace
-from stepgauge.report.html.material import Material
+from stepgauge.report.html.data import ReportData
 from stepgauge.report.html.sections.leaderboard import places
 from stepgauge.report.html.spelling import (
     axis_over,
@@ -38,13 +38,13 @@ _STANDINGS = {
 }
 
 
-def leading_ranking(material: Material) -> Ranking | None:
+def leading_ranking(report_data: ReportData) -> Ranking | None:
     """The one that the page's answer rests on: the newest of those that cover most runs.
 
     None if that is one run of several that were scored, since its pick was never tested against theirs.
     """
-    widest = max(material.rankings, key=lambda ranking: len(material.runs_in(ranking)), default=None)
-    if widest and len(material.runs_in(widest)) == 1 and len({one.run for one in material.showings}) > 1:
+    widest = max(report_data.rankings, key=lambda ranking: len(report_data.runs_in(ranking)), default=None)
+    if widest and len(report_data.runs_in(widest)) == 1 and len({one.run for one in report_data.showings}) > 1:
         return None
     return widest
 
@@ -55,24 +55,24 @@ def with_warnings(ranking: Ranking) -> str:
     return f", with {units.count(count, 'warning')}" if count else ""
 
 
-def rankings(material: Material) -> list[Block]:
-    leading = leading_ranking(material)
-    blocks = _ranking(material, leading) if leading else []
-    others, place = [ranking for ranking in material.rankings if ranking is not leading], places(material)
-    others.sort(key=lambda ranking: place[material.runs_in(ranking)[0]])
+def rankings(report_data: ReportData) -> list[Block]:
+    leading = leading_ranking(report_data)
+    blocks = _ranking(report_data, leading) if leading else []
+    others, place = [ranking for ranking in report_data.rankings if ranking is not leading], places(report_data)
+    others.sort(key=lambda ranking: place[report_data.runs_in(ranking)[0]])
     for ranking in others[:MOST_RANKINGS]:
         facts = [(label, near_path(text)) for label, text in evidence(ranking) if label != "reproduce"]
         refusal = [" ".join(ranking.refusal.values())] if ranking.refusal else []
-        doubts = cautions([*refusal, *ranking.warnings, *ranking.disagreements])
+        warnings = cautions([*refusal, *ranking.warnings, *ranking.disagreements])
         pick = headline(ranking).rstrip(".") + with_warnings(ranking)
-        summary = f"{listing(material.runs_in(ranking), 3)}, by {ranking.metric}. {pick}"
-        blocks.append(Fold(summary, [*doubts, Facts(facts), *_ranking(material, ranking)]))
+        summary = f"{listing(report_data.runs_in(ranking), 3)}, by {ranking.metric}. {pick}"
+        blocks.append(Fold(summary, [*warnings, Facts(facts), *_ranking(report_data, ranking)]))
     if len(others) > MOST_RANKINGS:
         blocks.append(Text(f"{len(others) - MOST_RANKINGS} more rankings are on the leaderboard only."))
     return blocks
 
 
-def _ranking(material: Material, ranking: Ranking) -> list[Block]:
+def _ranking(report_data: ReportData, ranking: Ranking) -> list[Block]:
     candidates = ranking.candidates
     title = f"{units.count(len(candidates), 'checkpoint')} by {'lowest' if ranking.minimize else 'highest'}"
     search = "" if ranking.method == "saved" else f"Search: {ranking.method}. {ranking.ending}"
@@ -86,7 +86,7 @@ def _ranking(material: Material, ranking: Ranking) -> list[Block]:
         blocks.append(Fold(which + f", of which {tied} tied" * bool(tied), [_table(ranking, rest)]))
     held_out = " Quote the held-out score, since the best of many is optimistic." if ranking.confirmation else ""
     blocks.append(Text(f"The evidence cannot tell the best from those tied with it: the top group.{held_out} {search}"))
-    if len(material.runs_in(ranking)) == 1 and len(candidates) > 3:
+    if len(report_data.runs_in(ranking)) == 1 and len(candidates) > 3:
         blocks += _by_iteration(ranking)
     if ranking.recipes:
         blocks += _recipes(ranking)

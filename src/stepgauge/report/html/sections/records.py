@@ -9,7 +9,7 @@ from typing import Any
 from stepgauge.analyze.benchmarks.cells import setting_text
 from stepgauge.base import units
 from stepgauge.report.html.blocks import Block, Facts, Fold, Heading, Table, Text, Video
-from stepgauge.report.html.material import Material
+from stepgauge.report.html.data import ReportData
 from stepgauge.report.html.spelling import cautions, listing, moment, near_path
 from stepgauge.results.result import Result
 
@@ -19,17 +19,17 @@ _MOST_ORIGINS = 12
 _MOST_RESULTS = 40
 
 
-def videos(material: Material) -> list[Block]:
+def videos(report_data: ReportData) -> list[Block]:
     return [
         Video(near_path(path), MEDIA_TYPES[path.suffix.lower()], base64.b64encode(content).decode())
-        for path, content in material.videos.items()
+        for path, content in report_data.videos.items()
     ]
 
 
-def provenance(material: Material) -> list[Block]:
-    blocks = [*cautions(map(_shortened, material.warnings)), *_contracts(material)]
+def provenance(report_data: ReportData) -> list[Block]:
+    blocks = [*cautions(map(_shortened, report_data.warnings)), *_contracts(report_data)]
     origins: dict[tuple[tuple[str, str], ...], list[Result]] = {}
-    for result in material.results.values():
+    for result in report_data.results.values():
         if facts := _origin(result.provenance):
             origins.setdefault(tuple(facts), []).append(result)
     for number, (facts_of_all, results) in enumerate(list(origins.items())[:_MOST_ORIGINS]):
@@ -47,12 +47,12 @@ def provenance(material: Material) -> list[Block]:
             )
     if len(origins) > _MOST_ORIGINS:
         blocks.append(Text(f"{len(origins) - _MOST_ORIGINS} more sets of machine and software are not listed."))
-    unsaved = [one for one in material.benchmarks if "result" not in one.cell.launches[-1].formats]
+    unsaved = [one for one in report_data.benchmarks if "result" not in one.cell.launches[-1].formats]
     for latest in unsaved[:_MOST_ORIGINS]:
         launch = latest.cell.launches[-1]
         known = {"file": near_path(launch.source), "commit": launch.commit, **launch.environment}
         blocks.append(Fold(latest.label, [Facts([(name, setting_text(v)) for name, v in known.items() if v])]))
-    return [*blocks, Facts([("made from", listing([near_path(path) for path in material.inputs], 12))])]
+    return [*blocks, Facts([("made from", listing([near_path(path) for path in report_data.inputs], 12))])]
 
 
 def _shortened(warning: str) -> str:
@@ -61,8 +61,8 @@ def _shortened(warning: str) -> str:
     return near_path(first) + space + rest
 
 
-def _contracts(material: Material) -> list[Block]:
-    tests = list(dict.fromkeys((one.scenario, one.contract) for one in material.showings))
+def _contracts(report_data: ReportData) -> list[Block]:
+    tests = list(dict.fromkeys((one.scenario, one.contract) for one in report_data.showings))
     if not tests:
         return []
     terms = [

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from datetime import datetime
 from itertools import pairwise
 
-from stepgauge.analyze.benchmarks.history import Series
+from stepgauge.analyze.benchmarks.history import MetricHistory
 from stepgauge.base import units
 from stepgauge.report import verdicts
 from stepgauge.report.html.blocks import Axis, Block, Cell, Fold, Heading, Table, Text
 from stepgauge.report.html.charts import Chart, Charts, Trace
-from stepgauge.report.html.material import Material
+from stepgauge.report.html.data import ReportData
 from stepgauge.report.html.spelling import cautions, near_path
 from stepgauge.results.comparison import Comparison, MetricVerdict
 from stepgauge.stats.intervals import Estimate
@@ -24,9 +24,9 @@ _MOST_CHARTS = 60
 _WIDEST_RATIO = 3.0
 
 
-def comparisons(material: Material) -> list[Block]:
+def comparisons(report_data: ReportData) -> list[Block]:
     blocks: list[Block] = []
-    for comparison in material.comparisons:
+    for comparison in report_data.comparisons:
         sides = f"{near_path(comparison.candidate)} against {near_path(comparison.baseline)}"
         if blocks:
             blocks.append(Fold(f"{sides}: {comparison.verdict}", _comparison(comparison)))
@@ -71,10 +71,10 @@ def _table(rows: Sequence[MetricVerdict], threshold: float) -> Table:
     return Table("Metrics", ["Metric", ">Baseline", ">Candidate", ">Change", axis, ">Launches", "Verdict"], body)
 
 
-def history(material: Material) -> list[Block]:
-    if material.history is None:
+def history(report_data: ReportData) -> list[Block]:
+    if report_data.history is None:
         return []
-    series = sorted(material.history.series, key=lambda one: not one.change_points)
+    series = sorted(report_data.history.series, key=lambda one: not one.change_points)
     charts = [_chart(one) for one in series[:_MOST_CHARTS]]
     legend = [("launches", "c0"), ("level between changes", "c1")]
     blocks: list[Block] = [Charts(legend, charts[:_CHARTS_IN_VIEW], charts[_CHARTS_IN_VIEW:])]
@@ -95,10 +95,10 @@ def history(material: Material) -> list[Block]:
     columns = ["Metric", ">Change", "For the", "First seen", "Commits", "Changed with it"]
     filled = [at for at in range(len(columns)) if any(row[at].text or row[at].note for row in rows)]
     table = Table("Change points", [columns[at] for at in filled], [[row[at] for at in filled] for row in rows])
-    return [*[table] * bool(rows), *blocks, *cautions(material.history.warnings)]
+    return [*[table] * bool(rows), *blocks, *cautions(report_data.history.warnings)]
 
 
-def _chart(series: Series) -> Chart:
+def _chart(series: MetricHistory) -> Chart:
     dated = [datetime.fromisoformat(time).timestamp() for time in series.times if time]
     by_date = len(dated) == len(series.values) and dated[-1] - dated[0] > 2 * 86400
     x = dated if by_date else [float(number) for number in range(1, len(series.values) + 1)]

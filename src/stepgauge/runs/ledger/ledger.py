@@ -10,7 +10,7 @@ from pathlib import Path
 from stepgauge.base.errors import InputError, WorkloadError, did_you_mean
 from stepgauge.base.files import StrPath, absolute_path, writable_folder
 from stepgauge.runs.ledger.fields import ONGOING_FIELDS, TITLES
-from stepgauge.runs.ledger.sheet import Row, Sheet
+from stepgauge.runs.ledger.file import LedgerFile, Row
 
 ONGOING = "EXPERIMENTS_ONGOING.md"
 FINISHED = "EXPERIMENTS_RUN.md"
@@ -25,8 +25,8 @@ class Ledger:
     def __init__(self, folder: Path) -> None:
         self.folder, self.root = folder, folder.parent
         # In this order, a row that another process is moving is seen twice rather than not at all.
-        self.ongoing = Sheet(folder / ONGOING, "Ongoing experiments", ONGOING_FIELDS)
-        self.finished = Sheet(folder / FINISHED, "Finished experiments", tuple(TITLES))
+        self.ongoing = LedgerFile(folder / ONGOING, "Ongoing experiments", ONGOING_FIELDS)
+        self.finished = LedgerFile(folder / FINISHED, "Finished experiments", tuple(TITLES))
 
     def find(self, name: str) -> Row:
         """The one ongoing row with this name or, failing that, this run name."""
@@ -59,16 +59,18 @@ class Ledger:
         self.ongoing.save()
 
     @property
-    def doubts(self) -> list[str]:
+    def warnings(self) -> list[str]:
         """What a person should look at."""
         found = []
-        for sheet in (self.ongoing, self.finished):
+        for ledger_file in (self.ongoing, self.finished):
             found += [
-                f"{problem} Write a | inside a cell as \\|." for row in sheet.rows if (problem := row.misalignment)
+                f"{problem} Write a | inside a cell as \\|."
+                for row in ledger_file.rows
+                if (problem := row.misalignment)
             ]
             found += [
-                f"{sheet.path}, line {line.number}: a row with no header and |---| line above it was not read."
-                for line in sheet.strays
+                f"{ledger_file.path}, line {line.number}: a row with no header and |---| line above it was not read."
+                for line in ledger_file.strays
             ]
         closed = {row.name for row in self.finished.rows}
         return found + [

@@ -11,7 +11,7 @@ from stepgauge.analyze.benchmarks.latest import latest_launches
 from stepgauge.base import units
 from stepgauge.base.errors import InputError, StepgaugeError
 from stepgauge.protocols import Listener
-from stepgauge.report.html.material import Material
+from stepgauge.report.html.data import ReportData
 from stepgauge.results import comparison
 from stepgauge.results.store import SUFFIX, load_result
 from stepgauge.workflows.profile_show import summarize_profile
@@ -29,78 +29,78 @@ _HISTORY_THRESHOLD = 0.05
 _SHORTEST_HISTORY = 4
 
 
-def read_material(files: Files, listener: Listener) -> Material:
+def read_data(files: Files, listener: Listener) -> ReportData:
     """Everything that can be shown. What is damaged or left out goes into its `warnings`."""
-    material = Material(files.inputs, warnings=list(files.warnings))
-    _read_videos(files, material)  # First, since it may refuse.
+    report_data = ReportData(files.inputs, warnings=list(files.warnings))
+    _read_videos(files, report_data)  # First, since it may refuse.
     listener.progress("Reading results")
-    names = read_scores(files, material)
-    read_runs({names[run]: run for run in files.runs}, material, listener)
-    _read_benchmarks(files, material)
+    names = read_scores(files, report_data)
+    read_runs({names[run]: run for run in files.runs}, report_data, listener)
+    _read_benchmarks(files, report_data)
     saved = [result for result in files.results if result.kind == comparison.KIND]
     for result in sorted(saved, key=lambda one: one.created_at, reverse=True)[:_MOST_COMPARISONS]:
         try:
-            material.comparisons.append(comparison.Comparison.from_result(result))
+            report_data.comparisons.append(comparison.Comparison.from_result(result))
         except (KeyError, TypeError, AttributeError):
-            material.warnings.append(f"{result.path} is a damaged comparison.")
-    for path in _chosen(files.profiles, files, _FOUND_PROFILES, material):
+            report_data.warnings.append(f"{result.path} is a damaged comparison.")
+    for path in _chosen(files.profiles, files, _FOUND_PROFILES, report_data):
         listener.progress(f"Reading {path.name}")
-        with _lenient_unless_named(path, files, material):
-            material.profiles.append(summarize_profile(path))
-    material.warnings = list(dict.fromkeys(material.warnings))
-    return material
+        with _lenient_unless_named(path, files, report_data):
+            report_data.profiles.append(summarize_profile(path))
+    report_data.warnings = list(dict.fromkeys(report_data.warnings))
+    return report_data
 
 
 @contextmanager
-def _lenient_unless_named(path: Path, files: Files, material: Material) -> Iterator[None]:
+def _lenient_unless_named(path: Path, files: Files, report_data: ReportData) -> Iterator[None]:
     try:
         yield
     except (StepgaugeError, OSError) as error:
         if path in files.inputs:
             raise
-        material.warnings.append(getattr(error, "problem", f"Cannot read {path}: {error}"))
+        report_data.warnings.append(getattr(error, "problem", f"Cannot read {path}: {error}"))
 
 
-def _chosen(paths: list[Path], files: Files, most_found: int, material: Material) -> list[Path]:
+def _chosen(paths: list[Path], files: Files, most_found: int, report_data: ReportData) -> list[Path]:
     """The newest of those that were found, oldest first, and then all that were named."""
     found = sorted((path for path in paths if path not in files.inputs), key=lambda path: path.stat().st_mtime)
     if older := found[:-most_found]:
         more = f" and {len(older) - 1} older" if len(older) > 1 else ""
-        material.warnings.append(
+        report_data.warnings.append(
             f"Left out {older[-1]}{more}: only the newest {most_found} go in unless they are named."
         )
     return found[-most_found:] + [path for path in paths if path in files.inputs]
 
 
-def _read_videos(files: Files, material: Material) -> None:
-    for path in reversed(_chosen(files.videos, files, _FOUND_VIDEOS, material)):
-        with _lenient_unless_named(path, files, material):
+def _read_videos(files: Files, report_data: ReportData) -> None:
+    for path in reversed(_chosen(files.videos, files, _FOUND_VIDEOS, report_data)):
+        with _lenient_unless_named(path, files, report_data):
             limit = MOST_VIDEO_BYTES if path in files.inputs else _FOUND_VIDEO_BYTES
-            if path.stat().st_size + sum(map(len, material.videos.values())) > limit:
+            if path.stat().st_size + sum(map(len, report_data.videos.values())) > limit:
                 raise InputError(
                     f"{path} would take the page's videos past {units.size(limit)}.", "Film fewer steps, or smaller."
                 )
             content = path.read_bytes()
             if content[4:8] != b"ftyp" and not content.startswith((b"GIF8", b"\x1a\x45\xdf\xa3")):
                 raise InputError(f"{path} is not an MP4, WebM or GIF file.", "If it was being copied, copy it again.")
-            material.videos = {path: content, **material.videos}
+            report_data.videos = {path: content, **report_data.videos}
 
 
-def _read_benchmarks(files: Files, material: Material) -> None:
-    material.warnings += [
+def _read_benchmarks(files: Files, report_data: ReportData) -> None:
+    report_data.warnings += [
         f"{one.source} is incomplete, and was left out." for one in files.launches if not one.complete
     ]
-    material.benchmarks = latest_launches(files.launches)
-    for latest in material.benchmarks:
+    report_data.benchmarks = latest_launches(files.launches)
+    for latest in report_data.benchmarks:
         for launch in latest.cell.launches:
             if (path := Path(launch.source)).suffix == SUFFIX:
-                with _lenient_unless_named(path, files, material):
-                    material.results[path] = load_result(path, with_samples=launch is latest.cell.launches[-1])
+                with _lenient_unless_named(path, files, report_data):
+                    report_data.results[path] = load_result(path, with_samples=launch is latest.cell.launches[-1])
     # The launches of one sitting are a sample, not a history.
     long_lived = {
-        (one.cell.settings["workflow"], one.cell.settings["task"]) for one in material.benchmarks if one.older
+        (one.cell.settings["workflow"], one.cell.settings["task"]) for one in report_data.benchmarks if one.older
     }
     if past := [one for one in files.launches if (one.settings["workflow"], one.settings["task"]) in long_lived]:
         history = trace_history(past, _HISTORY_THRESHOLD)
         history.series = [series for series in history.series if len(series.values) >= _SHORTEST_HISTORY]
-        material.history = history if history.series else None
+        report_data.history = history if history.series else None

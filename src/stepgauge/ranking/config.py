@@ -8,7 +8,7 @@ from typing import Any
 
 from stepgauge.base.errors import InputError, did_you_mean, require_positive
 from stepgauge.ranking.gates import Gate, parse_gate
-from stepgauge.ranking.metrics import Metric
+from stepgauge.ranking.metrics import RankMetric
 from stepgauge.results.episodes import Episodes, Terms
 from stepgauge.stats.contests import Sample
 
@@ -19,7 +19,7 @@ METHODS = ("auto", "full", "race")
 
 
 @dataclass(frozen=True)
-class Wishes:
+class RankConfig:
     """The flags of `rank` that are not those of `eval`, before any task has given their names a meaning.
 
     Attributes:
@@ -51,13 +51,13 @@ class Wishes:
         return asdict(self)
 
     def criteria(self, terms: Terms, offered: Sequence[str] | None) -> Criteria:
-        """Look the names up in a task. See `Metric.named` for the arguments."""
+        """Look the names up in a task. See `RankMetric.named` for the arguments."""
         name = self.metric or ("success_rate" if terms.success else "mean_return")
         gates = []
         for text in self.gates:
             gated, is_floor, bound = parse_gate(text)
-            gates.append(Gate(text.strip(), Metric.named(gated, terms, offered), is_floor, bound))
-        return Criteria(Metric.named(name, terms, offered), self.minimize, tuple(gates))
+            gates.append(Gate(text.strip(), RankMetric.named(gated, terms, offered), is_floor, bound))
+        return Criteria(RankMetric.named(name, terms, offered), self.minimize, tuple(gates))
 
     def criteria_for(self, episodes: Episodes) -> Criteria:
         """Look the names up in the task that these episodes are from."""
@@ -68,7 +68,7 @@ class Wishes:
 class Criteria:
     """The metric to rank on, its direction, and the gates."""
 
-    metric: Metric
+    metric: RankMetric
     minimize: bool = False
     gates: tuple[Gate, ...] = ()
 

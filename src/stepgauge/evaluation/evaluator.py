@@ -16,27 +16,27 @@ from stepgauge.base.files import file_sha256
 from stepgauge.base.trees import without
 from stepgauge.evaluation import restore
 from stepgauge.evaluation.code_hash import code_hash
-from stepgauge.evaluation.exam import Exam
+from stepgauge.evaluation.config import EvalConfig
 from stepgauge.evaluation.rollout import as_tensors, rollout, task_terms
 from stepgauge.measure.provenance import capture
 from stepgauge.protocols import JobContext, Observations, Policy, Simulator, Step, Task
 from stepgauge.results.contract import Contract, fingerprint
 from stepgauge.results.episodes import Episodes
-from stepgauge.results.evaluation import Evaluation, Setup, Subject
+from stepgauge.results.evaluation import CheckpointInfo, Evaluation, Setup
 from stepgauge.runs.folder import Run, checkpoint_iteration, run_of
 from stepgauge.sims.registry import open_task
 
 
 @dataclass(frozen=True)
-class Contestant:
+class LoadedCheckpoint:
     """A checkpoint, loaded and known to fit the task."""
 
-    subject: Subject
+    subject: CheckpointInfo
     policy: Any
     notes: list[str]
 
 
-class Testbed:
+class Evaluator:
     """Starts the simulator, with the settings that the runs' policies were trained with.
 
     Args:
@@ -51,22 +51,22 @@ class Testbed:
     def __init__(
         self,
         context: JobContext,
-        exam: Exam,
+        eval_config: EvalConfig,
         runs: Sequence[Run],
         watch: Callable[[Simulator, Task], None] | None = None,
     ) -> None:
-        self.context, self.exam = context, exam
+        self.context, self.eval_config = context, eval_config
         self.env_steps = 0
-        context.progress(f"Starting {exam.task}")
-        self.simulator, self.task = open_task(exam.request(render=watch is not None))
+        context.progress(f"Starting {eval_config.task}")
+        self.simulator, self.task = open_task(eval_config.request(render=watch is not None))
         for note in self.task.notes:
             context.note(note)
-        if idle := [word for word in exam.overrides if word.startswith("agent.")]:
+        if idle := [word for word in eval_config.overrides if word.startswith("agent.")]:
             context.note(f"{' '.join(idle)} has no effect: a checkpoint acts as its own run's agent config says.")
         self._saved = {run.path: (run, config) for run in runs if (config := run.env_config()) is not None}
         restored = []
-        if exam.restore and self._saved:
-            restored = restore.restore(self.task, next(iter(self._saved.values()))[1], exam.overrides)
+        if eval_config.restore and self._saved:
+            restored = restore.restore(self.task, next(iter(self._saved.values()))[1], eval_config.overrides)
         config = without(self.task.config(), self.task.incidental_settings)
 
         if watch is not None:
@@ -74,13 +74,13 @@ class Testbed:
         self.env = self.task.make_env()
         context.close_later(self.env.close)
         self.env.freeze_curriculum()
-        if exam.restore:  # Only now: building an env fills in parts of its config.
-            restore.refuse_mismatches(self.task, self._saved.values(), exam.overrides)
-        self.terms = task_terms(self.env).with_success(exam.success)
+        if eval_config.restore:  # Only now: building an env fills in parts of its config.
+            restore.refuse_mismatches(self.task, self._saved.values(), eval_config.overrides)
+        self.terms = task_terms(self.env).with_success(eval_config.success)
 
         limit = self.env.max_episode_length
-        needed = None if limit is None else limit * exam.episodes_per_env
-        if (steps := exam.benchmark_steps or needed) is None:
+        needed = None if limit is None else limit * eval_config.episodes_per_env
+        if (steps := eval_config.benchmark_steps or needed) is None:
             raise InputError(f"{self.task.name} has no episode limit.", "Give a step budget with --benchmark_steps.")
         self.contract = Contract(
             task=self.task.name,
@@ -90,18 +90,18 @@ class Testbed:
             device=self.env.device.partition(":")[0],
             num_envs=self.env.num_envs,
             benchmark_steps=steps,
-            seed=exam.seed,
-            episode_seed=exam.seed if exam.episode_seed is None else exam.episode_seed,
-            episodes_per_env=exam.episodes_per_env,
+            seed=eval_config.seed,
+            episode_seed=eval_config.seed if eval_config.episode_seed is None else eval_config.episode_seed,
+            episodes_per_env=eval_config.episodes_per_env,
             success_terms=self.terms.success,
         )
         self.setup = Setup(
-            scenario=exam.scenario,
-            overrides=list(exam.overrides),
-            imports=list(exam.imports),
-            enable_cameras=exam.enable_cameras,
-            restore=exam.restore,
-            activation=exam.activation,
+            scenario=eval_config.scenario,
+            overrides=list(eval_config.overrides),
+            imports=list(eval_config.imports),
+            enable_cameras=eval_config.enable_cameras,
+            restore=eval_config.restore,
+            activation=eval_config.activation,
             restored=[restore.as_json(difference) for difference in restored],
             env_config=config,
             steps_needed=needed,
@@ -115,13 +115,13 @@ class Testbed:
         with torch.inference_mode():
             self._example = self._reset(self.contract.episode_seed)
 
-    def load(self, checkpoint: Path, named: bool = True) -> Contestant:
+    def load(self, checkpoint: Path, named: bool = True) -> LoadedCheckpoint:
         """Load a checkpoint onto the env's device. TorchScript, being a program, runs only if the user `named` it.
 
         Raises:
             InputError: It cannot be read, or its shapes do not fit the task.
         """
-        policy = open_policy(checkpoint, self.env.device, self.exam.activation, torchscript=named)
+        policy = open_policy(checkpoint, self.env.device, self.eval_config.activation, torchscript=named)
         with torch.inference_mode():
             policy.reset()
             given, wanted = policy(as_tensors(self._example)).shape[-1], self.env.action_space.size
@@ -134,7 +134,7 @@ class Testbed:
         notes = list(policy.notes)
         if run.path not in self._saved:
             notes.append(f"{run.name} saved no env config, so nothing shows that it was trained with these settings.")
-        subject = Subject(
+        subject = CheckpointInfo(
             str(checkpoint),
             policy.weights_hash,
             run.name,
@@ -142,7 +142,7 @@ class Testbed:
             run.iterations,
             file_sha256(checkpoint),
         )
-        return Contestant(subject, policy, notes)
+        return LoadedCheckpoint(subject, policy, notes)
 
     def play(self, policy: Policy, seed: int, clip_actions: Any, on_step: Callable[[int, Step], None]) -> Episodes:
         """One rollout from a seeded reset. See `rollout` for the arguments."""
@@ -153,7 +153,7 @@ class Testbed:
                 self._reset(seed),
                 self.terms,
                 steps=self.contract.benchmark_steps,
-                quota=self.contract.episodes_per_env,
+                episodes_per_env=self.contract.episodes_per_env,
                 clip_actions=clip_actions,
                 on_step=on_step,
             )
@@ -164,23 +164,23 @@ class Testbed:
         """An `on_step` that moves the progress bar."""
         return lambda taken, step: self.context.progress(label, taken, self.contract.benchmark_steps)
 
-    def differences(self, contestant: Contestant) -> list[dict[str, Any]]:
+    def differences(self, loaded_checkpoint: LoadedCheckpoint) -> list[dict[str, Any]]:
         """Every setting in which the task still differs from the checkpoint's saved config."""
-        run = self._run_of(Path(contestant.subject.checkpoint))
+        run = self._run_of(Path(loaded_checkpoint.subject.checkpoint))
         if run.path in self._saved and run.path not in self._differences:
             saved = self._saved[run.path][1]
             found = [*restore.mismatches(self.task, saved, ()), *restore.other_differences(self.task, saved)]
             self._differences[run.path] = [restore.as_json(difference) for difference in found]
         return self._differences.get(run.path, [])
 
-    def evaluation(self, contestant: Contestant, episodes: Episodes, seed: int) -> Evaluation:
+    def evaluation(self, loaded_checkpoint: LoadedCheckpoint, episodes: Episodes, seed: int) -> Evaluation:
         """The record of a whole batch that one checkpoint played."""
         return Evaluation(
-            contestant.subject,
+            loaded_checkpoint.subject,
             replace(self.contract, episode_seed=seed),
             episodes,
-            replace(self.setup, differences=self.differences(contestant)),
-            contestant.notes + self.warnings,
+            replace(self.setup, differences=self.differences(loaded_checkpoint)),
+            loaded_checkpoint.notes + self.warnings,
             self.provenance,
         )
 

@@ -11,25 +11,25 @@ from typing import TYPE_CHECKING, Any
 from stepgauge.base import units
 from stepgauge.base.errors import Refusal
 from stepgauge.base.files import safe_name
-from stepgauge.evaluation.contest import CONFIRMATION_ROLLOUTS, Venue, nothing_to_rank, require_budget
-from stepgauge.evaluation.exam import Exam
-from stepgauge.evaluation.reproduce import eval_command
+from stepgauge.evaluation.config import EvalConfig
 from stepgauge.jobs.job import Job
 from stepgauge.jobs.local import run_job
 from stepgauge.protocols import Listener
-from stepgauge.ranking.criteria import Wishes
+from stepgauge.ranking.config import RankConfig
+from stepgauge.ranking.decision import held_out_seed
+from stepgauge.ranking.reproduce import eval_command
 from stepgauge.ranking.saved import line_up, rank_evaluations
-from stepgauge.ranking.standings import Entry
-from stepgauge.ranking.verdict import confirmation_seed
+from stepgauge.ranking.standings import CandidateEpisodes
+from stepgauge.ranking.worker import HELD_OUT_ROLLOUTS, CachePaths, nothing_to_rank, require_budget
 from stepgauge.results.contract import fingerprint
-from stepgauge.results.evaluation import Evaluation, Subject, load_evaluation
+from stepgauge.results.evaluation import CheckpointInfo, Evaluation, load_evaluation
 from stepgauge.results.ranking import Ranking
 from stepgauge.runs.folder import run_of
 
 if TYPE_CHECKING:
     from stepgauge.jobs.slurm import SlurmOptions
 
-_WORKER = "stepgauge.evaluation.contest"
+_WORKER = "stepgauge.ranking.worker"
 
 
 class StillQueued(Refusal):
@@ -47,7 +47,7 @@ class Launcher:
         per_job: Checkpoints in each Slurm job of the full method.
     """
 
-    venue: Venue
+    cache_paths: CachePaths
     log_stem: Path
     files: Sequence[Path]
     timeout: float | None
@@ -60,7 +60,7 @@ class Launcher:
         jobs = {
             name: Job(
                 f"{_WORKER}:{function}",
-                {**arguments, "venue": asdict(self.venue)},
+                {**arguments, "cache_paths": asdict(self.cache_paths)},
                 f"{self.log_stem}{'_' + safe_name(name) if self.slurm else ''}.log",
                 self.timeout,
             )
@@ -89,22 +89,26 @@ class Launcher:
 
     def _state(self) -> Path:
         stamps = [(str(file), file.lstat().st_size, file.lstat().st_mtime_ns) for file in self.files]
-        return Path(self.venue.folder, "slurm", fingerprint(stamps))
+        return Path(self.cache_paths.folder, "slurm", fingerprint(stamps))
 
 
 def rank_live(
-    checkpoints: Sequence[Path], baseline: Path | None, exams: Sequence[Exam], wishes: Wishes, launcher: Launcher
+    checkpoints: Sequence[Path],
+    baseline: Path | None,
+    eval_configs: Sequence[EvalConfig],
+    rank_config: RankConfig,
+    launcher: Launcher,
 ) -> Ranking:
     """Evaluate checkpoints under one exam for each scenario, and rank them."""
-    paths, incumbent = list(map(str, checkpoints)), str(baseline) if baseline else None
-    if len(exams) > 1 or (launcher.slurm and wishes.method == "full"):
-        ranking = _SplitRanking(paths, incumbent, exams, launcher).rank(wishes)
+    paths, baseline_info = list(map(str, checkpoints)), str(baseline) if baseline else None
+    if len(eval_configs) > 1 or (launcher.slurm and rank_config.method == "full"):
+        ranking = _SplitRanking(paths, baseline_info, eval_configs, launcher).rank(rank_config)
     else:
         arguments = {
             "checkpoints": paths,
-            "baseline": incumbent,
-            "exam": exams[0].to_json(),
-            "wishes": wishes.to_json(),
+            "baseline": baseline_info,
+            "eval_config": eval_configs[0].to_json(),
+            "rank_config": rank_config.to_json(),
         }
         ranking = Ranking.from_json(launcher.run("rank_in_one_launch", {"ranking": arguments})[0])
     launcher.finish()
@@ -114,36 +118,40 @@ def rank_live(
 class _SplitRanking:
     """The full method, with the search and the confirmation each spread over several launches."""
 
-    def __init__(self, paths: list[str], baseline: str | None, exams: Sequence[Exam], launcher: Launcher) -> None:
-        self._paths, self._baseline, self._exams, self._launcher = paths, baseline, exams, launcher
+    def __init__(
+        self, paths: list[str], baseline: str | None, eval_configs: Sequence[EvalConfig], launcher: Launcher
+    ) -> None:
+        self._paths, self._baseline, self._eval_configs, self._launcher = paths, baseline, eval_configs, launcher
         self._peers = list({run_of(path): path for path in [*paths, *filter(None, [baseline])]}.values())
         self._skipped: dict[str, dict[str, str]] = {}
         self._rollouts = self._env_steps = 0
 
-    def rank(self, wishes: Wishes) -> Ranking:
+    def rank(self, rank_config: RankConfig) -> Ranking:
         everyone = list(dict.fromkeys([*self._paths, *filter(None, [self._baseline])]))
-        needed = (len(everyone) + CONFIRMATION_ROLLOUTS) * len(self._exams)
-        require_budget(wishes.budget, needed, "full", can_race=len(self._exams) == 1)
+        needed = (len(everyone) + HELD_OUT_ROLLOUTS) * len(self._eval_configs)
+        require_budget(rank_config.budget, needed, "full", can_race=len(self._eval_configs) == 1)
         evaluations = self._play("search", everyone, None)
         if self._baseline in self._skipped:
             raise nothing_to_rank([self._skipped[self._baseline]])
-        incumbent = next((one.subject for one in evaluations if one.subject.checkpoint == self._baseline), None)
+        baseline_info = next((one.subject for one in evaluations if one.subject.checkpoint == self._baseline), None)
         field = [one for one in evaluations if one.subject.checkpoint in self._paths]
         if not (field := [one for one in field if one.subject.checkpoint not in self._skipped]):
             raise nothing_to_rank(list(self._skipped.values()))
         subjects = list(dict.fromkeys(one.subject for one in field))
-        seed = confirmation_seed(field[0].contract, subjects, incumbent, wishes)
-        ranking = rank_evaluations(field, wishes, "full", incumbent, lambda chosen: self._confirm(chosen, seed))
+        seed = held_out_seed(field[0].contract, subjects, baseline_info, rank_config)
+        ranking = rank_evaluations(
+            field, rank_config, "full", baseline_info, lambda chosen: self._confirm(chosen, seed)
+        )
         return replace(
             ranking,
-            reproduce=eval_command(ranking.pick, self._exams, ranking.contract, seed) if ranking.pick else [],
+            reproduce=eval_command(ranking.pick, self._eval_configs, ranking.contract, seed) if ranking.pick else [],
             skipped=list(self._skipped.values()),
             rollouts=self._rollouts,
             env_steps=self._env_steps,
             provenance=field[0].provenance,
         )
 
-    def _confirm(self, subjects: Sequence[Subject], seed: int) -> list[Entry]:
+    def _confirm(self, subjects: Sequence[CheckpointInfo], seed: int) -> list[CandidateEpisodes]:
         entries, _ = line_up(self._play("confirmation", [subject.checkpoint for subject in subjects], seed))
         by_path = {entry.subject.checkpoint: entry for entry in entries}
         return [by_path[subject.checkpoint] for subject in subjects]
@@ -151,13 +159,13 @@ class _SplitRanking:
     def _play(self, stage: str, paths: list[str], confirmation: int | None) -> list[Evaluation]:
         size = self._launcher.per_job if self._launcher.slurm else len(paths)
         calls = {
-            " ".join(filter(None, (stage, exam.scenario, str(start // size + 1)))): {
+            " ".join(filter(None, (stage, eval_config.scenario, str(start // size + 1)))): {
                 "checkpoints": paths[start : start + size],
                 "peers": self._peers,
-                "exam": exam.to_json(),
+                "eval_config": eval_config.to_json(),
                 "confirmation": confirmation,
             }
-            for exam in self._exams
+            for eval_config in self._eval_configs
             for start in range(0, len(paths), size)
         }
         values = self._launcher.run("play_whole_batches", calls)

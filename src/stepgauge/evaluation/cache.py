@@ -16,65 +16,68 @@ from stepgauge.agents.stacked import StackedPolicy
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import write_text
 from stepgauge.base.jsontext import read_json
-from stepgauge.evaluation.shelf import find_on_shelf, new_slot, save_evaluation, shelf_of
-from stepgauge.evaluation.testbed import Contestant, Testbed
-from stepgauge.ranking.race import deal_out
+from stepgauge.evaluation.evaluator import Evaluator, LoadedCheckpoint
+from stepgauge.evaluation.folders import evaluation_folder, find_evaluation, new_subfolder, save_evaluation
 from stepgauge.results.contract import derived_seed, fingerprint
-from stepgauge.results.episodes import Episodes
+from stepgauge.results.episodes import Episodes, deal_out
 from stepgauge.results.evaluation import Evaluation
 from stepgauge.results.result import Result
 from stepgauge.results.store import SUFFIX, load_result, save_result
 
 
-class Arena:
+class RolloutCache:
     """A testbed with a memory.
 
     Args:
         testbed: Where rollouts are played.
         folder: The ranking's folder. Shared rollouts and confirmations are kept below it.
-        shelf_root: Where evaluations go instead of into their runs.
+        evaluations_root: Where evaluations go instead of into their runs.
         fresh: Whether to ignore what earlier commands saved.
     """
 
-    def __init__(self, testbed: Testbed, folder: Path, shelf_root: Path | None, fresh: bool) -> None:
-        self.testbed = testbed
+    def __init__(self, evaluator: Evaluator, folder: Path, evaluations_root: Path | None, fresh: bool) -> None:
+        self.evaluator = evaluator
         self.rollouts = 0
-        self._shelf_root, self._fresh = shelf_root, fresh
-        self._store = folder / "rollouts" / fingerprint([testbed.contract.to_json(), testbed.setup.code_hash])
+        self._evaluations_root, self._fresh = evaluations_root, fresh
+        self._store = folder / "rollouts" / fingerprint([evaluator.contract.to_json(), evaluator.setup.code_hash])
 
-    def evaluate(self, contestant: Contestant, label: str) -> Evaluation:
+    def evaluate(self, loaded_checkpoint: LoadedCheckpoint, label: str) -> Evaluation:
         """A whole batch under the contract, saved where `eval` would put it."""
-        shelf = shelf_of(Path(contestant.subject.checkpoint), self._shelf_root)
-        evaluation = self._whole_batch(contestant, self.testbed.contract.episode_seed, shelf, label)
-        return evaluation if evaluation.path else save_evaluation(evaluation, new_slot(shelf))
+        folder = evaluation_folder(Path(loaded_checkpoint.subject.checkpoint), self._evaluations_root)
+        evaluation = self._whole_batch(loaded_checkpoint, self.evaluator.contract.episode_seed, folder, label)
+        return evaluation if evaluation.path else save_evaluation(evaluation, new_subfolder(folder))
 
-    def confirm(self, contestant: Contestant, seed: int) -> Evaluation:
+    def confirm(self, loaded_checkpoint: LoadedCheckpoint, seed: int) -> Evaluation:
         """A whole batch from another seed. It is kept apart, so that no search ever reads it."""
-        label = f"Confirming {Path(contestant.subject.checkpoint).name} on a fresh seed"
-        evaluation = self._whole_batch(contestant, seed, self._store / "confirmations", label)
+        label = f"Confirming {Path(loaded_checkpoint.subject.checkpoint).name} on a fresh seed"
+        evaluation = self._whole_batch(loaded_checkpoint, seed, self._store / "confirmations", label)
         return (
             evaluation
             if evaluation.path
             else save_evaluation(evaluation, self._store / "confirmations", kind="confirmation")
         )
 
-    def open_race(self, contestants: Sequence[Contestant], rules: object) -> SharedRollouts:
+    def open_race(self, checkpoints: Sequence[LoadedCheckpoint], rules: object) -> SharedRollouts:
         """The rollouts of one race, which is known by its field and by `rules`, as JSON data."""
-        name = fingerprint([[one.subject.weights_hash for one in contestants], rules])
-        return SharedRollouts(self, contestants, self._store / "races" / name, self._fresh)
+        name = fingerprint([[one.subject.weights_hash for one in checkpoints], rules])
+        return SharedRollouts(self, checkpoints, self._store / "races" / name, self._fresh)
 
-    def _whole_batch(self, contestant: Contestant, seed: int, shelf: Path, label: str) -> Evaluation:
-        bed, policy = self.testbed, contestant.policy
-        weights = contestant.subject.weights_hash
+    def _whole_batch(self, loaded_checkpoint: LoadedCheckpoint, seed: int, folder: Path, label: str) -> Evaluation:
+        evaluator, policy = self.evaluator, loaded_checkpoint.policy
+        weights = loaded_checkpoint.subject.weights_hash
         found = (
-            None if self._fresh else find_on_shelf(shelf, replace(bed.contract, episode_seed=seed), weights, bed.setup)
+            None
+            if self._fresh
+            else find_evaluation(folder, replace(evaluator.contract, episode_seed=seed), weights, evaluator.setup)
         )
-        if found is not None and found.subject == contestant.subject:
+        if found is not None and found.subject == loaded_checkpoint.subject:
             return found
         if found is None:
             self.rollouts += 1
-        episodes = found.episodes if found else bed.play(policy, seed, policy.clip_actions, bed.progress(label))
-        return bed.evaluation(contestant, episodes, seed)
+        episodes = (
+            found.episodes if found else evaluator.play(policy, seed, policy.clip_actions, evaluator.progress(label))
+        )
+        return evaluator.evaluation(loaded_checkpoint, episodes, seed)
 
 
 class SharedRollouts:
@@ -84,12 +87,12 @@ class SharedRollouts:
     order resumes it exactly, provided that it inherits the same episodes: those are listed when it first starts.
     """
 
-    def __init__(self, arena: Arena, contestants: Sequence[Contestant], folder: Path, fresh: bool) -> None:
-        self._arena, self._contestants, self._folder, self._fresh = arena, contestants, folder, fresh
-        self._bed = arena.testbed
+    def __init__(self, cache: RolloutCache, checkpoints: Sequence[LoadedCheckpoint], folder: Path, fresh: bool) -> None:
+        self._cache, self._checkpoints, self._folder, self._fresh = cache, checkpoints, folder, fresh
+        self._evaluator = cache.evaluator
         self._played = 0
-        self._weights = [one.subject.weights_hash for one in contestants]
-        self.rng = np.random.default_rng(derived_seed("deal", self._bed.contract.episode_seed, folder.name))
+        self._weights = [one.subject.weights_hash for one in checkpoints]
+        self.rng = np.random.default_rng(derived_seed("deal", self._evaluator.contract.episode_seed, folder.name))
 
     def inherited(self) -> list[list[Episodes]]:
         """Each contestant's episodes from other races under the same contract."""
@@ -103,7 +106,7 @@ class SharedRollouts:
             with suppress(InputError):  # A damaged rollout is only episodes lost.
                 saved = load_result(races / name)
                 owner = np.array(saved.samples.pop("owner"))
-                for index, block in deal_out(Episodes(saved.samples, self._bed.terms), owner, self.rng).items():
+                for index, block in deal_out(Episodes(saved.samples, self._evaluator.terms), owner, self.rng).items():
                     blocks.setdefault(saved.data["weights"][index], []).append(block)
         return [blocks.get(weights, []) for weights in self._weights]
 
@@ -114,21 +117,23 @@ class SharedRollouts:
             with suppress(InputError):
                 saved = load_result(path)
                 if saved.samples.pop("owner") == owner.tolist():
-                    return Episodes(saved.samples, self._bed.terms)
-        bed = self._bed
-        seed = derived_seed("rollout", bed.contract.episode_seed, self._folder.name, self._played)
-        policies = [one.policy for one in self._contestants]
+                    return Episodes(saved.samples, self._evaluator.terms)
+        evaluator = self._evaluator
+        seed = derived_seed("rollout", evaluator.contract.episode_seed, self._folder.name, self._played)
+        policies = [one.policy for one in self._checkpoints]
         label = f"Rollout {self._played}, shared by {len(set(owner.tolist()))} checkpoints"
-        episodes = bed.play(StackedPolicy(policies, owner), seed, self._clips(owner), bed.progress(label))
-        self._arena.rollouts += 1
+        episodes = evaluator.play(StackedPolicy(policies, owner), seed, self._clips(owner), evaluator.progress(label))
+        self._cache.rollouts += 1
         samples = {"owner": owner.tolist(), **{name: values.tolist() for name, values in episodes.columns.items()}}
         data = {"weights": self._weights, "episode_seed": seed, "terms": episodes.terms.to_json()}
-        save_result(Result("rollout", bed.task.name, bed.contract.to_json(), data=data, samples=samples), path)
+        save_result(
+            Result("rollout", evaluator.task.name, evaluator.contract.to_json(), data=data, samples=samples), path
+        )
         return episodes
 
     def _clips(self, owner: NDArray[np.intp]) -> torch.Tensor | None:
-        clips = [one.policy.clip_actions for one in self._contestants]
+        clips = [one.policy.clip_actions for one in self._checkpoints]
         if all(clip is None for clip in clips):
             return None
         bounds = np.array([np.inf if clip is None else clip for clip in clips], dtype=np.float32)
-        return torch.as_tensor(bounds[owner, None], device=self._bed.env.device)
+        return torch.as_tensor(bounds[owner, None], device=self._evaluator.env.device)

@@ -77,7 +77,7 @@ class Showing:
 
 
 @dataclass
-class Material:
+class ReportData:
     """
     Attributes:
         rankings: Newest first, without those that a newer one of the same runs and terms replaces.

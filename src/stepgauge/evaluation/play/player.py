@@ -1,4 +1,4 @@
-"""Playing a checkpoint while one env is watched. It acts on a `Testbed`, so what is seen is what `eval` scores."""
+"""Playing a checkpoint while one env is watched. It acts on a `Evaluator`, so what is seen is what `eval` scores."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from stepgauge.base.errors import InputError
-from stepgauge.evaluation.exam import Exam
-from stepgauge.evaluation.play_record import Ending
-from stepgauge.evaluation.play_replay import row_of
-from stepgauge.evaluation.play_video import recording
-from stepgauge.evaluation.testbed import Testbed
+from stepgauge.evaluation.config import EvalConfig
+from stepgauge.evaluation.evaluator import Evaluator
+from stepgauge.evaluation.play.record import Ending
+from stepgauge.evaluation.play.replay import row_of
+from stepgauge.evaluation.play.video import recording
 from stepgauge.protocols import JobContext, Policy, Simulator, Step, Task
 from stepgauge.results.episodes import Episodes
 from stepgauge.runs.folder import run_of
@@ -30,17 +30,17 @@ class _Enough(Exception):
     """The window was closed, or the steps asked for have been shown."""
 
 
-class Theatre:
+class Player:
     """A testbed with one checkpoint on it, and a viewer on one of its envs."""
 
-    def __init__(self, context: JobContext, exam: Exam, checkpoint: Path, named: bool, view: View) -> None:
+    def __init__(self, context: JobContext, eval_config: EvalConfig, checkpoint: Path, named: bool, view: View) -> None:
         self._context, self._view = context, view
         self.shown = 0
         if backend := offscreen_backend():  # MuJoCo reads it once, as it is imported.
             os.environ["MUJOCO_GL"] = backend
-        self.testbed = Testbed(context, exam, [run_of(checkpoint)], watch=self._open_viewer)
-        self.contestant = self.testbed.load(checkpoint, named)
-        self._viewer.attach(self.testbed.env)
+        self.evaluator = Evaluator(context, eval_config, [run_of(checkpoint)], watch=self._open_viewer)
+        self.loaded_checkpoint = self.evaluator.load(checkpoint, named)
+        self._viewer.attach(self.evaluator.env)
         context.close_later(self._viewer.close)
 
     def play(self, video: Path | None, steps: int | None, speed: float) -> list[Ending]:
@@ -48,7 +48,7 @@ class Theatre:
         endings = []
         with self._screen(video, steps, speed, frames=steps or 0) as show, suppress(_Enough):
             for number in count():
-                seed = (self.testbed.contract.episode_seed + number) % (MAX_SEED + 1)
+                seed = (self.evaluator.contract.episode_seed + number) % (MAX_SEED + 1)
                 episodes = self._watch(seed, 0, show)
                 endings.append(Ending.of(episodes, row_of(episodes, self._view.env_index, 0)))
                 if self.shown == steps or (video and not steps):
@@ -63,7 +63,7 @@ class Theatre:
                 with suppress(_Enough):
                     show()
 
-            episodes = self._watch(self.testbed.contract.episode_seed, episode, show_while_wanted)
+            episodes = self._watch(self.evaluator.contract.episode_seed, episode, show_while_wanted)
         return Ending.of(episodes, row_of(episodes, self._view.env_index, episode))
 
     def _open_viewer(self, simulator: Simulator, task: Task) -> None:
@@ -85,17 +85,17 @@ class Theatre:
         def after_step(taken: int, step: Step) -> None:
             nonlocal ended
             ended += bool(step.terminated[index]) or bool(step.truncated[index])
-            self._context.progress("Playing", taken, self.testbed.contract.benchmark_steps)
+            self._context.progress("Playing", taken, self.evaluator.contract.benchmark_steps)
 
-        policy = self.contestant.policy
-        return self.testbed.play(_Announced(policy, before_action), seed, policy.clip_actions, after_step)
+        policy = self.loaded_checkpoint.policy
+        return self.evaluator.play(_Announced(policy, before_action), seed, policy.clip_actions, after_step)
 
     @contextmanager
     def _screen(
         self, video: Path | None, steps: int | None, speed: float, frames: int = 0
     ) -> Iterator[Callable[[], None]]:
         """Gives the function that shows the present state, or raises `_Enough`."""
-        step_dt = self.testbed.env.step_dt
+        step_dt = self.evaluator.env.step_dt
         fps = speed * (1 / step_dt if step_dt else _FPS_WITHOUT_A_TIME_STEP)
         is_open, due = True, time.monotonic()
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from stepgauge.base.errors import InputError, did_you_mean
-from stepgauge.evaluation.exam import Exam
-from stepgauge.evaluation.play_record import Ending
+from stepgauge.evaluation.config import EvalConfig
+from stepgauge.evaluation.play.record import Ending
 from stepgauge.results.episodes import Episodes
 from stepgauge.results.evaluation import Evaluation
 from stepgauge.sims.overrides import parse_overrides
@@ -49,7 +49,7 @@ def choose_episode(episodes: Episodes, choice: str) -> Ending:
     return Ending.of(episodes, matching[0])
 
 
-def exam_of(evaluation: Evaluation, typed: Mapping[str, Any]) -> Exam:
+def config_of(evaluation: Evaluation, typed: Mapping[str, Any]) -> EvalConfig:
     """The exam that an evaluation was made under.
 
     A result file may come from anyone, so whatever in it would import code must be among the `typed` flags too.
@@ -72,7 +72,7 @@ def exam_of(evaluation: Evaluation, typed: Mapping[str, Any]) -> Exam:
             f"Replaying {evaluation.path} would run code that it names.",
             f"If you trust it, add: {' '.join(unconfirmed)}",
         )
-    return Exam(
+    return EvalConfig(
         **fixed,  # type: ignore[arg-type]
         benchmark_steps=contract.benchmark_steps,
         episodes_per_env=contract.episodes_per_env,

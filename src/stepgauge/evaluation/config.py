@@ -14,7 +14,7 @@ from stepgauge.runs.folder import Run
 
 
 @dataclass(frozen=True)
-class Exam:
+class EvalConfig:
     """The flags of `eval`, which `rank` shares.
 
     Attributes:
@@ -56,7 +56,7 @@ class Exam:
 
     def departures(self, contract: Contract) -> list[str]:
         """The flags that were given, and that a saved evaluation under this contract was not made with."""
-        default, made = Exam().to_json(), contract.to_json()
+        default, made = EvalConfig().to_json(), contract.to_json()
         return [
             name
             for name, value in self.to_json().items()
@@ -76,13 +76,13 @@ class Exam:
             render=render,
         )
 
-    def in_scenarios(self, scenarios: Mapping[str, Sequence[str]] | None) -> list[Exam]:
+    def in_scenarios(self, scenarios: Mapping[str, Sequence[str]] | None) -> list[EvalConfig]:
         """One exam for each scenario, or this one alone."""
         if not scenarios:
             return [self]
         return [replace(self, scenario=name, overrides=[*self.overrides, *words]) for name, words in scenarios.items()]
 
-    def with_task_of(self, runs: Sequence[Run]) -> Exam:
+    def with_task_of(self, runs: Sequence[Run]) -> EvalConfig:
         """This exam with its task settled: as given, or else the one that all the runs name."""
         if self.task is not None:
             return self

@@ -6,24 +6,24 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from stepgauge.base.jsontext import plain
-from stepgauge.ranking.criteria import Criteria, Wishes
+from stepgauge.ranking.config import Criteria, RankConfig
 from stepgauge.ranking.estimates import difference, estimates, quotable
-from stepgauge.ranking.standings import Entry, Standings
+from stepgauge.ranking.standings import CandidateEpisodes, Standings
 from stepgauge.results.contract import Contract, derived_seed
 from stepgauge.results.episodes import Episodes
-from stepgauge.results.evaluation import Subject
-from stepgauge.results.ranking import Candidate, Duel, Ranking
-from stepgauge.results.scores import doubts, score
+from stepgauge.results.evaluation import CheckpointInfo
+from stepgauge.results.ranking import Candidate, PairedComparison, Ranking
+from stepgauge.results.scores import episode_warnings, score
 from stepgauge.stats.intervals import Estimate
 
-Confirm = Callable[[Sequence[Subject]], Sequence[Entry]]
-"""Gives each checkpoint a whole batch, in every scenario, from the `confirmation_seed`."""
+Confirm = Callable[[Sequence[CheckpointInfo]], Sequence[CandidateEpisodes]]
+"""Gives each checkpoint a whole batch, in every scenario, from the `held_out_seed`."""
 
 _GATE_FIX = "Train further, loosen the gate, or narrow the intervals with a higher --num_envs."
 
 
 @dataclass(frozen=True)
-class Hearing:
+class DecisionInputs:
     """What a verdict rests on besides the standings.
 
     Attributes:
@@ -38,7 +38,7 @@ class Hearing:
     criteria: Criteria
     contracts: Mapping[str, Contract]
     steps_needed: int | None = None
-    baseline: Subject | None = None
+    baseline: CheckpointInfo | None = None
     confirm: Confirm | None = None
 
     @property
@@ -46,46 +46,52 @@ class Hearing:
         return next(iter(self.contracts.values()))
 
 
-def confirmation_seed(
-    contract: Contract, candidates: Sequence[Subject], baseline: Subject | None, wishes: Wishes
+def held_out_seed(
+    contract: Contract, candidates: Sequence[CheckpointInfo], baseline: CheckpointInfo | None, rank_config: RankConfig
 ) -> int:
     """New for each question asked, since a seed whose results the user has acted on is no longer held out."""
     field = sorted(subject.weights_hash for subject in candidates)
-    question = [wishes.metric, wishes.minimize, list(wishes.gates), wishes.budget, wishes.margin]
+    question = [
+        rank_config.metric,
+        rank_config.minimize,
+        list(rank_config.gates),
+        rank_config.budget,
+        rank_config.margin,
+    ]
     return derived_seed("confirmation", contract.episode_seed, field, baseline and baseline.weights_hash, question)
 
 
-def decide(standings: Standings, hearing: Hearing) -> Ranking:
+def decide(standings: Standings, inputs: DecisionInputs) -> Ranking:
     """The ranking, with a pick if the evidence allows one."""
-    criteria, entries = hearing.criteria, standings.entries
+    criteria, entries = inputs.criteria, standings.entries
     ranking = Ranking(
         metric=criteria.metric.name,
         is_rate=criteria.metric.is_rate,
         minimize=criteria.minimize,
-        method=hearing.method,
+        method=inputs.method,
         decision="none",
         pick=None,
         top_group=[],
-        candidates=_candidates(standings, hearing),
-        contracts=dict(hearing.contracts),
+        candidates=_candidates(standings, inputs),
+        contracts=dict(inputs.contracts),
         gates=[gate.text for gate in criteria.gates],
         ending=standings.ending,
     )
     best = entries[standings.group[0]] if standings.group else None
     judged = best.episodes if best else Episodes.join([entry.episodes for entry in entries])
     if judged.unfinished.any() and not judged["finished"].any():
-        fix = doubts(judged.take(judged.unfinished), hearing.contract.benchmark_steps, hearing.steps_needed)[0]
+        fix = episode_warnings(judged.take(judged.unfinished), inputs.contract.benchmark_steps, inputs.steps_needed)[0]
         return _declined(
             ranking, "The leading checkpoint finished no episode." if best else "No episode finished.", fix
         )
     if best is None:
         closest = ranking.candidates[0]
         # An incumbent that took no part in the search has not been judged yet.
-        if not hearing.baseline or any(one.weights_hash == hearing.baseline.weights_hash for one in ranking.candidates):
+        if not inputs.baseline or any(one.weights_hash == inputs.baseline.weights_hash for one in ranking.candidates):
             return _declined(ranking, _none_passes(ranking), _GATE_FIX)
         best = next(entry for entry in entries if entry.subject.checkpoint == closest.checkpoint)
     ranking = replace(ranking, top_group=[entries[index].subject.checkpoint for index in standings.group])
-    return _confirmed(ranking, best, standings, hearing)
+    return _confirmed(ranking, best, standings, inputs)
 
 
 def _none_passes(ranking: Ranking) -> str:
@@ -93,46 +99,46 @@ def _none_passes(ranking: Ranking) -> str:
     return f"No checkpoint can be recommended. The best by {ranking.metric}, {closest.checkpoint}, {closest.reason}."
 
 
-def _confirmed(ranking: Ranking, best: Entry, standings: Standings, hearing: Hearing) -> Ranking:
-    criteria, subjects = hearing.criteria, [entry.subject for entry in standings.entries]
-    rival = hearing.baseline or max(subjects, key=lambda subject: (subject.run, subject.iteration or 0))
+def _confirmed(ranking: Ranking, best: CandidateEpisodes, standings: Standings, inputs: DecisionInputs) -> Ranking:
+    criteria, subjects = inputs.criteria, [entry.subject for entry in standings.entries]
+    rival = inputs.baseline or max(subjects, key=lambda subject: (subject.run, subject.iteration or 0))
     is_same = rival.weights_hash == best.subject.weights_hash
-    if hearing.confirm is None:
+    if inputs.confirm is None:
         challenger, comparator = (
             best,
             next(entry for entry in standings.entries if entry.subject.checkpoint == rival.checkpoint),
         )
         objection = None
     else:
-        played = hearing.confirm([best.subject] if is_same else [best.subject, rival])
+        played = inputs.confirm([best.subject] if is_same else [best.subject, rival])
         challenger, comparator = played[0], replace(played[-1], subject=rival)
         # On the new episodes alone: of many checkpoints just short of a gate, one will have cleared it by luck.
         objection = criteria.objection(challenger.sample)
     finalists = standings.finalists
     challenger_score, comparator_score = quotable([challenger.episodes, comparator.episodes], finalists, criteria)
-    duel = Duel(
+    comparison = PairedComparison(
         challenger=challenger.subject.checkpoint,
         comparator=rival.checkpoint,
-        role="baseline" if hearing.baseline else "latest",
+        role="baseline" if inputs.baseline else "latest",
         challenger_score=challenger_score,
         comparator_score=comparator_score,
         difference=None if is_same else difference(challenger.episodes, comparator.episodes, finalists, criteria),
-        held_out=hearing.confirm is not None,
+        held_out=inputs.confirm is not None,
     )
-    ranking = replace(ranking, comparison=duel)
-    gain = _gain(duel.difference, criteria)
+    ranking = replace(ranking, comparison=comparison)
+    gain = _gain(comparison.difference, criteria)
     fault = criteria.objection(comparator.sample) or (None if comparator_score else "finished no episode")
     problem = objection and f"The search chose {best.subject.checkpoint}, but on fresh episodes it {objection}."
-    if hearing.baseline and not fault:
+    if inputs.baseline and not fault:
         # Without fresh episodes the difference flatters the search's winner, so the top group decides instead.
-        is_better = gain[0] > 0 if duel.held_out else rival.checkpoint not in ranking.top_group
+        is_better = gain[0] > 0 if comparison.held_out else rival.checkpoint not in ranking.top_group
         if problem or not is_better or not standings.group:
-            return _kept(ranking, comparator, duel, problem, hearing)
+            return _kept(ranking, comparator, comparison, problem, inputs)
     if problem := problem if standings.group else _none_passes(ranking):
-        also = f" The incumbent cannot be kept: it {fault}." if hearing.baseline and not is_same else ""
+        also = f" The incumbent cannot be kept: it {fault}." if inputs.baseline and not is_same else ""
         return _declined(ranking, problem + also, _GATE_FIX)
-    ranking = _picked(ranking, "recommend", challenger, duel.challenger_score, hearing)
-    if hearing.baseline and fault:
+    ranking = _picked(ranking, "recommend", challenger, comparison.challenger_score, inputs)
+    if inputs.baseline and fault:
         ranking.warnings.append(f"The incumbent cannot be kept: it {fault}.")
     elif gain[1] < 0 and not fault:
         ranking.warnings.append(
@@ -141,9 +147,15 @@ def _confirmed(ranking: Ranking, best: Entry, standings: Standings, hearing: Hea
     return ranking
 
 
-def _kept(ranking: Ranking, incumbent: Entry, duel: Duel, problem: str | None, hearing: Hearing) -> Ranking:
+def _kept(
+    ranking: Ranking,
+    baseline_info: CandidateEpisodes,
+    comparison: PairedComparison,
+    problem: str | None,
+    inputs: DecisionInputs,
+) -> Ranking:
     """Keep the incumbent, and explain whatever in the table or the duel seems to speak against it."""
-    ranking = _picked(ranking, "keep_incumbent", incumbent, duel.comparator_score, hearing)
+    ranking = _picked(ranking, "keep_incumbent", baseline_info, comparison.comparator_score, inputs)
     if not ranking.top_group:
         ranking.warnings.append("Every ranked checkpoint is ruled out, so none can replace the incumbent.")
     elif problem:
@@ -154,8 +166,10 @@ def _kept(ranking: Ranking, incumbent: Entry, duel: Duel, problem: str | None, h
     return ranking
 
 
-def _picked(ranking: Ranking, decision: str, pick: Entry, estimate: Estimate | None, hearing: Hearing) -> Ranking:
-    warnings = doubts(pick.episodes, hearing.contract.benchmark_steps, hearing.steps_needed)
+def _picked(
+    ranking: Ranking, decision: str, pick: CandidateEpisodes, estimate: Estimate | None, inputs: DecisionInputs
+) -> Ranking:
+    warnings = episode_warnings(pick.episodes, inputs.contract.benchmark_steps, inputs.steps_needed)
     if ranking.metric == "success_rate" and not ranking.minimize and not pick.episodes.succeeded.any():
         warnings.append("The pick never succeeded, so it is only the least bad, by mean return. Train further.")
     terms = pick.episodes.terms
@@ -167,7 +181,7 @@ def _picked(ranking: Ranking, decision: str, pick: Entry, estimate: Estimate | N
         ranking,
         decision=decision,
         pick=pick.subject.checkpoint,
-        confirmation=estimate if hearing.confirm else None,
+        confirmation=estimate if inputs.confirm else None,
         pick_scores=plain(score(pick.episodes)),
         warnings=warnings,
     )
@@ -178,10 +192,10 @@ def _declined(ranking: Ranking, problem: str, fix: str) -> Ranking:
     return replace(ranking, top_group=[], candidates=candidates, refusal={"problem": problem, "fix": fix})
 
 
-def _candidates(standings: Standings, hearing: Hearing) -> list[Candidate]:
-    criteria, entries, group = hearing.criteria, standings.entries, standings.group
+def _candidates(standings: Standings, inputs: DecisionInputs) -> list[Candidate]:
+    criteria, entries, group = inputs.criteria, standings.entries, standings.group
     overall = estimates([entry.episodes for entry in entries], criteria)
-    scenarios = list(hearing.contracts) if any(hearing.contracts) else []
+    scenarios = list(inputs.contracts) if any(inputs.contracts) else []
     by_scenario = {name: estimates([entry.sample[name] for entry in entries], criteria) for name in scenarios}
     finalists, candidates = standings.finalists, []
     for index, (entry, estimate) in enumerate(zip(entries, overall, strict=True)):

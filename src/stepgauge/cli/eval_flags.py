@@ -9,7 +9,7 @@ from stepgauge.cli.options import add_simulator_flags, comma_list, positive_int,
 from stepgauge.cli.parser import Parser
 
 
-def add_exam_flags(parser: Parser, overrides_after: str | None = None) -> None:
+def add_eval_flags(parser: Parser, overrides_after: str | None = None) -> None:
     """What a checkpoint is tested on, and how its episodes are judged."""
     group = parser.add_argument_group("the test")
     group.add_argument(
@@ -42,8 +42,8 @@ def add_exam_flags(parser: Parser, overrides_after: str | None = None) -> None:
     add_simulator_flags(parser, num_envs=1024, seed=0, default_task="the run's own", overrides_after=overrides_after)
 
 
-def exam_flags(args: argparse.Namespace) -> dict[str, Any]:
-    """The keyword arguments of `Exam` that the flags ask for."""
+def eval_flags(args: argparse.Namespace) -> dict[str, Any]:
+    """The keyword arguments of `EvalConfig` that the flags ask for."""
     names = (
         "task num_envs benchmark_steps episodes_per_env seed episode_seed success device overrides imports "
         "enable_cameras restore activation"

@@ -117,7 +117,7 @@ class Row:
         self.line.rewrite(cells)
 
 
-class Sheet:
+class LedgerFile:
     """A ledger file's lines, and the tables of experiments among them. The file need not exist yet."""
 
     def __init__(self, path: Path, title: str, fields: tuple[str, ...]) -> None:

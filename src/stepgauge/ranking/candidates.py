@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from stepgauge.analyze.checkpoints.saved_evaluations import still_valid, without_reproductions
-from stepgauge.base import units
 from stepgauge.base.errors import InputError, Refusal
 from stepgauge.base.files import StrPath, absolute_path
 from stepgauge.results.evaluation import Evaluation, find_evaluations, load_evaluation
 from stepgauge.results.store import SUFFIX
 from stepgauge.runs.folder import Run, find_runs, open_run, run_of
 from stepgauge.runs.layout import POLICY_SUFFIXES
+from stepgauge.runs.trials import trial_reason
 
-FEWEST_ITERATIONS = 10
-
-_TRIAL_WORD = re.compile(r"(?<![a-z])(smoke(test)?|diag(nostics?)?)(?![a-z])")
 _NEEDS_EVALUATION = (
     "Training curves and configs cannot show which checkpoint is best; only evaluation can. "
     "Copy the run's model_*.pt files too, and rank them where the simulator is installed."
@@ -31,7 +27,7 @@ LedgerKind = Callable[[Path], str | None]
 
 
 @dataclass
-class Lineup:
+class Candidates:
     """Checkpoints to evaluate, or else evaluations that were saved. `skipped` holds `{checkpoint, reason}`."""
 
     checkpoints: list[Path] = field(default_factory=list)
@@ -71,7 +67,7 @@ class Lineup:
                 self.skip(path, "it has no saved evaluation")
 
 
-def gather(paths: Sequence[StrPath], saved_only: bool = False) -> Lineup:
+def gather(paths: Sequence[StrPath], saved_only: bool = False) -> Candidates:
     """Sort paths into checkpoints and saved evaluations. A folder stands for its checkpoints if it has any.
 
     Raises:
@@ -79,74 +75,62 @@ def gather(paths: Sequence[StrPath], saved_only: bool = False) -> Lineup:
     """
     if not paths:
         raise InputError("There is nothing to rank.", "Give run folders, checkpoints or saved evaluations.")
-    lineup = Lineup()
+    candidates = Candidates()
     for given in paths:
         path = absolute_path(given)
         if path.suffix == SUFFIX:
-            lineup.evaluations.append(load_evaluation(path))
+            candidates.evaluations.append(load_evaluation(path))
         elif path.name.startswith("benchmark_report_"):
             stem = path.stem.removeprefix("benchmark_report_")
-            lineup.evaluations.append(load_evaluation(path.with_name(f"evaluation_{stem}{SUFFIX}")))
+            candidates.evaluations.append(load_evaluation(path.with_name(f"evaluation_{stem}{SUFFIX}")))
         elif path.suffix in POLICY_SUFFIXES and not path.is_dir():
             if not os.path.lexists(path):
                 raise InputError(f"There is no file {given}.", "Check the path.")
-            lineup.checkpoints.append(path)
+            candidates.checkpoints.append(path)
         elif path.is_file():
-            lineup.skip(path, "it is neither a checkpoint nor a saved evaluation")
+            candidates.skip(path, "it is neither a checkpoint nor a saved evaluation")
         else:
-            _add_folder(lineup, path if path.is_dir() else open_run(given).path, saved_only)
-    lineup.checkpoints = list(dict.fromkeys(lineup.checkpoints))
-    lineup.drop_stale()
-    if lineup.checkpoints and lineup.evaluations:
+            _add_folder(candidates, path if path.is_dir() else open_run(given).path, saved_only)
+    candidates.checkpoints = list(dict.fromkeys(candidates.checkpoints))
+    candidates.drop_stale()
+    if candidates.checkpoints and candidates.evaluations:
         raise InputError(
             "Checkpoints and saved evaluations cannot be ranked together.",
             "Give the checkpoints alone: evaluations that were saved beside them are reused where they are valid.",
         )
-    if not lineup.checkpoints and not lineup.evaluations:
-        first = lineup.skipped[0]
+    if not candidates.checkpoints and not candidates.evaluations:
+        first = candidates.skipped[0]
         raise Refusal(f"There is nothing to evaluate in {first['checkpoint']}: {first['reason']}.", _NEEDS_EVALUATION)
-    return lineup
+    return candidates
 
 
-def drop_trial_runs(lineup: Lineup, ledger_kind: LedgerKind) -> None:
+def drop_trial_runs(candidates: Candidates, ledger_kind: LedgerKind) -> None:
     """Move the checkpoints of smoke and diagnostic runs to `skipped`.
 
     Raises:
         Refusal: That leaves none.
     """
-    reasons = {run: trial_reason(_names(run), run.iterations, ledger_kind(run.path)) for run in lineup.runs}
-    before = len(lineup.skipped)
-    for checkpoint in list(lineup.checkpoints):
+    reasons = {run: trial_reason(_names(run), run.iterations, ledger_kind(run.path)) for run in candidates.runs}
+    before = len(candidates.skipped)
+    for checkpoint in list(candidates.checkpoints):
         if reason := reasons[run_of(checkpoint)]:
-            lineup.checkpoints.remove(checkpoint)
-            lineup.skip(checkpoint, reason)
+            candidates.checkpoints.remove(checkpoint)
+            candidates.skip(checkpoint, reason)
     kept = []
-    for evaluation in lineup.evaluations:
+    for evaluation in candidates.evaluations:
         subject = evaluation.subject
         kind = ledger_kind(Path(subject.checkpoint).parent)
         if reason := trial_reason([subject.run], subject.run_iterations, kind):
-            lineup.skip(subject.checkpoint, reason)
+            candidates.skip(subject.checkpoint, reason)
         else:
             kept.append(evaluation)
-    lineup.evaluations = kept
-    if not lineup.checkpoints and not lineup.evaluations:
+    candidates.evaluations = kept
+    if not candidates.checkpoints and not candidates.evaluations:
         raise Refusal(
-            f"No checkpoint is recommended from a smoke or diagnostic run: {lineup.skipped[before]['reason']}.",
+            f"No checkpoint is recommended from a smoke or diagnostic run: {candidates.skipped[before]['reason']}.",
             "Rank a full training run, or pass --allow_smoke.",
-            {"skipped": lineup.skipped},
+            {"skipped": candidates.skipped},
         )
-
-
-def trial_reason(names: Sequence[str], iterations: int | None, ledger_kind: str | None) -> str | None:
-    """Why a run, known by its folder's name and any others, was only a trial. None if it was not."""
-    if ledger_kind and _TRIAL_WORD.search(ledger_kind.lower()):
-        return f"the ledger lists {names[0]} as {ledger_kind}"
-    for name in names:
-        if word := _TRIAL_WORD.search(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()):
-            return f"the run's name, {name}, marks it as {word[0]}"
-    if iterations is not None and iterations < FEWEST_ITERATIONS:
-        return f"{names[0]} trained for {units.count(iterations, 'iteration')}, under {FEWEST_ITERATIONS}"
-    return None
 
 
 def _names(run: Run) -> list[str]:
@@ -155,19 +139,19 @@ def _names(run: Run) -> list[str]:
     return [run.name]
 
 
-def _add_folder(lineup: Lineup, folder: Path, saved_only: bool) -> None:
+def _add_folder(candidates: Candidates, folder: Path, saved_only: bool) -> None:
     by_run = {run: run.checkpoints for run in find_runs(folder)}
     checkpoints = [file for files in by_run.values() for file in files] or sorted(folder.glob("*.pt"))
     if checkpoints and not saved_only:
-        lineup.checkpoints += checkpoints
+        candidates.checkpoints += checkpoints
         for run in (run for run, files in by_run.items() if not files):
-            lineup.skip(run.path, "it holds no checkpoint")
+            candidates.skip(run.path, "it holds no checkpoint")
         return
-    before = len(lineup.evaluations), len(lineup.skipped)
-    lineup.add_saved(folder)
-    if len(lineup.evaluations) == before[0]:
-        if not by_run and len(lineup.skipped) == before[1]:
+    before = len(candidates.evaluations), len(candidates.skipped)
+    candidates.add_saved(folder)
+    if len(candidates.evaluations) == before[0]:
+        if not by_run and len(candidates.skipped) == before[1]:
             raise InputError(f"There is no run, checkpoint or saved evaluation in {folder}.", "Check the path.")
-        lineup.skip(
+        candidates.skip(
             folder, "it holds no saved evaluation" if saved_only else "it holds no checkpoint and no evaluation"
         )

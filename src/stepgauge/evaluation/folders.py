@@ -9,22 +9,22 @@ from pathlib import Path
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import new_folder, safe_name, timestamp, unique_token, writable_folder
 from stepgauge.results.contract import Contract
-from stepgauge.results.evaluation import KIND, Evaluation, Setup, load_evaluation, shelf_name
+from stepgauge.results.evaluation import KIND, Evaluation, Setup, evaluation_folder_name, load_evaluation
 from stepgauge.results.store import SUFFIX, find_results, load_result, save_result
 from stepgauge.runs.folder import run_of
 
 ELSEWHERE = "Choose a folder that you can write to with --output_path."
 
 
-def shelf_of(checkpoint: Path, root: Path | None = None) -> Path:
+def evaluation_folder(checkpoint: Path, root: Path | None = None) -> Path:
     """The folder of all of a checkpoint's evaluations: in its run, or under `root` where that is not to be written."""
     run = run_of(checkpoint)
-    return (run.path if root is None else root / safe_name(run.name)) / shelf_name(checkpoint)
+    return (run.path if root is None else root / safe_name(run.name)) / evaluation_folder_name(checkpoint)
 
 
-def new_slot(shelf: Path) -> Path:
+def new_subfolder(folder: Path) -> Path:
     """A folder for one more evaluation."""
-    return new_folder(writable_folder(shelf, ELSEWHERE), "_benchmarking")
+    return new_folder(writable_folder(folder, ELSEWHERE), "_benchmarking")
 
 
 def file_stem(checkpoint: Path, scenario: str) -> str:
@@ -41,9 +41,9 @@ def save_evaluation(evaluation: Evaluation, folder: Path, stem: str | None = Non
     )
 
 
-def find_on_shelf(shelf: Path, contract: Contract, weights_hash: str, setup: Setup) -> Evaluation | None:
+def find_evaluation(folder: Path, contract: Contract, weights_hash: str, setup: Setup) -> Evaluation | None:
     """The newest evaluation that playing these weights under this contract would only repeat."""
-    for path in reversed(find_results(shelf)):
+    for path in reversed(find_results(folder)):
         with suppress(InputError, KeyError, TypeError):
             header = load_result(path, with_samples=False)
             was = header.data["setup"]

@@ -26,7 +26,7 @@ _NOTABLE_GPU_BYTES = 256 * 2**20  # A desktop holds less.
 
 
 @dataclass(frozen=True)
-class Rival:
+class CompetingProcess:
     """A process that used `cores` of our CPUs on average, or that holds `gpu_bytes` on our GPU number `gpu`."""
 
     pid: int
@@ -39,7 +39,7 @@ class Rival:
         return dict(vars(self))
 
 
-class RivalWatch:
+class ProcessWatch:
     """Reads every process at the start and at the end, and costs nothing in between."""
 
     def __init__(self) -> None:
@@ -50,29 +50,31 @@ class RivalWatch:
         """Let the watch last long enough to tell."""
         time.sleep(max(0.0, self._since + SHORTEST_WATCH_S - time.monotonic()))
 
-    def rivals(self, ours: Collection[int], gpus: Collection[int] | None = None) -> list[Rival]:
+    def competing(self, ours: Collection[int], gpus: Collection[int] | None = None) -> list[CompetingProcess]:
         """The busiest first, leaving out the pids in `ours`. `gpus` narrows the visible GPUs, by CUDA's numbers."""
         return self._on_cpu({*ours, os.getpid()}) + _on_gpu(ours, gpus)
 
-    def _on_cpu(self, ours: Collection[int]) -> list[Rival]:
+    def _on_cpu(self, ours: Collection[int]) -> list[CompetingProcess]:
         elapsed = time.monotonic() - self._since
         if elapsed < SHORTEST_WATCH_S:
             return []
         busy = [
-            Rival(process.pid, _name(process.pid), cores=round(cores, 2))
+            CompetingProcess(process.pid, _name(process.pid), cores=round(cores, 2))
             for process, seconds in _cpu_seconds_by_process().items()
             if (cores := (seconds - self._before.get(process, 0.0)) / elapsed) >= _NOTABLE_CORES
             and process.pid not in ours
             and _shares_our_cores(process)
         ]
-        busy.sort(key=lambda rival: -(rival.cores or 0))
-        return busy if sum(rival.cores or 0 for rival in busy) >= _HARMFUL_CORES else []
+        busy.sort(key=lambda process: -(process.cores or 0))
+        return busy if sum(process.cores or 0 for process in busy) >= _HARMFUL_CORES else []
 
 
-def rival_warnings(rivals: Sequence[Rival]) -> list[str]:
+def competition_warnings(competing: Sequence[CompetingProcess]) -> list[str]:
     """One sentence for the CPU and one for the GPU, where there is cause."""
-    on_cpu = [f"{r.name} (pid {r.pid}, {r.cores:.0%} of a core)" for r in rivals if r.cores is not None]
-    on_gpu = [f"{r.name} (pid {r.pid}, {units.size(r.gpu_bytes)} on cuda:{r.gpu})" for r in rivals if r.gpu is not None]
+    on_cpu = [f"{r.name} (pid {r.pid}, {r.cores:.0%} of a core)" for r in competing if r.cores is not None]
+    on_gpu = [
+        f"{r.name} (pid {r.pid}, {units.size(r.gpu_bytes)} on cuda:{r.gpu})" for r in competing if r.gpu is not None
+    ]
     return [
         f"Other processes are competing for the {resource}: {', '.join(names[:5])}"
         f"{f' and {len(names) - 5} more' if names[5:] else ''}. Stop them to get figures that repeat."
@@ -81,25 +83,25 @@ def rival_warnings(rivals: Sequence[Rival]) -> list[str]:
     ]
 
 
-def _on_gpu(ours: Collection[int], wanted: Collection[int] | None) -> list[Rival]:
+def _on_gpu(ours: Collection[int], wanted: Collection[int] | None) -> list[CompetingProcess]:
     try:
         driver = open_driver()
         held_by_gpu = driver.processes(visible_gpus(driver.devices()))
     except GpuError:
         return []
-    rivals = []
+    competing = []
     for number, held in enumerate(held_by_gpu):
         others = {pid: size for pid, size in held.items() if pid not in ours}
         # In a container the driver gives the host's pids, so a lone stranger may well be us.
         if len(held) == len(others) == 1 and _may_use_cuda(ours) and not psutil.pid_exists(next(iter(held))):
             continue
         if wanted is None or number in wanted:
-            rivals += [
-                Rival(pid, _name(pid), gpu=number, gpu_bytes=size)
+            competing += [
+                CompetingProcess(pid, _name(pid), gpu=number, gpu_bytes=size)
                 for pid, size in others.items()
                 if size is None or size >= _NOTABLE_GPU_BYTES
             ]
-    return rivals
+    return competing
 
 
 def _may_use_cuda(ours: Collection[int]) -> bool:

@@ -1,0 +1,1 @@
+"""Watching a checkpoint act, afresh or as it did in a saved evaluation."""
