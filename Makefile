@@ -7,10 +7,13 @@ unexport PYTHONDONTWRITEBYTECODE
 
 # Each real stack is a script in tests/real/stacks that installs it, and a folder of tests of the same name.
 # The slowest come first, for the sake of `make -j`.
-SLOWEST := isaaclab mjlab render manual figures abuse nsys package core slurm
+SLOWEST := isaaclab mjlab render manual nsys package core slurm
 STACKS := $(SLOWEST) $(filter-out common $(SLOWEST),$(basename $(notdir $(wildcard tests/real/stacks/*.sh))))
+# Tests marked `full` are the slow rest. Every test of abuse and asan is one.
+QUICK := $(addprefix test-real-,$(filter-out abuse asan,$(STACKS)))
+FULL := $(addprefix test-full-,$(sort $(notdir $(patsubst %/,%,$(dir $(shell grep -l mark.full tests/real/*/*.py))))))
 
-.PHONY: demo test test-real lint $(STACKS:%=test-real-%)
+.PHONY: demo test test-real test-full lint $(QUICK) $(FULL)
 
 demo: $(VENV)/.installed
 	$(BIN)/stepgauge demo
@@ -18,12 +21,17 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
 
-test-real: $(STACKS:%=test-real-%)
+test-real: $(QUICK)
 
-$(filter-out test-real-isaaclab,$(STACKS:%=test-real-%)): $(VENV)/.installed
+test-full: $(FULL)
 
-$(STACKS:%=test-real-%): test-real-%:
-	bash tests/real/stacks/$*.sh -m pytest -q --disable-warnings --durations 3 tests/real/$*
+$(filter-out %-isaaclab,$(QUICK) $(FULL)): $(VENV)/.installed
+
+$(QUICK): test-real-%:
+	bash tests/real/stacks/$*.sh -m pytest -q --disable-warnings --durations 5 -m 'not full' tests/real/$*
+
+$(FULL): test-full-%:
+	bash tests/real/stacks/$*.sh -m pytest -q --disable-warnings --durations 5 -m full tests/real/$*
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

@@ -17,6 +17,8 @@ from stepgauge import load_result
 from stepgauge.agents.checkpoint import file_kind
 from support.cli import run_stepgauge
 
+pytestmark = pytest.mark.full
+
 TASK = "--task Gauge-Cartpole --num_envs 64"
 COMMANDS = {
     "bench": f"bench step {TASK} --num_frames 2000 --benchmark_backend json,osmo",

@@ -34,6 +34,7 @@ def test_every_script_that_the_page_names_is_here():
     assert set(re.findall(r"benchmarks/(\w+)\.py", (ROOT / "docs/figures.md").read_text())) == set(SCRIPTS)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_it_runs(name, tmp_path):
     stack, arguments, row = SCRIPTS[name]

@@ -28,7 +28,7 @@ def git_url(folder):
     return f"stepgauge[demo] @ git+file://localhost{ROOT}"
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
+@pytest.mark.parametrize("source", [wheel, pytest.param(git_url, marks=pytest.mark.full)])
 def test_it_installs_and_runs_the_demo(tmp_path, source):
     sh(PYTHON, "-m", "pip", "uninstall", "--quiet", "--yes", "stepgauge")
     sh(PYTHON, "-m", "pip", "install", "--quiet", source(tmp_path), cwd=tmp_path)
