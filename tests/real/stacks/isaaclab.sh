@@ -15,7 +15,21 @@ install_viewer() {
     "$PREFIX/bin/pip" install --quiet --no-deps --target "$PREFIX-viewer" 'pyglet>=2.1.6,<3' imageio-ffmpeg
 }
 
+# The other RL libraries that Isaac Lab ships, and its exporter. Their pins would move Isaac Lab's own.
+install_learners() {
+    "$PREFIX/bin/pip" install --quiet --no-deps --target "$PREFIX-learners" skrl==2.1.1 stable-baselines3==2.9.2 \
+        rl-games==1.6.5 tensorboardX setproctitle gym gym-notices leapp==0.7.2 onnxruntime safetensors fast-sugiyama \
+        flatbuffers
+}
+
+# What Isaac Lab 2.2 ships. A test that wants them puts $OLDER_LEARNERS first on its PYTHONPATH.
+install_older_learners() {
+    "$PREFIX/bin/pip" install --quiet --no-deps --target "$PREFIX-older-learners" skrl==1.4.3 rsl-rl-lib==2.3.3
+}
+
 once "$PREFIX" install_isaaclab
+once "$PREFIX-learners" install_learners
+once "$PREFIX-older-learners" install_older_learners
 once "$PREFIX-viewer" install_viewer
 debian libegl1 libegl-mesa0 libgl1 libgl1-mesa-dri
 add_stepgauge "$PREFIX"
@@ -24,5 +38,6 @@ add_stepgauge "$PREFIX"
 export ISAACSIM_ASSET_ROOT="$ROOT/tests/fixtures/isaaclab-assets"
 export NEWTON_ASSET_DIR="$ISAACSIM_ASSET_ROOT"
 export PATH="$PREFIX/bin:$PATH"
-export PYTHONPATH="$PREFIX-viewer${PYTHONPATH:+:$PYTHONPATH}"
+export OLDER_LEARNERS="$PREFIX-older-learners"
+export PYTHONPATH="$PREFIX-learners:$PREFIX-viewer${PYTHONPATH:+:$PYTHONPATH}"
 exec python "$@"
