@@ -14,13 +14,19 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Array: TypeAlias = Any
 """A simulator's native array: NumPy, or a torch tensor on the simulator's device."""
 
 Observations: TypeAlias = Mapping[str, Array]
 """Observation groups by name, each (N, ...). A task with a single group calls it "policy"."""
+
+PolicyInput: TypeAlias = "Tensor | Mapping[str, PolicyInput]"
+"""What a policy is called with: an (N, features) tensor, or groups of tensors by name, which may be nested."""
 
 PHASES = {
     "app_launch": "App Launch Time",
@@ -193,10 +199,10 @@ class Simulator(Protocol):
 class Policy(Protocol):
     """Deterministic actions for a batch of observations."""
 
-    def __call__(self, observations: Any) -> Any:
-        """A torch (N, obs) tensor, or groups of them by name, to (N, actions)."""
+    def __call__(self, observations: PolicyInput) -> Tensor:
+        """(N, actions) on the policy's device. For a discrete task, a score for each choice: the highest is taken."""
 
-    def reset(self, done: Any = None) -> None:
+    def reset(self, done: Tensor | None = None) -> None:
         """Clear recurrent state where (N,) `done` is true, or everywhere."""
 
 

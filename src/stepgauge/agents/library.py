@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import io
 import re
 import sys
 from collections.abc import Mapping
 from functools import reduce
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -20,6 +22,12 @@ from stepgauge.base.jsontext import dumps
 from stepgauge.base.plugins import installed_version, require
 
 EXPORT_INSTEAD = "Export the policy to ONNX or TorchScript with the code that trained it, and give that file."
+
+_SHIPPED = {
+    "mjlab": re.compile(r"mjlab(\.tasks\.[a-z]\w*)?\.rl(\.[a-z]\w*)+"),
+    "isaaclab": re.compile(r"(isaaclab_tasks(\.[a-z]\w*)+\.agents|isaaclab_rl\.rsl_rl)(\.[a-z]\w*)+"),
+}
+"""By distribution, the modules in which a simulator keeps its networks. No other is imported on a file's word."""
 
 
 class LibraryPolicy(LoadedPolicy):
@@ -122,14 +130,21 @@ class LibraryPolicy(LoadedPolicy):
 
 
 def imported_class(name: str) -> type | None:
-    """The torch module class of that name, from rsl_rl or from a module that is already imported."""
+    """The torch module class of that name, from rsl_rl, a simulator's own networks or an imported module."""
     homes = [require(f"rsl_rl.{part}", "rl", f"A {name} policy") for part in ("modules", "models")]
     *module, attribute = re.split(r":|\.(?=\w+$)(?<!:)", name, maxsplit=1)
-    for home in [sys.modules.get(module[0])] if module else homes:
+    for home in [_trusted_module(module[0])] if module else homes:
         found = reduce(lambda holder, part: getattr(holder, part, None), attribute.split("."), home)
         if isinstance(found, type) and issubclass(found, torch.nn.Module):
             return found
     return None
+
+
+def _trusted_module(name: str) -> ModuleType | None:
+    if any(pattern.fullmatch(name) and installed_version(simulator) for simulator, pattern in _SHIPPED.items()):
+        with contextlib.suppress(ImportError):  # Another release of the simulator may lack it.
+            importlib.import_module(name)
+    return sys.modules.get(name)
 
 
 def _copied(value: Any) -> Any:
