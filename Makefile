@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 # Each real stack is a script in tests/real/stacks that installs it, and a folder of tests of the same name.
 # The slowest come first, for the sake of `make -j`.
-SLOWEST := isaaclab mjlab render manual nsys package core slurm
+SLOWEST := isaaclab mjlab robots render manual nsys package core slurm
 STACKS := $(SLOWEST) $(filter-out common $(SLOWEST),$(basename $(notdir $(wildcard tests/real/stacks/*.sh))))
 # Tests marked `full` are the slow rest. Every test of abuse and asan is one.
 QUICK := $(addprefix test-real-,$(filter-out abuse asan,$(STACKS)))
@@ -25,7 +25,7 @@ test-real: $(QUICK)
 
 test-full: $(FULL)
 
-$(filter-out %-isaaclab,$(QUICK) $(FULL)): $(VENV)/.installed
+$(filter-out %-isaaclab %-robots,$(QUICK) $(FULL)): $(VENV)/.installed
 
 $(QUICK): test-real-%:
 	bash tests/real/stacks/$*.sh -m pytest -q --disable-warnings --durations 5 -m 'not full' tests/real/$*

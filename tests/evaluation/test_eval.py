@@ -9,8 +9,8 @@ import torch
 
 import stepgauge
 from stepgauge.results.evaluation import load_evaluation
-from support.cli import run_stepgauge
-from support.scripted import TASK, TESTS_ON_PATH, checkpoint, make_run
+from support.cli import TESTS_ON_PATH, run_stepgauge
+from support.scripted import TASK, checkpoint, make_run
 
 pytestmark = pytest.mark.usefixtures("inline_jobs")
 
@@ -199,3 +199,34 @@ def test_the_function_and_a_real_worker_agree(tmp_path):
     assert evaluation.scores.success_rate.to_json() == printed["success_rate"]
     assert evaluation.contract.to_json() == printed["contract"]
     assert load_evaluation(printed["result"]).provenance["command"][1:3] == ["eval", "--checkpoint"]
+
+
+def test_a_fixed_horizon_scores_episodes_that_are_still_going(score):
+    assert "--fixed_horizon" in score((0.5, 400, 400), "--benchmark_steps", 50).err
+    scores = score((0.5, 400, 10), "strata=20", "--benchmark_steps", 50, "--fixed_horizon").json
+    assert (scores["outcomes"], scores["mean_return"]["value"]) == ({"terminated": 10, "time_out": 10}, 30)
+    assert (scores["contract"]["fixed_horizon"], scores["warnings"]) == (True, [])
+    assert "--num_envs" in score(0.5, "--fixed_horizon", "--episodes_per_env", 2, expect=2).err
+
+
+def test_a_bad_key_in_the_last_scenario_is_reported_before_any_env_is_built(score, monkeypatch):
+    monkeypatch.setattr("support.scripted.Scripted.reset", lambda *_, **__: pytest.fail("an env was built"))
+    scenarios = [word for text in ("a:", "b:reward=2", "c:reward=3", "d:rewrd=4") for word in ("--scenario", text)]
+    assert "In the scenario d: There is no setting env.rewrd" in score(0.5, *scenarios, expect=2).err
+    assert "cannot be restored" in score(0.25, action_scale={"func": "os:system"}, expect=2).err
+
+
+def test_a_half_copied_newest_checkpoint_is_passed_over(cli, tmp_path):
+    run = make_run(tmp_path / "run", {10: 0.5, 20: 0.5})
+    (run / "model_20.pt").write_bytes((run / "model_20.pt").read_bytes()[:500])
+    scores = cli("eval", "--checkpoint", run, "--num_envs", 2, "--json").json
+    assert Path(scores["checkpoint"]).name == "model_10.pt"
+    assert "model_20.pt is cut short" in scores["warnings"][0]
+    assert "cut short" in cli("eval", "--checkpoint", run / "model_20.pt", expect=2).err
+
+
+@pytest.mark.parametrize(("word", "stage"), [("start", ["start", 0]), ("120,000", ["steps", 120000])])
+def test_the_stage_is_recorded(score, word, stage):
+    scores = score(0.5, "--curriculum", word).json
+    assert scores["curriculum"] == {"stage": stage[0], "steps": stage[1], "terms": {}}
+    assert "trained, start" in score(0.5, "--curriculum", "final", expect=2).err

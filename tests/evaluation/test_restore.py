@@ -4,7 +4,8 @@ import copy
 
 import pytest
 
-from stepgauge.evaluation.restore import mismatches, other_differences, restore
+from stepgauge.evaluation.differences import listed_differences
+from stepgauge.evaluation.restore import SavedSettings, mismatches, restore
 from stepgauge.sims.overrides import set_value
 
 
@@ -39,6 +40,7 @@ def outcome(change, overrides=()):
     """The task after restoring a run that differs by `change`, the keys restored, and the keys left."""
     saved, task = copy.deepcopy(CONFIG), DictTask()
     change(saved)
+    saved = SavedSettings("run", saved, ["policy"])
     restored = [difference.key for difference in restore(task, saved, overrides)]
     return task, restored, [difference.key for difference in mismatches(task, saved, overrides)]
 
@@ -93,5 +95,76 @@ def test_an_override_outranks_the_saved_config():
 def test_rewards_stay_the_tasks_and_are_listed():
     saved, task = copy.deepcopy(CONFIG), DictTask()
     saved["rewards"]["alive"]["weight"] = 2.0
-    assert restore(task, saved, ()) == []
-    assert [(one.key, one.a, one.b) for one in other_differences(task, saved)] == [("rewards.alive.weight", 1.0, 2.0)]
+    assert restore(task, SavedSettings("run", saved), ()) == []
+    assert [(one.key, one.a, one.b) for one in listed_differences(task, saved, ())] == [
+        ("rewards.alive.weight", 1.0, 2.0)
+    ]
+
+
+def motor(joints, stiffness):
+    return {"target_names_expr": joints, "stiffness": stiffness, "armature": 0.01, "mode": {"__tag__": "enum"}}
+
+
+class RobotTask(DictTask):
+    policy_settings = (
+        "observations",
+        "robot.init_state.joint_pos",
+        *(f"robot.actuators.{index}.{key}" for index in (0, 1) for key in ("target_names_expr", "stiffness")),
+    )
+
+    def __init__(self):
+        robot = {"init_state": {"joint_pos": {"knee": 0.5}}, "actuators": [motor(["hip"], 20), motor(["knee"], 30)]}
+        self.data = copy.deepcopy({**CONFIG, "robot": robot})
+        self.data["observations"]["critic"] = {"height": term("height")}
+
+
+def robot_outcome(change):
+    task, saved = RobotTask(), RobotTask().data
+    change(saved)
+    settings = SavedSettings("run", saved, ["policy"])
+    restored = [difference.key for difference in restore(task, settings, ())]
+    return task.data["robot"], restored, [difference.key for difference in mismatches(task, settings, ())]
+
+
+def test_gains_follow_their_joints_whatever_the_order_and_armature_stays_the_tasks():
+    def change(saved):
+        saved["robot"]["actuators"] = [motor(["finger"], 1), {**motor(["knee"], 60), "armature": 9}, motor(["hip"], 20)]
+
+    robot, restored, left = robot_outcome(change)
+    assert (robot["actuators"], restored, left) == (
+        [motor(["hip"], 20), motor(["knee"], 60)],
+        ["robot.actuators.1.stiffness"],
+        [],
+    )
+
+
+def test_gains_of_joints_that_were_grouped_otherwise_are_not_guessed():
+    robot, _, left = robot_outcome(lambda saved: saved["robot"].update(actuators=[motor(["hip", "knee"], 60)]))
+    assert robot["actuators"] == RobotTask().data["robot"]["actuators"]
+    assert "robot.actuators.0.target_names_expr" in left
+
+
+@pytest.mark.parametrize(
+    ("pose", "is_restored"),
+    [({"hip": 0.1}, True), ({"left_knee": 0, "knee": 0.5}, True), ({"knee": 0.5, "x": 0}, False)],
+)
+def test_a_default_pose_is_restored_whole(pose, is_restored):
+    robot, restored, left = robot_outcome(lambda saved: saved["robot"]["init_state"].update(joint_pos=pose))
+    assert (restored, left) == (["robot.init_state.joint_pos"] * is_restored, [])
+    assert robot["init_state"]["joint_pos"] == (pose if is_restored else {"knee": 0.5})
+
+
+def test_the_critics_observations_may_differ():
+    assert robot_outcome(lambda saved: saved["observations"]["critic"].update(mass=term("mass")))[1:] == ([], [])
+
+
+def test_differences_lead_with_behaviour_and_leave_out_noise():
+    task, saved = DictTask(), copy.deepcopy(CONFIG)
+    for config, root, ids, module, weight in ((task.data, "/a", [1], "mdp", 1), (saved, "https://b", [2], "lab", 2)):
+        config["scene"] = {"usd_path": f"{root}/Robots/Go2/go2.usd", "mass": weight, "prim_path": root}
+        config["rewards"]["alive"] = {"func": f"{module}:alive", "weight": weight}
+        config["rewards"]["alive"]["params"] = {"asset": {"name": "robot", "joint_names": ["hip"], "joint_ids": ids}}
+        config["commands"] = {"speed": {"range": [0, weight]}}
+    task.data["sim"]["new_option"] = None
+    listed = [difference.key for difference in listed_differences(task, saved, ())]
+    assert listed == ["commands.speed.range", "rewards.alive.weight", "scene.mass"]

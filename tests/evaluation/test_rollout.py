@@ -1,7 +1,7 @@
 import numpy as np
 import torch
 
-from stepgauge.evaluation.rollout import rollout
+from stepgauge.evaluation.rollout import Horizon, Rollouts
 from stepgauge.protocols import ActionSpace, Step
 from stepgauge.results.episodes import Terms
 from stepgauge.results.scores import episode_warnings, score
@@ -14,6 +14,8 @@ class Staged:
 
     action_space = ActionSpace(1)
     terms = TERMS.names
+    time_out_terms = ("time_out",)
+    device = "cpu"
 
     def __init__(self, periods, endings):
         self.periods, self.endings, self.num_envs, self.steps = np.array(periods), endings, len(periods), 0
@@ -50,8 +52,8 @@ class Counting:
         self.state = 0 if done is None else self.state * ~done
 
 
-def played(env, **options):
-    return rollout(env, Counting(), {"policy": np.zeros((env.num_envs, 1))}, TERMS, **options)
+def played(env, **horizon):
+    return Rollouts(env, TERMS, Horizon(**horizon)).play(Counting(), {"policy": np.zeros((env.num_envs, 1))})
 
 
 def test_a_success_flag_that_stays_set_counts_once_and_for_its_own_env():

@@ -1,11 +1,13 @@
 """What a release saved opens in every later one. Never edit these fixtures: add a folder for a new format."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 
 import stepgauge
 from stepgauge.results.comparison import Comparison
+from stepgauge.results.store import save_result
 
 
 @pytest.fixture
@@ -56,3 +58,14 @@ def test_a_ledger_keeps_its_rows(stored, cli):
 
 def test_they_all_go_on_the_page(stored, cli):
     assert cli("report", stored, "-o", "page.html", "--json").json["warnings"] == []
+
+
+def test_an_evaluation_opens_at_the_start_of_its_curriculum_and_ranks_only_with_its_like(stored, cli):
+    old = stepgauge.load_evaluation(stored / "evaluation.result")
+    assert (old.contract.curriculum, old.to_json()["curriculum"]["stage"]) == ("start", "start")
+    assert cli("rank", old.path, "--allow_smoke", "--json").json["pick"] == old.subject.checkpoint
+    other = replace(old.subject, checkpoint="/other/model_1.pt")
+    new = replace(old, subject=other, contract=replace(old.contract, curriculum="trained"))
+    save_result(new.to_result(), stored / "new.result")
+    refused = cli("rank", old.path, stored / "new.result", "--allow_smoke", expect=1)
+    assert "curriculum is start against trained" in refused.err

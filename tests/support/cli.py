@@ -1,9 +1,15 @@
 """Running the command line as a user does."""
 
 import json
+import os
 import subprocess
 import sys
 from dataclasses import dataclass
+from pathlib import Path
+
+_PATHS = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+TESTS_ON_PATH = {**os.environ, "PYTHONPATH": os.pathsep.join(_PATHS)}
+"""The environment for a process that has to import a task from `support`."""
 
 
 @dataclass

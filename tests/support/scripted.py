@@ -6,8 +6,6 @@ always gives one action.
 
 import itertools
 import json
-import os
-from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -15,7 +13,6 @@ import torch
 import yaml
 
 TASK = "support.scripted:Scripted-v0"
-TESTS_ON_PATH = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
 
 
 class Scripted(gymnasium.Env):

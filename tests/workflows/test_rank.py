@@ -217,7 +217,7 @@ class TestSeveral:
     def test_runs_with_other_action_settings_are_not_ranked_together(self, rank, tmp_path):
         runs = [make_run(tmp_path / name, {10: 0.4}, action_scale=scale) for name, scale in (("a", 1.0), ("b", 2.0))]
         done = rank(*runs, expect=1)
-        assert "env.action_scale: 1.0 for a, and 2.0 for b" in done.err
+        assert "b was trained with env.action_scale = 2.0, and this launch has 1.0" in done.err
         assert done.json["pick"] is None
         assert len(rank(*runs, "action_scale=1").json["candidates"]) == 2
 

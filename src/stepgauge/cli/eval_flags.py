@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import argparse
-from typing import Any
+from typing import cast
 
 from stepgauge.cli.options import add_simulator_flags, comma_list, positive_int, whole_number
 from stepgauge.cli.parser import Parser
+from stepgauge.evaluation.config import EvalFlags
 
 
 def add_eval_flags(parser: Parser, overrides_after: str | None = None) -> None:
@@ -21,7 +22,7 @@ def add_eval_flags(parser: Parser, overrides_after: str | None = None) -> None:
         type=comma_list,
         action="extend",
         metavar="TERM[,TERM]",
-        help="the termination terms that count as success (default: the task's own)",
+        help="the terms that count as success (default: the task's own)",
     )
     group.add_argument(
         "--scenario",
@@ -32,20 +33,33 @@ def add_eval_flags(parser: Parser, overrides_after: str | None = None) -> None:
     )
     group.add_argument("--scenarios", metavar="FILE", help="a YAML map from scenario names to overrides")
     group.add_argument("--episode_seed", type=whole_number, metavar="N", help="another seed for the episodes alone")
+    add_world_flags(group)
+    add_simulator_flags(parser, num_envs=1024, seed=0, default_task="the run's own", overrides_after=overrides_after)
+
+
+def add_world_flags(group: argparse._ActionsContainer) -> None:
+    """The flags that `play` shares too: which world the policy acts in, and what it brings along."""
+    group.add_argument(
+        "--curriculum",
+        default="trained",
+        metavar="trained|start|STEPS",
+        help="where the curriculum is frozen: at the stage that the run reached (the default), at its start, "
+        "or at a value of the env's step counter",
+    )
+    group.add_argument(
+        "--fixed_horizon",
+        action="store_true",
+        help="end an episode that is still going at --benchmark_steps as a time-out, so that it gets a score",
+    )
     group.add_argument(
         "--no_restore",
         dest="restore",
         action="store_false",
-        help="do not take observations, actions and control rate from the run's saved config",
+        help="do not take observations, actions, control rate, default pose and gains from the run's saved config",
     )
     group.add_argument("--activation", help="the policy's activation, for a run with no params/agent.yaml")
-    add_simulator_flags(parser, num_envs=1024, seed=0, default_task="the run's own", overrides_after=overrides_after)
 
 
-def eval_flags(args: argparse.Namespace) -> dict[str, Any]:
+def eval_flags(args: argparse.Namespace) -> EvalFlags:
     """The keyword arguments of `EvalConfig` that the flags ask for."""
-    names = (
-        "task num_envs benchmark_steps episodes_per_env seed episode_seed success device overrides imports "
-        "enable_cameras restore activation"
-    )
-    return {name: getattr(args, name) for name in names.split()}
+    return cast(EvalFlags, {name: getattr(args, name) for name in EvalFlags.__annotations__ if name != "scenario"})

@@ -9,10 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from stepgauge.agents.stacked import StackedPolicy
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import write_text
 from stepgauge.base.jsontext import read_json
@@ -39,7 +37,7 @@ class RolloutCache:
         self.evaluator = evaluator
         self.rollouts = 0
         self._evaluations_root, self._fresh = evaluations_root, fresh
-        self._store = folder / "rollouts" / fingerprint([evaluator.contract.to_json(), evaluator.setup.code_hash])
+        self._store = folder / "rollouts" / fingerprint([evaluator.contract.to_json(), evaluator.setup.cache_key])
 
     def evaluate(self, loaded_checkpoint: LoadedCheckpoint, label: str) -> Evaluation:
         """A whole batch under the contract, saved where `eval` would put it."""
@@ -74,9 +72,7 @@ class RolloutCache:
             return found
         if found is None:
             self.rollouts += 1
-        episodes = (
-            found.episodes if found else evaluator.play(policy, seed, policy.clip_actions, evaluator.progress(label))
-        )
+        episodes = found.episodes if found else evaluator.play([policy], seed, None, evaluator.progress(label))
         return evaluator.evaluation(loaded_checkpoint, episodes, seed)
 
 
@@ -122,7 +118,7 @@ class SharedRollouts:
         seed = derived_seed("rollout", evaluator.contract.episode_seed, self._folder.name, self._played)
         policies = [one.policy for one in self._checkpoints]
         label = f"Rollout {self._played}, shared by {len(set(owner.tolist()))} checkpoints"
-        episodes = evaluator.play(StackedPolicy(policies, owner), seed, self._clips(owner), evaluator.progress(label))
+        episodes = evaluator.play(policies, seed, owner, evaluator.progress(label))
         self._cache.rollouts += 1
         samples = {"owner": owner.tolist(), **{name: values.tolist() for name, values in episodes.columns.items()}}
         data = {"weights": self._weights, "episode_seed": seed, "terms": episodes.terms.to_json()}
@@ -130,10 +126,3 @@ class SharedRollouts:
             Result("rollout", evaluator.task.name, evaluator.contract.to_json(), data=data, samples=samples), path
         )
         return episodes
-
-    def _clips(self, owner: NDArray[np.intp]) -> torch.Tensor | None:
-        clips = [one.policy.clip_actions for one in self._checkpoints]
-        if all(clip is None for clip in clips):
-            return None
-        bounds = np.array([np.inf if clip is None else clip for clip in clips], dtype=np.float32)
-        return torch.as_tensor(bounds[owner, None], device=self._evaluator.env.device)

@@ -5,12 +5,33 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, TypedDict
 
 from stepgauge.base.errors import InputError, Refusal, require_positive
 from stepgauge.protocols import TaskRequest
 from stepgauge.results.contract import Contract
 from stepgauge.runs.folder import Run
+
+
+class EvalFlags(TypedDict, total=False):
+    """The keyword arguments that `evaluate`, `rank`, `robustness` and `play` share. See `EvalConfig`."""
+
+    task: str | None
+    num_envs: int
+    benchmark_steps: int | None
+    episodes_per_env: int
+    seed: int
+    episode_seed: int | None
+    success: Sequence[str] | None
+    device: str | None
+    overrides: Sequence[str]
+    imports: Sequence[str]
+    enable_cameras: bool
+    restore: bool
+    activation: str | None
+    scenario: str
+    curriculum: str | int
+    fixed_horizon: bool
 
 
 @dataclass(frozen=True)
@@ -26,6 +47,10 @@ class EvalConfig:
         restore: Whether to take the policy's settings from its run's saved config.
         activation: The policy's activation function, for a run that saved no agent config.
         scenario: The name of the scenario whose overrides are among `overrides`.
+        curriculum: Where the curriculum is frozen: "trained", "start", or a value of the env's step counter.
+        fixed_horizon: Whether an episode that is still going at `benchmark_steps` ends there as a time-out.
+        stage: What `curriculum` came to for these runs, once a worker has read them, so that every launch of a
+            command tests at the same stage. It holds the fields of a `Stage`.
     """
 
     task: str | None = None
@@ -42,6 +67,9 @@ class EvalConfig:
     restore: bool = True
     activation: str | None = None
     scenario: str = ""
+    curriculum: str | int = "trained"
+    fixed_horizon: bool = False
+    stage: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         require_positive(
@@ -50,6 +78,12 @@ class EvalConfig:
         for name in ("success", "overrides", "imports"):
             if isinstance(words := getattr(self, name), str):
                 object.__setattr__(self, name, [w.strip() for w in words.split(",")] if name == "success" else [words])
+        object.__setattr__(self, "curriculum", _curriculum(self.curriculum))
+        if self.fixed_horizon and self.episodes_per_env > 1:
+            raise InputError(
+                "With --fixed_horizon each env plays one episode, since a later one would get a shorter horizon.",
+                "Leave out --episodes_per_env, and raise --num_envs for more episodes.",
+            )
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -57,6 +91,9 @@ class EvalConfig:
     def departures(self, contract: Contract) -> list[str]:
         """The flags that were given, and that a saved evaluation under this contract was not made with."""
         default, made = EvalConfig().to_json(), contract.to_json()
+        made["curriculum"] = (
+            int(step[1]) if (step := re.match(r"step (\d+)", contract.curriculum)) else contract.curriculum
+        )
         return [
             name
             for name, value in self.to_json().items()
@@ -77,13 +114,13 @@ class EvalConfig:
         )
 
     def in_scenarios(self, scenarios: Mapping[str, Sequence[str]] | None) -> list[EvalConfig]:
-        """One exam for each scenario, or this one alone."""
+        """One config for each scenario, or this one alone."""
         if not scenarios:
             return [self]
         return [replace(self, scenario=name, overrides=[*self.overrides, *words]) for name, words in scenarios.items()]
 
     def with_task_of(self, runs: Sequence[Run]) -> EvalConfig:
-        """This exam with its task settled: as given, or else the one that all the runs name."""
+        """This config with its task settled: as given, or else the one that all the runs name."""
         if self.task is not None:
             return self
         named = {run.task: run for run in runs if run.task}
@@ -98,6 +135,18 @@ class EvalConfig:
         task, run = next(iter(named.items()))
         _refuse_code_from_the_run(task, run)
         return replace(self, task=task)
+
+
+def _curriculum(asked: str | int) -> str | int:
+    word = str(asked).strip().lower()
+    if re.fullmatch(r"\d{1,15}", digits := word.replace("_", "").replace(",", "")):
+        return int(digits)
+    if word not in ("trained", "start"):
+        raise InputError(
+            f"There is no curriculum stage {asked!r}.",
+            "Give --curriculum trained, start, or a value of the env's step counter such as 120000.",
+        )
+    return word
 
 
 def _refuse_code_from_the_run(task: str, run: Run) -> None:

@@ -1,127 +1,159 @@
-"""A live env set up for an exam, on which any number of checkpoints can be played."""
+"""A live env that is set up for one `EvalConfig`, and on which any number of checkpoints can be played."""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from stepgauge.agents.loading import open_policy
-from stepgauge.base.errors import InputError
+from stepgauge.agents.policy import LoadedPolicy
+from stepgauge.agents.stacked import StackedPolicy
+from stepgauge.base.errors import InputError, Refusal
 from stepgauge.base.files import file_sha256
 from stepgauge.base.trees import without
-from stepgauge.evaluation import restore
+from stepgauge.evaluation import curriculum
 from stepgauge.evaluation.code_hash import code_hash
 from stepgauge.evaluation.config import EvalConfig
-from stepgauge.evaluation.rollout import as_tensors, rollout, task_terms
+from stepgauge.evaluation.differences import Snapshot, as_json, lasting, listed_differences
+from stepgauge.evaluation.perturbations.base import Perturbation
+from stepgauge.evaluation.preflight import configure_task, saved_settings
+from stepgauge.evaluation.restore import SavedSettings, mismatches, require_restored, restore
+from stepgauge.evaluation.rollout import Horizon, OnStep, Rollouts, as_tensors, task_terms
 from stepgauge.measure.provenance import capture
-from stepgauge.protocols import JobContext, Observations, Policy, Simulator, Step, Task
+from stepgauge.protocols import JobContext, Observations, Policy, Simulator, Task
 from stepgauge.results.contract import Contract, fingerprint
 from stepgauge.results.episodes import Episodes
 from stepgauge.results.evaluation import CheckpointInfo, Evaluation, Setup
 from stepgauge.runs.folder import Run, checkpoint_iteration, run_of
-from stepgauge.sims.registry import open_task
+from stepgauge.sims.abilities import Stage
 
 
 @dataclass(frozen=True)
 class LoadedCheckpoint:
-    """A checkpoint, loaded and known to fit the task."""
+    """A checkpoint that has been loaded, and is known to fit the task."""
 
     subject: CheckpointInfo
-    policy: Any
+    policy: LoadedPolicy
     notes: list[str]
 
 
 class Evaluator:
-    """Starts the simulator, with the settings that the runs' policies were trained with.
+    """Starts the simulator, with the settings that a policy ships with and the curriculum at its trained stage.
 
     Args:
         context: The job's context.
-        exam: What to test on, with its task settled.
-        runs: The runs whose checkpoints will be played. They must agree on what a policy sees and does.
+        config: What to test on, with its task settled.
+        checkpoints: Files that are going to be played. The first readable one decides which settings are restored,
+            and all of them decide the stage unless the config has it pinned. Others can be loaded at any time.
+        named: Those of them that the user named one by one, which may be TorchScript.
+        simulator: The simulator, if `preflight` has already opened it in this process.
         watch: If the env is to be shown or filmed, called just before it is built, to add a viewer to its config.
     """
-
-    __test__ = False
 
     def __init__(
         self,
         context: JobContext,
-        eval_config: EvalConfig,
-        runs: Sequence[Run],
+        config: EvalConfig,
+        checkpoints: Sequence[Path],
+        named: Collection[str] = (),
+        simulator: Simulator | None = None,
         watch: Callable[[Simulator, Task], None] | None = None,
     ) -> None:
-        self.context, self.eval_config = context, eval_config
+        self.context, self.config = context, config
         self.env_steps = 0
-        context.progress(f"Starting {eval_config.task}")
-        self.simulator, self.task = open_task(eval_config.request(render=watch is not None))
+        self._runs: dict[Run, tuple[Run, list[dict[str, Any]] | None]] = {}
+        self._starts: dict[int, str] = {}
+        context.progress(f"Starting {config.task}")
+        self.simulator, self.task = configure_task(config, simulator, render=watch is not None)
         for note in self.task.notes:
             context.note(note)
-        if idle := [word for word in eval_config.overrides if word.startswith("agent.")]:
+        if idle := [word for word in config.overrides if word.startswith("agent.")]:
             context.note(f"{' '.join(idle)} has no effect: a checkpoint acts as its own run's agent config says.")
-        self._saved = {run.path: (run, config) for run in runs if (config := run.env_config()) is not None}
-        restored = []
-        if eval_config.restore and self._saved:
-            restored = restore.restore(self.task, next(iter(self._saved.values()))[1], eval_config.overrides)
-        config = without(self.task.config(), self.task.incidental_settings)
+        world = self._task_config()
+        saved = self._first_settings(checkpoints, named) if config.restore else None
+        restored = restore(self.task, saved, config.overrides) if saved else []
+        unbuilt, env_config = Snapshot(self.task), self._task_config()
+        if saved:
+            require_restored(unbuilt, saved, config.overrides)
+        stage = Stage(**config.stage) if config.stage else curriculum.find_stage(config.curriculum, checkpoints)
 
         if watch is not None:
             watch(self.simulator, self.task)
         self.env = self.task.make_env()
         context.close_later(self.env.close)
-        self.env.freeze_curriculum()
-        if eval_config.restore:  # Only now: building an env fills in parts of its config.
-            restore.refuse_mismatches(self.task, self._saved.values(), eval_config.overrides)
-        self.terms = task_terms(self.env).with_success(eval_config.success)
+        self._snapshots = unbuilt, Snapshot(self.task)
+        if saved:
+            require_restored(unbuilt, saved, config.overrides, built=self._snapshots[1])
+        with torch.inference_mode():
+            stage_terms = curriculum.freeze(self.env, stage, config.overrides)
+        self._warnings = [term.warning for term in stage_terms if term.warning]
+        self.terms = task_terms(self.env, config.fixed_horizon).with_success(config.success)
 
         limit = self.env.max_episode_length
-        needed = None if limit is None else limit * eval_config.episodes_per_env
-        if (steps := eval_config.benchmark_steps or needed) is None:
+        needed = None if limit is None else limit * config.episodes_per_env
+        if (steps := config.benchmark_steps or needed) is None:
             raise InputError(f"{self.task.name} has no episode limit.", "Give a step budget with --benchmark_steps.")
+        self._rollouts = Rollouts(self.env, self.terms, Horizon(steps, config.episodes_per_env, config.fixed_horizon))
         self.contract = Contract(
             task=self.task.name,
-            env_config_hash=fingerprint(config),
+            env_config_hash=fingerprint(env_config),
             simulator=self.simulator.name,
             simulator_version=self.simulator.version() or "unknown",
             device=self.env.device.partition(":")[0],
             num_envs=self.env.num_envs,
             benchmark_steps=steps,
-            seed=eval_config.seed,
-            episode_seed=eval_config.seed if eval_config.episode_seed is None else eval_config.episode_seed,
-            episodes_per_env=eval_config.episodes_per_env,
+            seed=config.seed,
+            episode_seed=config.seed if config.episode_seed is None else config.episode_seed,
+            episodes_per_env=config.episodes_per_env,
             success_terms=self.terms.success,
+            curriculum=curriculum.stage_label(stage, stage_terms),
+            fixed_horizon=config.fixed_horizon,
+            world_hash=fingerprint([world, config.restore]),
         )
+        code = code_hash()
         self.setup = Setup(
-            scenario=eval_config.scenario,
-            overrides=list(eval_config.overrides),
-            imports=list(eval_config.imports),
-            enable_cameras=eval_config.enable_cameras,
-            restore=eval_config.restore,
-            activation=eval_config.activation,
-            restored=[restore.as_json(difference) for difference in restored],
-            env_config=config,
+            scenario=config.scenario,
+            overrides=list(config.overrides),
+            imports=list(config.imports),
+            enable_cameras=config.enable_cameras,
+            restore=config.restore,
+            activation=config.activation,
+            restored=list(map(as_json, restored)),
+            env_config=env_config,
             steps_needed=needed,
-            code_hash=code_hash(),
+            code_hash=code,
+            cache_key=fingerprint([code]),
+            stage=asdict(stage),
+            curriculum={term.name: without(asdict(term), ["name", "warning"]) for term in stage_terms},
+            success_source=getattr(self.env, "success_source", None),
         )
         self.provenance = capture(context.command)
-        self.warnings: list[str] = []
-        self._starts: dict[int, str] = {}
-        self._differences: dict[Path, list[dict[str, Any]]] = {}
-        self._runs = {run.path: run for run in runs}
         with torch.inference_mode():
             self._example = self._reset(self.contract.episode_seed)
+
+    @property
+    def warnings(self) -> list[str]:
+        """What a reader of any score from this launch must be told."""
+        return [*self._warnings, *getattr(self.env, "warnings", ())]
 
     def load(self, checkpoint: Path, named: bool = True) -> LoadedCheckpoint:
         """Load a checkpoint onto the env's device. TorchScript, being a program, runs only if the user `named` it.
 
         Raises:
             InputError: It cannot be read, or its shapes do not fit the task.
+            Refusal: Its run needs other settings than those that this launch restored.
         """
-        policy = open_policy(checkpoint, self.env.device, self.eval_config.activation, torchscript=named)
+        # Hashed first, so that a file which is replaced while it is being read is later found to have changed.
+        digest = file_sha256(checkpoint) if checkpoint.is_file() else ""
+        policy = open_policy(checkpoint, self.env.device, self.config.activation, torchscript=named)
+        run, differences = self._run_of(checkpoint, policy)
         with torch.inference_mode():
             policy.reset()
             given, wanted = policy(as_tensors(self._example)).shape[-1], self.env.action_space.size
@@ -130,63 +162,93 @@ class Evaluator:
                 f"{checkpoint} gives {given} actions, and {self.task.name} takes {wanted}.",
                 "Check that --task is the one that it was trained on.",
             )
-        run = self._run_of(checkpoint)
         notes = list(policy.notes)
-        if run.path not in self._saved:
+        if differences is None:
             notes.append(f"{run.name} saved no env config, so nothing shows that it was trained with these settings.")
-        subject = CheckpointInfo(
-            str(checkpoint),
-            policy.weights_hash,
-            run.name,
-            checkpoint_iteration(checkpoint),
-            run.iterations,
-            file_sha256(checkpoint),
-        )
+        iteration = checkpoint_iteration(checkpoint)
+        subject = CheckpointInfo(str(checkpoint), policy.weights_hash, run.name, iteration, run.iterations, digest)
         return LoadedCheckpoint(subject, policy, notes)
 
-    def play(self, policy: Policy, seed: int, clip_actions: Any, on_step: Callable[[int, Step], None]) -> Episodes:
-        """One rollout from a seeded reset. See `rollout` for the arguments."""
+    def play(
+        self,
+        policies: Sequence[LoadedPolicy],
+        seed: int,
+        owner: NDArray[np.intp] | None = None,
+        on_step: OnStep = lambda taken, step: None,
+        hooks: Sequence[Perturbation] = (),
+    ) -> Episodes:
+        """One rollout from a seeded reset.
+
+        Args:
+            policies: Those that act.
+            seed: Draws the episodes.
+            owner: For each env, the index of the policy that drives it. None gives every env to the first.
+            on_step: Called after each step with the number of steps so far.
+            hooks: Further perturbations, such as one that only draws the scene before each step.
+        """
+        policy: Policy = policies[0] if owner is None else StackedPolicy(policies, owner)
         with torch.inference_mode():
-            episodes, steps = rollout(
-                self.env,
-                policy,
-                self._reset(seed),
-                self.terms,
-                steps=self.contract.benchmark_steps,
-                episodes_per_env=self.contract.episodes_per_env,
-                clip_actions=clip_actions,
-                on_step=on_step,
+            episodes, steps = self._rollouts.play(
+                policy, self._reset(seed), self._clip(policies, owner), hooks, on_step
             )
         self.env_steps += steps * self.env.num_envs
         return episodes
 
-    def progress(self, label: str) -> Callable[[int, Step], None]:
+    def progress(self, label: str) -> OnStep:
         """An `on_step` that moves the progress bar."""
         return lambda taken, step: self.context.progress(label, taken, self.contract.benchmark_steps)
 
-    def differences(self, loaded_checkpoint: LoadedCheckpoint) -> list[dict[str, Any]]:
-        """Every setting in which the task still differs from the checkpoint's saved config."""
-        run = self._run_of(Path(loaded_checkpoint.subject.checkpoint))
-        if run.path in self._saved and run.path not in self._differences:
-            saved = self._saved[run.path][1]
-            found = [*restore.mismatches(self.task, saved, ()), *restore.other_differences(self.task, saved)]
-            self._differences[run.path] = [restore.as_json(difference) for difference in found]
-        return self._differences.get(run.path, [])
+    def differences(self, checkpoint: LoadedCheckpoint) -> list[dict[str, Any]]:
+        """Every setting in which the task still differs from the checkpoint's saved config, the weightiest first."""
+        return self._run_of(Path(checkpoint.subject.checkpoint), checkpoint.policy)[1] or []
 
-    def evaluation(self, loaded_checkpoint: LoadedCheckpoint, episodes: Episodes, seed: int) -> Evaluation:
+    def evaluation(self, checkpoint: LoadedCheckpoint, episodes: Episodes, seed: int) -> Evaluation:
         """The record of a whole batch that one checkpoint played."""
         return Evaluation(
-            loaded_checkpoint.subject,
+            checkpoint.subject,
             replace(self.contract, episode_seed=seed),
             episodes,
-            replace(self.setup, differences=self.differences(loaded_checkpoint)),
-            loaded_checkpoint.notes + self.warnings,
+            replace(self.setup, differences=self.differences(checkpoint)),
+            checkpoint.notes + self.warnings,
             self.provenance,
         )
 
-    def _run_of(self, checkpoint: Path) -> Run:
-        run = run_of(checkpoint)
-        return self._runs.setdefault(run.path, run)
+    def _task_config(self) -> dict[str, Any]:
+        return without(self.task.config(), self.task.incidental_settings)
+
+    def _first_settings(self, checkpoints: Sequence[Path], named: Collection[str]) -> SavedSettings | None:
+        for checkpoint in checkpoints:
+            try:
+                policy = open_policy(checkpoint, "cpu", self.config.activation, torchscript=str(checkpoint) in named)
+            except InputError:  # Whoever loads that checkpoint reports it.
+                continue
+            return saved_settings(run_of(checkpoint), policy)
+        return None
+
+    def _run_of(self, checkpoint: Path, policy: LoadedPolicy) -> tuple[Run, list[dict[str, Any]] | None]:
+        """A checkpoint's run, and how the task differs from its saved config. That is None if it saved none."""
+        if (run := run_of(checkpoint)) not in self._runs:
+            saved = saved_settings(run, policy)
+            self._runs[run] = run, self._compared_with(saved) if saved else None
+        return self._runs[run]
+
+    def _compared_with(self, saved: SavedSettings) -> list[dict[str, Any]]:
+        needed = lasting(*(mismatches(task, saved, self.config.overrides) for task in self._snapshots))
+        if needed and self.config.restore:
+            raise Refusal(
+                f"{saved.run} was trained with env.{needed[0].key} = {needed[0].b!r}, "
+                f"and this launch has {needed[0].a!r}.",
+                "Evaluate it in a command of its own, or set that key to test every run under one value.",
+            )
+        listed = (listed_differences(task, saved.config, saved.policy_keys(task)) for task in self._snapshots)
+        return list(map(as_json, lasting(*listed)))
+
+    def _clip(self, policies: Sequence[LoadedPolicy], owner: NDArray[np.intp] | None) -> float | torch.Tensor | None:
+        clips = [policy.clip_actions for policy in policies]
+        if owner is None or len(set(clips)) == 1:
+            return clips[0]
+        bounds = np.array([np.inf if clip is None else clip for clip in clips], dtype=np.float32)
+        return torch.as_tensor(bounds[owner, None], device=self.env.device)
 
     def _reset(self, seed: int) -> Observations:
         """Reset, and notice an env that one checkpoint's rollout leaves different for the next."""
@@ -195,9 +257,10 @@ class Evaluator:
         for group in as_tensors(observations).values():
             if isinstance(group, torch.Tensor) and group.ndim <= 2:  # Renderers are not exact.
                 digest.update(group.float().round(decimals=3).add(0.0).cpu().numpy().tobytes())
-        if self._starts.setdefault(seed, digest.hexdigest()) != digest.hexdigest() and not self.warnings:
-            self.warnings.append(
-                f"{self.task.name} started differently twice from one seed, so its scores will not repeat exactly. "
-                "Check it for an unseeded generator, or for state that survives a reset."
-            )
+        warning = (
+            f"{self.task.name} started differently twice from one seed, so its scores will not repeat exactly. "
+            "Check it for an unseeded generator, or for state that survives a reset."
+        )
+        if self._starts.setdefault(seed, digest.hexdigest()) != digest.hexdigest() and warning not in self._warnings:
+            self._warnings.append(warning)
         return observations

@@ -47,7 +47,7 @@ def find_evaluation(folder: Path, contract: Contract, weights_hash: str, setup: 
         with suppress(InputError, KeyError, TypeError):
             header = load_result(path, with_samples=False)
             was = header.data["setup"]
-            made_by = header.data["subject"]["weights_hash"], was["code_hash"], was["scenario"]
-            if header.settings == contract.to_json() and made_by == (weights_hash, setup.code_hash, setup.scenario):
+            made_by = header.data["subject"]["weights_hash"], was["cache_key"], was["scenario"]
+            if header.settings == contract.to_json() and made_by == (weights_hash, setup.cache_key, setup.scenario):
                 return load_evaluation(path)
     return None

@@ -12,12 +12,12 @@ from stepgauge.base import units
 from stepgauge.base.errors import Refusal
 from stepgauge.base.files import safe_name
 from stepgauge.evaluation.config import EvalConfig
+from stepgauge.evaluation.reproduce import eval_command
 from stepgauge.jobs.job import Job
 from stepgauge.jobs.local import run_job
 from stepgauge.protocols import Listener
 from stepgauge.ranking.config import RankConfig
 from stepgauge.ranking.decision import held_out_seed
-from stepgauge.ranking.reproduce import eval_command
 from stepgauge.ranking.saved import line_up, rank_evaluations
 from stepgauge.ranking.standings import CandidateEpisodes
 from stepgauge.ranking.worker import HELD_OUT_ROLLOUTS, CachePaths, nothing_to_rank, require_budget
@@ -144,7 +144,9 @@ class _SplitRanking:
         )
         return replace(
             ranking,
-            reproduce=eval_command(ranking.pick, self._eval_configs, ranking.contract, seed) if ranking.pick else [],
+            reproduce=eval_command(ranking.pick, self._eval_configs, ranking.contract, seed, field[0].setup)
+            if ranking.pick
+            else [],
             skipped=list(self._skipped.values()),
             rollouts=self._rollouts,
             env_steps=self._env_steps,

@@ -11,15 +11,14 @@ from typing import TYPE_CHECKING, Any
 from stepgauge.base import plugins
 from stepgauge.base.errors import InputError
 from stepgauge.evaluation.config import EvalConfig
+from stepgauge.evaluation.reproduce import eval_command
 from stepgauge.protocols import JobContext
 from stepgauge.ranking.config import Criteria, RankConfig
 from stepgauge.ranking.decision import DecisionInputs, decide, held_out_seed
 from stepgauge.ranking.race import FIRST_STAGE_ENVS, RACE_FRACTION, RaceConfig, race
-from stepgauge.ranking.reproduce import eval_command
 from stepgauge.ranking.standings import CandidateEpisodes, Standings, compare_whole_batches
 from stepgauge.results.episodes import Episodes
 from stepgauge.results.evaluation import CheckpointInfo, Evaluation
-from stepgauge.runs.folder import run_of
 
 if TYPE_CHECKING:
     from stepgauge.evaluation.cache import RolloutCache
@@ -65,7 +64,7 @@ def rank_in_one_launch(
     def confirm(subjects: Sequence[CheckpointInfo]) -> list[CandidateEpisodes]:
         return [_entry(cache.confirm(loaded[subject.checkpoint], seed)) for subject in subjects]
 
-    scenario = evaluator.eval_config.scenario
+    scenario = evaluator.config.scenario
     ranking = decide(
         standings,
         DecisionInputs(
@@ -75,7 +74,9 @@ def rank_in_one_launch(
     shown = loaded[ranking.pick or ranking.candidates[0].checkpoint]
     ranking = replace(
         ranking,
-        reproduce=eval_command(ranking.pick, [evaluator.eval_config], evaluator.contract, seed) if ranking.pick else [],
+        reproduce=eval_command(ranking.pick, [evaluator.config], evaluator.contract, seed, evaluator.setup)
+        if ranking.pick
+        else [],
         restored=evaluator.setup.restored,
         differences=evaluator.differences(shown),
         skipped=skipped,
@@ -139,9 +140,9 @@ def _open(
     from stepgauge.evaluation.cache import RolloutCache
     from stepgauge.evaluation.evaluator import Evaluator
 
-    runs = dict.fromkeys(run_of(path) for path in (*peers, *checkpoints, *required))
-    evaluator = Evaluator(context, EvalConfig(**eval_config), list(runs))
     place = CachePaths(**cache_paths)
+    files = [Path(path) for path in (*peers, *checkpoints, *required)]
+    evaluator = Evaluator(context, EvalConfig(**eval_config), files, place.named)
     loaded = {path: evaluator.load(Path(path), path in place.named) for path in required}
     skipped = []
     for path in checkpoints:
@@ -201,7 +202,7 @@ def _race(
 
     race_config = RaceConfig(contract.num_envs, contract.episodes_per_env, budget, rank_config.margin)
     standings = race([one.subject for one in field], play, criteria, race_config, rollouts.rng, rollouts.inherited())
-    scenario = cache.evaluator.eval_config.scenario
+    scenario = cache.evaluator.config.scenario
     return replace(
         standings, entries=[CandidateEpisodes(entry.subject, {scenario: entry.episodes}) for entry in standings.entries]
     )

@@ -38,12 +38,15 @@ def estimate_text(estimate: Estimate | None, is_rate: bool = False, signed: bool
 
 def contract_text(contract: Contract) -> str:
     """A contract on one line."""
-    quota = f", {contract.episodes_per_env} episodes each" if contract.episodes_per_env > 1 else ""
+    stage = {"trained": ""}.get(contract.curriculum, f", curriculum at {contract.curriculum}")
+    perturbed = f", perturbed by {' '.join(contract.perturbations)}" if contract.perturbations else ""
+    steps = f"{'a fixed horizon of ' * contract.fixed_horizon}{units.count(contract.benchmark_steps, 'step')}"
+    each = f", {contract.episodes_per_env} episodes each" if contract.episodes_per_env > 1 else ""
     episode_seed = f", episode seed {contract.episode_seed}" if contract.episode_seed != contract.seed else ""
     return (
         f"{contract.task} on {contract.simulator} {contract.simulator_version} ({contract.device}), "
-        f"{units.count(contract.num_envs, 'env')}{quota}, {units.count(contract.benchmark_steps, 'step')}, "
-        f"seed {contract.seed}{episode_seed}, config {contract.env_config_hash[:8]}"
+        f"{units.count(contract.num_envs, 'env')}{each}, {steps}, "
+        f"seed {contract.seed}{episode_seed}{stage}{perturbed}, config {contract.env_config_hash[:8]}"
     )
 
 

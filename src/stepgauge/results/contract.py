@@ -18,7 +18,13 @@ class Contract:
         env_config_hash: Of the env's config, without settings that leave the task unchanged.
         device: "cpu" or "cuda". Which GPU of several does not count.
         seed: What the env was built with, which decides whatever it randomises once.
-        episode_seed: What the episodes were drawn with. It is `seed`, except in a ranking's confirmation.
+        episode_seed: What the episodes were drawn with. It is `seed`, except in a ranking's held-out evaluation.
+        curriculum: Where the curriculum was frozen: "start", "trained", or whatever about the trained stage makes a
+            difference to this task, such as "step 357648". The first release always tested at the start.
+        fixed_horizon: Whether an episode that was still going at `benchmark_steps` ended there as a time-out.
+        perturbations: The conditions that were dealt across the envs, such as "action_delay=2".
+        world_hash: As `env_config_hash`, before anything was restored from a run. It is equal for policies that
+            bring different settings of their own to the same world. The first release left it empty.
     """
 
     task: str
@@ -32,19 +38,32 @@ class Contract:
     episode_seed: int
     episodes_per_env: int
     success_terms: tuple[str, ...]
+    curriculum: str = "start"
+    fixed_horizon: bool = False
+    perturbations: tuple[str, ...] = ()
+    world_hash: str = ""
 
     def to_json(self) -> dict[str, Any]:
-        return {**asdict(self), "success_terms": list(self.success_terms)}
+        return {**asdict(self), "success_terms": list(self.success_terms), "perturbations": list(self.perturbations)}
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> Contract:
-        values = {field.name: document[field.name] for field in fields(cls)}
-        return cls(**{**values, "success_terms": tuple(values["success_terms"])})
+        values = {field.name: document[field.name] for field in fields(cls) if field.name in document}
+        values |= {name: tuple(values.get(name, ())) for name in ("success_terms", "perturbations")}
+        return cls(**values)
 
     def differences(self, other: Contract) -> list[tuple[str, Any, Any]]:
-        """Each field that differs, with this contract's value and the other's."""
+        """Each field that differs, with this contract's value and the other's.
+
+        `world_hash` is never one of them, since `env_config_hash` covers it. See `same_world`.
+        """
         mine, theirs = self.to_json(), other.to_json()
+        del mine["world_hash"]
         return [(name, mine[name], theirs[name]) for name in mine if mine[name] != theirs[name]]
+
+    def same_world(self, other: Contract) -> bool:
+        """Whether the two configs differ at most in what each policy's run restored."""
+        return self.env_config_hash == other.env_config_hash or "" != self.world_hash == other.world_hash
 
 
 def fingerprint(value: Any) -> str:

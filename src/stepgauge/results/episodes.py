@@ -20,7 +20,7 @@ NAN = "nan"
 UNNAMED = "unnamed"
 """The outcome of an episode that ended with no term firing."""
 
-_TERM, _METRIC = "term/", "metric/"
+TERM, METRIC = "term/", "metric/"
 _BASIC_TYPES = {"env": np.int64, "episode": np.int64, "return": np.float64, "length": np.int64}
 
 
@@ -32,11 +32,14 @@ class Terms:
         names: All of them, in order of precedence.
         success: Those that count as success.
         harmless: Those that do not spoil a success when they fire with it: time limits, and the task's own successes.
+        signals: Those that describe an episode without ending it, such as the success that a task reports for itself.
+            They never name an outcome.
     """
 
     names: tuple[str, ...]
     success: tuple[str, ...] = ()
     harmless: tuple[str, ...] = ()
+    signals: tuple[str, ...] = ()
 
     def with_success(self, success: Iterable[str] | None) -> Terms:
         """The same terms, with others counting as success. None changes nothing."""
@@ -58,7 +61,7 @@ class Terms:
 
     @classmethod
     def from_json(cls, document: Mapping[str, Sequence[str]]) -> Terms:
-        return cls(tuple(document["names"]), tuple(document["success"]), tuple(document["harmless"]))
+        return cls(**{field: tuple(names) for field, names in document.items()})
 
 
 class Episodes:
@@ -74,7 +77,7 @@ class Episodes:
 
     def __init__(self, columns: Mapping[str, ArrayLike], terms: Terms) -> None:
         self.columns: dict[str, NDArray[Any]] = {
-            name: np.asarray(values, dtype=np.float64 if name.startswith(_METRIC) else _BASIC_TYPES.get(name, bool))
+            name: np.asarray(values, dtype=np.float64 if name.startswith(METRIC) else _BASIC_TYPES.get(name, bool))
             for name, values in columns.items()
         }
         self.terms = terms
@@ -88,7 +91,7 @@ class Episodes:
         terms: Terms,
     ) -> Episodes:
         """From the basic columns, and the terms and metrics by their bare names."""
-        named = {_TERM + name: v for name, v in fired.items()} | {_METRIC + name: v for name, v in metrics.items()}
+        named = {TERM + name: v for name, v in fired.items()} | {METRIC + name: v for name, v in metrics.items()}
         return cls({**basics, **named}, terms)
 
     @classmethod
@@ -97,7 +100,7 @@ class Episodes:
         names = dict.fromkeys(name for part in parts for name in part.columns)
         merged = {
             field: tuple(dict.fromkeys(name for part in parts for name in getattr(part.terms, field)))
-            for field in ("names", "success", "harmless")
+            for field in ("names", "success", "harmless", "signals")
         }
         return cls({name: np.concatenate([part._column(name) for part in parts]) for name in names}, Terms(**merged))
 
@@ -129,7 +132,7 @@ class Episodes:
         return Episodes(self.columns, self.terms.with_success(success))
 
     def fired(self, term: str) -> NDArray[np.bool_]:
-        return self._column(_TERM + term)
+        return self._column(TERM + term)
 
     def any_fired(self, terms: Iterable[str]) -> NDArray[np.bool_]:
         fired = np.zeros(len(self), dtype=bool)
@@ -139,7 +142,7 @@ class Episodes:
 
     @property
     def metrics(self) -> dict[str, NDArray[np.float64]]:
-        return {name[len(_METRIC) :]: values for name, values in self.columns.items() if name.startswith(_METRIC)}
+        return {name[len(METRIC) :]: values for name, values in self.columns.items() if name.startswith(METRIC)}
 
     @cached_property
     def cluster(self) -> NDArray[np.int64]:
@@ -148,7 +151,7 @@ class Episodes:
 
     @property
     def unstarted(self) -> NDArray[np.bool_]:
-        """Episodes of a quota that the step budget never reached."""
+        """Later episodes of an env that the step budget never reached."""
         never: NDArray[np.bool_] = self.unfinished & (self["length"] == 0)
         return never
 
@@ -170,9 +173,19 @@ class Episodes:
         """The one name for how each episode ended: NaN, else a failure, else a success, else what is left."""
         names = np.where(self["finished"], UNNAMED, UNFINISHED).astype(object)
         for term in reversed(dict.fromkeys(self.terms.failures + self.terms.success + self.terms.names)):
-            names[self.fired(term)] = term
+            if term not in self.terms.signals:
+                names[self.fired(term)] = term
         names[self["nan"]] = NAN
         return names
+
+    def counts_as(self, name: str) -> NDArray[np.bool_]:
+        """The episodes that a term's or outcome's rate counts. A failure counts even if another names the outcome."""
+        return self.fired(name) if name in (*self.terms.failures, *self.terms.signals) else self.outcome == name
+
+    @property
+    def survived(self) -> NDArray[np.bool_]:
+        """Success or, on a task that has no success terms, reaching the time limit with no failure."""
+        return self.succeeded if self.terms.success else self.rescored(self.terms.harmless).succeeded
 
     def outcome_counts(self) -> dict[str, int]:
         """How many episodes had each outcome that occurred, the most common first."""
@@ -181,7 +194,7 @@ class Episodes:
     def _column(self, name: str) -> NDArray[Any]:
         if name in self.columns:
             return self.columns[name]
-        return np.full(len(self), np.nan) if name.startswith(_METRIC) else np.zeros(len(self), dtype=bool)
+        return np.full(len(self), np.nan) if name.startswith(METRIC) else np.zeros(len(self), dtype=bool)
 
 
 def deal_out(episodes: Episodes, owner: NDArray[np.intp], rng: np.random.Generator) -> dict[int, Episodes]:

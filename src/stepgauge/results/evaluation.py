@@ -54,6 +54,10 @@ class Setup:
         env_config: The config that the contract's hash is of.
         steps_needed: The step budget within which every episode ends.
         code_hash: Of the installed packages' versions, and of the task's source files that are not part of one.
+        cache_key: Of whatever outside the contract can change an episode's row: the code, and what is measured.
+        stage: The `Stage` at which the curriculum was frozen, as plain data.
+        curriculum: Each curriculum term's `kind`, `state`, `value` and pinning `override`, by its name.
+        success_source: Where the task's own success comes from, in words.
     """
 
     scenario: str = ""
@@ -67,6 +71,10 @@ class Setup:
     env_config: dict[str, Any] = field(default_factory=dict)
     steps_needed: int | None = None
     code_hash: str = ""
+    cache_key: str = ""
+    stage: dict[str, Any] = field(default_factory=lambda: {"name": "start", "steps": 0})
+    curriculum: dict[str, dict[str, Any]] = field(default_factory=dict)
+    success_source: str | None = None
 
 
 @dataclass(frozen=True)
@@ -90,6 +98,15 @@ class Evaluation:
     def warnings(self) -> list[str]:
         return self.notes + episode_warnings(self.episodes, self.contract.benchmark_steps, self.setup.steps_needed)
 
+    @property
+    def success_source(self) -> str | None:
+        """What the success rate counts, in words. None if there is no success rate."""
+        terms = self.episodes.terms
+        endings = [name for name in terms.success if name not in terms.signals]
+        sources = [self.setup.success_source] if len(endings) < len(terms.success) else []
+        sources += [f"the termination term{'s' * (len(endings) > 1)} {', '.join(endings)}"] if endings else []
+        return " or ".join(filter(None, sources)) or None
+
     def rescored(self, success: Sequence[str] | None) -> Evaluation:
         """The same episodes, with other terms counting as success."""
         episodes = self.episodes.rescored(success)
@@ -104,6 +121,13 @@ class Evaluation:
                 "scenario": self.setup.scenario or None,
                 "contract": self.contract,
                 **self.scores.to_json(),
+                "success_source": self.success_source,
+                "curriculum": {
+                    "stage": self.setup.stage["name"],
+                    "steps": self.setup.stage["steps"],
+                    "terms": self.setup.curriculum,
+                },
+                "run": self.subject.run,
                 "restored": self.setup.restored,
                 "differences": self.setup.differences,
                 "warnings": self.warnings,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -46,9 +46,11 @@ class Scores:
     outcome_rates: dict[str, Estimate | None]
     episode_metrics: dict[str, Estimate | None]
     leading_failure: Failure | None
+    term_rates: dict[str, Estimate | None] = field(default_factory=dict)
+    """For each term that fired, the rate that gates and rankings use. See `Episodes.counts_as`."""
 
     def to_json(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {one.name: getattr(self, one.name) for one in fields(self)}
 
 
 def score(episodes: Episodes) -> Scores:
@@ -76,7 +78,10 @@ def score(episodes: Episodes) -> Scores:
         outcomes=counts,
         outcome_rates={name: rate(episodes.outcome == name) for name in counts},
         episode_metrics={name: mean(values) for name, values in episodes.metrics.items()},
-        leading_failure=_leading_failure(episodes, counts),
+        leading_failure=_leading_failure(episodes),
+        term_rates={
+            name: rate(episodes.counts_as(name)) for name in episodes.terms.names if episodes.fired(name).any()
+        },
     )
 
 
@@ -94,7 +99,10 @@ def episode_warnings(episodes: Episodes, benchmark_steps: int, steps_needed: int
         enough = steps_needed is not None and steps_needed > benchmark_steps
         fix = f"--benchmark_steps {steps_needed} lets every episode end." if enough else "Raise --benchmark_steps."
         if unfinished == len(episodes):
-            found.append(f"No episode finished in {benchmark_steps} steps, so there is no score. {fix}")
+            found.append(
+                f"No episode finished in {benchmark_steps} steps, so there is no score. {fix} "
+                f"To score the first {benchmark_steps} steps of each episode instead, add --fixed_horizon."
+            )
         elif unstarted := int(episodes.unstarted.sum()):
             found.append(f"{unstarted:,} {of_all} never started in {benchmark_steps} steps, so no mean holds. {fix}")
         else:
@@ -106,6 +114,8 @@ def episode_warnings(episodes: Episodes, benchmark_steps: int, steps_needed: int
         found.append(f"{broken:,} {of_all} met a NaN or infinite observation, action or reward, and count as failed.")
     if not episodes.terms.success and episodes.fired("success").any():
         found.append("The task reported successes that are not being counted. Pass --success success.")
+    elif not episodes.terms.success and (named := [term for term in episodes.terms.names if "_success" in term]):
+        found.append(f"{named[0]} is not counted as success. If reaching it is the goal, pass --success {named[0]}.")
     won = episodes.any_fired(episodes.terms.success)
     for term in episodes.terms.failures:
         if spoiled := int((won & episodes.fired(term)).sum()):
@@ -116,14 +126,14 @@ def episode_warnings(episodes: Episodes, benchmark_steps: int, steps_needed: int
     return found
 
 
-def _leading_failure(episodes: Episodes, counts: dict[str, int]) -> Failure | None:
-    terms = episodes.terms
+def _leading_failure(episodes: Episodes) -> Failure | None:
+    terms, counts = episodes.terms, episodes.take(~episodes.succeeded).outcome_counts()
     # Without success terms nothing says whether running into the time limit is good or bad.
     excused = terms.success or terms.harmless
     name = next((name for name in counts if name not in excused), None)
     if name is None:
         return None
-    rows = episodes.outcome == name
+    rows = (episodes.outcome == name) & ~episodes.succeeded
     others = {} if name in (NAN, UNFINISHED) else {term: int(episodes.fired(term)[rows].sum()) for term in terms.names}
     fired_with = {term: count for term, count in others.items() if count and term != name}
     return Failure(name, counts[name], counts[name] / len(episodes), fired_with)

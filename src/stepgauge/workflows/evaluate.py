@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stepgauge.agents.checkpoint import file_kind
 from stepgauge.base import plugins
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import StrPath, absolute_path, writable_folder, write_text
-from stepgauge.evaluation.config import EvalConfig
+from stepgauge.evaluation.config import EvalConfig, EvalFlags
 from stepgauge.evaluation.folders import evaluation_folder, file_stem, new_subfolder, save_evaluation
 from stepgauge.jobs.job import Job
 from stepgauge.jobs.local import run_job
@@ -24,6 +24,9 @@ from stepgauge.results.evaluation import KIND, Evaluation, load_evaluation
 from stepgauge.runs.folder import open_run, run_of
 from stepgauge.runs.layout import POLICY_SUFFIXES
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
 
 def evaluate(
     checkpoint: StrPath,
@@ -31,12 +34,12 @@ def evaluate(
     output_path: StrPath | None = None,
     timeout: float | None = None,
     listener: Listener = SILENT,
-    **flags: Any,
+    **flags: Unpack[EvalFlags],
 ) -> Evaluation:
     """Score a checkpoint, as `stepgauge eval` does, and save the result.
 
     Args:
-        checkpoint: A checkpoint or an exported policy. A run folder stands for its latest checkpoint.
+        checkpoint: A checkpoint or an exported policy. A run folder stands for its latest whole checkpoint.
         output_path: The folder to write into. By default, a new one beside the checkpoint.
         timeout: The limit on the simulator's wall time, in seconds.
         listener: Hears the progress.
@@ -52,35 +55,46 @@ def evaluate_scenarios(
     output_path: StrPath | None = None,
     timeout: float | None = None,
     listener: Listener = SILENT,
-    **flags: Any,
+    **flags: Unpack[EvalFlags],
 ) -> list[Evaluation]:
     """As `evaluate`, once for each named list of overrides. Each has its own launch, contract and saved result."""
-    path = checkpoint_at(checkpoint)
+    notes: list[str] = []
+    path = checkpoint_at(checkpoint, notes)
     file_kind(path)  # Refuses a damaged file before a simulator is started for it.
-    eval_config = EvalConfig(**flags).with_task_of([run_of(path)])
+    configs = EvalConfig(**flags).with_task_of([run_of(path)]).in_scenarios(scenarios)
     folder = (new_subfolder(evaluation_folder(path)) if output_path is None else writable_folder(output_path)).resolve()
-    evaluations = []
-    for one in eval_config.in_scenarios(scenarios):
-        stem = file_stem(path, one.scenario)
-        arguments: dict[str, Any] = {
+    evaluations: list[Evaluation] = []
+    for index, config in enumerate(configs):
+        # The first launch checks every scenario, and settles the curriculum's stage for the others.
+        checked = [replace(config, stage=evaluations[0].setup.stage)] if index else configs
+        stem = file_stem(path, config.scenario)
+        arguments = {
             "checkpoint": str(path),
-            "eval_config": one.to_json(),
+            "named": Path(checkpoint).is_file(),
+            "configs": [one.to_json() for one in checked],
+            "notes": notes,
             "folder": str(folder),
             "stem": stem,
         }
-        arguments["named"] = Path(checkpoint).is_file()
         log = folder / f"{KIND}_{stem}.log"
-        try:
+        with tidied_on_bad_input(log, made_folder=output_path is None):
             saved = run_job(Job(f"{__name__}:work", arguments, str(log), timeout), listener)
-        except InputError:  # The message says it all, so a mistyped flag need not litter the run.
-            log.unlink(missing_ok=True)
-            with suppress(OSError):
-                for empty in (folder, folder.parent) if output_path is None else ():
-                    empty.rmdir()
-            raise
         evaluations.append(load_evaluation(saved))
         write_report(evaluations[-1])
     return evaluations
+
+
+@contextmanager
+def tidied_on_bad_input(log: Path, made_folder: bool) -> Iterator[None]:
+    """Remove a job's log and its empty folders if it fails on a mistyped flag, since the message says it all."""
+    try:
+        yield
+    except InputError:
+        log.unlink(missing_ok=True)
+        with suppress(OSError):
+            for empty in log.parents[:2] if made_folder else ():
+                empty.rmdir()
+        raise
 
 
 def rescore(saved: StrPath, success: Sequence[str] | None, output_path: StrPath | None = None) -> Evaluation:
@@ -96,8 +110,11 @@ def rescore(saved: StrPath, success: Sequence[str] | None, output_path: StrPath 
     return evaluation
 
 
-def checkpoint_at(path: StrPath) -> Path:
-    """The absolute path of a checkpoint file, or of a run folder's latest."""
+def checkpoint_at(path: StrPath, notes: list[str] | None = None) -> Path:
+    """The absolute path of a checkpoint file, or of a run folder's latest.
+
+    Given a list of `notes` to say so in, it passes over the newest files of a run while they are not whole.
+    """
     given = absolute_path(path)
     if given.is_file():
         return given
@@ -109,6 +126,17 @@ def checkpoint_at(path: StrPath) -> Path:
     checkpoints = open_run(path).checkpoints
     if not checkpoints:
         raise InputError(f"{path} holds no checkpoint.", "Copy its model_*.pt files too.")
+    problems: list[str] = []
+    if notes is None:
+        return checkpoints[-1].absolute()
+    for file in reversed(checkpoints):
+        try:
+            file_kind(file)
+        except InputError as error:
+            problems.append(error.problem)
+        else:
+            notes += [f"{problem} {file.name} is used instead." for problem in problems]
+            return file.absolute()
     return checkpoints[-1].absolute()
 
 
@@ -124,20 +152,30 @@ def write_report(evaluation: Evaluation) -> None:
     write_text(evaluation.path.with_name(name), text.getvalue())
 
 
-def work(context: JobContext, checkpoint: str, named: bool, eval_config: dict[str, Any], folder: str, stem: str) -> str:
-    """The worker's side of `evaluate`. Returns the saved result's path."""
+def work(
+    context: JobContext,
+    checkpoint: str,
+    named: bool,
+    configs: list[dict[str, Any]],
+    notes: list[str],
+    folder: str,
+    stem: str,
+) -> str:
+    """The worker's side of `evaluate`. It checks all the configs, plays the first, and returns the result's path."""
     plugins.require("torch", "rl", "Running a policy")
     from stepgauge.evaluation.evaluator import Evaluator
+    from stepgauge.evaluation.preflight import preflight
 
-    path, asked = Path(checkpoint), EvalConfig(**eval_config)
-    evaluator = Evaluator(context, asked, [run_of(path)])
-    loaded_checkpoint = evaluator.load(path, named)
+    path, trusted = Path(checkpoint), [checkpoint] * named
+    checked = preflight(context, [EvalConfig(**one) for one in configs], [checkpoint], trusted)
+    checked.require_all()
+    config = checked.configs[0]
+    evaluator = Evaluator(context, config, [path], trusted, checked.simulator)
+    loaded = evaluator.load(path, named)
     seed = evaluator.contract.episode_seed
-    label = f"Evaluating {path.name}" + (f" in {asked.scenario}" if asked.scenario else "")
-    episodes = evaluator.play(
-        loaded_checkpoint.policy, seed, loaded_checkpoint.policy.clip_actions, evaluator.progress(label)
-    )
-    evaluation = evaluator.evaluation(loaded_checkpoint, episodes, seed)
-    if asked.success is None:  # Some Gymnasium envs speak of success only once they have one.
+    label = f"Evaluating {path.name}" + (f" in {config.scenario}" if config.scenario else "")
+    episodes = evaluator.play([loaded.policy], seed, on_step=evaluator.progress(label))
+    evaluation = evaluator.evaluation(loaded, episodes, seed)
+    if config.success is None:  # Some Gymnasium envs speak of success only once they have one.
         evaluation = evaluation.rescored(evaluator.env.success_terms)
-    return str(save_evaluation(evaluation, Path(folder), stem).path)
+    return str(save_evaluation(replace(evaluation, notes=notes + evaluation.notes), Path(folder), stem).path)

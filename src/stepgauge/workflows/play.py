@@ -57,15 +57,17 @@ def play(
     Raises:
         InputError: Among other things, there is no renderer, or no encoder for the video.
     """
-    path = checkpoint_at(checkpoint)
+    notes: list[str] = []
+    path = checkpoint_at(checkpoint, notes)
     require_positive(steps=steps)
-    eval_config = EvalConfig(**{"num_envs": 1, "benchmark_steps": steps, **flags}).with_task_of([run_of(path)])
-    if not 0 <= env_index < eval_config.num_envs:
+    config = EvalConfig(**{"num_envs": 1, "benchmark_steps": steps, **flags}).with_task_of([run_of(path)])
+    if not 0 <= env_index < config.num_envs:
         raise InputError(
-            f"There is no env {env_index} among {eval_config.num_envs}.", "Raise --num_envs; envs count from 0."
+            f"There is no env {env_index} among {config.num_envs}.", "Raise --num_envs; envs count from 0."
         )
     showing = _showing(path, video, steps, env_index, size, speed)
-    return _launch(path, Path(checkpoint).is_file(), eval_config, showing, timeout, listener)
+    playback = _launch(path, Path(checkpoint).is_file(), config, showing, timeout, listener)
+    return replace(playback, warnings=notes + playback.warnings)
 
 
 def replay(
@@ -93,15 +95,13 @@ def replay(
     require_positive(steps=steps)
     saved = load_evaluation(evaluation)
     recorded = choose_episode(saved.episodes, episode)
-    eval_config = config_of(saved, flags)
+    config = config_of(saved, flags)
     if checkpoint is None and not os.path.isfile(saved.subject.checkpoint):
         raise InputError(f"{saved.subject.checkpoint} is no longer there.", "Say where it is now with --checkpoint.")
     path = checkpoint_at(checkpoint or saved.subject.checkpoint)
     showing = _showing(path, video, steps, recorded.env, size, speed)
     showing.update(episode=recorded.episode, weights_hash=saved.subject.weights_hash)
-    playback = _launch(
-        path, checkpoint is not None and Path(checkpoint).is_file(), eval_config, showing, timeout, listener
-    )
+    playback = _launch(path, checkpoint is not None and Path(checkpoint).is_file(), config, showing, timeout, listener)
     changes = [
         f"The evaluation's {field} was {was}, and the replay's is {now}."
         for field, was, now in saved.contract.differences(playback.contract)
@@ -128,12 +128,12 @@ def _showing(
 def _launch(
     checkpoint: Path,
     named: bool,
-    eval_config: EvalConfig,
+    config: EvalConfig,
     showing: dict[str, Any],
     timeout: float | None,
     listener: Listener,
 ) -> Playback:
-    arguments = {"checkpoint": str(checkpoint), "named": named, "eval_config": eval_config.to_json(), **showing}
+    arguments = {"checkpoint": str(checkpoint), "named": named, "config": config.to_json(), **showing}
     log = Path(tempfile.gettempdir(), f"stepgauge-play-{unique_token()}.log")
     try:
         shown = run_job(Job(f"{__name__}:work", arguments, str(log), timeout), listener)
@@ -154,7 +154,7 @@ def work(
     context: JobContext,
     checkpoint: str,
     named: bool,
-    eval_config: dict[str, Any],
+    config: dict[str, Any],
     view: dict[str, Any],
     video: str | None,
     steps: int | None,
@@ -164,18 +164,14 @@ def work(
 ) -> dict[str, Any]:
     """The worker's side of `play` and, given the `episode` and the weights that played it, of `replay`."""
     plugins.require("torch", "rl", "Running a policy")
-    from stepgauge.agents.loading import open_policy
     from stepgauge.evaluation.play.player import Player
 
-    path, asked, file = Path(checkpoint), EvalConfig(**eval_config), Path(video) if video else None
-    policy = open_policy(path, activation=asked.activation, torchscript=named)  # Before a simulator starts.
-    if weights_hash not in (None, policy.weights_hash):
-        raise InputError(f"{path} does not hold the weights that were evaluated.", "Name their file with --checkpoint.")
-    player = Player(context, asked, path, named, View(**view))
+    path, asked, file = Path(checkpoint), EvalConfig(**config), Path(video) if video else None
+    player = Player(context, asked, path, named, View(**view), weights_hash)
     endings = player.play(file, steps, speed) if episode is None else [player.replay(episode, file, steps, speed)]
     return {
         "contract": player.evaluator.contract.to_json(),
         "steps": player.shown,
         "episodes": [ending.to_json() for ending in endings],
-        "warnings": player.loaded_checkpoint.notes + player.evaluator.warnings,
+        "warnings": player.checkpoint.notes + player.evaluator.warnings,
     }

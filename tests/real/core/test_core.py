@@ -18,7 +18,9 @@ CORE_TESTS = """
 """
 
 
-@pytest.mark.parametrize(("prefix", "numpy"), [("OLD_ENV", "1.26."), pytest.param("NEW_ENV", "2.", marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    ("prefix", "numpy"), [("OLD_ENV", "1.26."), pytest.param("NEW_ENV", "2.", marks=pytest.mark.full)]
+)
 def test_the_core_installs_without_a_compiler_and_passes(tmp_path, prefix, numpy):
     python = f"{os.environ[prefix]}/bin/python"
     source = shutil.copytree(

@@ -1,6 +1,7 @@
 """Score one checkpoint: success rate, return and outcomes, each with a 95% interval.
 
-Every env plays the same number of episodes from a seeded reset, with the curriculum frozen.
+Every env plays the same number of episodes from a seeded reset, with the curriculum frozen at the stage that
+the run reached.
 """
 
 from __future__ import annotations

@@ -10,6 +10,7 @@ import re
 from typing import Any
 
 from stepgauge.base.errors import InputError
+from stepgauge.cli.eval_flags import add_world_flags
 from stepgauge.cli.options import add_simulator_flags, positive_float, positive_int, whole_number
 from stepgauge.cli.output import answer
 from stepgauge.cli.parser import Parser
@@ -17,7 +18,10 @@ from stepgauge.report.terminal.play import show_playback
 from stepgauge.report.terminal.progress import ProgressDisplay
 from stepgauge.workflows.play import play, replay
 
-_FLAGS = "task num_envs seed device overrides imports enable_cameras restore activation video steps size speed timeout"
+_FLAGS = (
+    "task num_envs seed device overrides imports enable_cameras restore activation curriculum fixed_horizon "
+    "video steps size speed timeout"
+)
 
 
 def configure(parser: Parser) -> None:
@@ -37,15 +41,10 @@ def configure(parser: Parser) -> None:
     parser.add_argument(
         "--episode", metavar="WHICH", help="of a replay: worst (the default), best, an outcome, ENV or ENV:EPISODE"
     )
-    parser.add_argument(
-        "--no_restore",
-        dest="restore",
-        action="store_false",
-        help="do not take observations, actions and control rate from the run's saved config",
-    )
-    parser.add_argument("--activation", help="the policy's activation, for a run with no params/agent.yaml")
+    add_world_flags(parser)
     add_simulator_flags(parser, num_envs=1, seed=0, default_task="the run's own")
-    parser.set_defaults(num_envs=None, seed=None, restore=None)  # A replay has to know what was typed.
+    # A replay has to know what was typed.
+    parser.set_defaults(num_envs=None, seed=None, restore=None, curriculum=None, fixed_horizon=None)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,4 +1,4 @@
-"""Playing a checkpoint while one env is watched. It acts on a `Evaluator`, so what is seen is what `eval` scores."""
+"""Playing a checkpoint while one env is watched. It runs on an `Evaluator`, so what is seen is what `eval` scores."""
 
 from __future__ import annotations
 
@@ -8,17 +8,19 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
-from typing import Any
 
+from torch import Tensor
+
+from stepgauge.agents.loading import open_policy
 from stepgauge.base.errors import InputError
 from stepgauge.evaluation.config import EvalConfig
 from stepgauge.evaluation.evaluator import Evaluator
+from stepgauge.evaluation.perturbations.base import Perturbation
 from stepgauge.evaluation.play.record import Ending
 from stepgauge.evaluation.play.replay import row_of
 from stepgauge.evaluation.play.video import recording
-from stepgauge.protocols import JobContext, Policy, Simulator, Step, Task
+from stepgauge.protocols import JobContext, Simulator, Step, Task
 from stepgauge.results.episodes import Episodes
-from stepgauge.runs.folder import run_of
 from stepgauge.sims.registry import extension
 from stepgauge.sims.seeding import MAX_SEED
 from stepgauge.sims.viewing import View, Viewer, offscreen_backend
@@ -31,15 +33,27 @@ class _Enough(Exception):
 
 
 class Player:
-    """A testbed with one checkpoint on it, and a viewer on one of its envs."""
+    """An evaluator with one checkpoint on it, and a viewer on one of its envs.
 
-    def __init__(self, context: JobContext, eval_config: EvalConfig, checkpoint: Path, named: bool, view: View) -> None:
+    A replay gives the `weights_hash` that the checkpoint must have.
+    """
+
+    def __init__(
+        self,
+        context: JobContext,
+        config: EvalConfig,
+        checkpoint: Path,
+        named: bool,
+        view: View,
+        weights_hash: str | None = None,
+    ) -> None:
         self._context, self._view = context, view
+        self._wanted = checkpoint, named, weights_hash, config.activation
         self.shown = 0
         if backend := offscreen_backend():  # MuJoCo reads it once, as it is imported.
             os.environ["MUJOCO_GL"] = backend
-        self.evaluator = Evaluator(context, eval_config, [run_of(checkpoint)], watch=self._open_viewer)
-        self.loaded_checkpoint = self.evaluator.load(checkpoint, named)
+        self.evaluator = Evaluator(context, config, [checkpoint], [str(checkpoint)] * named, watch=self._open_viewer)
+        self.checkpoint = self.evaluator.load(checkpoint, named)
         self._viewer.attach(self.evaluator.env)
         context.close_later(self._viewer.close)
 
@@ -67,6 +81,12 @@ class Player:
         return Ending.of(episodes, row_of(episodes, self._view.env_index, episode))
 
     def _open_viewer(self, simulator: Simulator, task: Task) -> None:
+        """The last moment before the env is built, and the first at which a lab's own classes have been imported."""
+        path, named, weights_hash, activation = self._wanted
+        if weights_hash not in (None, open_policy(path, activation=activation, torchscript=named).weights_hash):
+            raise InputError(
+                f"{path} does not hold the weights that were evaluated.", "Name their file with --checkpoint."
+            )
         open_viewer = extension(simulator, "viewer")
         if open_viewer is None:
             raise InputError(
@@ -87,8 +107,7 @@ class Player:
             ended += bool(step.terminated[index]) or bool(step.truncated[index])
             self._context.progress("Playing", taken, self.evaluator.contract.benchmark_steps)
 
-        policy = self.loaded_checkpoint.policy
-        return self.evaluator.play(_Announced(policy, before_action), seed, policy.clip_actions, after_step)
+        return self.evaluator.play([self.checkpoint.policy], seed, on_step=after_step, hooks=[_Drawn(before_action)])
 
     @contextmanager
     def _screen(
@@ -119,15 +138,12 @@ class Player:
                 yield lambda: show(lambda: add(self._viewer.frame()))
 
 
-class _Announced:
-    """A policy that calls a function before each action. After the step is too late: a finished env has reset."""
+class _Drawn(Perturbation):
+    """Changes nothing, and calls a function before each step. After the step is too late: a finished env has reset."""
 
-    def __init__(self, policy: Policy, announce: Callable[[], None]) -> None:
-        self._policy, self._announce = policy, announce
+    def __init__(self, draw: Callable[[], None]) -> None:
+        self._draw = draw
 
-    def __call__(self, observations: Any) -> Any:
-        self._announce()
-        return self._policy(observations)
-
-    def reset(self, done: Any = None) -> None:
-        self._policy.reset(done)
+    def act(self, actions: Tensor) -> Tensor:
+        self._draw()
+        return actions

@@ -50,14 +50,16 @@ def choose_episode(episodes: Episodes, choice: str) -> Ending:
 
 
 def config_of(evaluation: Evaluation, typed: Mapping[str, Any]) -> EvalConfig:
-    """The exam that an evaluation was made under.
+    """The config that an evaluation was made under.
 
     A result file may come from anyone, so whatever in it would import code must be among the `typed` flags too.
     """
     contract, setup = evaluation.contract, evaluation.setup
     fixed = {"task": contract.task, "num_envs": contract.num_envs, "seed": contract.seed, "restore": setup.restore}
+    fixed |= {"fixed_horizon": contract.fixed_horizon}
     words = typed.get("overrides", ())
     changes = [f"{name}={typed[name]}" for name, value in fixed.items() if typed.get(name, value) != value]
+    changes += ["--curriculum"] if "curriculum" in typed else []
     if changes := changes + [word for word in words if word not in setup.overrides]:
         raise InputError(
             f"A replay keeps the evaluation's settings, so it cannot take {', '.join(changes)}.",
@@ -84,6 +86,7 @@ def config_of(evaluation: Evaluation, typed: Mapping[str, Any]) -> EvalConfig:
         enable_cameras=setup.enable_cameras,
         activation=typed.get("activation", setup.activation),
         scenario=setup.scenario,
+        stage=setup.stage,
     )
 
 

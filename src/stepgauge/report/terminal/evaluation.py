@@ -10,7 +10,7 @@ from stepgauge.base import units
 from stepgauge.base.jsontext import plain
 from stepgauge.report.estimates import contract_text, estimate_parts, estimate_text, failure_text
 from stepgauge.report.terminal.screen import Screen
-from stepgauge.results.evaluation import Evaluation, shared_differences
+from stepgauge.results.evaluation import Evaluation, Setup, shared_differences
 
 _DIFFERENCES_SHOWN = 6
 
@@ -22,7 +22,7 @@ def show_evaluation(screen: Screen, evaluation: Evaluation, in_full: bool = Fals
     title = f"{Path(evaluation.subject.checkpoint).name} on {contract.task}{scenario}"
     screen.line(f"{title}: {units.count(scores.episodes, 'episode')}, with 95% intervals", "bold")
     if contract.success_terms:
-        success = f"{estimate_text(scores.success_rate, is_rate=True)}, counting {', '.join(contract.success_terms)}"
+        success = f"{estimate_text(scores.success_rate, is_rate=True)}, from {evaluation.success_source}"
     else:
         success = f"not defined; choose --success from {', '.join(evaluation.episodes.terms.names)}"
     screen.fields(
@@ -40,7 +40,11 @@ def show_evaluation(screen: Screen, evaluation: Evaluation, in_full: bool = Fals
         [(name, f"{n:,}", *estimate_parts(scores.outcome_rates[name], True)) for name, n in scores.outcomes.items()],
         ["green" if name in contract.success_terms else "" for name in scores.outcomes],
     )
-    show_settings(screen, setup.restored, setup.differences, in_full)
+    for name in evaluation.episodes.terms.failures:
+        if (rate := scores.term_rates.get(name)) != scores.outcome_rates.get(name):
+            screen.line(f"  {name} fired in {estimate_text(rate, True)}, counting those that another term names", "dim")
+    show_curriculum(screen, setup)
+    show_settings(screen, setup.restored, setup.differences, in_full, evaluation.subject.run)
     screen.line()
     screen.fields(
         [
@@ -73,9 +77,19 @@ def show_scenarios(screen: Screen, evaluations: Sequence[Evaluation]) -> None:
         (evaluation.setup.scenario, failure_text(plain(one.leading_failure)))
         for evaluation, one in zip(evaluations, scores, strict=True)
     )
-    show_settings(screen, first.setup.restored, shared_differences(evaluations))
+    show_curriculum(screen, first.setup)
+    show_settings(screen, first.setup.restored, shared_differences(evaluations), run=first.subject.run)
     screen.heading("Results")
     screen.fields((evaluation.setup.scenario, evaluation.path) for evaluation in evaluations)
+
+
+def show_curriculum(screen: Screen, setup: Setup) -> None:
+    """Each curriculum term, and where it was frozen. Nothing for a task that has none."""
+    if setup.curriculum:
+        name, steps = setup.stage["name"], setup.stage["steps"]
+        where = {"start": "its start", "trained": "the stage that training reached"}.get(name, "the chosen stage")
+        screen.heading(f"Curriculum, frozen at {where}" + (f" (step {steps:,})" if steps else ""))
+        screen.fields((term, entry["state"]) for term, entry in setup.curriculum.items())
 
 
 def show_settings(
@@ -83,14 +97,15 @@ def show_settings(
     restored: Sequence[Mapping[str, Any]],
     differences: Sequence[Mapping[str, Any]],
     in_full: bool = False,
+    run: str = "the run",
 ) -> None:
     """What was taken from the run's saved config, and where the task still differs from it."""
     if restored:
-        screen.heading("Restored from the run's saved config")
+        screen.heading(f"Restored from the saved config of {run}")
         screen.fields((one["key"], f"{_side(one, 'run')} (the task has {_side(one, 'task')})") for one in restored)
     if differences:
         shown = differences if in_full else differences[:_DIFFERENCES_SHOWN]
-        screen.heading("Tested with a value that differs from the run's")
+        screen.heading(f"Tested with a value that differs from the saved config of {run}")
         screen.fields((one["key"], f"{_side(one, 'task')} (the run had {_side(one, 'run')})") for one in shown)
         if len(shown) < len(differences):
             screen.line(f"  and {len(differences) - len(shown)} more, listed by --json", "dim")
@@ -99,6 +114,9 @@ def show_settings(
 def _side(difference: Mapping[str, Any], side: str) -> str:
     if side not in difference:
         return "no such setting"
-    value = difference[side]
+    value, other = difference[side], difference.get("run" if side == "task" else "task")
+    if isinstance(value, Mapping) and isinstance(other, Mapping):  # Two poses, say: only where they part.
+        parts = [f"{key} {item}" for key, item in value.items() if item != other.get(key, 0)]
+        return ", ".join(parts[:3]) + f" and {len(parts) - 3} more" * (len(parts) > 3) or "no other value"
     text = f"a section of {len(value)} keys" if isinstance(value, Mapping) and len(value) > 3 else repr(value)
     return text if len(text) <= 50 else f"{text[:20]}...{text[-27:]}"

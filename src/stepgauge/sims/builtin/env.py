@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
 import mujoco
@@ -69,6 +69,8 @@ class BuiltinEnv(ABC, Generic[ConfigT]):
         self.fired: dict[str, Flags] = {name: np.zeros(self.num_envs, dtype=bool) for name in self.terms}
         self._diverged: Flags = np.zeros(self.num_envs, dtype=bool)
         self._returns = np.zeros((len(self._weights), self.num_envs))
+        self._callbacks: list[Callable[[], object]] = []
+        self._is_last_step = False
         self._build()
         self.reset(config.seed)
 
@@ -85,6 +87,9 @@ class BuiltinEnv(ABC, Generic[ConfigT]):
         self.step_physics()
         terminated, truncated = self.compute_terminations()
         reward = self.compute_rewards()
+        for callback in self._callbacks:
+            callback()
+        self._is_last_step = False
         self._ended = np.flatnonzero(terminated | truncated)
         if self._ended.size:
             self._ended_returns = self._returns[:, self._ended]
@@ -119,7 +124,7 @@ class BuiltinEnv(ABC, Generic[ConfigT]):
         self.fired = {name: own[name] & ~self._diverged for name in self.terms[1:-1]}
         self.fired["diverged"] = self._diverged.copy()
         terminated: Flags = np.logical_or.reduce(list(self.fired.values()))
-        self.fired["time_out"] = (self.episode_length >= self.max_episode_length) & ~terminated
+        self.fired["time_out"] = ((self.episode_length >= self.max_episode_length) | self._is_last_step) & ~terminated
         return terminated, self.fired["time_out"]
 
     def compute_rewards(self) -> Floats:
@@ -184,6 +189,12 @@ class BuiltinEnv(ABC, Generic[ConfigT]):
 
     def stagger_episodes(self) -> None:
         self.episode_length[:] = self.draws.one(np.arange(self.num_envs), 0, self.max_episode_length)
+
+    def before_reset(self, callback: Callable[[], object]) -> None:
+        self._callbacks.append(callback)
+
+    def time_out_next_step(self) -> None:
+        self._is_last_step = True
 
     def synchronize(self) -> None:
         """A step is finished when it returns."""

@@ -9,13 +9,14 @@ from typing import Any
 
 from stepgauge.base import plugins
 from stepgauge.protocols import Env, PhaseTimer, TaskRequest, untimed
-from stepgauge.sims.managed import ManagedEnv, as_saved
+from stepgauge.sims.managed.config import as_saved, robot_settings
+from stepgauge.sims.managed.env import ManagedEnv
 from stepgauge.sims.overrides import set_value
 from stepgauge.sims.seeding import seed_everything
 
 _DEFAULT_SEED = 42
 _POLICY_WORDS = {"action", "actions", "obs", "observation", "observations"}
-_REWARD_WORDS = {"rew", "reward", "penalty", "cost", "weight"}
+_TRAINING_WORDS = {"rew", "reward", "penalty", "cost", "weight", "critic", "privileged", "teacher"}
 
 
 class IsaacLabTask:
@@ -65,7 +66,8 @@ class IsaacLabTask:
         if request.num_envs is not None:
             env_config.scene.num_envs = request.num_envs
         # A direct env has no `observations` or `actions`, but keys such as `action_scale`.
-        self.policy_settings: Sequence[str] = ["decimation", "sim.dt", *filter(_concerns_policy, vars(env_config))]
+        keys = ["decimation", "sim.dt", *filter(_concerns_policy, vars(env_config))]
+        self.policy_settings: Sequence[str] = [*keys, *_robot_settings(env_config)]
 
     def config(self) -> dict[str, Any]:
         return as_saved(self.raw.to_dict())
@@ -99,10 +101,25 @@ class IsaacLabTask:
             if hasattr(env.unwrapped, "possible_agents"):
                 from isaaclab.envs import multi_agent_to_single_agent
 
-                env = multi_agent_to_single_agent(env)
+                return ManagedEnv(multi_agent_to_single_agent(env), self._closers.close, raw=env.unwrapped)
             return ManagedEnv(env, self._closers.close)
+
+
+def _robot_settings(config: Any) -> list[str]:
+    """The default pose, gains and limits of what the policy drives. A cabinet's joints belong to the world."""
+    places = {**vars(config), **{f"scene.{name}": asset for name, asset in vars(config.scene).items()}}
+    # Not with hasattr, which would import the class that a lazy "module:name" string in the config stands for.
+    robots = {key: asset for key, asset in places.items() if "actuators" in getattr(asset, "__dict__", ())}
+    action_terms = vars(config.actions).values() if getattr(config, "actions", None) else ()
+    driven = {f"scene.{term.asset_name}" for term in action_terms if hasattr(term, "asset_name")}
+    chosen = [key for key in robots if key in driven] or [key for key in robots if "robot" in key] or list(robots)
+    return [
+        setting
+        for key in chosen
+        for setting in robot_settings(key, {f"actuators.{name}": one for name, one in robots[key].actuators.items()})
+    ]
 
 
 def _concerns_policy(key: str) -> bool:
     words = set(key.lower().split("_"))
-    return bool(words & _POLICY_WORDS) and not words & _REWARD_WORDS and key != "compute_final_obs"
+    return bool(words & _POLICY_WORDS) and not words & _TRAINING_WORDS and key != "compute_final_obs"

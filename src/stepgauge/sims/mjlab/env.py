@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from stepgauge.protocols import Array
-from stepgauge.sims.managed import ManagedEnv
+from stepgauge.sims.managed.env import ManagedEnv
 
 
 class MjlabEnv(ManagedEnv):

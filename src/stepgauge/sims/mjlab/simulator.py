@@ -12,7 +12,7 @@ from stepgauge.base import plugins
 from stepgauge.base.errors import InputError, did_you_mean
 from stepgauge.protocols import Env, PhaseTimer, Task, TaskRequest, untimed
 from stepgauge.sims import devices
-from stepgauge.sims.managed import as_saved
+from stepgauge.sims.managed.config import as_saved, robot_settings
 from stepgauge.sims.mjlab.env import MjlabEnv
 from stepgauge.sims.overrides import apply_overrides, parse_overrides, set_value
 from stepgauge.sims.registry import import_modules
@@ -56,7 +56,6 @@ class MjlabTask:
     """The `Task` of an mjlab env."""
 
     notes: Sequence[str] = ()
-    policy_settings: Sequence[str] = ("observations", "actions", "decimation", "sim.mujoco.timestep")
     incidental_settings: Sequence[str] = (
         "seed",
         "viewer",
@@ -81,6 +80,12 @@ class MjlabTask:
         self.raw.seed = self.seed
         if request.num_envs is not None:
             self.raw.scene.num_envs = request.num_envs
+        settings = ["observations", "actions", "decimation", "sim.mujoco.timestep"]
+        for robot in dict.fromkeys(term.entity_name for term in self.raw.actions.values() if term):
+            actuators = getattr(self.raw.scene.entities[robot].articulation, "actuators", ())
+            by_key = {f"articulation.actuators.{index}": one for index, one in enumerate(actuators)}
+            settings += robot_settings(f"scene.entities.{robot}", by_key)
+        self.policy_settings: Sequence[str] = settings
         self._device = device
         self._render_mode = "rgb_array" if request.render else None
 

@@ -52,7 +52,7 @@ class Env(gymnasium.Env):
 
     def __init__(self, cfg, **entry_points):
         self.num_envs, self.device, self.step_dt = cfg.scene.num_envs, cfg.sim.device, cfg.sim.dt * cfg.decimation
-        self.scene = SimpleNamespace()
+        self.cfg, self.scene, self.extras = cfg, SimpleNamespace(), {}
         self.common_step_counter = self.level = self.resets = 0
         self.episode_length_buf = torch.zeros(self.num_envs, dtype=torch.long)
         self.termination_manager = Terminations(self.num_envs)
@@ -61,10 +61,13 @@ class Env(gymnasium.Env):
     def _promote(self, env_ids):
         self.level += 1
 
+    def _reset_idx(self, env_ids):
+        self.curriculum_manager.compute(env_ids=env_ids)
+        self.episode_length_buf[env_ids] = 0
+
     def reset(self, seed=None, options=None):
         torch.manual_seed(seed)
-        self.curriculum_manager.compute(env_ids=None)
-        self.episode_length_buf = torch.zeros(self.num_envs, dtype=torch.long)
+        self._reset_idx(slice(None))
         self.resets += 1
         return {"policy": torch.rand(self.num_envs, 2) * (self.resets > 1)}, {}  # The first reset differs.
 

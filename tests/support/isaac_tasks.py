@@ -1,0 +1,130 @@
+"""Isaac Lab 3's stock task code on robots that need no download. Use them with `--import support.isaac_tasks`."""
+
+import gymnasium
+import torch
+from isaaclab.actuators import ImplicitActuatorCfg
+from isaaclab.envs import mdp
+from isaaclab.managers import (
+    CurriculumTermCfg,
+    EventTermCfg,
+    ObservationGroupCfg,
+    ObservationTermCfg,
+    RewardTermCfg,
+    TerminationTermCfg,
+)
+from isaaclab.terrains import MeshPlaneTerrainCfg, MeshPyramidStairsTerrainCfg
+from isaaclab.utils import configclass
+from isaaclab_tasks.contrib.anymal_c_direct.anymal_c_env_cfg import AnymalCFlatEnvCfg
+from isaaclab_tasks.core.lift.adr_curriculum import CurriculumCfg as LiftCurriculumCfg
+from isaaclab_tasks.core.pendulum.pendulum_marl_env_cfg import PendulumMARLEnvCfg
+from isaaclab_tasks.core.velocity.config.go2.flat_env_cfg import UnitreeGo2FlatEnvCfg
+from isaaclab_tasks.core.velocity.config.go2.rough_env_cfg import UnitreeGo2RoughEnvCfg
+from isaaclab_tasks.utils import resolve_task_config
+
+from support import usd_robots
+
+
+def register(name, stock):
+    """Register a function that returns a config, with the env class and the agents of a stock task."""
+
+    def decorate(make_config):
+        spec = gymnasium.spec(stock)
+        kwargs = {**spec.kwargs, "env_cfg_entry_point": make_config}
+        gymnasium.register(name, spec.entry_point, disable_env_checker=True, kwargs=kwargs)
+        return make_config
+
+    return decorate
+
+
+def cartpole():
+    return resolve_task_config("Isaac-Cartpole", None, overrides=[])[0]
+
+
+def gravity(env):
+    """The gravity that the physics has, in m/s^2."""
+    return -torch.as_tensor(env.sim.physics_manager.get_model().gravity.numpy())[: env.num_envs, 2]
+
+
+@configclass
+class GravityCurriculumCfg:
+    adr = LiftCurriculumCfg().adr
+    gravity_adr = LiftCurriculumCfg().gravity_adr
+    late_bonus = CurriculumTermCfg(
+        func=mdp.modify_reward_weight, params={"term_name": "alive", "weight": 100.0, "num_steps": 5000}
+    )
+
+
+@configclass
+class GravityRewardsCfg:
+    gravity = RewardTermCfg(func=gravity, weight=1.0)
+    alive = RewardTermCfg(func=mdp.is_alive, weight=0.0)
+
+
+@register("Lab-Gravity", "Isaac-Cartpole")
+def rising_gravity():
+    """The lift family's curriculum on the cartpole. An episode of one second is worth g, and 100 more late on."""
+    config = cartpole()
+    zero = {"gravity_distribution_params": ([0.0, 0.0, 0.0], [0.0, 0.0, 0.0]), "operation": "abs"}
+    config.events.variable_gravity = EventTermCfg(func=mdp.randomize_physics_scene_gravity, mode="reset", params=zero)
+    config.curriculum, config.rewards = GravityCurriculumCfg(), GravityRewardsCfg()
+    config.terminations.cart_out_of_bounds = None
+    config.episode_length_s = 1.0
+    return config
+
+
+@configclass
+class CriticCfg(ObservationGroupCfg):
+    joint_pos = ObservationTermCfg(func=mdp.joint_pos)
+
+
+@register("Lab-Critic", "Isaac-Cartpole")
+def with_a_critic():
+    """Also has a termination that only sounds like a success, as the Allegro tasks do."""
+    config = cartpole()
+    config.observations.critic = CriticCfg()
+    config.terminations.max_consecutive_success = TerminationTermCfg(func=mdp.time_out)
+    config.rewards.success_rate = None
+    config.episode_length_s = 0.2
+    return config
+
+
+def _with_small_quadruped(config):
+    config.scene.robot.spawn.usd_path = usd_robots.quadruped(usd_robots.GO2)
+    config.scene.sky_light = None
+    config.scene.terrain.visual_material = None
+    config.commands.base_velocity.debug_vis = False
+    return config
+
+
+@register("Lab-Go2-Flat", "Isaac-Velocity-Flat-UnitreeGo2")
+def go2_flat():
+    return _with_small_quadruped(UnitreeGo2FlatEnvCfg())
+
+
+@register("Lab-Go2-Rough", "Isaac-Velocity-Rough-UnitreeGo2")
+def go2_rough():
+    config = _with_small_quadruped(UnitreeGo2RoughEnvCfg())
+    generator = config.scene.terrain.terrain_generator
+    stairs = MeshPyramidStairsTerrainCfg(step_height_range=(0.02, 0.1), step_width=0.5, platform_width=3.0)
+    generator.sub_terrains = {"flat": MeshPlaneTerrainCfg(), "stairs": stairs}
+    generator.num_rows, generator.num_cols, generator.border_width = 4, 2, 1.0
+    config.scene.terrain.max_init_terrain_level = 0
+    return config
+
+
+@register("Lab-Anymal-Direct", "IsaacContrib-Velocity-Flat-AnymalC-Direct")
+def anymal_direct():
+    config = AnymalCFlatEnvCfg()
+    config.sim.physics = resolve_task_config("Isaac-Velocity-Flat-UnitreeGo2", None, overrides=[])[0].sim.physics
+    config.scene.robot.spawn.usd_path = usd_robots.quadruped(usd_robots.ANYMAL)
+    config.scene.robot.init_state.pos = (0.0, 0.0, 0.42)
+    legs = ImplicitActuatorCfg(joint_names_expr=[".*"], stiffness=60.0, damping=2.0, joint_effort_limit=30.0)
+    config.scene.robot.actuators = {"legs": legs}
+    return config
+
+
+@register("Lab-Pendulum-MARL", "Isaac-Pendulum-MARL-Direct")
+def two_agents():
+    config = PendulumMARLEnvCfg()
+    config.scene.robot.spawn.usd_path = usd_robots.cart_double_pendulum()
+    return config
