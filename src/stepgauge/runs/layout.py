@@ -11,7 +11,8 @@ CHECKPOINT = re.compile(r"model.*\.pt")
 """rsl_rl's checkpoints, as it names them and as people rename them."""
 OTHER_CHECKPOINT = re.compile(r"[^.].*\.pth|(best_agent|agent_\d+)\.(pt|pickle)|(rl_|best_)?model.*\.zip")
 """Those of rl_games, skrl and Stable-Baselines3."""
-EVENT_FILE = re.compile(r"(?!\.).*tfevents.*(?<!\.profile-empty)")
+EVENT_FILE = re.compile(r"(?!\.).*tfevents.*(?<!\.profile-empty)(?<!\.stepgauge-eval)")
+"""A training's event files. Those in which `rank --watch` logs its scores are neither a run nor a resume."""
 WANDB_FILE = re.compile(r"[^.].*\.wandb")
 EXPORT = re.compile(r"[^.].*\.onnx|policy.*\.(pt|jit)")
 POLICY_SUFFIXES = (".pt", ".pth", ".onnx", ".jit")
