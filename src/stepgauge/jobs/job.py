@@ -2,13 +2,16 @@
 
 The folder holds `job.json` (the work), `events.jsonl` (progress and notes, appended as they happen) and
 `outcome.json` (written once, before the simulator is closed). Only files are shared, so the same
-exchange works on one machine and across a cluster's file system.
+exchange works on one machine and across a cluster's file system. A worker that stays up finds its calls in the
+numbered subfolders, each of which holds a `job.json` and then an `outcome.json` of its own.
 """
 
 from __future__ import annotations
 
+import itertools
 import json
 import sys
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,6 +19,9 @@ from typing import Any
 from stepgauge.base.errors import StepgaugeError, error_for
 from stepgauge.base.files import write_text
 from stepgauge.base.jsontext import dumps
+
+SERVE = "serve"
+"""The target of a job that builds the class named by its `target` argument, and then answers calls to its methods."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,13 @@ class JobFolder:
 
     def write_job(self, job: Job) -> None:
         write_text(self._job, dumps(asdict(job)))
+
+    def has_job(self) -> bool:
+        return self._job.exists()
+
+    def calls(self) -> Iterator[JobFolder]:
+        """The folders of a session's calls, past and future. A call with no method ends the session."""
+        return (JobFolder(self.path / str(number)) for number in itertools.count(1))
 
     def read_job(self) -> Job:
         return Job(**json.loads(self._job.read_text(encoding="utf-8")))

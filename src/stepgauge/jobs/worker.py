@@ -20,9 +20,10 @@ from typing import Any, NoReturn
 from stepgauge.base import plugins
 from stepgauge.base.errors import StepgaugeError, WorkloadError
 from stepgauge.base.jsontext import plain
-from stepgauge.jobs.job import Job, JobFolder, failure
+from stepgauge.jobs.job import SERVE, Job, JobFolder, failure
 
 _PROGRESS_INTERVAL_S = 0.1
+_POLL_S = 0.02
 
 
 class _Context:
@@ -58,8 +59,21 @@ def _log(text: str) -> None:
         print(text)
 
 
-def _attempt(job: Job, context: _Context) -> dict[str, Any]:
+def _serve(context: _Context, folder: JobFolder, target: str, arguments: dict[str, Any]) -> None:
+    service = plugins.load(target)(context, **arguments)
+    for call in folder.calls():
+        while not call.has_job():
+            time.sleep(_POLL_S)
+        if not (job := call.read_job()).target:
+            return
+        call.write_outcome({"value": getattr(service, job.target)(**job.arguments)})
+
+
+def _attempt(job: Job, context: _Context, folder: JobFolder) -> dict[str, Any]:
     try:
+        if job.target == SERVE:
+            _serve(context, folder, **job.arguments)
+            return {"value": None}
         return {"value": plain(plugins.load(job.target)(context, **job.arguments))}
     except StepgaugeError as known:
         _log(traceback.format_exc())
@@ -84,7 +98,7 @@ def main(path: str) -> int:
     job = folder.read_job()
     del sys.argv[1:]  # Simulators parse the command line.
     context = _Context(job, folder.events)
-    outcome = _attempt(job, context)
+    outcome = _attempt(job, context, folder)
     folder.write_outcome(outcome)
     for close in reversed(context.closers):
         close()

@@ -1,15 +1,20 @@
-"""Reading one TensorBoard event file in bounded memory, past whatever is wrong with it."""
+"""Reading one TensorBoard event file in bounded memory, past whatever is wrong with it, and appending to one."""
 
 from __future__ import annotations
 
+import math
 import os
 import re
+import struct
+import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import BinaryIO
 
 from stepgauge.base.errors import InputError
+from stepgauge.runs import wire
 from stepgauge.runs.logs import Log, TagFilter, open_log
-from stepgauge.runs.scan_python import FRAME_BYTES, HEADER_BYTES, declared_size
+from stepgauge.runs.scan_python import FRAME_BYTES, HEADER_BYTES, checksum, declared_size
 
 try:
     from stepgauge.runs._scan import scan
@@ -62,6 +67,32 @@ def read_event_file(path: Path, wanted: TagFilter | None = None) -> Log:
     if not log.spans and not log.notes:
         log.notes.append(f"{path} {'holds no scalars' if size else 'is empty'}.")
     return log
+
+
+def append_scalars(path: Path, step: int, scalars: Mapping[str, float]) -> None:
+    """Add one point for each tag to an event file, which is created if need be. It needs no TensorBoard."""
+
+    def field(number: int, content: bytes) -> bytes:
+        return bytes([wire.key(number)]) + _varint(len(content)) + content
+
+    def record(content: bytes) -> bytes:
+        event = struct.pack("<Bd", wire.key(1, wire.FIXED64), time.time()) + content
+        length = struct.pack("<Q", len(event))
+        return length + checksum(length) + event + checksum(event)
+
+    values = (
+        field(1, tag.encode()) + struct.pack("<Bf", wire.key(2, wire.FIXED32), value if abs(value) < 3e38 else math.nan)
+        for tag, value in scalars.items()
+    )
+    summary = field(5, b"".join(field(1, value) for value in values))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab") as stream:
+        version = b"" if stream.tell() else record(field(3, b"brain.Event:2"))
+        stream.write(version + record(bytes([wire.key(2, wire.VARINT)]) + _varint(step) + summary))
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
 
 
 def _read(stream: BinaryIO, position: int, count: int) -> bytes:
