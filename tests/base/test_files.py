@@ -68,3 +68,30 @@ def test_configs_differ_by_meaning_and_not_by_spelling():
 def test_numbers_read_well():
     assert [units.number(n) for n in (1234567.8, 0.012345, 3e-7, None)] == ["1,234,568", "0.0123", "3.00e-07", "n/a"]
     assert [units.duration(s) for s in (2e-7, 0.0125, 90, 600)] == ["200 ns", "12.5 ms", "90.0 s", "10.0 min"]
+
+
+def test_a_walk_gives_each_folder_once_by_its_own_name_and_skips_what_is_hidden_or_installed(tmp_path):
+    for name in ("run/a.txt", "run/.b.txt", ".git/c.txt", "site-packages/d.txt", "run/e.csv"):
+        files.write_text(tmp_path / name, "")
+    (tmp_path / "latest").symlink_to("run")
+    (tmp_path / "run" / "up").symlink_to("..")
+    (tmp_path / "run" / "broken.txt").symlink_to("nowhere")
+    assert files.files_below(tmp_path, ".txt") == [tmp_path / "run" / "a.txt"]
+    assert [path.name for path in files.files_below(tmp_path, ".txt", hidden=True)] == ["c.txt", ".b.txt", "a.txt"]
+
+
+def test_staged_files_replace_their_namesakes_only_when_the_block_succeeds(tmp_path):
+    for name in ("policy", "notes"):
+        (tmp_path / name).write_text("old")
+
+    def fail_halfway():
+        with files.staged_files(tmp_path) as scratch:
+            (scratch / "policy").write_text("half")
+            raise InputError("The export failed.")
+
+    with pytest.raises(InputError):
+        fail_halfway()
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"policy": "old", "notes": "old"}
+    with files.staged_files(tmp_path) as scratch:
+        (scratch / "policy").write_text("new")
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"policy": "new", "notes": "old"}

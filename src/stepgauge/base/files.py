@@ -1,12 +1,13 @@
-"""Writing files so that no reader sees half of one, and reading text as people save it."""
+"""Writing files so that no reader sees half of one, reading text as people save it, and walking folders."""
 
 from __future__ import annotations
 
 import codecs
 import os
 import re
+import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -16,6 +17,7 @@ from stepgauge.base.errors import InputError
 StrPath = str | os.PathLike[str]
 
 _LFS_POINTER = b"version https://git-lfs"
+_NEVER_SEARCHED = ("__pycache__", "node_modules", "site-packages")
 
 
 def absolute_path(path: StrPath) -> Path:
@@ -59,6 +61,22 @@ def atomic_open(path: StrPath) -> Iterator[BinaryIO]:
             draft.unlink()
 
 
+@contextmanager
+def staged_files(folder: StrPath) -> Iterator[Path]:
+    """A scratch folder whose files move into `folder`, over their namesakes, only if the block raises nothing.
+
+    It is for outputs that another library writes by name, and for several files that belong together.
+    """
+    target = writable_folder(folder)
+    scratch = writable_folder(target / f".{unique_token()}.tmp")
+    try:
+        yield scratch
+        for draft in sorted(scratch.iterdir()):
+            os.replace(draft, target / draft.name)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
 def write_text(path: StrPath, text: str) -> Path:
     """Write UTF-8 text atomically."""
     with atomic_open(path) as stream:
@@ -72,6 +90,13 @@ def refuse_placeholder(path: StrPath, head: bytes) -> None:
         raise InputError(f"{path} is a Git LFS pointer, not the file itself.", "Fetch it with `git lfs pull`.")
 
 
+def encoding_of(head: bytes) -> str:
+    """The codec that a text file's first bytes call for. It drops a byte order mark, and writes one back."""
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    return "utf-8-sig" if head.startswith(codecs.BOM_UTF8) else "utf-8"
+
+
 def read_text(path: StrPath, max_bytes: int = 64 * 2**20) -> str:
     """Read a text file saved by any editor: UTF-8 or UTF-16, with any BOM or line ending."""
     try:
@@ -82,13 +107,37 @@ def read_text(path: StrPath, max_bytes: int = 64 * 2**20) -> str:
     if len(raw) > max_bytes:
         raise InputError(f"{path} is over the limit of {max_bytes / 2**20:g} MiB.", "Check that it is the right file.")
     refuse_placeholder(path, raw)
-    encoding = "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
-        text = raw.decode(encoding)
+        text = raw.decode(encoding_of(raw))
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: this is not UTF-8 text.", "Save the file as UTF-8.") from error
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def walk(
+    root: StrPath, on_error: Callable[[OSError], object] | None = None, hidden: bool = False
+) -> Iterator[tuple[Path, list[str], list[str]]]:
+    """As `os.walk`, in name order: each folder with its subfolders, which the caller may prune, and its files.
+
+    Links are followed, and a folder that several paths lead to is given once, by its own name where that is beside the
+    link. Folders of installed packages are left out, and so is whatever starts with a dot unless `hidden` is set.
+    """
+    visited = set()
+    for folder, subfolders, names in os.walk(root, onerror=on_error, followlinks=True):
+        if (real := os.path.realpath(folder)) in visited:
+            subfolders.clear()
+            continue
+        visited.add(real)
+        wanted = (name for name in subfolders if (hidden or name[0] != ".") and name not in _NEVER_SEARCHED)
+        subfolders[:] = sorted(wanted, key=lambda name: (os.path.islink(os.path.join(folder, name)), name))
+        yield Path(folder), subfolders, sorted(name for name in names if hidden or name[0] != ".")
+
+
+def files_below(root: StrPath, suffix: str = "", hidden: bool = False) -> list[Path]:
+    """The regular files that `walk` finds whose names end with `suffix`. Broken links and pipes are left out."""
+    paths = (folder / name for folder, _, names in walk(root, hidden=hidden) for name in names if name.endswith(suffix))
+    return [path for path in paths if os.path.isfile(path)]
 
 
 def file_sha256(path: StrPath) -> str:

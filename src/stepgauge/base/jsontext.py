@@ -1,4 +1,4 @@
-"""Strict JSON out, and JSON in with errors that name the place."""
+"""Strict JSON out, JSON in with errors that name the place, and dataclasses to JSON and back."""
 
 from __future__ import annotations
 
@@ -7,11 +7,15 @@ import math
 import os
 import re
 from collections.abc import Mapping
-from functools import partial
-from typing import Any
+from dataclasses import fields, is_dataclass
+from functools import cache, partial
+from types import UnionType
+from typing import Any, ClassVar, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import StrPath, read_text
+
+_Record = TypeVar("_Record", bound="JsonRecord")
 
 _SLIPS = (
     (r"//|/\*|#", "it has a comment", "Remove the comment: JSON has none."),
@@ -23,6 +27,60 @@ _SLIPS = (
     ("<{7}|={7}|>{7}", "it has a merge conflict marker", "Resolve the conflict."),
 )
 """What the text looks like where parsing stops, the cause, and the fix."""
+
+
+class JsonRecord:
+    """A base for a dataclass whose JSON form is its fields.
+
+    Attributes:
+        json_properties: Properties to write beside the fields. They are ignored on reading.
+    """
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+    json_properties: ClassVar[tuple[str, ...]] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        """Its fields as JSON data."""
+        names = [*(field.name for field in fields(self)), *self.json_properties]
+        return {name: plain(getattr(self, name)) for name in names}
+
+    @classmethod
+    def from_json(cls: type[_Record], document: Mapping[str, Any]) -> _Record:
+        """The inverse of `to_json`. Unknown keys are ignored, and a missing one gets its field's default.
+
+        The annotations say where a list becomes a tuple, text a path, and an object a dataclass.
+        """
+        return cls(**_field_values(cls, document))
+
+
+def _field_values(kind: type, document: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _rebuild(hint, document[name]) for name, hint in _annotations(kind).items() if name in document}
+
+
+@cache
+def _annotations(kind: type) -> dict[str, Any]:
+    hints = get_type_hints(kind)
+    return {field.name: hints[field.name] for field in fields(kind) if field.init}
+
+
+def _rebuild(hint: Any, value: Any) -> Any:
+    origin, parts = get_origin(hint), get_args(hint)
+    if value is None:
+        return None
+    if origin in (Union, UnionType):
+        options = [part for part in parts if part is not type(None)]
+        return _rebuild(options[0], value) if len(options) == 1 else value
+    if origin is tuple and ... not in parts:
+        return tuple(_rebuild(part, item) for part, item in zip(parts, value, strict=True))
+    if parts and isinstance(value, list):
+        return (tuple if origin is tuple else list)(_rebuild(parts[0], item) for item in value)
+    if len(parts) == 2 and isinstance(value, Mapping):
+        return {int(key) if parts[0] is int else key: _rebuild(parts[1], item) for key, item in value.items()}
+    if hasattr(hint, "from_json"):
+        return hint.from_json(value)
+    if isinstance(hint, type) and is_dataclass(hint):
+        return hint(**_field_values(hint, value))
+    return hint(value) if hasattr(hint, "__fspath__") else value
 
 
 def plain(value: Any) -> Any:
@@ -37,6 +95,8 @@ def plain(value: Any) -> Any:
         return float(value) if math.isfinite(value) else None
     if hasattr(value, "to_json"):
         return plain(value.to_json())
+    if is_dataclass(value):
+        return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
     if hasattr(value, "tolist"):  # NumPy and torch, without importing either
         return plain(value.tolist())
     if isinstance(value, Mapping):

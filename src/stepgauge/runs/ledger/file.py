@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
 import shutil
@@ -12,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from stepgauge.base.errors import InputError
-from stepgauge.base.files import atomic_open, read_text
+from stepgauge.base.files import atomic_open, encoding_of, read_text
 from stepgauge.runs.ledger.cells import escape, split_row, unescape
 from stepgauge.runs.ledger.fields import ADDRESSES, TITLES, column_keys, is_blank, is_ledger
 
@@ -20,7 +19,6 @@ MAX_BYTES = 8 * 2**20
 
 _RULE = re.compile(r"\s*:?[-\u2013\u2014]+:?\s*")
 _FENCE = re.compile(r"\s*(`{3,}|~{3,})[^`]*")
-_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 @dataclass(eq=False)
@@ -156,11 +154,10 @@ class LedgerFile:
             return
         target = Path(os.path.realpath(self.path))
         before = target.read_bytes() if target.exists() else b""
-        mark = next((mark for mark in _MARKS if before.startswith(mark)), b"")
-        encoding = _MARKS.get(mark, "utf-8")
-        line_end = "\r\n" if "\r\n".encode(encoding) in before else "\n"
+        encoding = encoding_of(before)
+        line_end = "\r\n" if "\r\n" in before.decode(encoding, "replace") else "\n"
         with atomic_open(target) as stream:
-            stream.write(mark + text.replace("\n", line_end).encode(encoding, "backslashreplace"))
+            stream.write(text.replace("\n", line_end).encode(encoding, "backslashreplace"))
             with suppress(OSError):
                 shutil.copymode(target, stream.name)
         self._read = text

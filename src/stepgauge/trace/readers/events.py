@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from stepgauge.base.errors import InputError
+from stepgauge.base.files import encoding_of
 
 _BLOCK = 2**20
 _LONGEST_VALUE = 2**26
@@ -115,8 +116,7 @@ class EventStream:
         with (gzip.open if compressed else open)(self._path, "rb") as stream:
             for block in _blocks(stream):
                 if decoder is None:
-                    is_wide = block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-                    decoder = codecs.getincrementaldecoder("utf-16" if is_wide else "utf-8-sig")("replace")
+                    decoder = codecs.getincrementaldecoder(encoding_of(block))("replace")
                 yield decoder.decode(block)
 
 
