@@ -9,7 +9,8 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from stepgauge.base.errors import Refusal, WorkloadError
+from stepgauge.base import streams
+from stepgauge.base.errors import InputError, Refusal, WorkloadError
 from stepgauge.jobs import local
 from stepgauge.jobs.job import Job
 
@@ -103,3 +104,19 @@ def test_no_process_outlives_the_parent(tmp_path, signal_number):
         parent.send_signal(signal_number)
     assert set(map(int, pids.read_text().split())) <= set(family)
     eventually(lambda: all(map(is_gone, family)))
+
+
+def test_a_long_log_keeps_its_start_and_its_end_and_the_work_goes_on(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(streams, "LOG_LIMIT_BYTES", 40_000)
+    assert run("chatters", lines=5000) == "kept"
+    text = (tmp_path / "job.log").read_text()
+    assert len(text) <= 40_000
+    assert text.startswith("line 0 .")
+    assert text.splitlines()[-1].startswith("line 4999 .")
+    assert text.count("Output is left out here") == 1
+
+
+def test_a_worker_that_prints_without_end_is_stopped(run, monkeypatch):
+    monkeypatch.setattr(streams, "FLOOD_BYTES", 2**20)
+    with pytest.raises(InputError, match=r"printed more than 1\.00 MiB within .*job\.log"):
+        run("chatters", lines=None)

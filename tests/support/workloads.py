@@ -1,5 +1,6 @@
 """Job targets that misbehave as simulators do."""
 
+import itertools
 import os
 import signal
 import subprocess
@@ -41,3 +42,10 @@ def lingers(context, pid_file):
     Path(f"{pid_file}.tmp").write_text(f"{os.getpid()} {child.pid}")
     os.replace(f"{pid_file}.tmp", pid_file)
     time.sleep(600)
+
+
+def chatters(context, lines):
+    """Prints numbered lines, for ever if `lines` is None."""
+    for number in itertools.islice(itertools.count(), lines):
+        print(f"line {number} {'.' * 90}")
+    return "kept"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import signal
 import subprocess
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +15,33 @@ GRACE_S = 5
 
 # Waits for its input to close. That happens early only if we are killed outright, and then it ends the group.
 _GUARD = f'read -r _ || {{ kill -s TERM -- "-$0" && sleep {GRACE_S} && kill -s KILL -- "-$0"; }}'
+
+# The empty entry is the working folder. Uninstalled, stepgauge itself may be there, and then it goes last.
+_RUN_MODULE = (
+    "import sys; sys.path[:] = [*filter(None, sys.path), *{home!r}]; import runpy; "
+    "at = sys.argv.index('-m') + 1; name = sys.argv[at]; del sys.argv[1 : at + 1]; "
+    "runpy.run_module(name, run_name='__main__', alter_sys=True)"
+)
+
+
+def own_python(python: str | None = None) -> list[str]:
+    """The words to put before `-m MODULE` for a process of ours, so that it imports nothing from the working folder.
+
+    `python` names another interpreter than this one, which may be of any supported version.
+    """
+    # -P also reaches the processes that `multiprocessing` starts.
+    flags = ["-u", "-P"] if python is None and sys.version_info >= (3, 11) else ["-u"]
+    home = [str(folder) for folder in [Path(__file__).parents[2]] if folder == Path.cwd()]
+    return [python or sys.executable, *flags, "-c", _RUN_MODULE.format(home=home)]
+
+
+def own_environment() -> dict[str, str]:
+    """The environment for such a process.
+
+    `PYTHONPATH=$PYTHONPATH:/more`, as in Isaac Sim's scripts, can leave an empty entry, which means the working folder.
+    """
+    entries = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(entries)} if "PYTHONPATH" in os.environ else dict(os.environ)
 
 
 @contextmanager

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import importlib
-import io
-import os
 import signal
-import sys
 import threading
 import traceback
 from typing import NoReturn
@@ -27,13 +24,8 @@ def dispatch(words: list[str]) -> int:
     own_words = words[: words.index("--")] if "--" in words else words
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, _terminate)
-    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.encoding.lower().startswith("utf"):
-        sys.stdout.reconfigure(errors="backslashreplace")  # The locale may lack a letter of a name.
     try:
         return _run(words)
-    except BrokenPipeError:  # `stepgauge tasks | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
     except (KeyboardInterrupt, Exception) as raised:
         if "--debug" in own_words:
             traceback.print_exc()
@@ -55,7 +47,6 @@ def _run(words: list[str]) -> int:
     parser = Parser(verb, command.__doc__ or VERBS[verb])
     command.configure(parser)
     code: int = command.run(parser.parse(words[verb.count(" ") + 1 :]))
-    sys.stdout.flush()
     return code
 
 

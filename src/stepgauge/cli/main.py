@@ -1,14 +1,27 @@
-"""The entry point: find the verb and hand over. `--help` imports nothing but the verb table."""
+"""The entry point: find the verb and hand over. `--help` imports no library."""
 
+import os
 import sys
 
 from stepgauge import __version__
+from stepgauge.cli.streams import LastingStreams
 from stepgauge.cli.verbs import VERBS
 
 
 def main(argv: list[str] | None = None) -> int:
     """Run a command line, and return its exit code."""
-    words = sys.argv[1:] if argv is None else argv
+    entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    if len(entries) > 1 and "" in entries and os.getcwd() not in map(os.path.abspath, filter(None, entries)):
+        # `PYTHONPATH=$PYTHONPATH:/more` left an empty entry, which Python took for the working folder.
+        sys.path[:] = [entry for entry in sys.path if entry != os.getcwd()]
+    with LastingStreams() as streams:
+        try:
+            return streams.exit_code(_run(sys.argv[1:] if argv is None else argv))
+        except SystemExit as stop:  # How argparse ends after a command's --help.
+            raise SystemExit(streams.exit_code(0) if stop.code == 0 else stop.code) from None
+
+
+def _run(words: list[str]) -> int:
     if words[:1] in (["--version"], ["-V"]):
         print(f"stepgauge {__version__}")
         return 0

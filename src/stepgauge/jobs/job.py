@@ -19,6 +19,7 @@ from typing import Any
 from stepgauge.base.errors import StepgaugeError, error_for
 from stepgauge.base.files import write_text
 from stepgauge.base.jsontext import dumps
+from stepgauge.base.processes import own_python
 
 SERVE = "serve"
 """The target of a job that builds the class named by its `target` argument, and then answers calls to its methods."""
@@ -70,9 +71,9 @@ class JobFolder:
     def read_job(self) -> Job:
         return Job(**json.loads(self._job.read_text(encoding="utf-8")))
 
-    def worker_command(self, python: str = sys.executable) -> list[str]:
+    def worker_command(self) -> list[str]:
         """The command that does the job."""
-        return [python, "-u", "-m", "stepgauge.jobs.worker", str(self.path)]
+        return [*own_python(), "-m", "stepgauge.jobs.worker", str(self.path)]
 
     def write_outcome(self, outcome: dict[str, Any]) -> None:
         write_text(self._outcome, dumps(outcome))

@@ -17,7 +17,8 @@ from typing import Any, BinaryIO
 from stepgauge.base import units
 from stepgauge.base.errors import WorkloadError, require_positive
 from stepgauge.base.files import writable_folder
-from stepgauge.base.processes import describe_exit, last_words, supervised
+from stepgauge.base.processes import describe_exit, last_words, own_environment, supervised
+from stepgauge.base.streams import bounded_log
 from stepgauge.jobs.job import SERVE, Job, JobFolder
 from stepgauge.protocols import SILENT, Listener
 
@@ -91,16 +92,16 @@ class _Worker(ExitStack):
             self.folder = JobFolder(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="stepgauge-job-"))))
             self.folder.write_job(job)
             self.folder.events.touch()
-            log = stack.enter_context(self._log_path.open("ab"))
             self._events = stack.enter_context(self.folder.events.open("rb"))
             self._supervision = stack.enter_context(ExitStack())
+            self._log = self._supervision.enter_context(bounded_log(self._log_path))
             self._process = self._supervision.enter_context(
                 supervised(
                     self.folder.worker_command(),
                     stdin=subprocess.DEVNULL,
-                    stdout=log,
+                    stdout=self._log,
                     stderr=subprocess.STDOUT,
-                    env={**os.environ, **(environment or {})},
+                    env={**own_environment(), **(environment or {})},
                 )
             )
             self.push(stack.pop_all())
@@ -110,6 +111,7 @@ class _Worker(ExitStack):
         deadline = time.monotonic() + self._time_left
         while self._process.poll() is None and not folder.has_outcome() and not self.folder.has_outcome():
             _relay(self._events, self._listener)
+            self._log.refuse_flood()
             if time.monotonic() > deadline:
                 raise WorkloadError(
                     f"The workload did not finish within {units.duration(self._job.timeout)}.",

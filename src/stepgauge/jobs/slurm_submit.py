@@ -14,6 +14,7 @@ from pathlib import Path
 
 from stepgauge.base import plugins
 from stepgauge.base.errors import InputError, require_positive
+from stepgauge.base.processes import own_python
 from stepgauge.jobs.slurm_node import run_on_node
 
 # sbatch flags that would break the way in which jobs are found again.
@@ -82,7 +83,7 @@ def submit_array(name: str, folders: Sequence[Path], logs: Path, options: SlurmO
     from submitit import SlurmExecutor
     from submitit.core.utils import FailedJobError, FailedSubmissionError
 
-    executor = SlurmExecutor(logs, python=shlex.join([*options.launcher, options.python]))
+    executor = SlurmExecutor(logs, python=shlex.join([*options.launcher, *own_python(options.python)]))
     executor.update_parameters(
         job_name=name,
         partition=options.partition,

@@ -39,6 +39,10 @@ class NewerFormat(FormatError):
     """The result was written in a format that this version does not know."""
 
 
+class TooLarge(FormatError):
+    """The file is larger than any result should be."""
+
+
 def encode(result: Result) -> Iterator[str]:
     """The lines of the file, without line ends."""
     header = {name: getattr(result, name) for name in _FIELDS}

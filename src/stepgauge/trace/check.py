@@ -16,7 +16,8 @@ from typing import Any
 from stepgauge.base import units
 from stepgauge.base.errors import InputError, WorkloadError, require_positive
 from stepgauge.base.files import StrPath, read_text
-from stepgauge.base.processes import describe_exit, last_words, supervised
+from stepgauge.base.processes import describe_exit, last_words, own_environment, supervised
+from stepgauge.base.streams import bounded_log
 from stepgauge.trace.probe.inspection import examine_all
 from stepgauge.trace.probe.plan import Target
 from stepgauge.trace.tracefile import PRESETS, listed_in
@@ -26,13 +27,16 @@ TIME_LIMIT_S = 600.0
 
 # Run by the other interpreter, which may have no stepgauge. It skips its exit handlers, where simulators hang.
 _EXAMINE = """
-import json, os, sys
+import sys
+sys.path[:] = filter(None, sys.path)
+import json, os
 package = sys.modules["_stepgauge_probe"] = type(sys)("_stepgauge_probe")
 package.__path__ = [sys.argv.pop()]
 from _stepgauge_probe.inspection import Target, examine_all
 path = sys.argv.pop()
 with open(path) as file:
-    targets, script = json.load(file)
+    targets, script, folders = json.load(file)
+sys.path += folders
 def announce(target):
     with open(path + ".now", "wb") as file:
         file.write(target.module.encode())
@@ -111,7 +115,9 @@ def check_trace(
     times_listed = Counter(target.name for target in listed if target.plain)
     targets = list({target.name: target for target in listed}.values())
     text = None if script is None else _read_script(script)
-    verdicts = examine_all(targets, text) if python is None else _examine_in(python, targets, text, timeout)
+    # The user's own file may name the project's modules. A preset names only libraries.
+    folders = [] if os.fspath(source) in (*PRESETS, "auto") else [os.getcwd()]
+    verdicts = examine_all(targets, text) if python is None else _examine_in(python, targets, text, folders, timeout)
     entries = []
     for target, verdict in zip(targets, verdicts, strict=True):
         status = verdict.pop("status")
@@ -150,17 +156,19 @@ def _read_script(path: StrPath) -> str:
     return text
 
 
-def _examine_in(python: str, targets: list[Target], script: str | None, timeout: float) -> list[dict[str, Any]]:
+def _examine_in(
+    python: str, targets: list[Target], script: str | None, folders: list[str], timeout: float
+) -> list[dict[str, Any]]:
     with tempfile.TemporaryDirectory(prefix="stepgauge-check-") as scratch:
         request, answer, log = Path(scratch, "request"), Path(scratch, "request.out"), Path(scratch, "log")
         reached = Path(scratch, "request.now")
         reached.touch()
-        request.write_text(json.dumps([targets, script]))
+        request.write_text(json.dumps([targets, script, folders]))
         command = [python, "-c", _EXAMINE, str(request), str(Path(__file__).with_name("probe"))]
         code = None
         with (
-            log.open("wb") as output,
-            supervised(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output) as child,
+            bounded_log(log) as output,
+            supervised(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=own_environment()) as child,
             suppress(subprocess.TimeoutExpired),
         ):
             code = child.wait(timeout)

@@ -8,13 +8,13 @@ import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
 from stepgauge.analyze.profiles.summary import Summary
 from stepgauge.base.errors import InputError, WorkloadError
-from stepgauge.base.files import StrPath
+from stepgauge.base.files import StrPath, unique_token
 from stepgauge.base.processes import describe_exit, supervised
 from stepgauge.protocols import SILENT, Listener
 from stepgauge.trace import nsys as nsight
@@ -70,6 +70,9 @@ def profile_command(
 ) -> ProfileRun:
     """Run a command with named ranges in all its Python processes. A command that fails still leaves its profile.
 
+    An earlier profile of that name is replaced only if the command succeeds and something was recorded. Otherwise what
+    ran is saved as `NAME.incomplete-<unique>`.
+
     Args:
         command: The program and its arguments.
         output: The profile's name, to which `.json.gz`, or `.nsys-rep` and `.sqlite`, are added.
@@ -94,42 +97,55 @@ def profile_command(
             "Check its name. A script needs its interpreter first: -- python train.py",
         )
     streams = {"stdout": stdout, "stderr": stderr}
+    suffixes = (".nsys-rep", ".sqlite") if nsys else (".json.gz",)
+    files = wanted = [output_path(output, suffix) for suffix in suffixes]
+    if is_taken := any(path.is_file() for path in wanted):
+        # This one has a name of its own until it has proved good. It is not hidden, since it is finished even if this
+        # process is killed.
+        spare = f"{str(wanted[0]).removesuffix(suffixes[0])}.incomplete-{unique_token()}"
+        files = [Path(spare + suffix) for suffix in suffixes]
     if nsys:
-        code, files = _under_nsys(command, output, plan, nsys_flags, streams)
+        code, files = _under_nsys(command, files, plan, nsys_flags, streams)
     else:
-        files = [output_path(output, ".json.gz")]
         with collecting(plan, files[0]) as plan_file:
             code = _run(command, environment_for(plan_file), streams)
 
-    summary = None
-    if files and (nsys or files[0].stat().st_size <= SUMMARY_LIMIT_BYTES):
-        summary = summarize_profile(files[-1])
-    elif files:
-        listener.note(f"The profile is large, so it is summed up only by: stepgauge profile show {files[0]}")
+    is_large = bool(files) and not nsys and files[0].stat().st_size > SUMMARY_LIMIT_BYTES
+    summary = summarize_profile(files[-1]) if files and not is_large else None
     warnings = [*(summary.warnings if summary else ()), *_warnings(plan, summary, has_files=bool(files))]
     if nsys and files:
         warnings += nsight.cautions(warnings, plan.windowed)
+    is_empty = not is_large and not (summary and (summary.ranges or summary.gpus))
+    if is_taken and not code and not is_empty:
+        for draft, path in zip(files, wanted, strict=True):
+            shutil.move(draft, os.path.realpath(path))
+        files, summary = wanted, summary and replace(summary, path=wanted[-1])
+    elif is_taken:
+        if is_empty:
+            for draft in files:
+                draft.unlink()
+            files, summary = [], None
+        why = "nothing was recorded" if is_empty else "the command failed"
+        warnings.append(f"The earlier {wanted[0]} is kept, since {why}.")
+    if is_large:
+        listener.note(f"The profile is large, so it is summed up only by: stepgauge profile show {files[0]}")
     if code:
         warnings.append(f"The command {describe_exit(code)}." + (" The profile holds what ran." if files else ""))
     return ProfileRun(files[-1] if files else None, files, 128 - code if code < 0 else code, summary, warnings)
 
 
 def _under_nsys(
-    command: Sequence[str], output: StrPath, plan: Plan, flags: Sequence[str], streams: Mapping[str, Output]
+    command: Sequence[str], files: list[Path], plan: Plan, flags: Sequence[str], streams: Mapping[str, Output]
 ) -> tuple[int, list[Path]]:
-    report, export = output_path(output, ".nsys-rep"), output_path(output, ".sqlite")
-    launcher, older = nsight.launcher(report, plan.windowed, flags), _written_at(report)
+    report, export = files
+    launcher = nsight.launcher(report, plan.windowed, flags)
     with for_nvtx(plan) as plan_file:
         code = _run([*launcher, *command], environment_for(plan_file), streams)
-    if _written_at(report) in (None, older):
+    if not report.exists():
         if not code and not plan.windowed:
             raise WorkloadError("Nsight Systems wrote no report.", "Its own output above should say why.")
         return code, []
     return code, [report, nsight.export(report, export)]
-
-
-def _written_at(path: Path) -> int | None:
-    return path.stat().st_mtime_ns if path.exists() else None
 
 
 def _run(command: Sequence[str], environment: Mapping[str, str], streams: Mapping[str, Output]) -> int:

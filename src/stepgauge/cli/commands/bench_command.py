@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 
+from stepgauge.base.streams import relayed_output
 from stepgauge.bench.figures import command_figures
 from stepgauge.cli.bench_flags import add_bench_flags, answer_with
 from stepgauge.cli.options import positive_float
@@ -29,15 +30,16 @@ def configure(parser: Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    launches = bench_command(
-        args.command,
-        name=args.name,
-        launches=args.launches,
-        backends=args.benchmark_backend,
-        output_path=args.output_path,
-        interval=args.interval,
-        timeout=args.timeout,
-        stdout=_STANDARD_ERROR if args.json else None,
-    )
+    with relayed_output():
+        launches = bench_command(
+            args.command,
+            name=args.name,
+            launches=args.launches,
+            backends=args.benchmark_backend,
+            output_path=args.output_path,
+            interval=args.interval,
+            timeout=args.timeout,
+            stdout=_STANDARD_ERROR if args.json else None,
+        )
     answer_with(args, launches, command_figures, show_command)
     return int(launches.last.data["exit_code"])

@@ -11,6 +11,7 @@ from __future__ import annotations
 import argparse
 
 from stepgauge.base.files import timestamp, unique_token
+from stepgauge.base.streams import relayed_output
 from stepgauge.cli.commands.profile_show import add_top_flag
 from stepgauge.cli.options import positive_int, whole_number
 from stepgauge.cli.output import answer
@@ -55,20 +56,21 @@ def configure(parser: Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    done = profile_command(
-        args.command,
-        f"profile_{timestamp()}_{unique_token()}" if args.output is None else args.output,
-        trace=args.trace,
-        nsys=args.nsys,
-        nsys_flags=args.nsys_flag,
-        imports=args.imports,
-        sync=args.sync,
-        skip=args.skip,
-        iterations=args.iterations,
-        iteration_end=args.iteration_end,
-        stdout=_STDERR if args.json else None,
-        listener=ProgressDisplay(),  # Never entered: a bar would draw over the command's own output.
-    )
+    with relayed_output():
+        done = profile_command(
+            args.command,
+            f"profile_{timestamp()}_{unique_token()}" if args.output is None else args.output,
+            trace=args.trace,
+            nsys=args.nsys,
+            nsys_flags=args.nsys_flag,
+            imports=args.imports,
+            sync=args.sync,
+            skip=args.skip,
+            iterations=args.iterations,
+            iteration_end=args.iteration_end,
+            stdout=_STDERR if args.json else None,
+            listener=ProgressDisplay(),  # Never entered: a bar would draw over the command's own output.
+        )
 
     def show(screen: Screen) -> None:
         screen.line()
