@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
-import os
-import sys
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 from stepgauge.base import plugins
@@ -48,14 +44,8 @@ def extension(simulator: Simulator, name: str) -> Any:
 def import_modules(modules: Iterable[str]) -> None:
     """Import the modules that register a lab's own tasks, from the installation or the working folder."""
     for module in modules:
-        if os.getcwd() not in sys.path:
-            sys.path.append(os.getcwd())
-        name = module
-        if module.endswith(".py") and Path(module).is_file():
-            sys.path.append(str(Path(module).resolve().parent))
-            name = Path(module).stem
         try:
-            importlib.import_module(name)
+            plugins.import_named(module)
         except ModuleNotFoundError as error:
             raise InputError(
                 f"Cannot import {module}: {error}.",
