@@ -1,8 +1,5 @@
-import os
-import pickle
 import shutil
 import sys
-import zipfile
 
 import numpy as np
 import pytest
@@ -168,7 +165,7 @@ def test_a_checkpoint_saved_on_a_gpu_loads(tmp_path, monkeypatch):
         (lambda c: c.update(obs_rms={"mean": np.ones(9), "var": np.ones(9)}), "normaliser.*obs_rms"),
         (lambda c: c.update(obs_mean=torch.ones(9)), "normaliser.*obs_mean"),
         (lambda c: c.update(normalizers={"policy": {"mean": torch.ones(9)}}), "normalizers"),
-        (lambda c: c.update(model=c.pop("model_state_dict"), epoch=1), "rl_games"),
+        (lambda c: c.update(model=c.pop("model_state_dict"), epoch=1), "not a checkpoint of rsl_rl, skrl"),
     ],
 )
 def test_weights_are_never_left_over_or_missing(fixtures, tmp_path, change, message):
@@ -193,13 +190,6 @@ def test_crelu_in_the_older_layout_is_assumed_aloud(fixtures, tmp_path):
         load_policy(run / "model_4.pt")
 
 
-def test_an_older_torch_is_named_and_the_file_is_not_blamed(tmp_path, monkeypatch):
-    path, _ = save_actor(tmp_path)
-    monkeypatch.setattr(torch, "__version__", torch.torch_version.TorchVersion("2.5.1+cu118"))
-    with pytest.raises(InputError, match=r"torch 2\.6 or later.*2\.5\.1"):
-        load_policy(path)
-
-
 def flip_a_weight(content, model):
     at = content.index(model.mlp[0].weight.numpy().tobytes())
     return content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :]
@@ -221,18 +211,3 @@ def test_damage_is_named(tmp_path, damage, message):
     path.write_bytes(damage(path.read_bytes(), model))
     with pytest.raises(InputError, match=message):
         load_policy(path)
-
-
-def test_nothing_in_a_file_is_run(tmp_path):
-    class Trap:
-        def __reduce__(self):
-            return os.mkdir, (str(tmp_path / "sprung"),)
-
-    torch.save({"model_state_dict": {}, "infos": Trap()}, tmp_path / "model_1.pt")
-    (tmp_path / "agent.pkl").write_bytes(pickle.dumps(Trap()))
-    with zipfile.ZipFile(tmp_path / "model.zip", "w") as archive:
-        archive.writestr("policy.pth", pickle.dumps(Trap()))
-    for name, message in (("model_1.pt", "mkdir"), ("agent.pkl", "pickle"), ("model.zip", "Stable-Baselines3")):
-        with pytest.raises(InputError, match=message):
-            load_policy(tmp_path / name)
-    assert not (tmp_path / "sprung").exists()

@@ -1,9 +1,13 @@
+import shutil
+
 import pytest
 import torch
 
 from stepgauge import InputError
 from stepgauge.agents.loading import open_policy
-from stepgauge.runs.folder import find_runs
+from stepgauge.agents.network import ACTIVATIONS, bound, prepare
+from stepgauge.runs.folder import Run, find_runs
+from support.event_files import write_params
 from support.policies import KINDS, assert_acts_like, export_onnx, export_torchscript, observations, save_actor
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # The exporters'.
@@ -76,3 +80,99 @@ def test_real_checkpoints_give_their_exports_actions(samples):
             torch.testing.assert_close(policy(x), open_policy(export)(x), atol=1e-4, rtol=1e-4)
             pairs += 1
     assert pairs == 4
+
+
+def export_network(network, path, before=lambda x: x, after=lambda x: x):
+    """The bare MLP of a checkpoint, as people export it by hand."""
+    layers = torch.nn.ModuleList(torch.nn.Linear(1, 1) for _ in range(network.dense_layers))
+    for index, layer in enumerate(layers):
+        layer.weight.data = network.tensors[f"dense{index}.weight"].T.contiguous()
+        layer.bias.data = network.tensors[f"dense{index}.bias"][0]
+
+    class Bare(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = layers
+
+        def forward(self, x):
+            x = before(x)
+            for index, layer in enumerate(self.layers):
+                x = layer(ACTIVATIONS[network.activation](x) if index else x)
+            return after(x)
+
+    example = (torch.zeros(1, network.num_observations),)
+    if path.suffix == ".onnx":
+        torch.onnx.export(Bare(), example, path, dynamo=False)
+    else:
+        torch.jit.trace(Bare(), example).save(str(path))
+    return path
+
+
+@pytest.mark.parametrize("file", ["policy.onnx", "policy.pt"])
+@pytest.mark.parametrize("name", ["sb3-2.9.2", "rl_games-1.6.5", "skrl-2.1.1", "rsl-6.1.0-ppo"])
+def test_an_export_gets_its_run_s_preprocessing_or_is_refused(cli, fixtures, tmp_path, name, file):
+    run = Run(shutil.copytree(fixtures / "checkpoints" / name, tmp_path / "run"))
+    checkpoint = open_policy(run.checkpoints[-1])
+    tensors, x = checkpoint.network.tensors, 8 * torch.randn(64, checkpoint.num_observations)
+    path = run.path / file
+    for before, after, lacks in (
+        (lambda x: prepare(tensors, x), lambda x: bound(tensors, x), False),
+        (lambda x: prepare(tensors, x), lambda x: x, False),
+        (lambda x: x, lambda x: x, True),
+    ):
+        policy = open_policy(export_network(checkpoint.network, path, before, after))
+        torch.testing.assert_close(policy(x), checkpoint(x), atol=1e-4, rtol=1e-4)
+        assert any("lacks its run's input normaliser" in note for note in policy.notes) == lacks
+    if file.endswith(".onnx"):
+        assert "lacks its run's input normaliser" in cli("inspect", run.path, "--json").json["problems"][0]
+    with pytest.raises(InputError, match="gives other actions"):
+        open_policy(export_network(checkpoint.network, path, after=lambda x: -x))
+    export_network(checkpoint.network, path)
+    for one in run.checkpoints:
+        one.unlink()
+    if name.startswith("sb3"):
+        write_params(run.path, agent={"n_steps": 16, "normalize_input": True})
+    with pytest.raises(InputError, match="normalises its input, and the graph does not"):
+        open_policy(path)
+    assert open_policy(shutil.copy(path, tmp_path / file))(x).shape == checkpoint(x).shape
+
+
+class History(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.past = torch.zeros(1, 3, 4)
+
+    def forward(self, obs):
+        self.past = torch.cat([obs[:, None], self.past[:, :2]], dim=1)
+        return self.past.sum(dim=[1, 2])[:, None]
+
+
+class InPlace(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(1, 1))
+
+    def forward(self, obs):
+        return self.total.add_(obs.sum(dim=1, keepdim=True))
+
+
+class Counter(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.steps = 0
+
+    def forward(self, obs):
+        self.steps += 1
+        return self.steps * obs.sum(dim=1, keepdim=True)
+
+
+@pytest.mark.parametrize("kind", [History, InPlace, Counter])
+def test_torchscript_state_of_any_name_is_kept_for_each_env_and_cleared(tmp_path, kind):
+    torch.jit.script(torch.nn.Sequential(kind())).save(str(tmp_path / "policy.pt"))
+    policy, x = open_policy(tmp_path / "policy.pt"), torch.tensor([[1.0] * 4, [2.0] * 4])
+    assert [policy(x).flatten().tolist() for _ in range(2)] == [[4, 8], [8, 16]]
+    policy.reset(torch.tensor([True, False]))
+    assert policy(x).flatten().tolist() == [4, 24]
+    policy.reset()
+    assert policy(x).flatten().tolist() == [4, 8]
+    assert (policy.is_recurrent, len(policy.notes)) == (True, kind is Counter)

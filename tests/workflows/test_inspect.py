@@ -54,7 +54,7 @@ def test_exports_are_traced_to_their_checkpoint_without_running_torchscript(cli,
 
 def test_a_folder_of_runs_and_a_folder_of_none(cli, fixtures, tmp_path):
     answer = cli("inspect", fixtures / "checkpoints", "--json").json
-    assert (len(answer["runs"]), answer["problems"]) == (9, [])
+    assert (len(answer["runs"]), answer["problems"]) == (14, [])
     assert "There is no run" in cli("inspect", tmp_path, expect=2).err
 
 

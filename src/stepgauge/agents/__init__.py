@@ -1,1 +1,1 @@
-"""Checkpoints, the policies in them, and training with rsl_rl."""
+"""Checkpoints, the policies in them, and training, for each RL library in `registry`."""

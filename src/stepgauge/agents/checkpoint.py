@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import pickle
-import re
-import warnings
+import base64
+import io
+import json
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import IO, Any, Literal
 
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import refuse_placeholder
+from stepgauge.base.pickles import Unopened, read_pickle, read_torch
 from stepgauge.base.plugins import require
 
 FileKind = Literal["checkpoint", "torchscript", "onnx"]
@@ -21,28 +22,15 @@ COPY_AGAIN = "Copy it again from where it was written."
 
 _ZIP = b"PK\x03\x04"
 _LEGACY_TORCH = b"\x80\x02\x8a\x0a"
-_NUMPY_CORES = ("numpy.core.multiarray", "numpy._core.multiarray")
-_NUMPY_NAMES = ["numpy.dtype", "numpy.ndarray", *(f"{core}.scalar" for core in _NUMPY_CORES)]
-
-
-class _Skipped:
-    """Stands in for the NumPy values that labs log in a checkpoint, which `weights_only` would refuse."""
-
-    def __init__(self, *arguments: object) -> None:
-        pass
-
-    def __setstate__(self, state: object) -> None:
-        pass
-
-
-class SkippedArray(_Skipped):
-    """Stands in for a NumPy array, which unlike a single number may be a normaliser or weights."""
+_SB3_MEMBERS = {"data", "policy.pth"}
 
 
 def file_kind(path: Path) -> FileKind:
     """What a policy file is, judged by its content, once it is known to be whole. This needs no torch."""
     if path.suffix in (".pkl", ".pickle"):
-        raise InputError(f"{path} is a pickle, and opening one runs code.", "Give a model_*.pt or an exported policy.")
+        raise InputError(
+            f"{path} is a plain pickle, not a PyTorch checkpoint.", "Give a checkpoint or an exported policy."
+        )
     try:
         with open(path, "rb") as stream:
             head = stream.read(64)
@@ -79,39 +67,46 @@ def _archive_kind(path: Path) -> FileKind:
         raise InputError(f"{path} is cut short or damaged: it may be only partly copied.", COPY_AGAIN) from error
     if damaged:
         raise InputError(f"{path} is damaged: the checksum of {damaged} is wrong.", COPY_AGAIN)
+    if {member.filename for member in members} >= _SB3_MEMBERS:
+        return "checkpoint"
     names = {member.filename.partition("/")[2] for member in members}
     if "data.pkl" not in names:
         raise InputError(
-            f"{path} is a zip archive but not a PyTorch checkpoint; Stable-Baselines3 saves such files.",
-            "Export the policy to ONNX or TorchScript, and give that file.",
+            f"{path} is a zip archive, but not a checkpoint of PyTorch or Stable-Baselines3.",
+            "If it holds a run, unpack it and give the folder.",
         )
     return "torchscript" if "constants.pkl" in names else "checkpoint"
 
 
 def read_checkpoint(path: Path) -> Mapping[str, Any]:
-    """The contents of a file whose kind is "checkpoint", on the CPU wherever it was saved."""
-    torch = require("torch", "rl", "Reading a checkpoint")
-    if torch.__version__ < "2.6":  # torch's own version type, which compares by number.
-        raise InputError(
-            f"Reading {path} safely needs torch 2.6 or later, and this is {torch.__version__}.",
-            "Upgrade torch, or export the policy to ONNX and give that file.",
-        )
-    stand_ins = [(_Skipped, name) for name in _NUMPY_NAMES]
-    stand_ins += [(SkippedArray, f"{core}._reconstruct") for core in _NUMPY_CORES]
+    """The contents of a file whose kind is "checkpoint", on the CPU wherever it was saved.
+
+    Tensors, arrays and plain data are built, and any other object is left as an `Unopened`. A Stable-Baselines3 archive
+    gives its settings under "data" and its policy's state dict under "weights".
+    """
+    require("torch", "rl", "Reading a checkpoint")
     try:
-        with warnings.catch_warnings(), torch.serialization.safe_globals(stand_ins):
-            warnings.simplefilter("ignore")
-            with open(path, "rb") as stream:
-                content = torch.load(stream, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
-        named = re.search(r"GLOBAL (\S+)", str(error))
-        raise InputError(
-            f"{path} holds Python objects{f' ({named[1]})' if named else ''} besides weights, "
-            "and loading those could run code.",
-            "If you trust it, save its state dicts alone, or export the policy to ONNX, and give that file.",
-        ) from error
-    except Exception as error:
+        with open(path, "rb") as stream:
+            content = _read_sb3(stream) or read_torch(stream)
+    except Exception as error:  # A damaged pickle raises any kind.
         raise InputError(f"{path} is cut short or damaged ({type(error).__name__}).", COPY_AGAIN) from error
+    if isinstance(content, Unopened):
+        raise InputError(
+            f"{path} holds a pickled object ({content.name}), and building that would run code.",
+            "If you trust it, save its state dicts alone, or export the policy to ONNX, and give that file.",
+        )
     if not isinstance(content, Mapping):
-        raise InputError(f"{path} holds a {type(content).__name__}, not a checkpoint.", "Give a model_*.pt of rsl_rl.")
+        raise InputError(f"{path} holds a {type(content).__name__}, not a checkpoint.", "Give a run's checkpoint.")
     return content
+
+
+def _read_sb3(stream: IO[bytes]) -> dict[str, Any] | None:
+    """Its settings are JSON, in which whatever JSON cannot hold is a pickle in base64."""
+    if stream.read(len(_ZIP)) == _ZIP and set((archive := zipfile.ZipFile(stream)).namelist()) >= _SB3_MEMBERS:
+        data = json.loads(archive.read("data"))
+        for key, value in data.items():
+            if isinstance(value, dict) and ":serialized:" in value:
+                data[key] = read_pickle(io.BytesIO(base64.b64decode(value[":serialized:"])))
+        return {"data": data, "weights": read_torch(io.BytesIO(archive.read("policy.pth")))}
+    stream.seek(0)
+    return None

@@ -1,11 +1,11 @@
-"""rsl_rl's standard networks as plain tensors: an optional normaliser, optional LSTM or GRU layers, then an MLP.
+"""The RL libraries' standard networks as plain tensors: an MLP, with any normaliser, LSTM or GRU, and clipping.
 
 One forward pass serves one network on (N, features), and B stacked networks on (B, N, features).
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -29,8 +29,28 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 """By the names that rsl_rl's configs use."""
 
-Head = Literal["mean", "mean_and_std", "squashed", "beta"]
-"""How the last layer's outputs become actions. All but "mean" have two outputs for each action."""
+Head = Literal["mean", "mean_and_std", "squashed", "beta", "tanh"]
+"""How the last layer's outputs become actions. All but "mean" and "tanh" have two outputs for each action."""
+
+NORMALISER = ("mean", "divisor", "normalised_limit")
+
+
+def prepare(tensors: Mapping[str, Tensor], x: Tensor) -> Tensor:
+    """Clip observations to `input_limit`, normalise them, and clip them to `normalised_limit`, where each is given."""
+    if "input_limit" in tensors:
+        x = x.clamp(-tensors["input_limit"], tensors["input_limit"])
+    if "mean" in tensors:
+        x = (x - tensors["mean"]) / tensors["divisor"]
+    if "normalised_limit" in tensors:
+        x = x.clamp(-tensors["normalised_limit"], tensors["normalised_limit"])
+    return x
+
+
+def bound(tensors: Mapping[str, Tensor], actions: Tensor) -> Tensor:
+    """Clip actions between `low` and `high`, and multiply them by `gain`, where each is given."""
+    if "low" in tensors:
+        actions = actions.clamp(tensors["low"], tensors["high"])
+    return actions * tensors["gain"] if "gain" in tensors else actions
 
 
 @dataclass(frozen=True)
@@ -39,8 +59,10 @@ class Network:
 
     Attributes:
         tensors: `<layer>.weight` (in, out) and `<layer>.bias` (1, out) for each of `dense<i>`, `input<i>` and
-            `hidden<i>`; `mean` and `divisor` (1, in) if normalised; `scale` and `offset` (1, out) for a bounded head.
+            `hidden<i>`; `norm.weight` and `norm.bias` for a layer norm after the recurrent layers; `scale` and `offset`
+            (1, out) for a bounded head; and those of `prepare` and `bound`, each (1, size) or (1, 1).
         cell: "lstm", "gru" or None.
+        recurrent_last: Whether the recurrent layers come just before the last dense layer, and not before the first.
     """
 
     tensors: dict[str, Tensor]
@@ -49,10 +71,11 @@ class Network:
     cell: str | None = None
     recurrent_layers: int = 0
     head: Head = "mean"
+    recurrent_last: bool = False
 
     @property
     def num_observations(self) -> int:
-        return self.tensors["input0.weight" if self.cell else "dense0.weight"].shape[-2]
+        return self.tensors["input0.weight" if self.cell and not self.recurrent_last else "dense0.weight"].shape[-2]
 
     @property
     def widths(self) -> list[int]:
@@ -61,19 +84,20 @@ class Network:
 
     @property
     def num_actions(self) -> int:
-        return self.widths[-1] // (1 if self.head == "mean" else 2)
+        return self.widths[-1] // (1 if self.head in ("mean", "tanh") else 2)
 
     @property
     def architecture(self) -> Hashable:
         """Equal for networks that can be stacked."""
         shapes = tuple((name, tuple(tensor.shape)) for name, tensor in sorted(self.tensors.items()))
-        return self.activation, self.cell, self.head, shapes
+        return self.activation, self.cell, self.head, shapes, *["recurrent_last"] * self.recurrent_last
 
     def describe(self) -> str:
         """`normaliser, 48 > LSTM 256 > 128 > 12, elu`."""
         sizes = [self.tensors[f"hidden{index}.weight"].shape[-2] for index in range(self.recurrent_layers)]
-        stages = [self.num_observations, *(f"{self.cell} {size}".upper() for size in sizes), *self.widths[:-1]]
-        chain = " > ".join(map(str, [*stages, self.num_actions]))
+        cells, hidden = [f"{self.cell} {size}".upper() for size in sizes], self.widths[:-1]
+        stages = [*hidden, *cells] if self.recurrent_last else [*cells, *hidden]
+        chain = " > ".join(map(str, [self.num_observations, *stages, self.num_actions]))
         return f"{'normaliser, ' if 'mean' in self.tensors else ''}{chain}, {self.activation}"
 
     def to(self, device: torch.device) -> Network:
@@ -81,15 +105,19 @@ class Network:
 
     def forward(self, x: Tensor, state: Sequence[Tensor] = ()) -> tuple[Tensor, list[Tensor]]:
         """The actions, and the recurrent state for the next step. An empty state is the start of an episode."""
-        if "mean" in self.tensors:
-            x = (x - self.tensors["mean"]) / self.tensors["divisor"]
+        x = prepare(self.tensors, x)
         next_state = []
-        for layer in range(self.recurrent_layers):
-            x, kept = self._recur(layer, x, state[layer] if state else None)
-            next_state.append(kept)
+        recurrent_at = self.dense_layers - 1 if self.recurrent_last else 0
         for layer in range(self.dense_layers):
-            x = self._linear(f"dense{layer}", ACTIVATIONS[self.activation](x) if layer else x)
-        return self._actions(x), next_state
+            x = ACTIVATIONS[self.activation](x) if layer else x
+            if layer == recurrent_at:
+                for index in range(self.recurrent_layers):
+                    x, kept = self._recur(index, x, state[index] if state else None)
+                    next_state.append(kept)
+                if "norm.weight" in self.tensors:
+                    x = functional.layer_norm(x, x.shape[-1:]) * self.tensors["norm.weight"] + self.tensors["norm.bias"]
+            x = self._linear(f"dense{layer}", x)
+        return bound(self.tensors, self._actions(x)), next_state
 
     def _linear(self, layer: str, x: Tensor) -> Tensor:
         multiply_add = torch.addmm if x.ndim == 2 else torch.baddbmm
@@ -115,6 +143,8 @@ class Network:
     def _actions(self, outputs: Tensor) -> Tensor:
         if self.head == "mean":
             return outputs
+        if self.head == "tanh":
+            return self.tensors.get("offset", 0.0) + self.tensors.get("scale", 1.0) * outputs.tanh()
         first, second = outputs.chunk(2, dim=-1)
         if self.head == "mean_and_std":
             return first

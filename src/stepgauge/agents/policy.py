@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +45,20 @@ class Origin:
         """The groups that the policy sees, in order. A bare array is taken to be all of them, concatenated."""
         if not isinstance(observations, Mapping):
             return {"policy": self.tensor(observations)}
+        return {name: self.tensor(observations[name]) for name in self._names(observations)}
+
+    def group(self, observations: Any) -> Any:
+        """The one group that the policy sees, which may be a dict or a tuple of tensors."""
+        return self._nested(
+            observations[self._names(observations)[0]] if isinstance(observations, Mapping) else observations
+        )
+
+    def _nested(self, group: Any) -> Any:
+        if isinstance(group, Mapping):
+            return {name: self._nested(part) for name, part in group.items()}
+        return tuple(map(self._nested, group)) if isinstance(group, tuple) else self.tensor(group)
+
+    def _names(self, observations: Mapping[str, Any]) -> Sequence[str]:
         offered = list(observations.keys())
         usual = next((name for name in self.default_groups if name in offered), None)
         names = self.groups or (usual or (offered[0] if len(offered) == 1 else self.default_groups[0]),)
@@ -53,7 +67,7 @@ class Origin:
                 f"{self.path} needs the observation group {missing[0]!r}, but the task gives {offered}.",
                 "Use the task that it was trained on.",
             )
-        return {name: self.tensor(observations[name]) for name in names}
+        return names
 
     def features(self, observations: Any, size: int | None) -> Tensor:
         """The policy's (N, size) input."""
@@ -70,6 +84,23 @@ class Origin:
         return joined
 
 
+@dataclass(frozen=True)
+class Conventions:
+    """What a run's config says is done around its network.
+
+    Attributes:
+        origin: With the run's observation groups.
+        normalised: Whether the input is normalised.
+        clips: The tensors for `prepare` and `bound` that clip observations and actions.
+        notes: What had to be assumed.
+    """
+
+    origin: Origin
+    normalised: bool
+    clips: Mapping[str, Tensor] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+
+
 class LoadedPolicy(ABC):
     """A `Policy` read from a file.
 
@@ -77,11 +108,13 @@ class LoadedPolicy(ABC):
         weights_hash: Of what decides its actions; the same for two files that differ only in optimiser state.
         description: Its architecture, for people.
         notes: What had to be assumed, for the user to read.
+        library: The RL library whose checkpoint it is, as `--rl_library` spells it. None for an export.
     """
 
     num_observations: int | None = None
     num_actions: int | None = None
     is_recurrent = False
+    library: str | None = None
 
     def __init__(self, origin: Origin, weights_hash: str, description: str) -> None:
         self.origin = origin
@@ -94,7 +127,10 @@ class LoadedPolicy(ABC):
 
     @property
     def clip_actions(self) -> float | None:
-        """The bound that training put on actions before the env saw them. Calling the policy does not apply it."""
+        """The bound that rsl_rl's env wrapper put on actions. Calling the policy does not apply it.
+
+        It is None for the other libraries, whose players clip: there, the call does.
+        """
         return self.origin.clip_actions
 
     @abstractmethod
@@ -113,7 +149,7 @@ class LoadedPolicy(ABC):
 
 
 class NetworkPolicy(LoadedPolicy):
-    """A checkpoint of one of rsl_rl's standard networks."""
+    """A checkpoint of one of the standard networks."""
 
     def __init__(self, origin: Origin, network: Network) -> None:
         super().__init__(origin, hash_weights(network.tensors, network.architecture), network.describe())

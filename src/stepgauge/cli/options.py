@@ -78,7 +78,7 @@ def add_import_flag(parser: argparse._ActionsContainer) -> None:
         action="append",
         default=[],
         metavar="MODULE",
-        help="import a module that registers your own tasks (repeatable)",
+        help="import a module that defines your own tasks or networks (repeatable)",
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections.abc import Callable, Hashable
@@ -15,14 +16,14 @@ from stepgauge.base.errors import InputError, did_you_mean
 from stepgauge.base.files import StrPath, absolute_path
 from stepgauge.base.jsontext import read_json
 from stepgauge.base.yamlfile import read_yaml
-from stepgauge.runs import layout
+from stepgauge.runs import layout, libraries
 from stepgauge.runs.layout import checkpoint_iteration
 
 __all__ = ["Run", "UnknownRun", "checkpoint_iteration", "find_runs", "open_run", "read_config", "run_of"]
 
 _TIMESTAMP = re.compile(r"(\d{4}-\d\d-\d\d|[A-Z][a-z]{2}\d\d)_\d\d-\d\d-\d\d(-\d+)?_")
 _NAME_SEARCH_DEPTH = 6
-_WHAT_A_RUN_HOLDS = "Give a folder that holds model_*.pt, params/, an event file or a .wandb file."
+_WHAT_A_RUN_HOLDS = "Give a folder that holds checkpoints, params/, an event file or a .wandb file."
 
 
 class UnknownRun(InputError):
@@ -41,10 +42,26 @@ class Run:
 
     @property
     def checkpoints(self) -> list[Path]:
-        """Its rsl_rl checkpoints by iteration, with those that have no number last."""
-        found = layout.files_of(self.path, layout.CHECKPOINT)
+        """Its checkpoints in the order of training. Those with no number are last, but for a copy of the best."""
+        found = layout.files_of(self.path, layout.CHECKPOINT) or layout.files_of(self.path, layout.OTHER_CHECKPOINT)
         numbers = {file: checkpoint_iteration(file) for file in found if "exported" not in file.parts[-2:]}
-        return sorted(numbers, key=lambda file: (numbers[file] is None, numbers[file] or 0, file))
+
+        def place(file: Path) -> tuple[float, Path]:
+            unnumbered = -math.inf if file.name.startswith("best_") else math.inf
+            return unnumbered if (number := numbers[file]) is None else number, file
+
+        return sorted(numbers, key=place)
+
+    @cached_property
+    def library(self) -> str | None:
+        """The RL library that trained it, as `--rl_library` spells it, from `run.json`, its config or its files."""
+        with suppress(InputError):
+            if isinstance(name := (self.manifest() or {}).get("library"), str):
+                return name
+        with suppress(InputError):
+            if name := libraries.library_of_config(self.agent_config() or {}):
+                return name
+        return next(map(libraries.library_of_file, self.checkpoints), None)
 
     @property
     def exports(self) -> list[Path]:
@@ -65,7 +82,11 @@ class Run:
     @cached_property
     def iterations(self) -> int | None:
         """How many iterations it is known to have trained for, counting those before a resume."""
-        saved = [number + 1 for file in self.checkpoints if (number := checkpoint_iteration(file)) is not None]
+        numbers = {file: number for file in self.checkpoints if (number := checkpoint_iteration(file)) is not None}
+        agent: dict[str, Any] = {}
+        with suppress(InputError):
+            agent = (self.agent_config() or {}) if self.library == "skrl" else {}
+        saved = [libraries.iterations_done(file, numbers[file], agent) or 0 for file in list(numbers)[-1:]]
         logs = layout.files_of(self.path, layout.EVENT_FILE) + layout.files_of(self.path, layout.WANDB_FILE)
         sizes = tuple((file, file.stat().st_size) for file in logs if file.exists())
         # The curves go further when only early checkpoints were copied.

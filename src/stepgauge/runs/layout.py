@@ -1,4 +1,4 @@
-"""Which folders are runs, and which files belong to one. Only names are looked at here, never contents."""
+"""Which folders are runs, and which files belong to one. Only names are looked at, unless one lacks its number."""
 
 from __future__ import annotations
 
@@ -7,27 +7,41 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from stepgauge.runs.libraries import saved_counters
+
 CHECKPOINT = re.compile(r"model.*\.pt")
 """rsl_rl's checkpoints, as it names them and as people rename them."""
-OTHER_CHECKPOINT = re.compile(r"[^.].*\.pth|(best_agent|agent_\d+)\.(pt|pickle)|(rl_|best_)?model.*\.zip")
+OTHER_CHECKPOINT = re.compile(
+    r"[^.].*\.pth|(best_agent|agent_\d+)\.(pt|pickle)|(rl_|best_)?model.*\.zip|[^.].*_\d+_steps\.zip"
+)
 """Those of rl_games, skrl and Stable-Baselines3."""
 EVENT_FILE = re.compile(r"(?!\.).*tfevents.*(?<!\.profile-empty)(?<!\.stepgauge-eval)")
 """A training's event files. Those in which `rank --watch` logs its scores are neither a run nor a resume."""
 WANDB_FILE = re.compile(r"[^.].*\.wandb")
 EXPORT = re.compile(r"[^.].*\.onnx|policy.*\.(pt|jit)")
-POLICY_SUFFIXES = (".pt", ".pth", ".onnx", ".jit")
+POLICY_SUFFIXES = (".pt", ".pth", ".onnx", ".jit", ".zip")
 
-_OTHER_SUFFIXES = (".pickle", ".pkl", ".zip", ".yaml", ".yml", ".json", ".result", ".wandb", ".csv", ".txt", ".log")
+_OTHER_SUFFIXES = (".pickle", ".pkl", ".yaml", ".yml", ".json", ".result", ".wandb", ".csv", ".txt", ".log")
 _CONFIG = re.compile(r"(env|agent)\.(ya?ml|pkl)", re.IGNORECASE)
 _ALWAYS_PARTS = ("params", "summaries", "nn", "exported")
 _USUAL_PARTS = re.compile(r"checkpoints|models|files|wandb|tb|tensorboard|(PPO|SAC|TD3|A2C|DQN|DDPG)_\d+")
 _NEVER_SEARCHED = ("__pycache__", "node_modules", "site-packages")
-_ITERATION = re.compile(r"(?:^model|^agent|_ep)[_-]?(\d{1,18})(?!\d)|[_-](\d{1,18})$")
+_ITERATION = re.compile(r"(?:^model|^agent|_ep)[_-]?(\d{1,18})(?!\d)|[_-](\d{1,18})(?:_steps)?$")
+_UNMISTAKABLE = re.compile(r"(best_agent|agent_\d+)\.pt|(rl_|best_)?model(_\d+_steps)?\.zip|last_.*_ep_\d+.*\.pth")
+"""Checkpoints of the other libraries whose names alone make a folder a run."""
 
 
 def checkpoint_iteration(path: str | os.PathLike[str]) -> int | None:
-    """The iteration in a checkpoint's name. The `iter` inside most rsl_rl 1.x files is wrongly 0."""
+    """How far training had got at a checkpoint, as its library counts in its file names and its curves.
+
+    That is iterations for rsl_rl and rl_games, steps of one env for skrl, and env steps for Stable-Baselines3. It is
+    read from the name where that has it, since the `iter` inside most rsl_rl 1.x files is wrongly 0.
+    """
     file = Path(path)
+    if file.suffix in (".pth", ".zip") and not re.search(r"_ep_?\d|\d_steps$", file.stem):
+        counters = saved_counters(file)  # rl_games' best file and Stable-Baselines3's last are named after the task.
+        if (number := counters.get("epoch", counters.get("num_timesteps"))) is not None:
+            return number
     match = None if file.suffix == ".onnx" and not file.name.startswith("model") else _ITERATION.search(file.stem)
     return int(match[1] or match[2]) if match and not file.name.startswith("policy") else None
 
@@ -63,12 +77,21 @@ def config_file(run: Path, name: str) -> Path | None:
     return next((file for folder in (run / "params", run) for file in files_in(folder, pattern)), None)
 
 
+def leapp_description(export: Path) -> Path | None:
+    """The YAML file that makes an export LEAPP's: both lie in a folder of the same name."""
+    description = export.with_name(f"{export.parent.name}.yaml")
+    is_leapp = export.stem == export.parent.name and os.path.isfile(description)
+    return description if is_leapp and os.path.exists(export) else None
+
+
 def is_part(folder: Path) -> bool:
     """Whether a folder, such as `summaries/`, belongs to the run above it."""
     if folder.is_symlink() and Path(os.path.realpath(folder)) in Path(os.path.realpath(folder.parent), "_").parents:
         return False  # A link back up the tree.
     if folder.name in _ALWAYS_PARTS:
         return not (folder / "params").is_dir()
+    if leapp_description(folder / f"{folder.name}.onnx"):
+        return _has_own_files(folder.parent)
     if folder.name == "policies":  # legged_gym's exported/policies
         return folder.parent.name == "exported"
     return bool(_USUAL_PARTS.fullmatch(folder.name)) and not _has_config(folder) and _has_own_files(folder.parent)
@@ -114,7 +137,10 @@ def _has_config(folder: Path) -> bool:
 
 
 def _has_own_files(folder: Path) -> bool:
-    return _has_config(folder) or any(files_in(folder, kind) for kind in (CHECKPOINT, EVENT_FILE, WANDB_FILE))
+    kinds = (CHECKPOINT, EVENT_FILE, WANDB_FILE)
+    if _has_config(folder) or any(files_in(folder, kind) for kind in kinds):
+        return True
+    return folder.name != "nn" and bool(files_in(folder, _UNMISTAKABLE))
 
 
 def _subfolders(folder: Path) -> list[Path]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from stepgauge.analyze.checkpoints.inventory import Inventory, take_inventory
@@ -13,14 +14,21 @@ from stepgauge.protocols import SILENT, Listener
 from stepgauge.runs import layout
 from stepgauge.runs.folder import Run, find_runs, open_run, read_config, run_of
 from stepgauge.runs.sources import open_source, read_history
+from stepgauge.sims.registry import import_modules
 
 
-def inspect_path(path: StrPath, listener: Listener = SILENT) -> list[Inventory]:
+def inspect_path(path: StrPath, listener: Listener = SILENT, *, imports: Sequence[str] = ()) -> list[Inventory]:
     """An inventory of each run at or below a folder, of the run with that name, or of one file.
+
+    Args:
+        path: What to inspect.
+        listener: Hears of the progress.
+        imports: Modules that define a lab's own network classes.
 
     Raises:
         InputError: There is no run there, or the one file that was named cannot be read.
     """
+    import_modules(imports)
     folder = Path(path).expanduser()
     runs = find_runs(folder) if path and folder.is_dir() else []
     if not runs:

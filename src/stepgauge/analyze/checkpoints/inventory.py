@@ -16,7 +16,7 @@ from stepgauge.runs.folder import Run, read_config
 from stepgauge.runs.scalars import History, NoLogs, read_folder
 from stepgauge.runs.sources import Parent, parent_of
 
-_LIBRARY_BY_SUFFIX = {".pth": "rl_games", ".pt": "skrl", ".pickle": "skrl", ".zip": "Stable-Baselines3"}
+_TITLES = {"sb3": "Stable-Baselines3"}
 
 
 @dataclass
@@ -52,12 +52,11 @@ class Inventory:
         self.checkpoints, self.exports = checkpoints, exports
         for file in checkpoints + exports:
             self.notes += [note for note in file.notes if note not in self.notes]
-            if file.problem and not (
-                file.status == "unsupported" and layout.OTHER_CHECKPOINT.fullmatch(file.path.name)
-            ):
+            if file.problem:
                 self.problems.append(file.problem)
-        if any(file.network and file.kind == "checkpoint" for file in checkpoints):
-            self.library = "rsl_rl"
+        self.library = self.library or next(
+            (_TITLES.get(one.library, one.library) for one in checkpoints if one.library), None
+        )
 
     def add_history(self, history: History) -> None:
         self.attempts, self.tags = history.attempts, history.tags
@@ -71,18 +70,14 @@ def take_inventory(run: Run) -> Inventory:
     """Open everything in a run that can be opened without running it."""
     inventory = Inventory(run.path, task=run.task, iterations=run.iterations, resumed_from=parent_of(run))
     _add_configs(inventory, run)
-    others = [file for file in layout.files_of(run.path, layout.OTHER_CHECKPOINT) if file not in run.exports]
-    inventory.add_policies(*examine(run.checkpoints + others, run.exports))
+    inventory.add_policies(*examine(run.checkpoints, run.exports))
     try:
         inventory.add_history(read_folder(run.path, lambda tag: False))
     except NoLogs:
         pass
     except InputError as error:
         inventory.problems.append(str(error))
-    if not inventory.library:
-        inventory.library = "rsl_rl" if run.checkpoints else _LIBRARY_BY_SUFFIX[others[0].suffix] if others else None
-    if others:
-        inventory.notes.append("Only rsl_rl's checkpoints can be evaluated; export the others to ONNX or TorchScript.")
+    inventory.library = inventory.library or _TITLES.get(run.library or "", run.library)
     evaluations, unreadable = find_evaluations(run.path)
     inventory.evaluations = len(evaluations)
     inventory.problems += unreadable.values()
@@ -107,7 +102,7 @@ def _add_configs(inventory: Inventory, run: Run) -> None:
         except InputError as error:
             inventory.problems.append(str(error))
             continue
-        if isinstance(planned := lookup(config, "max_iterations"), int):
+        if isinstance(planned := lookup(config, "max_iterations", lookup(config, "params.config.max_epochs")), int):
             inventory.planned_iterations = planned
         if "num_steps_per_env" in config:
             inventory.library = inventory.library or "rsl_rl"

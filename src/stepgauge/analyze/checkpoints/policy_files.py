@@ -13,6 +13,8 @@ from stepgauge.base.errors import InputError
 from stepgauge.base.plugins import is_installed
 from stepgauge.runs.folder import checkpoint_iteration
 
+_MAY_BE_INFINITE = ("low", "high", "normalised_limit")
+
 
 @dataclass
 class PolicyFile:
@@ -24,6 +26,7 @@ class PolicyFile:
             weights are not finite; "mismatch" if it acts unlike its checkpoint; "unchecked" if it was not opened.
         network: The layout and architecture, in words.
         exported_from: For an export, the checkpoint with the same weights.
+        library: For a checkpoint, the RL library that wrote it.
     """
 
     path: Path
@@ -36,6 +39,7 @@ class PolicyFile:
     num_actions: int | None = None
     weights_hash: str | None = None
     exported_from: Path | None = None
+    library: str | None = None
     notes: list[str] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
@@ -44,21 +48,20 @@ class PolicyFile:
 
 def examine(checkpoints: Sequence[Path], exports: Sequence[Path]) -> tuple[list[PolicyFile], list[PolicyFile]]:
     """Open each file, one at a time, and trace each export to its checkpoint."""
-    signatures: dict[Path, list[set[bytes]]] = {}
-    examined = [_examine(path, signatures) for path in checkpoints]
-    exported = [_examine(path, {}) for path in exports]
+    examined, exported = list(map(_examine, checkpoints)), list(map(_examine, exports))
+    sources = [file.path for file in examined if file.status in ("ok", "diverged") and file.kind == "checkpoint"]
     for export in exported:
-        if signatures and export.status in ("ok", "unchecked"):
-            _trace(export, signatures)
+        if sources and export.status in ("ok", "unchecked", "mismatch"):
+            _trace(export, sources)
     return examined, exported
 
 
-def _examine(path: Path, signatures: dict[Path, list[set[bytes]]]) -> PolicyFile:
+def _examine(path: Path) -> PolicyFile:
     file = PolicyFile(path, checkpoint_iteration(path))
     try:
         file.kind = file_kind(path)
     except InputError as error:
-        foreign = path.suffix in (".zip", ".pickle") and path.exists()
+        foreign = path.suffix == ".pickle" and path.exists()
         file.status, file.problem = "unsupported" if foreign else "unreadable", str(error)
         return file
     needs = ("torch", "onnx", "onnxruntime") if file.kind == "onnx" else ("torch",)
@@ -67,13 +70,13 @@ def _examine(path: Path, signatures: dict[Path, list[set[bytes]]]) -> PolicyFile
     elif missing := [package for package in needs if not is_installed(package)]:
         file.notes.append(f"Without {' and '.join(missing)}, {file.kind} files are not opened.")
     else:
-        _open(file, signatures)
+        _open(file)
     return file
 
 
-def _open(file: PolicyFile, signatures: dict[Path, list[set[bytes]]]) -> None:
+def _open(file: PolicyFile) -> None:
+    from stepgauge.agents.exported.policy import ProcessedPolicy
     from stepgauge.agents.policy import NetworkPolicy
-    from stepgauge.agents.provenance import signature
 
     try:
         policy = open_policy(file.path, torchscript=False)
@@ -83,14 +86,17 @@ def _open(file: PolicyFile, signatures: dict[Path, list[set[bytes]]]) -> None:
     file.status, file.network, file.notes = "ok", policy.description, policy.notes
     file.num_observations, file.num_actions = policy.num_observations, policy.num_actions
     file.weights_hash = policy.weights_hash
+    file.library = policy.library
+    if isinstance(policy, ProcessedPolicy) and policy.lacks_normaliser:
+        file.status, file.problem = "mismatch", file.notes.pop()
     if isinstance(policy, NetworkPolicy):
-        signatures[file.path] = signature(policy.network)
-        if not all(tensor.isfinite().all() for tensor in policy.network.tensors.values()):
+        learnt = [tensor for name, tensor in policy.network.tensors.items() if name not in _MAY_BE_INFINITE]
+        if not all(tensor.isfinite().all() for tensor in learnt):
             file.status, file.problem = "diverged", f"{file.path} has NaN or infinite weights: training had diverged."
 
 
 def _is_readable(file: PolicyFile) -> bool:
-    from stepgauge.agents.onnx_policy import read_onnx
+    from stepgauge.agents.exported.onnx_policy import read_onnx
 
     try:
         (read_onnx if file.kind == "onnx" else read_checkpoint)(file.path)
@@ -99,20 +105,19 @@ def _is_readable(file: PolicyFile) -> bool:
     return True
 
 
-def _trace(export: PolicyFile, signatures: dict[Path, list[set[bytes]]]) -> None:
-    from stepgauge.agents.provenance import acts_alike, exported_weights
+def _trace(export: PolicyFile, checkpoints: Sequence[Path]) -> None:
+    from stepgauge.agents.exported.provenance import acts_alike, source_of
 
     if export.kind == "onnx" and export.status == "unchecked":
         return
-    held = exported_weights(export.path)
-    matches = [path for path, layers in signatures.items() if all(layer & held for layer in layers)]
-    if not matches:
+    export.exported_from = source = source_of(export.path, checkpoints)
+    if source is None:
         export.notes.append(f"{export.path.name} was exported from none of the checkpoints here.")
-        return
-    export.exported_from = matches[-1]
-    if export.kind == "onnx" and not acts_alike(open_policy(matches[-1]), open_policy(export.path)):
-        export.status = "mismatch"
-        export.problem = (
-            f"{export.path} has the weights of {matches[-1].name} but gives other actions. "
-            "It may lack the normaliser, or the run may have another activation than the one assumed."
-        )
+    elif export.status == "ok":
+        policy = open_policy(source)
+        if policy.num_observations and not acts_alike(policy, open_policy(export.path)):
+            export.status = "mismatch"
+            export.problem = (
+                f"{export.path} has the weights of {source.name} but gives other actions. "
+                "It may lack the normaliser, or the run may have another activation than the one assumed."
+            )

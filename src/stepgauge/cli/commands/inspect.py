@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 
+from stepgauge.cli.options import add_import_flag
 from stepgauge.cli.output import answer
 from stepgauge.cli.parser import Parser
 from stepgauge.report.terminal.inventory import show_inventories
@@ -19,11 +20,12 @@ def configure(parser: Parser) -> None:
     parser.add_argument(
         "path", metavar="PATH", help="a run's folder or name, a folder of runs, or one of a run's files"
     )
+    add_import_flag(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     with ProgressDisplay() as listener:
-        inventories = inspect_path(args.path, listener)
+        inventories = inspect_path(args.path, listener, imports=args.imports)
     problems = [problem for inventory in inventories for problem in inventory.problems]
     answer(args, {"runs": inventories, "problems": problems}, lambda screen: show_inventories(screen, inventories))
     return 0

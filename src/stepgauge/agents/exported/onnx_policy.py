@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from stepgauge.agents.checkpoint import COPY_AGAIN
+from stepgauge.agents.exported.leapp import cut_out_policy, scales_input
 from stepgauge.agents.policy import LoadedPolicy, Origin
 from stepgauge.base.errors import InputError
 from stepgauge.base.plugins import require
+from stepgauge.runs.layout import leapp_description
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -37,11 +39,21 @@ def read_onnx(path: Path) -> Any:
 
 
 class OnnxPolicy(LoadedPolicy):
-    """An export of Isaac Lab, mjlab or rsl_rl: observations first, actions first, and optional recurrent state."""
+    """An export of Isaac Lab, mjlab or rsl_rl: observations first, actions first, and optional recurrent state.
+
+    Attributes:
+        scales_input: Whether it does arithmetic before its first layer of weights, as a normaliser does.
+    """
 
     def __init__(self, origin: Origin) -> None:
         model = read_onnx(origin.path)
         super().__init__(origin, hashlib.sha256(model.graph.SerializeToString()).hexdigest(), "ONNX")
+        if description := leapp_description(origin.path):
+            model = cut_out_policy(model, origin.path, description)
+            self.description = "LEAPP"
+            self.notes.append(
+                "Of a LEAPP export, only the policy is run. The task computes the observations and the joint targets."
+            )
         graph = model.graph
         _keep_what_acts(graph)
         self._shapes = {item.name: _shape(item) for item in graph.input}
@@ -55,6 +67,7 @@ class OnnxPolicy(LoadedPolicy):
                 "Export it with (1, features) observations, and any state as h_in and h_out, c_in and c_out.",
             )
         self.is_recurrent = bool(self._carried)
+        self.scales_input = scales_input(graph, self._observed)
         if len(self._observed) == 1:
             self.num_observations = int(np.prod(self._shapes[self._observed[0]][1:]))
         self._state: Arrays = {}

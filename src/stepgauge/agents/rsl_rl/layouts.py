@@ -5,23 +5,22 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
-from stepgauge.agents.checkpoint import SkippedArray
-from stepgauge.base.errors import InputError
+from stepgauge.agents.weights import section, unwrapped
+from stepgauge.base.pickles import Unopened
 
 NOISE = re.compile(r"(distribution\.)?_?(action_)?(log_?)?(std|sigma)(_param)?")
 """Exploration noise, which deterministic actions do not use."""
 
-_OTHER_NETWORKS = re.compile(r"critic|teacher|memory_[ct]\.|value|discriminator|privileged_obs_norm")
+OTHER_NETWORKS = re.compile(r"critic|teacher|memory_[ct]\.|value|discriminator|privileged_obs_norm")
 """In the actor's own state dict, the keys of networks that only training uses."""
 _TRAINING_ENTRIES = re.compile(
     r"critic|teacher|optim|scheduler|privileged|discriminator|(^|_)(rnd|amp|value|reward)_|infos"
 )
-_OTHER_LIBRARIES = (("rl_games", {"model", "epoch"}), ("skrl", {"policy", "value"}), ("skrl", {"policy", "optimizer"}))
 _RENAMED = {
     "actor": {"actor.": "mlp.", "actor_obs_normalizer.": "obs_normalizer.", "memory_a.": "rnn."},
     "student": {"student.": "mlp.", "student_obs_normalizer.": "obs_normalizer.", "memory_s.": "rnn."},
@@ -37,12 +36,14 @@ class Actor:
         separate: Whether it has a state dict of its own, as from rsl_rl 4 on.
         weights: Its tensors, under the names of rsl_rl 4 and later: `mlp.*`, `rnn.rnn.*`, `obs_normalizer.*`.
         unused: Entries beside it that hold weights of unknown purpose.
+        saved: Its state dict under the names that it was saved with.
     """
 
     role: str
     separate: bool
     weights: dict[str, Any]
     unused: list[str]
+    saved: dict[str, Any]
 
     @property
     def versions(self) -> str:
@@ -51,40 +52,34 @@ class Actor:
     def settings(self, agent: Mapping[str, Any]) -> Mapping[str, Any]:
         """Its section of the agent config. Isaac Lab saves both generations' sections, one of them empty."""
         names = (self.role, "policy") if self.separate else ("policy", self.role)
-        sections = [section for name in names if isinstance(section := agent.get(name), Mapping)]
-        return next((section for section in sections if section.get("activation")), next(filter(None, sections), {}))
+        sections = [section(agent, name) for name in names]
+        return next((one for one in sections if one.get("activation")), next(filter(None, sections), {}))
 
 
-def find_actor(content: Mapping[str, Any], path: Path) -> Actor:
+def recognises(content: Mapping[str, Any]) -> bool:
+    """Whether these are the entries of a checkpoint, or of the bare state dict that people also save."""
+    if entry := _entry(content):
+        return bool(section(content, entry))
+    return any(key.startswith(("actor.", "student.", "mlp.")) for key in unwrapped(content))
+
+
+def find_actor(content: Mapping[str, Any]) -> Actor:
     """Tell the layout from the keys."""
-    entry = next(
-        (key for key in ("student_state_dict", "actor_state_dict", "model_state_dict") if key in content), None
-    )
-    state = content[entry] if entry else content  # People also save the bare state dict.
-    keys = [str(key) for key in state] if isinstance(state, Mapping) else []
-    if not keys or (entry is None and not any(key.startswith(("actor.", "student.", "mlp.")) for key in keys)):
-        library = next((name for name, marks in _OTHER_LIBRARIES if marks <= set(content)), None)
-        what = f"a checkpoint of {library}, not of rsl_rl" if library else "not a checkpoint of rsl_rl"
-        raise InputError(
-            f"{path} is {what}: its entries are {listed(list(content))}.",
-            "Export the policy to ONNX or TorchScript, and give that file.",
-        )
-    weights = {re.sub(r"^(module\.|_orig_mod\.)+", "", str(key)): value for key, value in state.items()}
+    entry = _entry(content)
+    weights = saved = unwrapped(section(content, entry) if entry else content)
     separate = entry in ("student_state_dict", "actor_state_dict") or any(key.startswith("mlp.") for key in weights)
     role = "student" if entry == "student_state_dict" or any(key.startswith("student.") for key in weights) else "actor"
     if not separate:
-        weights = {_renamed(key, role): value for key, value in weights.items() if not _OTHER_NETWORKS.match(key)}
+        weights = {_renamed(key, role): value for key, value in weights.items() if not OTHER_NETWORKS.match(key)}
     beside = {str(key): value for key, value in content.items() if entry and key != entry}
     if isinstance(beside.get("obs_norm_state_dict"), Mapping) and "obs_normalizer._mean" not in weights:
         weights |= {f"obs_normalizer.{key}": value for key, value in beside.pop("obs_norm_state_dict").items()}
     unused = [key for key, value in beside.items() if _holds_weights(value) and not _TRAINING_ENTRIES.search(key)]
-    return Actor(role, separate, weights, unused)
+    return Actor(role, separate, weights, unused, saved)
 
 
-def listed(names: list[Any], limit: int = 6) -> str:
-    """The first few names, and how many more there are."""
-    more = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(map(str, names[:limit])) + more or "none"
+def _entry(content: Mapping[str, Any]) -> str | None:
+    return next((key for key in ("student_state_dict", "actor_state_dict", "model_state_dict") if key in content), None)
 
 
 def _renamed(key: str, role: str) -> str:
@@ -92,11 +87,11 @@ def _renamed(key: str, role: str) -> str:
 
 
 def _holds_weights(value: Any) -> bool:
-    """Whether there is an array anywhere in it. A pickle's containers may hold one another, or themselves."""
+    """Whether it holds an array, or an object that may. A pickle's containers may hold one another, or themselves."""
     waiting, seen = [value], set()
     while waiting:
         item = waiting.pop()
-        if isinstance(item, SkippedArray) or (isinstance(item, torch.Tensor) and item.ndim > 0):
+        if isinstance(item, (np.ndarray, Unopened)) or (isinstance(item, torch.Tensor) and item.ndim > 0):
             return True
         if isinstance(item, (Mapping, list, tuple)) and id(item) not in seen:
             seen.add(id(item))

@@ -1,0 +1,1 @@
+"""Policies that were exported to ONNX or TorchScript."""

@@ -1,0 +1,78 @@
+"""The RL libraries whose runs stepgauge reads and trains. Each one's code is imported only when it is used."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+from stepgauge.base import plugins
+from stepgauge.base.errors import InputError, did_you_mean
+
+if TYPE_CHECKING:
+    from stepgauge.agents.policy import Conventions, LoadedPolicy, Origin
+    from stepgauge.runs.folder import Run
+
+
+class PolicyReader(Protocol):
+    """A learner's `policy` module. It needs torch, and the library itself only for an unusual network."""
+
+    def recognises(self, content: Mapping[str, Any]) -> bool:
+        """Whether this library wrote a checkpoint, judged by its entries."""
+
+    def open_checkpoint(
+        self, content: Mapping[str, Any], origin: Origin, run: Run, activation: str | None
+    ) -> LoadedPolicy:
+        """The policy that acts as the library's own deterministic player does."""
+
+    def conventions(self, origin: Origin, run: Run) -> Conventions:
+        """What the run's config says is done around the network, for scoring an export of it."""
+
+
+@dataclass(frozen=True)
+class Learner:
+    """One RL library.
+
+    Attributes:
+        name: As `--rl_library` and Isaac Lab's `run.json` spell it.
+        package: What is imported.
+        distribution: What pip installs.
+    """
+
+    name: str
+    package: str
+    distribution: str
+
+    def version(self) -> str | None:
+        """The installed version, or None if the library is not installed."""
+        return plugins.installed_version(self.distribution)
+
+    def require(self, purpose: str) -> None:
+        """Say how to install the library if it is missing. `purpose` is the start of a sentence."""
+        if not plugins.is_installed(self.package):
+            raise InputError(
+                f"{purpose} needs {self.distribution}, which is not installed.", f"Run: pip install {self.distribution}"
+            )
+
+    def reader(self) -> PolicyReader:
+        module: PolicyReader = plugins.load(f"stepgauge.agents.{self.name}.policy")
+        return module
+
+
+LEARNERS = {
+    learner.name: learner
+    for learner in (
+        Learner("rsl_rl", "rsl_rl", "rsl-rl-lib"),
+        Learner("skrl", "skrl", "skrl"),
+        Learner("rl_games", "rl_games", "rl-games"),
+        Learner("sb3", "stable_baselines3", "stable-baselines3"),
+    )
+}
+
+
+def get_learner(name: str) -> Learner:
+    """The learner that `--rl_library` names."""
+    if name not in LEARNERS:
+        fix = did_you_mean(name, LEARNERS, f"Give --rl_library one of {', '.join(LEARNERS)}.")
+        raise InputError(f"There is no RL library {name!r}.", fix)
+    return LEARNERS[name]

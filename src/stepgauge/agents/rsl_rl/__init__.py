@@ -1,0 +1,1 @@
+"""rsl_rl: the checkpoints of every release, and its runners."""

@@ -1,0 +1,1 @@
+"""skrl 1.4 and 2: its checkpoints, and its runner."""

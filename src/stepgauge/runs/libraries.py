@@ -1,0 +1,78 @@
+"""Which RL library left a run, and how far its checkpoints had got, in that library's own terms."""
+
+from __future__ import annotations
+
+import json
+import zipfile
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from stepgauge.base.trees import lookup
+
+ROLLOUT_KEYS = {
+    "rsl_rl": "num_steps_per_env",
+    "skrl": "agent.rollouts",
+    "rl_games": "params.config.horizon_length",
+    "sb3": "n_steps",
+}
+"""Where each library's agent config has the number of steps that every env takes in an iteration."""
+
+_CONFIG_MARKS = {"rsl_rl": "num_steps_per_env", "skrl": "models", "rl_games": "params", "sb3": "n_steps"}
+_MAX_HEADER_BYTES = 64 * 2**20
+
+
+def library_of_config(agent: Mapping[str, Any]) -> str | None:
+    """The library that an agent config is for, as `--rl_library` spells it."""
+    return next((library for library, key in _CONFIG_MARKS.items() if key in agent), None)
+
+
+def library_of_file(checkpoint: Path) -> str:
+    """The library that names its checkpoints like this one."""
+    if checkpoint.name.startswith(("agent_", "best_agent")):
+        return "skrl"
+    return {".pth": "rl_games", ".zip": "sb3"}.get(checkpoint.suffix, "rsl_rl")
+
+
+def rollout_length(library: str | None, agent: Mapping[str, Any]) -> int | None:
+    """How many steps every env takes in one iteration."""
+    steps = lookup(agent, ROLLOUT_KEYS.get(library or "", ROLLOUT_KEYS["rsl_rl"]))
+    return steps if isinstance(steps, int) and steps > 0 else None
+
+
+def saved_counters(checkpoint: Path) -> Mapping[str, int]:
+    """The whole numbers at the top of a checkpoint of rl_games or Stable-Baselines3. Empty if it cannot be read."""
+    with suppress(OSError):
+        if checkpoint.suffix in (".pth", ".zip") and checkpoint.is_file():
+            status = checkpoint.stat()
+            return _counters(checkpoint, status.st_size, status.st_mtime_ns)
+    return {}
+
+
+def iterations_done(checkpoint: Path, number: int, agent: Mapping[str, Any]) -> int | None:
+    """How many iterations lie behind a checkpoint, given the number in its name."""
+    library = library_of_file(checkpoint)
+    if library == "skrl":  # It counts the steps of one env.
+        steps = rollout_length(library, agent)
+    elif library == "sb3":  # It counts those of all envs.
+        counters = saved_counters(checkpoint)
+        steps = counters.get("n_steps", 0) * counters.get("n_envs", 0)
+    else:
+        return number + (library == "rsl_rl")  # rl_games counts from one.
+    return number // steps if steps else None
+
+
+@lru_cache(maxsize=1024)
+def _counters(checkpoint: Path, size: int, modified: int) -> Mapping[str, int]:
+    from stepgauge.base.pickles import read_torch
+
+    with suppress(Exception), open(checkpoint, "rb") as stream:  # Whoever loads the file reports its damage.
+        if checkpoint.suffix == ".pth":
+            content = read_torch(stream, tensors=False)
+        else:
+            with zipfile.ZipFile(stream) as archive, archive.open("data") as data:
+                content = json.loads(data.read(_MAX_HEADER_BYTES))
+        return {key: value for key, value in content.items() if type(value) is int}
+    return {}

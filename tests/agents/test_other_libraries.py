@@ -1,0 +1,116 @@
+"""Runs of skrl, rl_games and Stable-Baselines3, read without those libraries."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+from stepgauge import InputError, load_policy
+from stepgauge.agents.loading import PolicyWarning
+from stepgauge.agents.stacked import StackedPolicy
+from stepgauge.runs.folder import Run, checkpoint_iteration, find_runs
+from support.event_files import write_params
+
+pytestmark = pytest.mark.filterwarnings("error::stepgauge.agents.loading.PolicyWarning")
+
+RUNS = ["skrl-1.4.3", "skrl-2.1.1", "rl_games-1.6.5", "rl_games-1.6.5-lstm", "sb3-2.9.2"]
+
+
+@pytest.fixture
+def copied(fixtures, tmp_path):
+    return lambda name: Run(shutil.copytree(fixtures / "checkpoints" / name, tmp_path / name))
+
+
+def assert_gives_reference(policy, run):
+    reference = np.load(run.path / "reference_actions.npz")
+    for observations, finished, wanted in zip(*map(reference.get, ("obs", "finished", "actions")), strict=True):
+        policy.reset(torch.from_numpy(finished))
+        np.testing.assert_allclose(policy(torch.from_numpy(observations)), wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_actions_are_the_library_s_own_alone_and_in_a_shared_batch(fixtures, name):
+    (run,) = find_runs(fixtures / "checkpoints" / name)
+    (checkpoint,) = run.checkpoints
+    assert (run.library, load_policy(checkpoint).clip_actions) == (name.partition("-")[0], None)
+    assert_gives_reference(load_policy(checkpoint), run)
+    stacked = StackedPolicy([load_policy(checkpoint), load_policy(checkpoint)], [0, 1, 1, 0, 1, 0])
+    assert stacked.shared
+    assert_gives_reference(stacked, run)
+
+
+def test_checkpoints_are_in_the_order_of_training(copied):
+    def names_after_adding(run, *names):
+        (first,) = run.checkpoints
+        for name in names:
+            shutil.copy(first, first.with_name(name))
+        return [file.name for file in run.checkpoints], run.iterations
+
+    assert names_after_adding(copied("skrl-2.1.1"), "agent_32.pt", "best_agent.pt") == (
+        ["best_agent.pt", "agent_32.pt", "agent_160.pt"],
+        10,
+    )
+    late, early = "last_made_ep_100_rew__-3.5_.pth", "last_made_ep_5_rew_7.25.pth"
+    assert names_after_adding(copied("rl_games-1.6.5"), late, early) == ([early, "made.pth", late], 100)
+    run = copied("sb3-2.9.2")
+    assert names_after_adding(run, "model_8_steps.zip", "model_16_steps.zip") == (
+        ["model_8_steps.zip", "model_16_steps.zip", "model.zip"],
+        1,
+    )
+    assert checkpoint_iteration(run.path / "model.zip") == 32
+
+
+def test_a_normaliser_that_is_missing_or_of_a_later_time_is_never_passed_over(copied):
+    run = copied("sb3-2.9.2").path
+    early = shutil.copy(run / "model.zip", run / "model_8_steps.zip")
+    with pytest.warns(PolicyWarning, match="saved its normaliser only once"):
+        load_policy(early)
+    (run / "model_vecnormalize.pkl").rename(run / "model_vecnormalize_8_steps.pkl")
+    assert_gives_reference(load_policy(early), Run(run))
+    with pytest.raises(InputError, match=r"Copy model_vecnormalize\.pkl"):
+        load_policy(run / "model.zip")
+    (run / "model_vecnormalize.pkl").write_bytes((run / "model_vecnormalize_8_steps.pkl").read_bytes()[:300])
+    with pytest.raises(InputError, match=r"model_vecnormalize\.pkl is cut short"):
+        load_policy(run / "model.zip")
+    (path,) = copied("skrl-2.1.1").checkpoints
+    torch.save({"policy": torch.load(path)["policy"]}, path)
+    with pytest.raises(InputError, match="no RunningStandardScaler"):
+        load_policy(path)
+
+
+def test_skrl_s_separately_stored_files_and_its_teams(copied):
+    run = copied("skrl-2.1.1")
+    (path,) = run.checkpoints
+    content, alone = torch.load(path), load_policy(path)
+    for name, state in content.items():
+        torch.save(state, path.with_name(f"{name}_160.pt"))
+    assert_gives_reference(load_policy(path.with_name("policy_160.pt")), run)
+    torch.save({"cart": content, "pole": content}, path)
+    x = torch.randn(3, 10)
+    torch.testing.assert_close(load_policy(path)(x), torch.cat([alone(x[:, :5]), alone(x[:, 5:])], dim=1))
+
+
+@pytest.mark.parametrize(("name", "assumed"), [("skrl-1.4.3", "no tanh"), ("rl_games-1.6.5", "between -1 and 1")])
+def test_without_a_config_the_assumptions_are_said(copied, name, assumed):
+    run = copied(name)
+    (path,) = run.checkpoints
+    shutil.rmtree(run.path / "params")
+    with pytest.warns(PolicyWarning) as warnings:
+        load_policy(path)
+    assert assumed in str(warnings[0].message)
+    assert "ELU is assumed" in str(warnings[1].message)
+
+
+def test_a_config_of_another_shape_is_a_clear_error(copied):
+    run = copied("skrl-2.1.1")
+    write_params(run.path, agent={"models": {"policy": {"network": [7]}}})
+    with pytest.raises(InputError, match="not laid out as skrl writes it"):
+        load_policy(*run.checkpoints)
+
+
+def test_inspect_opens_them_all(cli, fixtures):
+    runs = cli("inspect", fixtures / "checkpoints", "--json").json["runs"]
+    found = {run["library"] for run in runs if [one["status"] for one in run["checkpoints"]] == ["ok"]}
+    assert found >= {"skrl", "rl_games", "Stable-Baselines3"}
+    assert not any(run["problems"] for run in runs)
