@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
     from torch import Tensor
 
 Array: TypeAlias = Any
@@ -25,8 +26,11 @@ Array: TypeAlias = Any
 Observations: TypeAlias = Mapping[str, Array]
 """Observation groups by name, each (N, ...). A task with a single group calls it "policy"."""
 
-PolicyInput: TypeAlias = "Tensor | Mapping[str, PolicyInput]"
-"""What a policy is called with: an (N, features) tensor, or groups of tensors by name, which may be nested."""
+PolicyInput: TypeAlias = "Tensor | NDArray[Any] | Mapping[str, PolicyInput]"
+"""What a policy is called with: an (N, features) array, or groups of arrays by name, which may be nested."""
+
+Done: TypeAlias = "Tensor | NDArray[Any]"
+"""(N,) flags: which envs have just finished an episode."""
 
 PHASES = {
     "app_launch": "App Launch Time",
@@ -202,7 +206,7 @@ class Policy(Protocol):
     def __call__(self, observations: PolicyInput) -> Tensor:
         """(N, actions) on the policy's device. For a discrete task, a score for each choice: the highest is taken."""
 
-    def reset(self, done: Tensor | None = None) -> None:
+    def reset(self, done: Done | None = None) -> None:
         """Clear recurrent state where (N,) `done` is true, or everywhere."""
 
 

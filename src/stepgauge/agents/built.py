@@ -18,6 +18,7 @@ from torch import Tensor
 from stepgauge.agents.policy import LoadedPolicy
 from stepgauge.base.errors import InputError
 from stepgauge.base.plugins import installed_version
+from stepgauge.protocols import Done, PolicyInput
 
 EXPORT_INSTEAD = "Export the policy to ONNX or TorchScript with the code that trained it, and give that file."
 
@@ -36,7 +37,7 @@ class BuiltPolicy(LoadedPolicy):
     _model: Any = None
     _num_envs = 0
 
-    def __call__(self, observations: Any) -> Tensor:
+    def __call__(self, observations: PolicyInput) -> Tensor:
         inputs = self._inputs(observations)
         try:
             if (num_envs := len(next(_leaves(inputs)))) != self._num_envs:
@@ -58,12 +59,12 @@ class BuiltPolicy(LoadedPolicy):
         self.num_actions = actions.shape[-1]
         return actions
 
-    def reset(self, done: Any = None) -> None:
+    def reset(self, done: Done | None = None) -> None:
         if self._model is not None:
             with torch.inference_mode():  # The state may have been made in that mode, and is changed in place.
                 self._clear(None if done is None else self._finished(done, self._num_envs))
 
-    def _inputs(self, observations: Any) -> Any:
+    def _inputs(self, observations: PolicyInput) -> Any:
         """The tensor, or the groups of them, that `_build` and `_act` are given."""
         return self.origin.select(observations)
 

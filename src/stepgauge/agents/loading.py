@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from stepgauge.agents.checkpoint import file_kind, read_checkpoint
 from stepgauge.agents.registry import LEARNERS
@@ -15,6 +15,8 @@ from stepgauge.base.plugins import require
 from stepgauge.runs.folder import run_of
 
 if TYPE_CHECKING:
+    import torch
+
     from stepgauge.agents.policy import LoadedPolicy, Origin
 
 
@@ -23,7 +25,7 @@ class PolicyWarning(UserWarning):
 
 
 def load_policy(
-    path: StrPath, device: Any = "cpu", activation: str | None = None, *, torchscript: bool = True
+    path: StrPath, device: str | torch.device = "cpu", activation: str | None = None, *, torchscript: bool = True
 ) -> LoadedPolicy:
     """Load a checkpoint of rsl_rl, skrl, rl_games or Stable-Baselines3, or an ONNX or TorchScript export.
 
@@ -43,7 +45,7 @@ def load_policy(
 
 
 def open_policy(
-    path: StrPath, device: Any = "cpu", activation: str | None = None, *, torchscript: bool = True
+    path: StrPath, device: str | torch.device = "cpu", activation: str | None = None, *, torchscript: bool = True
 ) -> LoadedPolicy:
     """`load_policy` without the warnings, for callers that show the policy's `notes` themselves."""
     file = Path(os.path.expanduser(path))
@@ -60,7 +62,7 @@ def open_policy(
     )
 
 
-def open_checkpoint(file: Path, device: Any = "cpu", activation: str | None = None) -> LoadedPolicy:
+def open_checkpoint(file: Path, device: str | torch.device = "cpu", activation: str | None = None) -> LoadedPolicy:
     """The policy in a checkpoint, through the learner that wrote it."""
     from stepgauge.agents.built import EXPORT_INSTEAD
     from stepgauge.agents.weights import listed
@@ -86,7 +88,7 @@ def open_checkpoint(file: Path, device: Any = "cpu", activation: str | None = No
     )
 
 
-def _origin(file: Path, device: Any) -> Origin:
+def _origin(file: Path, device: str | torch.device) -> Origin:
     import torch
 
     from stepgauge.agents.policy import Origin

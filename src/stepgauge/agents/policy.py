@@ -14,6 +14,7 @@ from torch import Tensor
 
 from stepgauge.agents.network import Network
 from stepgauge.base.errors import InputError
+from stepgauge.protocols import Done, PolicyInput
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,13 @@ class Origin:
                 "Give one (envs, features) array for each observation group.",
             ) from error
 
-    def select(self, observations: Any) -> dict[str, Tensor]:
+    def select(self, observations: PolicyInput) -> dict[str, Tensor]:
         """The groups that the policy sees, in order. A bare array is taken to be all of them, concatenated."""
         if not isinstance(observations, Mapping):
             return {"policy": self.tensor(observations)}
         return {name: self.tensor(observations[name]) for name in self._names(observations)}
 
-    def group(self, observations: Any) -> Any:
+    def group(self, observations: PolicyInput) -> Any:
         """The one group that the policy sees, which may be a dict or a tuple of tensors."""
         return self._nested(
             observations[self._names(observations)[0]] if isinstance(observations, Mapping) else observations
@@ -69,7 +70,7 @@ class Origin:
             )
         return names
 
-    def features(self, observations: Any, size: int | None) -> Tensor:
+    def features(self, observations: PolicyInput, size: int | None) -> Tensor:
         """The policy's (N, size) input."""
         groups = list(self.select(observations).values())
         if any(group.ndim < 2 or len(group) != len(groups[0]) for group in groups):
@@ -134,14 +135,14 @@ class LoadedPolicy(ABC):
         return self.origin.clip_actions
 
     @abstractmethod
-    def __call__(self, observations: Any) -> Tensor:
+    def __call__(self, observations: PolicyInput) -> Tensor:
         """An (N, obs) array, or groups of them by name, to (N, actions) on the policy's device."""
 
     @abstractmethod
-    def reset(self, done: Any = None) -> None:
+    def reset(self, done: Done | None = None) -> None:
         """Clear recurrent state where (N,) `done` is true, or everywhere."""
 
-    def _finished(self, done: Any, num_envs: int) -> Tensor:
+    def _finished(self, done: Done, num_envs: int) -> Tensor:
         mask = self.origin.tensor(done, torch.bool).reshape(-1)
         if len(mask) != num_envs:
             raise InputError(f"reset() was given {len(mask)} flags for {num_envs} envs.", "Give one flag for each env.")
@@ -158,13 +159,13 @@ class NetworkPolicy(LoadedPolicy):
         self.is_recurrent = network.cell is not None
         self._state: Sequence[Tensor] = ()
 
-    def __call__(self, observations: Any) -> Tensor:
+    def __call__(self, observations: PolicyInput) -> Tensor:
         x = self.origin.features(observations, self.num_observations)
         same_envs = bool(self._state) and len(self._state[0]) == len(x)
         actions, self._state = self.network.forward(x, self._state if same_envs else ())
         return actions
 
-    def reset(self, done: Any = None) -> None:
+    def reset(self, done: Done | None = None) -> None:
         if done is None or not self._state:
             self._state = ()
         else:

@@ -13,7 +13,7 @@ from torch import Tensor
 from stepgauge.agents.network import stack
 from stepgauge.agents.policy import NetworkPolicy
 from stepgauge.base.errors import InputError
-from stepgauge.protocols import Policy
+from stepgauge.protocols import Done, Policy, PolicyInput
 
 
 def can_share(policies: Sequence[Policy]) -> bool:
@@ -50,13 +50,13 @@ class StackedPolicy:
         self._driver: Policy = _OnePass(acting, envs) if self.shared else _OneCallEach(acting, envs)
         self.reset()
 
-    def __call__(self, observations: Any) -> Any:
+    def __call__(self, observations: PolicyInput) -> Tensor:
         first = next(iter(observations.values())) if isinstance(observations, Mapping) else observations
         if not isinstance(first, Mapping) and len(first) != self._num_envs:
             raise InputError(f"Observations came for {len(first)} envs, but {self._num_envs} have a policy.")
         return self._driver(observations)
 
-    def reset(self, done: Any = None) -> None:
+    def reset(self, done: Done | None = None) -> None:
         self._driver.reset(done)
 
 
@@ -80,12 +80,12 @@ class _OnePass:
         self._place_of = self._origin.tensor(np.unique(places, return_index=True)[1], torch.long)
         self._state: Sequence[Tensor] = ()
 
-    def __call__(self, observations: Any) -> Tensor:
+    def __call__(self, observations: PolicyInput) -> Tensor:
         x = self._origin.features(observations, self._network.num_observations)
         actions, self._state = self._network.forward(x.index_select(0, self._env_at).view(self._shape), self._state)
         return actions.flatten(0, 1).index_select(0, self._place_of)
 
-    def reset(self, done: Any = None) -> None:
+    def reset(self, done: Done | None = None) -> None:
         if done is None:
             self._state = ()
         elif self._state:
@@ -98,7 +98,7 @@ class _OneCallEach:
         self._parts = list(zip(policies, envs, strict=True))
         self._place_of = np.argsort(np.concatenate(envs))
 
-    def __call__(self, observations: Any) -> Tensor:
+    def __call__(self, observations: PolicyInput) -> Tensor:
         actions = [torch.as_tensor(policy(_rows(observations, envs))) for policy, envs in self._parts]
         if len(sizes := {tuple(part.shape[1:]) for part in actions}) > 1:
             raise InputError(
@@ -106,12 +106,12 @@ class _OneCallEach:
             )
         return torch.cat(actions)[self._place_of]
 
-    def reset(self, done: Any = None) -> None:
+    def reset(self, done: Done | None = None) -> None:
         for policy, envs in self._parts:
             policy.reset(None if done is None else torch.as_tensor(done)[envs])
 
 
-def _rows(observations: Any, envs: NDArray[np.intp]) -> Any:
+def _rows(observations: PolicyInput, envs: NDArray[np.intp]) -> Any:
     if isinstance(observations, Mapping):
         return {name: _rows(group, envs) for name, group in observations.items()}
     return observations[envs]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import zipfile
 from collections.abc import Mapping
 from contextlib import suppress
@@ -19,6 +20,14 @@ ROLLOUT_KEYS = {
     "sb3": "n_steps",
 }
 """Where each library's agent config has the number of steps that every env takes in an iteration."""
+
+DURATION_KEYS = {
+    "rsl_rl": "max_iterations",
+    "skrl": "trainer.timesteps",
+    "rl_games": "params.config.max_epochs",
+    "sb3": "n_timesteps",
+}
+"""Where it has the length of training: in steps of one env for skrl, in env steps for sb3, or else in iterations."""
 
 _CONFIG_MARKS = {"rsl_rl": "num_steps_per_env", "skrl": "models", "rl_games": "params", "sb3": "n_steps"}
 _MAX_HEADER_BYTES = 64 * 2**20
@@ -40,6 +49,22 @@ def rollout_length(library: str | None, agent: Mapping[str, Any]) -> int | None:
     """How many steps every env takes in one iteration."""
     steps = lookup(agent, ROLLOUT_KEYS.get(library or "", ROLLOUT_KEYS["rsl_rl"]))
     return steps if isinstance(steps, int) and steps > 0 else None
+
+
+def units_per_iteration(library: str, agent: Mapping[str, Any], num_envs: int | None) -> int | None:
+    """What one iteration adds to the count in which a library measures the length of training."""
+    steps = rollout_length(library, agent)
+    if library == "sb3":
+        return steps * num_envs if steps and num_envs else None
+    return steps if library == "skrl" else 1
+
+
+def iterations_planned(library: str, agent: Mapping[str, Any], num_envs: int | None) -> int | None:
+    """How many iterations an agent config asks for. Only Stable-Baselines3 finishes one that it has begun."""
+    duration, unit = lookup(agent, DURATION_KEYS[library]), units_per_iteration(library, agent, num_envs)
+    if not isinstance(duration, (int, float)) or not 0 < duration < math.inf or not unit:
+        return None
+    return math.ceil(duration / unit) if library == "sb3" else int(duration // unit)
 
 
 def saved_counters(checkpoint: Path) -> Mapping[str, int]:

@@ -16,6 +16,7 @@ from stepgauge.agents.exported.leapp import cut_out_policy, scales_input
 from stepgauge.agents.policy import LoadedPolicy, Origin
 from stepgauge.base.errors import InputError
 from stepgauge.base.plugins import require
+from stepgauge.protocols import Done, PolicyInput
 from stepgauge.runs.layout import leapp_description
 
 Arrays = dict[str, NDArray[Any]]
@@ -77,7 +78,7 @@ class OnnxPolicy(LoadedPolicy):
         if origin.device.type != "cpu" and self._single.get_providers() == ["CPUExecutionProvider"]:
             self.notes.append("This onnxruntime has no CUDA, so the policy runs on the CPU. Install onnxruntime-gpu.")
 
-    def __call__(self, observations: Any) -> Tensor:
+    def __call__(self, observations: PolicyInput) -> Tensor:
         feed = {name: tensor.cpu().numpy() for name, tensor in self._inputs(observations).items()}
         num_envs = len(feed[self._observed[0]])
         if any(state.shape[1] != num_envs for state in self._state.values()):
@@ -87,13 +88,14 @@ class OnnxPolicy(LoadedPolicy):
         self._state = {name: results[_STATE[name]] for name in self._carried}
         return torch.from_numpy(results[self._outputs[0]]).to(self.origin.device)
 
-    def reset(self, done: Any = None) -> None:
+    def reset(self, done: Done | None = None) -> None:
         if done is None:
             self._state = {}
+            return
         for state in self._state.values():
             state[:, self._finished(done, state.shape[1]).cpu().numpy()] = 0
 
-    def _inputs(self, observations: Any) -> dict[str, Tensor]:
+    def _inputs(self, observations: PolicyInput) -> dict[str, Tensor]:
         """An input named after a group, as a camera's is, takes that group. The first other one takes the rest."""
         if len(self._observed) == 1:
             flat = self.origin.features(observations, self.num_observations)

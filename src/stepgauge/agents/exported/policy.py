@@ -16,6 +16,7 @@ from stepgauge.agents.network import NORMALISER, bound, prepare
 from stepgauge.agents.policy import Conventions, LoadedPolicy, NetworkPolicy, Origin, hash_weights
 from stepgauge.agents.registry import LEARNERS
 from stepgauge.base.errors import InputError
+from stepgauge.protocols import Done, PolicyInput
 from stepgauge.runs import layout
 from stepgauge.runs.folder import Run
 
@@ -37,7 +38,7 @@ class ProcessedPolicy(LoadedPolicy):
         self.notes = list(graph.notes)
         self._describe()
 
-    def __call__(self, observations: Any) -> Tensor:
+    def __call__(self, observations: PolicyInput) -> Tensor:
         if self.lacks_normaliser:
             inputs: Any = prepare(self._steps, self.origin.features(observations, self._steps["mean"].shape[-1]))
         else:
@@ -48,7 +49,7 @@ class ProcessedPolicy(LoadedPolicy):
         self._describe()
         return actions
 
-    def reset(self, done: Any = None) -> None:
+    def reset(self, done: Done | None = None) -> None:
         self._graph.reset(done)
 
     def _describe(self) -> None:

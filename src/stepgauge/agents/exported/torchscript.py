@@ -14,6 +14,7 @@ from torch import Tensor
 
 from stepgauge.agents.policy import LoadedPolicy, Origin, hash_weights
 from stepgauge.base.errors import InputError
+from stepgauge.protocols import Done, PolicyInput
 
 _USUAL_STATE = ("hidden_state", "cell_state")
 """The buffers in which the exporters of Isaac Lab, legged_gym and rsl_rl keep one env's state, which starts at zero."""
@@ -56,7 +57,7 @@ class TorchScriptPolicy(LoadedPolicy):
         self._is_examined = False
         self._envs: _Batch | _Copies | None = None
 
-    def __call__(self, observations: Any) -> Tensor:
+    def __call__(self, observations: PolicyInput) -> Tensor:
         x = self.origin.features(observations, self.num_observations)
         try:
             with torch.inference_mode():
@@ -76,7 +77,7 @@ class TorchScriptPolicy(LoadedPolicy):
         self.num_observations, self.num_actions = x.shape[1], result.shape[-1]
         return result.clone()
 
-    def reset(self, done: Any = None) -> None:
+    def reset(self, done: Done | None = None) -> None:
         if self._envs is not None and self.is_recurrent:
             if done is None:
                 self._envs = None

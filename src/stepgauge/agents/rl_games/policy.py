@@ -27,6 +27,7 @@ from stepgauge.agents.weights import (
 )
 from stepgauge.base.errors import InputError
 from stepgauge.base.jsontext import dumps
+from stepgauge.protocols import PolicyInput
 from stepgauge.runs.folder import Run, read_config
 
 _EPSILON, _NORMALISED_LIMIT = 1e-5, 5.0  # Constants of rl_games' RunningMeanStd.
@@ -171,7 +172,7 @@ class _RlGamesModel(BuiltPolicy):
         self._memory: Any = None
         self.is_recurrent = "rnn" in settings["network"]
 
-    def _inputs(self, observations: Any) -> Any:
+    def _inputs(self, observations: PolicyInput) -> Any:
         groups = {name: prepare(self._clips, group) for name, group in self.origin.select(observations).items()}
         if not self._joined:
             return groups

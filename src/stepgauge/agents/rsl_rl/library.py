@@ -21,6 +21,7 @@ from stepgauge.agents.weights import Weights, listed
 from stepgauge.base.errors import InputError
 from stepgauge.base.jsontext import dumps
 from stepgauge.base.plugins import installed_version, require
+from stepgauge.protocols import PolicyInput
 
 _ACTOR_CRITICS = {
     ("actor", False): "ActorCritic",
@@ -128,7 +129,7 @@ class ActorCriticPolicy(_OwnClassPolicy):
         outside = {} if "_obs_normalizer." in " ".join(actor.saved) else normaliser(Weights(actor.weights))
         self._normaliser = {name: tensor.to(origin.device) for name, tensor in outside.items()}
 
-    def _inputs(self, observations: Any) -> Any:
+    def _inputs(self, observations: PolicyInput) -> Any:
         acting = self.origin.select(observations)
         self._groups = list(acting)
         others = observations.items() if isinstance(observations, Mapping) else ()

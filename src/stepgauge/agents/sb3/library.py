@@ -19,6 +19,7 @@ from stepgauge.agents.registry import LEARNERS
 from stepgauge.agents.weights import section
 from stepgauge.base.errors import InputError
 from stepgauge.base.pickles import Unopened
+from stepgauge.protocols import PolicyInput
 
 
 def class_name(unopened: Any) -> str:
@@ -54,7 +55,7 @@ class Sb3Policy(BuiltPolicy):
         )
         self._state, self._normalisers = state, normalisers
 
-    def _inputs(self, observations: Any) -> Any:
+    def _inputs(self, observations: PolicyInput) -> Any:
         return self.origin.group(observations)
 
     def _build(self, inputs: Any) -> Any:

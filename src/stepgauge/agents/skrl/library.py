@@ -20,6 +20,7 @@ from stepgauge.agents.policy import Origin, hash_weights
 from stepgauge.agents.registry import LEARNERS
 from stepgauge.base.errors import InputError
 from stepgauge.base.jsontext import dumps
+from stepgauge.protocols import PolicyInput
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 _TOKENS = {"OBSERVATIONS", "STATES", "ACTIONS", "ONE", "OBSERVATION_SPACE", "NUM_OBSERVATIONS", "NUM_ACTIONS"}
@@ -57,7 +58,7 @@ class InstantiatedPolicy(BuiltPolicy):
         biases = [key for key in state if key.endswith(".bias")]
         self.num_actions = len(state["policy_layer.bias" if "policy_layer.bias" in state else biases[-1]])
 
-    def _inputs(self, observations: Any) -> Any:
+    def _inputs(self, observations: PolicyInput) -> Any:
         return self.origin.group(observations)
 
     def _build(self, inputs: Any) -> Any:

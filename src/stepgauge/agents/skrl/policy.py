@@ -27,6 +27,7 @@ from stepgauge.agents.weights import (
     unwrapped,
 )
 from stepgauge.base.errors import InputError
+from stepgauge.protocols import Done, PolicyInput
 from stepgauge.runs.folder import Run
 
 _TRAINING_ONLY = r"log_std_parameter|value_layer\."
@@ -208,9 +209,9 @@ class _Team(LoadedPolicy):
         self.num_actions = sum(member.num_actions or 0 for member in self._members)
         self.notes += dict.fromkeys(note for member in self._members for note in member.notes)
 
-    def __call__(self, observations: Any) -> Tensor:
+    def __call__(self, observations: PolicyInput) -> Tensor:
         parts = torch.split(self.origin.features(observations, self.num_observations), self._sizes, dim=1)
         return torch.cat([member(part) for member, part in zip(self._members, parts, strict=True)], dim=1)
 
-    def reset(self, done: Any = None) -> None:
+    def reset(self, done: Done | None = None) -> None:
         """skrl's runner builds no recurrent networks."""
