@@ -59,7 +59,7 @@ def _load(name: str) -> Backend:
         fix = f"{did_you_mean(name, references)} Choose from: {', '.join(references)}."
         raise InputError(f"There is no back end {name!r}.", fix.strip())
     try:
-        backend: Backend = plugins.load(references.get(name, name))
+        backend: Backend = plugins.load(references[name]) if name in references else plugins.load_named(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(f"Cannot load the back end {name!r}: {error}.", "Install it, or check its name.") from error
     return backend
