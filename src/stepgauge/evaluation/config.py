@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, TypedDict
 
+from stepgauge.base import plugins
 from stepgauge.base.errors import InputError, Refusal, require_positive
 from stepgauge.protocols import TaskRequest
 from stepgauge.results.contract import Contract
@@ -133,7 +134,7 @@ class EvalConfig:
                 "Rank each task's runs on their own, or test them all on one with --task.",
             )
         task, run = next(iter(named.items()))
-        _refuse_code_from_the_run(task, run)
+        _refuse_code_from_the_run(task, run, self.imports)
         return replace(self, task=task)
 
 
@@ -149,8 +150,8 @@ def _curriculum(asked: str | int) -> str | int:
     return word
 
 
-def _refuse_code_from_the_run(task: str, run: Run) -> None:
-    """`module:Env-v0` imports a module. A run may name one of the user's, but not bring its own."""
+def _refuse_code_from_the_run(task: str, run: Run, imports: Sequence[str]) -> None:
+    """`module:Env-v0` imports a module. A run may name only one that is installed."""
     module = task.rpartition(":")[0]
     top = module.partition(".")[0]
     is_name = re.fullmatch(r"[A-Za-z]\w*(\.[A-Za-z]\w*)*", module) and not module.endswith(".py")
@@ -159,3 +160,5 @@ def _refuse_code_from_the_run(task: str, run: Run) -> None:
             f"{run.path} names its task as {task!r}, and loading that would run code which came with the run.",
             "If you trust it, name the task yourself with --task.",
         )
+    if module and not {top, module, f"{module}.py"} & set(imports):
+        plugins.refuse_local(module, run.path, "--task", task)
