@@ -146,7 +146,7 @@ def choosing(cli, fixtures):
 
 
 @pytest.fixture
-def no_workers(monkeypatch):
+def no_workers(monkeypatch, inline_jobs):
     """Every job runs in this process, on a machine with one rival, no GPU and an empty queue."""
 
     def run_job(job, listener=SILENT, environment=None):
@@ -158,7 +158,6 @@ def no_workers(monkeypatch):
 
     for module in ("bench", "doctor", "evaluate", "play", "suite", "train"):
         monkeypatch.setattr(f"stepgauge.workflows.{module}.run_job", run_job)
-    monkeypatch.setattr("stepgauge.ranking.search.run_job", run_job)
     monkeypatch.setattr("stepgauge.measure.competing.ProcessWatch.wait_until_sure", lambda self: None)
     monkeypatch.setattr(
         "stepgauge.measure.competing.ProcessWatch.competing", lambda *_, **__: [CompetingProcess(1, "other", 1.0)]
