@@ -1,9 +1,11 @@
 """How often the real ranking code is right, on simulated checkpoints whose true scores are known.
 
-    python benchmarks/ranking_error_rates.py [--repeats 1000] [--method race]
+    python benchmarks/ranking_error_rates.py [--repeats 1000] [--method race|full|tiebreak|watch]
 
-40 checkpoints and 1,024 envs. The race has its default budget of 20 rollouts, confirmation included. The loop
-beside it plays 40, and takes the highest score.
+40 checkpoints and 1,024 envs. The race has its default budget of 20 rollouts, held-out ones included. The loop
+beside it plays 40, and takes the highest score. `tiebreak` is a race with --tiebreak robustness, where robustness has
+nothing to do with the metric. `watch` scores the checkpoints as they arrive, for a user who presses Ctrl-C on first
+being told that the run has stopped improving or has collapsed; the best is then the best of those scored.
 """
 
 import argparse
@@ -15,11 +17,13 @@ from stepgauge.ranking.config import RankConfig
 from stepgauge.ranking.decision import DecisionInputs, decide
 from stepgauge.ranking.race import RaceConfig, race
 from stepgauge.ranking.standings import CandidateEpisodes, compare_whole_batches
+from stepgauge.ranking.trend import COLLAPSED, IMPROVING, trend
 from stepgauge.results.contract import Contract
 from stepgauge.results.episodes import Episodes, Terms
 from stepgauge.results.evaluation import CheckpointInfo
 
 CHECKPOINTS, NUM_ENVS, BUDGET = 40, 1024, 20
+METHODS = ("race", "full", "tiebreak", "watch")
 TERMS = Terms(("goal", "fall"), ("goal",), ("goal",))
 PROGRESS = np.linspace(0, 1, CHECKPOINTS)
 RISE = 1 / (1 + np.exp(-14 * (PROGRESS - 0.25)))
@@ -31,7 +35,7 @@ class World:
 
     Attributes:
         typical: The return of a success, for each checkpoint, if the metric is the return. A failure returns -5.
-        tilt: How much likelier success is in the first env, and less likely in the last, as a share of its room.
+        tilt: How much likelier success is in the first env, and less likely in the last, as a fraction of its room.
     """
 
     chance: np.ndarray
@@ -42,15 +46,19 @@ class World:
     def truth(self):
         return self.chance if self.typical is None else self.chance * self.typical - 5 * (1 - self.chance)
 
-    def play(self, owner, rng):
+    def play(self, owner, rng, luck=None):
+        """An env succeeds if its `luck`, which is uniform between 0 and 1, is under its owner's chance."""
         chance = self.chance[owner]
         chance = chance + self.tilt * np.minimum(chance, 1 - chance) * np.linspace(1, -1, len(owner))
-        won = rng.random(len(owner)) < chance
+        won = (rng.random(len(owner)) if luck is None else luck) < chance
         typical = 1.0 if self.typical is None else self.typical[owner] + 0.05 - rng.exponential(0.05, len(owner))
         zeros = np.zeros(len(owner))
         basics = {"env": np.arange(len(owner)), "episode": zeros, "length": zeros + 1, "finished": zeros + 1}
         basics |= {"nan": zeros, "return": np.where(won, typical, -5.0)}
         return Episodes.build(basics, {"goal": won, "fall": ~won}, {}, TERMS)
+
+    def whole_batches(self, subjects, rng, num_envs=NUM_ENVS):
+        return [CandidateEpisodes(one, {"": self.play(np.full(num_envs, one.iteration), rng)}) for one in subjects]
 
 
 def wobble(size, seed):
@@ -64,58 +72,77 @@ WORLDS = {
     "all tied": World(np.full(CHECKPOINTS, 0.7)),
     # A trap: later checkpoints return more when all goes well, and fail more often, so small samples favour them.
     "skewed returns": World(RISE * (1 - 0.04 * np.maximum(PROGRESS - 0.62, 0)), typical=4.7 + 0.2 * PROGRESS),
-    # A confirmation often meets no failure at all, and then has next to no variance.
+    # A held-out evaluation often meets no failure at all, and then has next to no variance.
     "rare failures": World(
         np.where(PROGRESS < 0.5, RISE, 0.999) + 0.001 * (PROGRESS == 1), typical=5 - 0.05 * PROGRESS
     ),
     "harder by env index": World(0.6 * np.minimum(PROGRESS * 3 + 0.05, 1) + wobble(0.015, 4), tilt=0.9),
+    # The hardest case for the shortfall: the best is easily missed, and many others may win by luck.
+    "one just ahead": World(np.where(np.arange(CHECKPOINTS) == 17, 0.75, 0.7)),
 }
+PERTURBED = World(np.random.default_rng(5).uniform(0.3, 0.8, CHECKPOINTS))
+"""Each checkpoint's true robustness."""
 
 
 def one_ranking(world, method, rng):
-    """Rank once through the real code. Returns the ranking and the rollouts that it played."""
+    """Rank once through the real code. Returns the ranking, the rollouts that it played, and a watch's last trend."""
     subjects = [CheckpointInfo(str(index), str(index), iteration=index) for index in range(CHECKPOINTS)]
-    criteria = RankConfig("success_rate" if world.typical is None else "mean_return").criteria(TERMS, [])
-    played = []
+    metric = "success_rate" if world.typical is None else "mean_return"
+    config = RankConfig(metric, tiebreak="robustness" if method == "tiebreak" else None)
+    criteria, rollouts, state = config.criteria(TERMS, []), 0, IMPROVING
 
-    def play(owner):
-        played.append(owner)
-        return world.play(owner, rng)
+    def play_shared(owner):
+        nonlocal rollouts
+        rollouts += 1
+        return {"": world.play(owner, rng)}
 
-    def whole_batches(chosen):
-        return [CandidateEpisodes(subject, {"": play(np.full(NUM_ENVS, subject.iteration))}) for subject in chosen]
+    def whole_batches(chosen, attempt=0, where=world):
+        nonlocal rollouts
+        rollouts += len(chosen)
+        return where.whole_batches(chosen, rng)
 
-    if method == "race":
-        standings = race(subjects, play, criteria, RaceConfig(NUM_ENVS, 1, BUDGET - 2), rng)
+    if method in ("race", "tiebreak"):
+        standings = race(subjects, play_shared, criteria, RaceConfig(NUM_ENVS, BUDGET - 2), rng)
     else:
-        standings = compare_whole_batches(whole_batches(subjects), criteria)
-    contract = Contract("simulated", "", "", "", "cpu", NUM_ENVS, 1, 0, 0, 1, TERMS.success)
-    return decide(standings, DecisionInputs(method, criteria, {"": contract}, confirm=whole_batches)), len(played)
+        entries = []
+        while len(entries) < CHECKPOINTS and state == IMPROVING:
+            entries += whole_batches([subjects[len(entries)]])
+            state = trend(entries, config).state if method == "watch" else state
+        standings = compare_whole_batches(entries, criteria)
+    contracts = {"": Contract("simulated", "", "", "", "cpu", NUM_ENVS, 1, 0, 0, 1, TERMS.success)}
+    inputs = DecisionInputs(
+        method, criteria, contracts, None, None, whole_batches, lambda chosen: whole_batches(chosen, where=PERTURBED)
+    )
+    return decide(standings, inputs), rollouts, state
 
 
 def simulate(world, repeats, method="race", seed=0):
     """One value a repeat for each figure of the table."""
     rng = np.random.default_rng(seed)
-    truth = world.truth
-    best = int(truth.argmax())
     rows = []
     for _ in range(repeats):
-        ranking, rollouts = one_ranking(world, method, rng)
-        pick, comparison = int(ranking.pick), ranking.comparison
-        batches = (world.play(np.full(NUM_ENVS, index), rng) for index in range(CHECKPOINTS))
+        ranking, rollouts, state = one_ranking(world, method, rng)
+        truth, pick, comparison = world.truth[: len(ranking.candidates)], int(ranking.pick), ranking.comparison
+        batches = (world.play(np.full(NUM_ENVS, index), rng) for index in range(len(truth)))
         scores = [batch["term/goal" if world.typical is None else "return"].mean() for batch in batches]
         loop_pick = rng.choice(np.flatnonzero(scores == np.max(scores)))
-        gap = truth[pick] - truth[int(comparison.comparator)]
+        gap = truth[int(comparison.challenger)] - truth[int(comparison.comparator)]
         rows.append(
             {
-                "kept": str(best) in ranking.top_group,
+                "kept": str(truth.argmax()) in ranking.top_group,
                 "group": len(ranking.top_group),
-                "regret": truth[best] - truth[pick],
-                "loop regret": truth[best] - truth[loop_pick],
+                "regret": truth.max() - truth[pick],
+                "loop regret": truth.max() - truth[loop_pick],
                 "covered": ranking.confirmation.low <= truth[pick] <= ranking.confirmation.high,
                 "difference covered": comparison.difference is None
                 or comparison.difference.low <= gap <= comparison.difference.high,
+                "shortfall": ranking.shortfall,
+                "shortfall held": truth.max() - truth[pick] <= ranking.shortfall,
                 "rollouts": rollouts,
+                "gave way": comparison.gave_way,
+                "robustness gained": PERTURBED.truth[pick] - PERTURBED.truth[loop_pick],
+                "said collapsed": state == COLLAPSED,
+                "missed by stopping": world.truth.max() - truth.max(),
             }
         )
     return {name: np.array([row[name] for row in rows], dtype=float) for name in rows[0]}
@@ -124,19 +151,41 @@ def simulate(world, repeats, method="race", seed=0):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--repeats", type=int, default=1000)
-    parser.add_argument("--method", choices=("race", "full"), default="race")
+    parser.add_argument("--method", choices=METHODS, default="race")
     args = parser.parse_args()
-    print("| Checkpoints | Best in top group | Group size | Regret | Loop's regret ", end="")
-    print("| Score covered | Difference covered | Rollouts |")
-    print("|---" * 8 + "|")
+
+    def rate(values):
+        return f"{values.mean():.1%}"
+
+    def mean(values):
+        return f"{values.mean():.1f}"
+
+    def hundredths(values):
+        return f"{100 * values.mean():.2f} ± {100 * values.std() / np.sqrt(len(values)):.2f}"
+
+    columns = {
+        "Best in top group": ("kept", rate),
+        "Group size": ("group", mean),
+        "Regret": ("regret", hundredths),
+        "Loop's regret": ("loop regret", hundredths),
+        "Score covered": ("covered", rate),
+        "Difference covered": ("difference covered", rate),
+        "Shortfall": ("shortfall", lambda values: mean(100 * values)),
+        "Shortfall held": ("shortfall held", rate),
+        "Rollouts": ("rollouts", mean),
+    }
+    if args.method == "tiebreak":
+        columns["Robustness over the loop's pick"] = "robustness gained", hundredths
+    if args.method == "watch":
+        columns |= {
+            "Told of a collapse": ("said collapsed", rate),
+            "Missed by stopping": ("missed by stopping", hundredths),
+        }
+    print(f"| Checkpoints | {' | '.join(columns)} |\n{'|---' * (1 + len(columns))}|")
     for name, world in WORLDS.items():
         runs = simulate(world, args.repeats, args.method)
-        regrets = [100 * runs[key] for key in ("regret", "loop regret")]
-        cells = [name, f"{runs['kept'].mean():.1%}", f"{runs['group'].mean():.1f}"]
-        cells += [f"{one.mean():.2f} ± {one.std() / np.sqrt(len(one)):.2f}" for one in regrets]
-        cells += [f"{runs[key].mean():.1%}" for key in ("covered", "difference covered")]
-        print(f"| {' | '.join(cells)} | {runs['rollouts'].mean():.1f} |", flush=True)
-    print("\nRegret is in hundredths, with its standard error.")
+        print(f"| {name} | {' | '.join(show(runs[key]) for key, show in columns.values())} |", flush=True)
+    print("\nRegret, shortfall and robustness are in hundredths, the first and last with their standard errors.")
 
 
 if __name__ == "__main__":

@@ -33,13 +33,11 @@ def cli(capfd, tmp_path, monkeypatch):
 @pytest.fixture
 def inline_jobs(monkeypatch):
     """Run `eval` and `rank` without a worker process, to save importing torch each time. Lists the jobs run."""
-    from support.inline import run_inline
+    from support.inline import InlineSession, run_inline
 
     jobs = []
-    for module in ("workflows.evaluate", "ranking.search"):
-        monkeypatch.setattr(
-            f"stepgauge.{module}.run_job", lambda job, listener: jobs.append(job) or run_inline(job, listener)
-        )
+    for name, inline in {"workflows.evaluate.run_job": run_inline, "ranking.launches.Session": InlineSession}.items():
+        monkeypatch.setattr(f"stepgauge.{name}", lambda job, listener, do=inline: jobs.append(job) or do(job, listener))
     return jobs
 
 

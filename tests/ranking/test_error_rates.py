@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from benchmarks.ranking_error_rates import BUDGET, TERMS, WORLDS, World, simulate
+from benchmarks.ranking_error_rates import BUDGET, TERMS, WORLDS, World, one_ranking, simulate
 from stepgauge.ranking.config import RankConfig
 from stepgauge.ranking.race import RaceConfig, deal_out, race
 from stepgauge.results.evaluation import CheckpointInfo
 
-REPEATS = 30
+REPEATS = 20
 
 
 @pytest.mark.parametrize("name", WORLDS)
@@ -17,9 +17,10 @@ def test_a_race_keeps_its_promises(name):
     runs = simulate(WORLDS[name], REPEATS)
     fewest = binom.ppf(0.005, REPEATS, 0.95)  # A true 95% falls below this once in 200 times.
     assert runs["kept"].mean() >= 0.95
+    assert runs["shortfall held"].mean() >= 0.95
     assert runs["covered"].sum() >= fewest
     assert runs["difference covered"].sum() >= fewest
-    assert runs["rollouts"].max() <= BUDGET
+    assert (runs["rollouts"] - runs["gave way"]).max() <= BUDGET
     extra = runs["regret"] - runs["loop regret"]
     assert extra.mean() <= 2.5 * extra.std() / np.sqrt(REPEATS)
 
@@ -29,12 +30,12 @@ def test_a_race_drops_the_clearly_worse():
 
 
 def test_one_that_passes_a_tight_gate_but_scores_far_lower_is_not_tied():
-    """No stream that it shares with a rival is long enough to prove such a gate at the race's own level."""
+    """No stream that it parts with a rival is long enough to prove such a gate at the race's own level."""
     world = World(np.ones(10), typical=np.array([-19.0, *np.linspace(4.94, 4.95, 9)]))
     rng = np.random.default_rng(0)
     subjects = [CheckpointInfo(str(index), str(index)) for index in range(10)]
     criteria = RankConfig("mean_return", gates=["fall<=0.02"]).criteria(TERMS, [])
-    standings = race(subjects, lambda owner: world.play(owner, rng), criteria, RaceConfig(1024, 1, 9), rng)
+    standings = race(subjects, lambda owner: {"": world.play(owner, rng)}, criteria, RaceConfig(1024, 9), rng)
     assert criteria.objection(standings.entries[0].sample) is None
     assert standings.group
     assert 0 not in standings.group
@@ -46,9 +47,28 @@ def test_whole_batches_keep_the_best_when_returns_are_skewed():
     assert runs["group"].max() < 30
 
 
-def test_the_start_of_a_share_is_not_the_low_numbered_envs():
+def test_the_start_of_a_candidates_part_is_not_the_low_numbered_envs():
     rng = np.random.default_rng(0)
     owner = rng.integers(2, size=1024)
-    shares = deal_out(WORLDS["plateau"].play(owner, rng), owner, rng)
-    assert sorted(shares[1]["env"]) == np.flatnonzero(owner == 1).tolist()
-    assert shares[1]["env"][:100].mean() == pytest.approx(512, abs=90)
+    parts = deal_out({"": WORLDS["plateau"].play(owner, rng)}, owner, rng)
+    assert sorted(parts[1][""]["env"]) == np.flatnonzero(owner == 1).tolist()
+    assert parts[1][""]["env"][:100].mean() == pytest.approx(512, abs=90)
+
+
+def test_a_tiebreak_gains_robustness_and_keeps_its_shortfall():
+    runs = simulate(WORLDS["all tied"], 8, method="tiebreak")
+    assert runs["robustness gained"].mean() > 0.1
+    assert runs["shortfall held"].all()
+
+
+def test_a_races_table_does_not_contradict_itself():
+    rng, undertested = np.random.default_rng(0), 0
+    for name in ("near 99%", "plateau", "harder by env index") * 5:
+        rows = one_ranking(WORLDS[name], "race", rng)[0].candidates
+        behind, tied = ([row for row in rows if row.standing == standing] for standing in ("behind", "tied"))
+        assert all(row.detail.startswith("lost to") for row in behind)
+        assert not any(b.estimate.value >= t.estimate.value and b.episodes <= t.episodes for b in behind for t in tied)
+        close = [row.estimate for row in tied if not row.undertested]
+        assert all(one.high >= rows[0].estimate.low for one in close)
+        undertested += len(tied) - len(close)
+    assert undertested

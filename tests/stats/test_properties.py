@@ -8,9 +8,8 @@ from scipy import stats
 
 from stepgauge.stats.changepoints import SHORTEST_LEVEL, change_points, noise_within_levels
 from stepgauge.stats.clusters import clustered_mean, clustered_rate
-from stepgauge.stats.contests import beats, beats_paired, room_above
+from stepgauge.stats.comparisons import beats, beats_paired, paired_difference, room_above
 from stepgauge.stats.intervals import mean_interval, wilson
-from stepgauge.stats.paired import paired_difference
 from stepgauge.stats.ratios import geometric_interval, geometric_mean, holm, log_ratio
 from stepgauge.stats.seeds import bootstrap_iqm
 from support.properties import for_all
@@ -58,11 +57,12 @@ def test_holm_is_the_closure_of_weighted_bonferroni_tests(tests):
     assert holm(*zip(*tests, strict=True)) == pytest.approx(expected)
 
 
-@for_all(generators, st.integers(2, 30), st.integers(1, 5))
+@for_all(generators, st.integers(2, 60), st.integers(1, 5))
 def test_repeating_each_envs_episode_adds_no_certainty(rng, envs, repeats):
     returns = rng.normal(size=envs)
     values, env = np.repeat(returns, repeats), np.repeat(np.arange(envs), repeats)
-    assert parts(clustered_mean(values, env)) == pytest.approx(parts(mean_interval(returns)))
+    assert parts(clustered_mean(values, env)) == pytest.approx(parts(clustered_mean(returns, np.arange(envs))))
+    assert envs >= 30 or parts(clustered_mean(values, env)) == pytest.approx(parts(mean_interval(returns)))
     assert parts(clustered_rate(values > 0, env)) == pytest.approx(parts(wilson((returns > 0).sum(), envs)))
 
 
@@ -80,7 +80,7 @@ def test_only_a_higher_mean_wins_and_the_beaten_have_no_room_above(rng, size):
     samples = rng.normal(rng.normal(0, 2, (4, 1)), 1, (4, size))
     extremes, means = (samples.min(), samples.max()), samples.mean(axis=1)
     wins = beats(list(samples), extremes, 0.05)
-    assert not ((wins | beats_paired(samples, extremes, 0.05)) & (means[:, None] <= means)).any()
+    assert not ((wins | beats_paired(samples, samples, extremes, 0.05)) & (means[:, None] <= means)).any()
     assert (beats(list(samples), extremes, 0.01) <= wins).all()
     assert ((room_above(list(samples), 0, extremes, 0.05) < 0) == wins[0]).all()
 

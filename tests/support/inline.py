@@ -10,7 +10,24 @@ from stepgauge.base.jsontext import dumps
 
 def run_inline(job, listener):
     with ExitStack() as closers:
-        context = SimpleNamespace(
-            command=job.command, progress=listener.progress, note=listener.note, close_later=closers.callback
-        )
-        return json.loads(dumps(plugins.load(job.target)(context, **json.loads(dumps(job.arguments)))))
+        return _through_json(_start(job, listener, closers))
+
+
+class InlineSession(ExitStack):
+    def __init__(self, job, listener):
+        super().__init__()
+        self._service = _start(job, listener, self)
+
+    def call(self, method, arguments):
+        return _through_json(getattr(self._service, method)(**_through_json(arguments)))
+
+
+def _start(job, listener, closers):
+    context = SimpleNamespace(
+        command=job.command, progress=listener.progress, note=listener.note, close_later=closers.callback
+    )
+    return plugins.load(job.target)(context, **_through_json(job.arguments))
+
+
+def _through_json(value):
+    return json.loads(dumps(value))

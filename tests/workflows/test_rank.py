@@ -1,6 +1,7 @@
 """Ranking end to end, on an env whose true scores are known."""
 
 import math
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -118,11 +119,11 @@ class TestGates:
 
 
 class TestBaseline:
-    def test_the_incumbent_is_kept_unless_clearly_beaten(self, rank, tmp_path):
+    def test_the_baseline_is_kept_unless_clearly_beaten(self, rank, tmp_path):
         make_run(tmp_path / "run", {10: 0.3, 20: 0.81})
-        incumbent = make_run(tmp_path / "old", {500: 0.8}) / "model_500.pt"
-        ranking = rank("--baseline", incumbent).json
-        assert (ranking["decision"], ranking["pick"]) == ("keep_incumbent", str(incumbent))
+        baseline = make_run(tmp_path / "old", {500: 0.8}) / "model_500.pt"
+        ranking = rank("--baseline", baseline).json
+        assert (ranking["decision"], ranking["pick"]) == ("keep_incumbent", str(baseline))
         assert ranking["confirmation"] == ranking["comparison"]["comparator_score"]
 
     def test_a_clearly_better_pick_replaces_it(self, rank, tmp_path):
@@ -130,11 +131,11 @@ class TestBaseline:
         ranking = rank("strata=100", "--baseline", run / "model_10.pt").json
         assert (ranking["decision"], ranking["comparison"]["difference"]["value"]) == ("recommend", 0.5)
 
-    def test_an_incumbent_that_fails_a_gate_is_not_kept(self, rank, tmp_path):
+    def test_a_baseline_that_fails_a_gate_is_not_kept(self, rank, tmp_path):
         run = make_run(tmp_path / "run", {10: (0.9, 1, 1), 20: (0.5, 4, 4)})
         done = rank("--baseline", run / "model_10.pt", "--gate", "mean_length>=3")
         assert names([done.json["pick"]]) == ["20"]
-        assert "incumbent cannot be kept" in done.err
+        assert "baseline cannot be kept" in done.err
 
 
 class TestRace:
@@ -158,11 +159,11 @@ class TestRace:
         whole = rank(copy, "--method", method, "--budget", 14).json
         play, played = Evaluator.play, []
 
-        def play_three(*args):
+        def play_three(*args, **options):
             if len(played) == 3:
                 raise KeyboardInterrupt
             played.append(1)
-            return play(*args)
+            return play(*args, **options)
 
         with monkeypatch.context() as patch:
             patch.setattr(Evaluator, "play", play_three)
@@ -214,12 +215,49 @@ class TestSeveral:
         assert other["behind_best"]["value"] == pytest.approx(-0.3)
         assert other["iqm"]["low"] < 0.45 < other["iqm"]["high"]
 
-    def test_runs_with_other_action_settings_are_not_ranked_together(self, rank, tmp_path):
-        runs = [make_run(tmp_path / name, {10: 0.4}, action_scale=scale) for name, scale in (("a", 1.0), ("b", 2.0))]
-        done = rank(*runs, expect=1)
-        assert "b was trained with env.action_scale = 2.0, and this launch has 1.0" in done.err
-        assert done.json["pick"] is None
-        assert len(rank(*runs, "action_scale=1").json["candidates"]) == 2
+    def test_runs_with_other_action_settings_each_play_with_their_own(self, rank, cli, tmp_path, inline_jobs):
+        runs = [make_run(tmp_path / name, {10: 0.4}, action_scale=scale) for name, scale in (("a", 2.0), ("b", 1.0))]
+        ranking = rank(*runs, "strata=100").json
+        assert [(one["run"], one["value"]) for one in ranking["candidates"]] == [("a", 0.8), ("b", 0.4)]
+        assert (ranking["launches"], ranking["restored"][0]["run"]) == ([["a"], ["b"]], 2.0)
+        assert len(inline_jobs) == 3  # The second launch is still up for the held-out evaluation.
+        assert cli(*ranking["reproduce"][1:], "--json").json["success_rate"] == ranking["confirmation"]
+        assert "each played with its own, in the same world: a; b" in cli("rank", *runs, "--saved").out
+        assert "--method full" in rank(*runs, "--method", "race", expect=2).err
+        assert rank(*runs, "action_scale=1").json["launches"] == []
+
+    def test_a_race_runs_across_scenarios_and_resumes(self, rank, cli, tmp_path, inline_jobs):
+        make_run(tmp_path / "run", FIELD)
+        words = ("--method", "race", "--scenario", "easy:", "--scenario", "hard:handicap=0.3", "--budget", 16)
+        ranking = rank(*words, "--gate", "success>=0.4", envs=200).json
+        assert (len(inline_jobs), ranking["rollouts"] <= 16) == (2, True)
+        assert {"170"} <= set(names(ranking["top_group"])) <= {"170", "180"}
+        pick = ranking["candidates"][0]
+        assert pick["scenarios"]["easy"]["value"] - pick["scenarios"]["hard"]["value"] == pytest.approx(0.3, abs=0.08)
+        assert "in hard" in next(one["reason"] for one in ranking["ruled_out"] if names([one]) == ["190"])
+        assert cli(*ranking["reproduce"][1:], "--json").json["success_rate"] == ranking["confirmation"]
+        again = rank(*words, "--gate", "success>=0.4", envs=200).json
+        assert (essence(again), again["rollouts"]) == (essence(ranking), 0)
+
+    @pytest.mark.parametrize(
+        ("words", "message"),
+        [
+            ([word for text in ("a:", "b:", "c:", "d:hadnicap=1") for word in ("--scenario", text)], "scenario d"),
+            (["--baseline", "old/model_50.pt"], "model_50.pt"),
+            (["--gate", "success>=1"], "between 0 and 1"),
+        ],
+    )
+    def test_a_mistake_is_reported_before_any_rollout(self, rank, tmp_path, monkeypatch, words, message):
+        make_run(tmp_path / "run", {10: 0.5})
+        (make_run(tmp_path / "old", {50: 0.5}) / "model_50.pt").write_bytes(b"PK")
+        monkeypatch.delattr(Evaluator, "play")
+        assert message in rank(*words, expect=2).err
+
+    def test_the_latest_is_by_iteration_and_time_and_not_by_name(self, rank, tmp_path):
+        runs = [make_run(tmp_path / name, {last: 0.5}) for name, last in (("run_10", 900), ("run_9", 50))]
+        assert rank(*runs).json["comparison"]["comparator"] == str(runs[0] / "model_900.pt")
+        os.utime(runs[0] / "model_900.pt", (1e9, 1e9))
+        assert rank(*runs).json["comparison"]["comparator"] == str(runs[1] / "model_50.pt")
 
 
 class TestSaved:

@@ -4,7 +4,6 @@ import json
 import math
 import sys
 import types
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +16,6 @@ from stepgauge.ranking.decision import DecisionInputs, decide
 from stepgauge.ranking.standings import CandidateEpisodes, compare_whole_batches
 from stepgauge.report.recommendation import evidence
 from stepgauge.results.evaluation import CheckpointInfo
-from stepgauge.stats.intervals import Estimate
 from support.made_results import CONTRACT
 from support.scripted import checkpoint, make_run
 
@@ -54,7 +52,11 @@ def test_episodes_that_never_started_are_no_returns_of_zero(cli, rank, tmp_path)
     done = cli("eval", "--checkpoint", run, "--num_envs", 4, *words, "--json")
     assert done.json["mean_return"] is None
     assert "never started" in done.err
-    assert [name(path) for path in rank(run, *words, "--metric", "mean_return").json["top_group"]] == ["model_20"]
+    refusal = rank(run, *words, "--metric", "mean_return", expect=1).json["refusal"]
+    assert (refusal["problem"], "never started" in refusal["fix"]) == (
+        "The leading checkpoint has no mean_return.",
+        True,
+    )
 
 
 def test_an_episode_whose_end_is_unknown_does_not_pass_for_one_that_did_not_fail(rank, tmp_path):
@@ -71,12 +73,12 @@ def test_of_many_just_short_of_a_gate_none_is_recommended_by_luck():
     rng, world = np.random.default_rng(0), World(np.full(20, 0.398))
     criteria = RankConfig(gates=["success_rate>=0.4"]).criteria(TERMS, [])
 
-    def batches(subjects):
+    def batches(subjects, attempt=0):
         return [CandidateEpisodes(subject, {"": world.play(np.zeros(256, dtype=int), rng)}) for subject in subjects]
 
     field = [CheckpointInfo(str(index), str(index)) for index in range(20)]
-    hearing = DecisionInputs("full", criteria, {"": CONTRACT}, confirm=batches)
-    picks = [decide(compare_whole_batches(batches(field), criteria), hearing).pick for _ in range(60)]
+    inputs = DecisionInputs("full", criteria, {"": CONTRACT}, play_held_out=batches)
+    picks = [decide(compare_whole_batches(batches(field), criteria), inputs).pick for _ in range(60)]
     assert sum(pick is not None for pick in picks) <= 2
 
 
@@ -106,7 +108,7 @@ def test_a_recipe_answers_for_its_diverged_seeds(rank, tmp_path):
     assert [recipe["scores"] for recipe in recipes] == [[0.6] * 3, [0.9, 0, 0]]
 
 
-def test_an_incumbent_is_held_to_the_same_rules(rank, tmp_path):
+def test_a_baseline_is_held_to_the_same_rules(rank, tmp_path):
     run = make_run(tmp_path / "run", {10: 0.0})
     endless = make_run(tmp_path / "old", {50: (0.9, 400, 400)})
     done = rank(run, "--baseline", endless, "--benchmark_steps", 5)
@@ -114,7 +116,7 @@ def test_an_incumbent_is_held_to_the_same_rules(rank, tmp_path):
     assert "--allow_smoke" in rank(run, "--baseline", make_run(tmp_path / "smoke", {50: 0.9}), expect=1).err
 
 
-def test_a_new_budget_is_confirmed_on_a_new_seed(rank, tmp_path):
+def test_a_new_budget_is_held_out_on_a_new_seed(rank, tmp_path):
     run = make_run(tmp_path / "run", {10: 0.5})
     assert rank(run).json["reproduce"] != rank(run, "--budget", 9).json["reproduce"]
 
@@ -180,13 +182,13 @@ class TestSaved:
 
 class TestGates:
     @pytest.mark.parametrize("how", [["--method", "race", "--budget", 4], [], ["--scenario", "a:", "--scenario", "b:"]])
-    def test_an_incumbent_that_alone_passes_is_kept(self, rank, tmp_path, how):
+    def test_a_baseline_that_alone_passes_is_kept(self, rank, tmp_path, how):
         run, old = make_run(tmp_path / "run", {10: 0.3, 20: 0.5}), make_run(tmp_path / "old", {50: 0.95})
         done = rank(run, *how, "--baseline", old, "--gate", "success_rate>=0.8")
         assert (done.json["decision"], name(done.json["pick"])) == ("keep_incumbent", "model_50")
         assert "Every ranked checkpoint is ruled out" in done.err
         refusal = rank(run, *how, "--baseline", old, "--gate", "success_rate>=0.99", expect=1).json["refusal"]
-        assert "The incumbent cannot be kept" in refusal["problem"]
+        assert "The baseline cannot be kept" in refusal["problem"]
 
     def test_a_failure_is_not_hidden_behind_a_lack_of_episodes(self, rank, tmp_path):
         run = make_run(tmp_path / "run", {10: 0.55})
@@ -195,14 +197,14 @@ class TestGates:
             assert rank(run, *gate, *more, expect=1).json["ruled_out"][0]["reason"].startswith("fails")
         assert rank(run, *gate, expect=1).json["ruled_out"][0]["reason"].startswith("has too few")
 
-    def test_keeping_the_incumbent_over_a_better_checkpoint_is_explained(self):
+    def test_keeping_the_baseline_over_a_better_checkpoint_is_explained(self):
         ranking = decided([0.99], [0.3, 0.9], gates=["success_rate>=0.5"], baseline=CheckpointInfo("old", "old"))
         assert ranking.pick == "old"
-        assert "on fresh episodes it fails success_rate>=0.5" in ranking.warnings[0]
+        assert "on held-out episodes it fails success_rate>=0.5" in ranking.warnings[0]
 
 
 def decided(search, fresh, gates=(), baseline=None):
-    """A ranking of checkpoints with these chances, whose finalists have others in the confirmation."""
+    """A ranking of checkpoints with these chances, whose finalists have others on held-out episodes."""
     rng, criteria = np.random.default_rng(0), RankConfig(gates=gates).criteria(TERMS, [])
 
     def batches(subjects, chances):
@@ -212,14 +214,14 @@ def decided(search, fresh, gates=(), baseline=None):
         ]
 
     field = [CheckpointInfo(str(index), str(index), iteration=index) for index in range(len(search))]
-    hearing = DecisionInputs("full", criteria, {"": CONTRACT}, None, baseline, lambda chosen: batches(chosen, fresh))
-    return decide(compare_whole_batches(batches(field, search), criteria), hearing)
+    inputs = DecisionInputs("full", criteria, {"": CONTRACT}, None, baseline, lambda chosen, _: batches(chosen, fresh))
+    return decide(compare_whole_batches(batches(field, search), criteria), inputs)
 
 
-def test_a_tie_that_the_confirmation_breaks_is_not_left_to_contradict_it():
+def test_a_tie_that_the_held_out_episodes_break_is_not_left_to_contradict_it():
     facts = dict(evidence(decided([1.0, 0.99], [0.9, 0.5])))
     assert facts["tied with"] == "1"
-    assert facts["against the latest"].endswith("on fresh episodes; the search left them tied")
+    assert facts["against the latest"].endswith("on held-out episodes; the search left them tied")
 
 
 def test_minimizing_success_is_questioned(rank, tmp_path):
@@ -229,13 +231,11 @@ def test_minimizing_success_is_questioned(rank, tmp_path):
     ]
 
 
-def test_a_budget_over_scenarios_counts_the_baseline(rank, tmp_path):
+def test_a_budget_counts_every_scenario(rank, tmp_path):
     run, old = make_run(tmp_path / "run", {10: 0.9}), make_run(tmp_path / "old", {50: 0.5})
     words = (run, "--baseline", old, "--scenario", "a:", "--scenario", "b:handicap=0.1", "--budget")
-    refused = rank(*words, 7, expect=2).err
-    assert "needs 8 rollouts" in refused
-    assert "race" not in refused
-    assert rank(*words, 8).json["rollouts"] == 8
+    assert "needs 6 rollouts" in rank(*words, 5, expect=2).err
+    assert rank(*words, 6).json["rollouts"] == 6
 
 
 def test_the_ledger_quotes_a_ranking_with_its_terms_and_warnings(rank, cli, tmp_path):
@@ -257,13 +257,3 @@ def test_a_checkpoint_without_a_score_has_no_distance_from_the_best(rank, tmp_pa
     run = make_run(tmp_path / "run", {10: (0.9, 400, 400), 20: 0.9, 30: 0.5})
     candidates = rank(run, "--benchmark_steps", 5).json["candidates"]
     assert [name(one["checkpoint"]) for one in candidates if one["behind_pick"]] == ["model_30"]
-
-
-@pytest.mark.parametrize("minimize", [False, True])
-def test_a_tie_that_the_intervals_seem_to_break_is_explained(minimize):
-    ranking = decided([1.0, 0.99], [0.9, 0.9])
-    best, tied = ranking.candidates
-    assert "behind" not in dict(evidence(ranking))["tied with"]
-    high, low = Estimate(0.92, 0.81, 0.97), Estimate(0.45, 0.32, 0.59)
-    rows = [replace(best, estimate=low if minimize else high), replace(tied, estimate=high if minimize else low)]
-    assert "(1 scored well behind" in dict(evidence(replace(ranking, candidates=rows, minimize=minimize)))["tied with"]

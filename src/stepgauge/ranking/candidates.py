@@ -21,6 +21,7 @@ _NEEDS_EVALUATION = (
     "Training curves and configs cannot show which checkpoint is best; only evaluation can. "
     "Copy the run's model_*.pt files too, and rank them where the simulator is installed."
 )
+_TRIAL_FIX = "Rank a full training run, or pass --allow_smoke."
 
 LedgerKind = Callable[[Path], str | None]
 """The kind of experiment that the ledger says a run's folder holds, if it lists it."""
@@ -59,7 +60,7 @@ class Candidates:
         for run in self.runs:
             self.add_saved(run.path)
         self.drop_stale()
-        wanted, self.checkpoints = list(map(str, self.checkpoints)), []
+        wanted, self.checkpoints = dict.fromkeys(map(str, self.checkpoints)), []
         self.evaluations = [one for one in self.evaluations if one.subject.checkpoint in wanted]
         settled = {one.subject.checkpoint for one in self.evaluations} | {one["checkpoint"] for one in self.skipped}
         for path in wanted:
@@ -116,11 +117,17 @@ def drop_trial_runs(candidates: Candidates, ledger_kind: LedgerKind) -> None:
         if reason := reasons[run_of(checkpoint)]:
             candidates.checkpoints.remove(checkpoint)
             candidates.skip(checkpoint, reason)
+    # An evaluation that was made while its run was still training knows only how long that had been.
+    subjects = sorted((one.subject for one in candidates.evaluations), key=lambda one: one.run_iterations or 0)
+    furthest = {os.path.dirname(one.checkpoint): one for one in subjects}
+    by_folder = {
+        folder: trial_reason([one.run], one.run_iterations, ledger_kind(Path(folder)))
+        for folder, one in furthest.items()
+    }
     kept = []
     for evaluation in candidates.evaluations:
         subject = evaluation.subject
-        kind = ledger_kind(Path(subject.checkpoint).parent)
-        if reason := trial_reason([subject.run], subject.run_iterations, kind):
+        if reason := by_folder[os.path.dirname(subject.checkpoint)]:
             candidates.skip(subject.checkpoint, reason)
         else:
             kept.append(evaluation)
@@ -128,9 +135,19 @@ def drop_trial_runs(candidates: Candidates, ledger_kind: LedgerKind) -> None:
     if not candidates.checkpoints and not candidates.evaluations:
         raise Refusal(
             f"No checkpoint is recommended from a smoke or diagnostic run: {candidates.skipped[before]['reason']}.",
-            "Rank a full training run, or pass --allow_smoke.",
+            _TRIAL_FIX,
             {"skipped": candidates.skipped},
         )
+
+
+def run_to_watch(paths: Sequence[StrPath], ledger_kind: LedgerKind | None) -> Run:
+    """The one run that `--watch` was given. Unless `ledger_kind` is None, one that is marked as a trial is refused."""
+    if len(paths) != 1 or os.path.isfile(paths[0]):
+        raise InputError("--watch follows one run.", "Give the run's folder or name, and start one command for each.")
+    run = open_run(paths[0])
+    if ledger_kind and (reason := trial_reason(_names(run), None, ledger_kind(run.path))):
+        raise Refusal(f"No checkpoint is recommended from a smoke or diagnostic run: {reason}.", _TRIAL_FIX)
+    return run
 
 
 def _names(run: Run) -> list[str]:

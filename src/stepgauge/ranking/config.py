@@ -6,16 +6,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
+
 from stepgauge.base.errors import InputError, did_you_mean, require_positive
-from stepgauge.ranking.gates import Gate, parse_gate
-from stepgauge.ranking.metrics import RankMetric
+from stepgauge.ranking.gates import Gate, Objection, parse_gate
+from stepgauge.ranking.metrics import MOST_MISSING, ROBUSTNESS, RankMetric
 from stepgauge.results.episodes import Episodes, Terms
-from stepgauge.stats.contests import Sample
+from stepgauge.stats.comparisons import Sample, with_imagined
+from stepgauge.stats.intervals import t_quantile
 
 ALPHA = 0.05
 """The chance, at most, that the top group misses the best checkpoint."""
 
 METHODS = ("auto", "full", "race")
+HELD_OUT_ROLLOUTS = 2
+"""One for the search's best, and one for its comparator."""
 
 
 @dataclass(frozen=True)
@@ -26,9 +31,11 @@ class RankConfig:
         metric: None takes the success rate where the task has one, and otherwise the mean return.
         minimize: Whether lower is better.
         gates: Bounds on other metrics, such as "full>=0.4".
-        method: "full", "race", or "auto" for whichever pays.
-        budget: Rollouts in all, confirmation included. None is half as many as there are checkpoints.
-        margin: A race stops once no rival can be better by this much. None suits it to the leader's score.
+        method: "full", "race", or "auto" for a race where there are many checkpoints of one architecture.
+        budget: Rollouts in all, those of the held-out evaluation included. None is half the number of checkpoints.
+        margin: A difference too small to matter. A race stops once no rival can lead by more, and a checkpoint
+            within it takes part in a tiebreak. None suits it to the leader's score.
+        tiebreak: "robustness", a metric, or "min:" and a metric. It chooses among those as good as the best.
     """
 
     metric: str | None = None
@@ -37,6 +44,7 @@ class RankConfig:
     method: str = "auto"
     budget: int | None = None
     margin: float | None = None
+    tiebreak: str | None = None
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
@@ -44,8 +52,15 @@ class RankConfig:
         require_positive(budget=self.budget)
         if self.margin is not None and not self.margin >= 0:
             raise InputError(f"margin is {self.margin}.", "Give --margin 0 to spend the whole budget, or more.")
-        for gate in self.gates:
-            parse_gate(gate)
+        if ROBUSTNESS in (self.metric, *(parse_gate(gate)[0] for gate in self.gates)):
+            raise InputError(
+                "Robustness is not a metric to rank or gate on.",
+                "Use --tiebreak robustness, or rank under perturbations with --perturb.",
+            )
+        if self.tiebreak is not None and self.tiebreak.strip() in ("", "min:", f"min:{ROBUSTNESS}"):
+            raise InputError(
+                f"{self.tiebreak!r} is not a tiebreak.", "Give robustness, a metric, or min: and a metric (min:power)."
+            )
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -57,7 +72,14 @@ class RankConfig:
         for text in self.gates:
             gated, is_floor, bound = parse_gate(text)
             gates.append(Gate(text.strip(), RankMetric.named(gated, terms, offered), is_floor, bound))
-        return Criteria(RankMetric.named(name, terms, offered), self.minimize, tuple(gates))
+        tiebreak = None
+        if self.tiebreak is not None:
+            by = self.tiebreak.strip().removeprefix("min:").strip()
+            known = None if offered is None else [*offered, ROBUSTNESS]
+            tiebreak = TiebreakRule(RankMetric.named(by, terms, known), self.tiebreak.strip().startswith("min:"))
+        elif self.metric is None and terms.success and not self.minimize:
+            tiebreak = TiebreakRule(RankMetric("mean_return", is_rate=False), is_default=True)
+        return Criteria(RankMetric.named(name, terms, offered), self.minimize, tuple(gates), self.margin, tiebreak)
 
     def criteria_for(self, episodes: Episodes) -> Criteria:
         """Look the names up in the task that these episodes are from."""
@@ -65,39 +87,69 @@ class RankConfig:
 
 
 @dataclass(frozen=True)
+class TiebreakRule:
+    """What chooses among checkpoints that are as good as the best. It `is_default` if the user asked for none."""
+
+    metric: RankMetric
+    minimize: bool = False
+    is_default: bool = False
+
+
+@dataclass(frozen=True)
 class Criteria:
-    """The metric to rank on, its direction, and the gates."""
+    """A `RankConfig` with its names looked up. A `sample` is one checkpoint's episodes, by scenario."""
 
     metric: RankMetric
     minimize: bool = False
     gates: tuple[Gate, ...] = ()
+    margin: float | None = None
+    tiebreak: TiebreakRule | None = None
 
-    def values(self, tables: Sequence[Episodes]) -> list[Sample]:
-        """The metric for each episode of each table. An episode that has none takes the worst of any table's."""
-        return self.metric.filled([self.metric.values(table) for table in tables], not self.minimize)
-
-    def by_env(self, tables: Sequence[Episodes]) -> list[Sample]:
-        """The metric's mean in each env of each table, since an env's episodes are not independent."""
-        pairs = zip(tables, self.values(tables), strict=True)
-        return [values.reshape(table.cluster[-1], -1).mean(axis=1) for table, values in pairs]
+    @property
+    def sign(self) -> int:
+        """What turns a difference in the metric into one in which higher is better."""
+        return -1 if self.minimize else 1
 
     def merits(self, tables: Sequence[Episodes]) -> list[Sample]:
-        """What the tests compare: `by_env`, turned so that higher is better."""
-        return [-one if self.minimize else one for one in self.by_env(tables)]
+        return self.metric.merits(tables, self.minimize)
 
     def extremes(self, merits: Sequence[Sample]) -> tuple[float, float]:
-        """The worst and the best merit that an env is known to be capable of."""
-        if self.metric.is_rate:
-            return (-1.0, 0.0) if self.minimize else (0.0, 1.0)
-        return float(min(one.min() for one in merits)), float(max(one.max() for one in merits))
+        return self.metric.extremes(merits, self.minimize)
 
-    def objection(self, sample: Mapping[str, Episodes], confidence: float = 0.95) -> str | None:
-        """Why these episodes, by scenario, do not clear a checkpoint for recommending. None if they do."""
+    def margin_at(self, leading_score: float) -> float:
+        """The difference that is too small to matter, beside a leader with this score."""
+        if self.margin is not None:
+            return self.margin
+        level = abs(leading_score)
+        if self.metric.is_rate:  # Near 100%, a point is the difference between one failure and two.
+            return min(0.01, max(0.002, round(min(level, 1 - level) / 10, 3)))
+        return 0.005 * level
+
+    def objection(self, sample: Mapping[str, Episodes], confidence: float = 0.95) -> Objection | None:
+        """Why these episodes do not clear a checkpoint for recommending. None if they do."""
         if all(episodes["nan"].all() for episodes in sample.values()):
-            return "met a NaN in every episode"
+            return Objection("met a NaN in every episode", is_failure=True)
         found = [one for gate in self.gates for one in gate.objections(sample, confidence)]
-        return max(found, key=lambda one: one.is_failure).text if found else None
+        return max(found, key=lambda one: one.is_failure, default=None)
 
-    def may_pass(self, episodes: Episodes, confidence: float) -> bool:
+    def may_pass(self, sample: Mapping[str, Episodes], confidence: float) -> bool:
         """Whether every gate may yet be met. See `Gate.may_hold`."""
-        return all(gate.may_hold(episodes, confidence) for gate in self.gates)
+        return all(gate.may_hold(episodes, confidence) for gate in self.gates for episodes in sample.values())
+
+    def incomplete(self, tables: Sequence[Episodes], alpha: float) -> dict[int, Objection]:
+        """The tables in which episodes lack the metric clearly more often than in another, by their index.
+
+        A mean over the episodes that went well, such as a time to the goal, must not win on so few of them.
+        """
+        if self.metric.is_rate or not any(self.metric.missing(table) > MOST_MISSING for table in tables):
+            return {}
+        missing = [np.isnan(self.metric.values(one)).reshape(one.cluster[-1], -1).mean(axis=1) for one in tables]
+        (low, low_variance), (high, high_variance) = with_imagined(missing, 0.0), with_imagined(missing, 1.0)
+        critical = t_quantile(1 - alpha, min(map(len, missing)))
+        best = int(np.argmin(high + critical * np.sqrt(high_variance)))
+        is_worse = low - high[best] - MOST_MISSING > critical * np.sqrt(low_variance + high_variance[best])
+        against = f"against {missing[best].mean():.1%} for another checkpoint"
+        return {
+            index: Objection(f"{self.metric.missing_text(tables[index])}, {against}", is_failure=True)
+            for index in np.flatnonzero(is_worse).tolist()
+        }

@@ -9,15 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stepgauge.base import units
 from stepgauge.base.errors import InputError
-from stepgauge.ranking.metrics import RankMetric
+from stepgauge.ranking.metrics import MOST_MISSING, RankMetric
 from stepgauge.results.episodes import Episodes
+from stepgauge.stats.clusters import clustered_mean, clustered_rate
 from stepgauge.stats.intervals import Estimate
 
 _GATE = re.compile(r"\s*([^<>=\s][^<>=]*?)\s*([<>])=?\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(%?)\s*")
-_MOST_GAPS = 0.05
-"""A mean has no worst case to fill its gaps with, so one with more of them than this proves nothing."""
 
 
 def parse_gate(text: str) -> tuple[str, bool, float]:
@@ -33,7 +31,10 @@ def parse_gate(text: str) -> tuple[str, bool, float]:
 
 @dataclass(frozen=True)
 class Objection:
-    """Why a gate is not met. Unless it `is_failure`, more episodes may remove it."""
+    """Why a checkpoint cannot be recommended, in words that follow its name.
+
+    Unless it `is_failure`, more episodes may remove it.
+    """
 
     text: str
     is_failure: bool
@@ -51,7 +52,7 @@ class Gate:
     def __post_init__(self) -> None:
         if self.metric.is_rate and not 0 < self.bound < 1:
             raise InputError(
-                f"The gate {self.text!r} is on a share, whose interval never lies wholly past {self.bound:g}.",
+                f"The gate {self.text!r} is on a rate, whose interval never lies wholly past {self.bound:g}.",
                 "Use a bound between 0 and 1, such as 0.4 or 40%.",
             )
 
@@ -61,12 +62,11 @@ class Gate:
             estimate = self._estimate(episodes, confidence)
             where = f" in {scenario}" if scenario else ""
             if estimate is None:
-                gaps = f"over {_MOST_GAPS:.0%} of its episodes have no {self.metric.name}"
-                yield Objection(f"fails {self.text}{where}: {gaps}", is_failure=True)
+                yield Objection(f"fails {self.text}{where}: it {self.metric.missing_text(episodes)}", is_failure=True)
             elif not self._allows(estimate.low if self.is_floor else estimate.high):
                 is_failure = not self._allows(estimate.value)
                 verb = "fails" if is_failure else "has too few episodes to prove"
-                yield Objection(f"{verb} {self.text}{where}: {self._describe(estimate)}", is_failure)
+                yield Objection(f"{verb} {self.text}{where}: {self._describe(episodes)}", is_failure)
 
     def may_hold(self, episodes: Episodes, confidence: float) -> bool:
         """Whether the hopeful end of the interval meets the gate. With a confidence of 0, whether the value does."""
@@ -76,14 +76,23 @@ class Gate:
         return self._allows(estimate.high if self.is_floor else estimate.low)
 
     def _estimate(self, episodes: Episodes, confidence: float) -> Estimate | None:
+        """What the gate is judged by. An episode with no value takes the worst one, so this is never shown."""
         values = self.metric.values(episodes)
-        if not self.metric.is_rate and np.isnan(values).mean() > _MOST_GAPS:
+        if self.metric.is_rate:
+            return clustered_rate(np.nan_to_num(values, nan=float(not self.is_floor)), episodes.cluster, confidence)
+        if np.isnan(values).mean() > MOST_MISSING:
             return None
-        return self.metric.estimate(self.metric.filled([values], self.is_floor)[0], episodes, confidence)
+        worst = np.nanmin(values) if self.is_floor else np.nanmax(values)
+        return clustered_mean(np.nan_to_num(values, nan=worst), episodes.cluster, confidence)
 
     def _allows(self, value: float) -> bool:
         return value >= self.bound if self.is_floor else value <= self.bound
 
-    def _describe(self, estimate: Estimate) -> str:
-        show = units.percent if self.metric.is_rate else units.number
-        return f"{self.metric.name} is {show(estimate.value)} ({show(estimate.low)} to {show(estimate.high)})"
+    def _describe(self, episodes: Episodes) -> str:
+        parts = []
+        if estimate := self.metric.estimate(episodes):
+            value, low, high = map(self.metric.text, (estimate.value, estimate.low, estimate.high))
+            parts.append(f"{self.metric.name} is {value} ({low} to {high})")
+        if self.metric.missing(episodes):
+            parts.append(f"it {self.metric.missing_text(episodes)}, which counts against it")
+        return ", and ".join(parts) or "no episode finished"

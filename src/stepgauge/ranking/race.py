@@ -12,8 +12,8 @@ The *play-off* then halves the survivors down to a pick, which carries no guaran
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,10 +21,12 @@ from numpy.typing import NDArray
 from stepgauge.base import units
 from stepgauge.base.errors import InputError
 from stepgauge.ranking.config import ALPHA, Criteria
-from stepgauge.ranking.standings import CandidateEpisodes, Standings
-from stepgauge.results.episodes import Episodes, deal_out
+from stepgauge.ranking.gates import Objection
+from stepgauge.ranking.metrics import MOST_MISSING
+from stepgauge.ranking.standings import CandidateEpisodes, Standings, loss_text, rule_out
+from stepgauge.results.episodes import Episodes
 from stepgauge.results.evaluation import CheckpointInfo
-from stepgauge.stats.contests import Sample, beats, doubted, room_above
+from stepgauge.stats.comparisons import Sample, beats, room_above, with_imagined
 
 STAGES = 7
 FIRST_STAGE_ENVS = 24
@@ -32,39 +34,44 @@ FIRST_STAGE_ENVS = 24
 RACE_FRACTION = 0.6
 """The most of the budget that the race may spend. The rest is the play-off's."""
 
-PlayShared = Callable[[NDArray[np.intp]], Episodes]
-"""Plays one rollout on a new seed, in which candidate `owner[i]` drives env i."""
+ByScenario = Mapping[str, Episodes]
+PlayShared = Callable[[NDArray[np.intp]], ByScenario]
+"""Plays one rollout in each scenario, on one new seed, in which candidate `owner[i]` drives env i."""
 
 
 @dataclass(frozen=True)
 class RaceConfig:
-    """The sizes of a race. `budget` is in rollouts, without the confirmation."""
+    """What a race may spend, and what it starts from.
+
+    Attributes:
+        budget: Rollouts in each scenario, without the held-out evaluation.
+        inherited: For each candidate, blocks of episodes that earlier races left, in random env order.
+        barred: Why some cannot be recommended whatever they score, by the hash of their weights.
+    """
 
     num_envs: int
-    episodes_per_env: int
     budget: int
-    margin: float | None = None
+    inherited: Sequence[Sequence[ByScenario]] = ()
+    barred: Mapping[str, Objection] = field(default_factory=dict)
 
 
 def race(
     subjects: Sequence[CheckpointInfo],
     play: PlayShared,
     criteria: Criteria,
-    race_config: RaceConfig,
+    config: RaceConfig,
     rng: np.random.Generator,
-    inherited: Sequence[Sequence[Episodes]] = (),
 ) -> Standings:
-    """Race, then play off.
+    """Race the candidates, then play off. `play` spends a rollout, and `rng` deals the envs."""
+    return _Race(subjects, play, criteria, config, rng).run()
 
-    Args:
-        subjects: The candidates.
-        play: Spends one rollout.
-        criteria: What "best" means.
-        course: How much may be spent.
-        rng: Deals the envs.
-        inherited: For each candidate, blocks of episodes that earlier races left, in random env order.
-    """
-    return _Race(subjects, play, criteria, race_config, rng, inherited).run()
+
+def deal_out(rollout: ByScenario, owner: NDArray[np.intp], rng: np.random.Generator) -> dict[int, ByScenario]:
+    """Each candidate's part of a rollout, shuffled: a stream must not start with the low-numbered, easy envs."""
+    per_env = len(next(iter(rollout.values()))) // len(owner)
+    envs = rng.permutation(len(owner))
+    rows = {int(i): (envs[owner[envs] == i, None] * per_env + np.arange(per_env)).ravel() for i in np.unique(owner)}
+    return {index: {name: table.take(own) for name, table in rollout.items()} for index, own in rows.items()}
 
 
 class _Race:
@@ -73,21 +80,23 @@ class _Race:
         subjects: Sequence[CheckpointInfo],
         play: PlayShared,
         criteria: Criteria,
-        race_config: RaceConfig,
+        config: RaceConfig,
         rng: np.random.Generator,
-        inherited: Sequence[Sequence[Episodes]],
     ) -> None:
-        self._subjects, self._play, self._criteria, self._config, self._rng = subjects, play, criteria, race_config, rng
-        self._streams = {index: Episodes.join(blocks) for index, blocks in enumerate(inherited) if blocks}
+        self._subjects, self._play, self._criteria, self._config, self._rng = subjects, play, criteria, config, rng
+        self._streams: dict[int, CandidateEpisodes] = {}
+        for index, blocks in enumerate(config.inherited):
+            self._extend(index, blocks)
         self._alive = list(range(len(subjects)))
+        self._details: dict[int, str] = {}
         self._rollouts = 0
         self._level = ALPHA / (max(1, len(subjects) - 1) * STAGES)
-        self._race_envs = max(1, math.floor(RACE_FRACTION * race_config.budget)) * race_config.num_envs
-        first_envs = math.ceil(FIRST_STAGE_ENVS * len(subjects) / race_config.num_envs) * race_config.num_envs
+        self._race_envs = max(1, math.floor(RACE_FRACTION * config.budget)) * config.num_envs
+        first_envs = math.ceil(FIRST_STAGE_ENVS * len(subjects) / config.num_envs) * config.num_envs
         first = min(first_envs, self._race_envs) // len(subjects)
         if first < 2:
             raise InputError(
-                f"{units.count(race_config.budget, 'rollout')} of {units.count(race_config.num_envs, 'env')} cannot "
+                f"{units.count(config.budget, 'rollout')} of {units.count(config.num_envs, 'env')} cannot "
                 f"compare {len(subjects)} checkpoints.",
                 "Raise --num_envs or --budget, or use --method full.",
             )
@@ -96,15 +105,17 @@ class _Race:
     def run(self) -> Standings:
         self._race()
         ending = self._play_off()
-        entries = [
-            CandidateEpisodes(subject, {"": self._streams[index]}) for index, subject in enumerate(self._subjects)
-        ]
-        eligible = [index for index, entry in enumerate(entries) if self._criteria.objection(entry.sample) is None]
+        entries = [self._streams[index] for index in range(len(self._subjects))]
+        ruled_out = rule_out(entries, self._criteria, self._config.barred)
+        eligible = [index for index in range(len(entries)) if index not in ruled_out]
         self._alive = [index for index in self._alive if index in eligible] or eligible
         # The play-off may have brought some pairs to a new stage, and any of these could now be recommended.
         for length in self._stages:
             self._drop_beaten(length, gates_met=True)
-        return Standings(entries, self._best_first(self._alive, cautious=True), paired=False, ending=ending)
+        group = self._best_first(self._alive, cautious=True)
+        group += self._no_worse_than(group, [index for index in eligible if index not in group])
+        details = {index: text for index, text in self._details.items() if index not in group}
+        return Standings(entries, group, False, ruled_out, details, ending)
 
     def _race(self) -> None:
         tested = dict.fromkeys(self._alive, 0)
@@ -131,12 +142,12 @@ class _Race:
                 break
             self._spend(contenders[: round(size)])
         if not self._alive:
-            return "No checkpoint could meet the gates."
+            return "Every checkpoint was ruled out."
         if self._contenders():
             return "The budget was spent."
         if len(self._alive) == 1:
             return "One checkpoint was clearly the best."
-        margin = self._margin(self._merits(self._best_first(self._alive)[:1])[0])
+        margin = self._criteria.margin_at(float(self._merits(self._best_first(self._alive)[:1])[0].mean()))
         points = f"{100 * margin:g} percentage point{'s' * (margin != 0.01)}"
         amount = points if self._criteria.metric.is_rate else units.number(margin, 2)
         return f"More rollouts were unlikely to find a checkpoint better by {amount}."
@@ -148,64 +159,93 @@ class _Race:
             return []
         merits = self._merits(order)
         room = room_above(merits, 0, self._criteria.extremes(merits), ALPHA)
-        margin = self._margin(merits[0])
+        margin = self._criteria.margin_at(float(merits[0].mean()))
         rivals = [index for index, above in zip(order[1:], room[1:], strict=True) if above > margin]
-        if self._criteria.objection({"": self._streams[order[0]]}) is not None:
+        if self._criteria.objection(self._streams[order[0]].sample) is not None:
             return order
         return [order[0], *rivals] if rivals else []
 
-    def _margin(self, leader: Sample) -> float:
-        if self._config.margin is not None:
-            return self._config.margin
-        level = abs(float(leader.mean()))
-        if self._criteria.metric.is_rate:  # Near 100%, a point is the difference between one failure and two.
-            return min(0.01, max(0.002, round(min(level, 1 - level) / 10, 3)))
-        return 0.005 * level
-
-    def _spend(self, field: Sequence[int]) -> None:
-        """Play one rollout, sharing the envs so that the field's streams come out as even as they can."""
+    def _spend(self, players: Sequence[int]) -> None:
+        """Play one rollout, sharing the envs so that these candidates' streams come out as even as they can."""
         num_envs = self._config.num_envs
-        places = np.array([self._length(index) for index in field])[:, None] + np.arange(num_envs)
+        places = np.array([self._length(index) for index in players])[:, None] + np.arange(num_envs)
         neediest = np.argsort(places, axis=None, kind="stable")[:num_envs] // num_envs
         # At random, because difficulty often follows the env index.
-        owner = self._rng.permutation(np.asarray(field)[neediest])
+        owner = self._rng.permutation(np.asarray(players)[neediest])
         for index, block in deal_out(self._play(owner), owner, self._rng).items():
-            self._streams[index] = Episodes.join([self._streams[index], block]) if index in self._streams else block
+            self._extend(index, [block])
         self._rollouts += 1
 
+    def _extend(self, index: int, blocks: Sequence[ByScenario]) -> None:
+        if parts := [self._streams[index].sample, *blocks] if index in self._streams else blocks:
+            sample = {name: Episodes.join([part[name] for part in parts]) for name in parts[0]}
+            self._streams[index] = CandidateEpisodes(self._subjects[index], sample)
+
     def _drop_beaten(self, length: int, gates_met: bool = False) -> None:
-        field = [index for index in self._alive if self._length(index) >= length]
-        if not field:
-            return
-        starts = [self._streams[index].take(slice(length * self._config.episodes_per_env)) for index in field]
-        confidence = 1 - 2 * self._level
-        hopeless = np.array([not (gates_met or self._criteria.may_pass(start, confidence)) for start in starts])
-        # Only a rival that could be recommended itself may knock a candidate out.
-        qualified = np.array([gates_met or not self._criteria.objection({"": start}, confidence) for start in starts])
-        merits = self._criteria.merits(starts)
-        beaten = beats(merits, self._criteria.extremes(merits), self._level)[qualified].any(axis=0)
-        out = {index for index, lost in zip(field, hopeless | beaten, strict=True) if lost}
+        """Test the first `length` envs of every stream that has as many."""
+        criteria, confidence = self._criteria, 1 - 2 * self._level
+        starts = {index: self._start(index, length) for index in self._alive if self._length(index) >= length}
+        out = {
+            index: "met a NaN in every one of its first episodes"
+            for index, start in starts.items()
+            if start.episodes["nan"].all() or start.subject.weights_hash in self._config.barred
+        }
+        if tested := [index for index in starts if index not in out]:
+            tables = [starts[index].episodes for index in tested]
+            # Only a rival that could be recommended itself may knock a candidate out.
+            qualified = np.array([gates_met or not criteria.objection(starts[i].sample, confidence) for i in tested])
+            missing = np.array([0.0 if criteria.metric.is_rate else criteria.metric.missing(one) for one in tables])
+            merits = criteria.merits(tables)
+            wins = beats(merits, criteria.extremes(merits), self._level)
+            wins &= qualified[:, None] & (missing[:, None] <= missing + MOST_MISSING)
+            leaders = np.argsort([-one.mean() for one in merits], kind="stable")
+            for index, lost in zip(tested, wins[leaders].T, strict=True):
+                where = f"over the first {units.count(len(starts[index].episodes), 'episode')} of each"
+                if not (gates_met or criteria.may_pass(starts[index].sample, confidence)):
+                    out[index] = "clearly failed a gate in its first episodes"
+                elif lost.any():
+                    out[index] = loss_text(starts[index], starts[tested[leaders[lost.argmax()]]], criteria, where)
+            able = np.flatnonzero(qualified)
+            for place, objection in criteria.incomplete([tables[place] for place in able], self._level).items():
+                out[tested[able[place]]] = objection.text
+        self._details |= out
         self._alive = [index for index in self._alive if index not in out]
 
-    def _best_first(self, field: Sequence[int], cautious: bool = False) -> list[int]:
-        """By gates, then mean, then return. `cautious` holds it against a candidate that it has few episodes."""
-        if not field:
-            return []
-        merits = self._merits(field)
-        means = doubted(merits, self._criteria.extremes(merits)[0])[0] if cautious else [one.mean() for one in merits]
-        keys = {
-            index: (
-                self._criteria.may_pass(self._streams[index], 0.0),
-                mean,
-                self._streams[index]["return"].mean(),
-                index,
-            )
-            for index, mean in zip(field, means, strict=True)
-        }
-        return sorted(field, key=keys.__getitem__, reverse=True)
+    def _no_worse_than(self, group: Sequence[int], dropped: Sequence[int]) -> list[int]:
+        """Those that were dropped, yet over all their episodes did as well as a survivor that played as many.
 
-    def _merits(self, field: Sequence[int]) -> list[Sample]:
-        return self._criteria.merits([self._streams[index] for index in field])
+        The tests read only the start of each stream, so of two rows that look alike one may have failed narrowly and
+        the other passed. Taking the first back keeps the table consistent, and a larger group keeps its guarantee.
+        """
+        if not group or not dropped:
+            return []
+        everyone = [*group, *dropped]
+        means = dict(zip(everyone, (one.mean() for one in self._merits(everyone)), strict=True))
+        return [
+            index
+            for index in dropped
+            if any(means[index] >= means[one] and self._length(one) >= self._length(index) - 1 for one in group)
+        ]
+
+    def _best_first(self, players: Sequence[int], cautious: bool = False) -> list[int]:
+        """By gates, then mean, then return. `cautious` holds it against a candidate that it has few episodes."""
+        if not players:
+            return []
+        criteria, merits = self._criteria, self._merits(players)
+        means = with_imagined(merits, criteria.extremes(merits)[0])[0] if cautious else [one.mean() for one in merits]
+        keys = {
+            index: (criteria.may_pass(self._streams[index].sample, 0.0), mean, self._streams[index].mean_return, index)
+            for index, mean in zip(players, means, strict=True)
+        }
+        return sorted(players, key=keys.__getitem__, reverse=True)
+
+    def _merits(self, players: Sequence[int]) -> list[Sample]:
+        return self._criteria.merits([self._streams[index].episodes for index in players])
+
+    def _start(self, index: int, length: int) -> CandidateEpisodes:
+        sample = {name: table.take(table.cluster <= length) for name, table in self._streams[index].sample.items()}
+        return CandidateEpisodes(self._subjects[index], sample)
 
     def _length(self, index: int) -> int:
-        return len(self._streams[index]) // self._config.episodes_per_env if index in self._streams else 0
+        """The number of envs in a stream."""
+        return int(self._streams[index].episodes.cluster[-1]) if index in self._streams else 0

@@ -2,45 +2,103 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from stepgauge.base.errors import Refusal
 from stepgauge.base.trees import differences
 from stepgauge.ranking.config import RankConfig
-from stepgauge.ranking.decision import Confirm, DecisionInputs, decide
+from stepgauge.ranking.decision import DecisionInputs, decide
+from stepgauge.ranking.held_out import EarlierEvidence
 from stepgauge.ranking.standings import CandidateEpisodes, compare_whole_batches
 from stepgauge.results.contract import Contract
 from stepgauge.results.episodes import Episodes
 from stepgauge.results.evaluation import CheckpointInfo, Evaluation, shared_differences
 from stepgauge.results.ranking import Ranking
+from stepgauge.runs.folder import run_of
 
 
 def rank_evaluations(
     evaluations: Sequence[Evaluation],
     rank_config: RankConfig,
-    method: str,
+    method: str = "saved",
     baseline: CheckpointInfo | None = None,
-    confirm: Confirm | None = None,
+    evidence: Sequence[Path] = (),
 ) -> Ranking:
-    """Rank whole-batch evaluations. See `DecisionInputs` for the last three arguments."""
+    """Rank whole-batch evaluations with no simulator, heeding the held-out ones in the `evidence` folders."""
     entries, contracts = line_up(evaluations)
     criteria = rank_config.criteria_for(Episodes.join([entry.episodes for entry in entries]))
-    first = evaluations[0]
-    standings = compare_whole_batches(entries, criteria)
-    ranking = decide(
-        standings, DecisionInputs(method, criteria, contracts, first.setup.steps_needed, baseline, confirm)
-    )
-    shown = [one for one in evaluations if one.subject.checkpoint == ranking.candidates[0].checkpoint]
+    earlier = EarlierEvidence.read(evidence, [entry.subject for entry in entries], contracts)
+    inputs = DecisionInputs(method, criteria, contracts, evaluations[0].setup.steps_needed, baseline, earlier=earlier)
+    standings = compare_whole_batches(entries, criteria, earlier.objections(criteria))
+    return with_settings(decide(standings, inputs), evaluations)
+
+
+def with_settings(ranking: Ranking, evaluations: Sequence[Evaluation]) -> Ranking:
+    """Add what the leading checkpoint was tested with, and what must be said of how the evaluations were made."""
+    tested = {one.subject.checkpoint for one in evaluations}
+    leader = ranking.pick if ranking.pick in tested else ranking.candidates[0].checkpoint
+    shown = [one for one in evaluations if one.subject.checkpoint == leader]
     warnings = [*ranking.warnings, *(note for one in evaluations for note in one.notes)]
-    if len({(one.setup.scenario, one.setup.code_hash) for one in evaluations}) > len(contracts):
+    by_config: dict[str, list[Evaluation]] = {}
+    for one in evaluations:
+        if one.setup.scenario == shown[0].setup.scenario:
+            by_config.setdefault(one.contract.env_config_hash, []).append(one)
+    if any(len({one.setup.code_hash for one in launch}) > 1 for launch in by_config.values()):
         warnings.append("The task's source code or the installed packages were not the same in all these evaluations.")
+    if len({launch[0].setup.steps_needed for launch in by_config.values()}) > 1:
+        warnings.append("These runs act at different rates, so a figure that is counted in steps does not compare.")
+    launches = [list(dict.fromkeys(one.subject.run for one in launch)) for launch in by_config.values()]
     return replace(
         ranking,
+        contracts=ranking.contracts | {one.setup.scenario: one.contract for one in shown},
         restored=shown[0].setup.restored,
         differences=shared_differences(shown),
+        launches=launches if len(launches) > 1 else [],
         warnings=list(dict.fromkeys(warnings)),
     )
+
+
+def evidence_folders(
+    checkpoints: Iterable[str], rankings: Iterable[Path], evaluations: Iterable[Evaluation] = ()
+) -> list[Path]:
+    """Where other rankings may have left held-out evaluations of some checkpoints.
+
+    Args:
+        checkpoints: Their runs are looked in.
+        rankings: The folders of rankings that are known of.
+        evaluations: One that `--output_path` placed in `evaluations/RUN/play_N/TIME/` has its ranking above it.
+    """
+    runs = {run_of(path).path for path in {os.path.dirname(path): path for path in checkpoints}.values()}
+    above = {folder for one in evaluations if one.path for folder in one.path.absolute().parents[4:5]}
+    return [*runs, *(run / "ranking" for run in runs), *rankings, *above, Path("outputs", "ranking").absolute()]
+
+
+def later_evidence(ranking: Ranking, runs: Iterable[Path]) -> list[str]:
+    """What the held-out episodes of other rankings say against a saved ranking's pick, in sentences."""
+    rows = {row.checkpoint: CheckpointInfo(row.checkpoint, row.weights_hash, row.run) for row in ranking.candidates}
+    if ranking.pick not in rows:
+        return []
+    folders = evidence_folders(
+        [*rows, *(str(run / "_") for run in runs)], [ranking.path.parent] if ranking.path else []
+    )
+    pick, earlier = rows[ranking.pick], EarlierEvidence.read(folders, rows.values(), ranking.contracts)
+    if pick.weights_hash not in earlier.batches:
+        return []
+    terms = next(iter(earlier.batches[pick.weights_hash].values())).episodes.terms
+    config = RankConfig(ranking.metric, ranking.minimize, ranking.gates)
+    config = replace(config, tiebreak=ranking.tiebreak.by if ranking.tiebreak else None)
+    criteria = config.criteria(terms, offered=None)
+    objection = earlier.objections(criteria).get(pick.weights_hash)
+    found = [f"The pick {objection.text}. Rank again."] if objection else []
+    found += [
+        f"The pick clearly lost to {row.checkpoint} on the held-out episodes of another ranking. Rank again."
+        for row in ranking.candidates
+        if not row.reason and earlier.lost_to(pick, rows[row.checkpoint], criteria)
+    ]
+    return found
 
 
 def line_up(evaluations: Sequence[Evaluation]) -> tuple[list[CandidateEpisodes], dict[str, Contract]]:
@@ -57,7 +115,7 @@ def line_up(evaluations: Sequence[Evaluation]) -> tuple[list[CandidateEpisodes],
         earlier = by_checkpoint.get(subject.checkpoint, (subject, {}))[1]
         by_checkpoint[subject.checkpoint] = subject, {**earlier, scenario: evaluation}
     for first in firsts.values():  # Scenarios may differ in their config, and in nothing else.
-        _require_same_contract(evaluations[0], first, free=("env_config_hash", "benchmark_steps"))
+        _require_same_contract(evaluations[0], first, free=("env_config_hash", "benchmark_steps", "curriculum"))
     entries = []
     for subject, by_scenario in by_checkpoint.values():
         if missing := [scenario for scenario in firsts if scenario not in by_scenario]:
@@ -72,6 +130,10 @@ def line_up(evaluations: Sequence[Evaluation]) -> tuple[list[CandidateEpisodes],
 
 
 def _require_same_contract(a: Evaluation, b: Evaluation, free: Sequence[str] = ()) -> None:
+    if a.contract.env_config_hash != b.contract.env_config_hash and a.contract.same_world(b.contract):
+        # Each played with its own run's settings. With another control rate, a whole episode takes other steps.
+        is_whole = all(one.contract.benchmark_steps == one.setup.steps_needed for one in (a, b))
+        free = [*free, "env_config_hash", *["benchmark_steps"] * is_whole]
     found = [difference for difference in a.contract.differences(b.contract) if difference[0] not in free]
     names = [name for name, _, _ in found]
     if "seed" in names:

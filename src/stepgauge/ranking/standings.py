@@ -1,17 +1,27 @@
-"""Where the candidates stand after the search, and the search that gives each a whole batch."""
+"""Where the candidates stand after a search: the top group, the table's rows, and the bound on the pick's shortfall."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
 from stepgauge.ranking.config import ALPHA, Criteria
+from stepgauge.ranking.gates import Objection
+from stepgauge.ranking.metrics import NOTHING_SEEN
 from stepgauge.results.episodes import Episodes
 from stepgauge.results.evaluation import CheckpointInfo
-from stepgauge.stats.contests import beats_paired
+from stepgauge.results.ranking import Candidate, scores_json
+from stepgauge.stats.comparisons import Sample, beats_paired, guarded_mean, largest_lead, with_imagined
+
+_MOST_RIVALS = 64
+"""Only the leaders are tried as rivals, which keeps the cost linear. Fewer tests can only enlarge the top group."""
+_SHORTFALL_QUANTILE = 0.975
+"""Above 95%, since a posterior bound is not a confidence bound, and a kept baseline adds a second one to it."""
 
 
 @dataclass(frozen=True)
@@ -19,49 +29,201 @@ class CandidateEpisodes:
     """A checkpoint with its episodes by scenario, and the files that they are saved in. No scenario is ""."""
 
     subject: CheckpointInfo
-    sample: dict[str, Episodes]
+    sample: Mapping[str, Episodes]
     results: list[str] = field(default_factory=list)
 
     @cached_property
     def episodes(self) -> Episodes:
-        return Episodes.across(list(self.sample.values()))
+        """All the scenarios as one table, in which the episodes of one env and seed count as one observation."""
+        tables = list(self.sample.values())
+        if len(tables) == 1:
+            return tables[0]
+        return Episodes.across([Episodes({**one.columns, "env": one.cluster - 1}, one.terms) for one in tables])
 
     @cached_property
     def mean_return(self) -> float:
-        """What breaks a tie."""
+        """What orders two checkpoints with the very same score."""
         returns = self.episodes["return"][~self.episodes["nan"]]
         return float(returns.mean()) if returns.size else -np.inf
 
 
 @dataclass(frozen=True)
 class Standings:
-    """The outcome of a search.
+    """The outcome of a search. Candidates are known by their index in `entries`.
 
     Attributes:
-        entries: The candidates.
-        group: Indices of those that pass the gates and that no such rival beat, the pick first. Empty if none passes.
+        group: Those that are not ruled out and that no such rival beat, the pick first.
         paired: Whether all the entries met the same starts, env by env.
+        ruled_out: Why each that cannot be recommended cannot.
+        details: Why each of the others is not the pick, where there is more to say than its score.
         ending: Why a race stopped.
     """
 
     entries: Sequence[CandidateEpisodes]
     group: list[int]
     paired: bool
+    ruled_out: Mapping[int, Objection] = field(default_factory=dict)
+    details: Mapping[int, str] = field(default_factory=dict)
     ending: str = ""
 
-    @property
-    def finalists(self) -> list[Episodes]:
-        """The episodes of each in the group."""
-        return [self.entries[index].episodes for index in self.group]
+    def led_by(self, index: int) -> Standings:
+        """The same standings with another pick, which joins the top group if it was not in it."""
+        details = {other: text for other, text in self.details.items() if other != index}
+        return replace(self, group=[index, *(other for other in self.group if other != index)], details=details)
+
+    def index_of(self, subject: CheckpointInfo) -> int | None:
+        """Where a checkpoint is among the entries, or else a copy of it. None if it took no part in the search."""
+        same = [i for i, one in enumerate(self.entries) if one.subject.weights_hash == subject.weights_hash]
+        return min(same, key=lambda i: self.entries[i].subject.checkpoint != subject.checkpoint, default=None)
+
+    def seen(self, criteria: Criteria) -> tuple[float, float]:
+        """The range of the metric in the top group, which is what a rare episode of any of them may look like."""
+        return criteria.metric.range_over(self.entries[index].episodes for index in self.group)
 
 
-def compare_whole_batches(entries: Sequence[CandidateEpisodes], criteria: Criteria) -> Standings:
+def name_beside(subject: CheckpointInfo, other: CheckpointInfo) -> str:
+    """A checkpoint's file name, with its run's name if that is not the other's run."""
+    name = Path(subject.checkpoint).name
+    return name if subject.run == other.run else f"{subject.run}/{name}"
+
+
+def loss_text(loser: CandidateEpisodes, winner: CandidateEpisodes, criteria: Criteria, where: str) -> str:
+    """Why a candidate is behind, given the episodes on which it lost."""
+    metric = criteria.metric
+    text = f"lost to {name_beside(winner.subject, loser.subject)} {where}"
+    ours, theirs = metric.estimate(loser.episodes), metric.estimate(winner.episodes)
+    if ours and theirs:
+        text += f": {metric.text(ours.value)} against {metric.text(theirs.value)}"
+    if metric.missing(loser.episodes) > metric.missing(winner.episodes):
+        text += f"; it {metric.missing_text(loser.episodes)}"
+    return text
+
+
+def rule_out(
+    entries: Sequence[CandidateEpisodes], criteria: Criteria, barred: Mapping[str, Objection]
+) -> dict[int, Objection]:
+    """The entries that cannot be recommended. `barred` has what earlier rankings found, by the hash of the weights."""
+    objections = (barred.get(one.subject.weights_hash) or criteria.objection(one.sample) for one in entries)
+    found = {index: objection for index, objection in enumerate(objections) if objection}
+    rest = [index for index in range(len(entries)) if index not in found]
+    incomplete = criteria.incomplete([entries[index].episodes for index in rest], ALPHA / max(1, len(rest) - 1))
+    return found | {rest[place]: objection for place, objection in incomplete.items()}
+
+
+def compare_whole_batches(
+    entries: Sequence[CandidateEpisodes], criteria: Criteria, barred: Mapping[str, Objection] | None = None
+) -> Standings:
     """The standings of candidates that each played a whole batch from one seed, compared env by env."""
-    merits = criteria.merits([entry.episodes for entry in entries])
-    eligible = [index for index, entry in enumerate(entries) if criteria.objection(entry.sample) is None]
-    if len(eligible) > 1:
-        samples = [merits[index] for index in eligible]
-        wins = beats_paired(np.array(samples), criteria.extremes(samples), ALPHA / (len(eligible) - 1))
-        eligible = [index for place, index in enumerate(eligible) if not wins[:, place].any()]
-    group = sorted(eligible, key=lambda index: (merits[index].mean(), entries[index].mean_return, index), reverse=True)
-    return Standings(entries, group, paired=True)
+    ruled_out = rule_out(entries, criteria, barred or {})
+    eligible = [index for index in range(len(entries)) if index not in ruled_out]
+    if len(eligible) < 2:
+        return Standings(entries, eligible, True, ruled_out)
+    merits = dict(zip(eligible, criteria.merits([entries[index].episodes for index in eligible]), strict=True))
+    eligible.sort(key=lambda index: (merits[index].mean(), entries[index].mean_return, index), reverse=True)
+    samples = [merits[index] for index in eligible]
+    table = np.array(samples)
+    wins = beats_paired(table[:_MOST_RIVALS], table, criteria.extremes(samples), ALPHA / (len(eligible) - 1))
+    details = {
+        index: loss_text(entries[index], entries[eligible[lost.argmax()]], criteria, "from the same starts")
+        for index, lost in zip(eligible, wins.T, strict=True)
+        if lost.any()
+    }
+    return Standings(entries, [index for index in eligible if index not in details], True, ruled_out, details)
+
+
+def close_to_best(standings: Standings, criteria: Criteria) -> list[int]:
+    """The members of the top group that are known to be about as good as its leader, the leader first.
+
+    The others are in the group only because they were tested too little to be dropped from among so many. To be
+    close, one must trail the leader by no more than the margin, or than chance would explain in a single comparison.
+    In a race that is the chance at the leader's number of episodes, of which it must have played at least a ninth.
+    """
+    if len(standings.group) < 2:
+        return list(standings.group)
+    merits = criteria.merits([standings.entries[index].episodes for index in standings.group])
+    leader, seen = merits[0], standings.seen(criteria)
+    margin = criteria.margin_at(float(leader.mean()))
+    variance = with_imagined([leader], criteria.extremes(merits)[0])[1][0]
+
+    def is_close(index: int, own: Sample) -> bool:
+        gap = leader.mean() - own.mean()
+        if standings.paired:
+            pair = standings.entries[standings.group[0]], standings.entries[index]
+            return bool(gap <= margin or advantage(*pair, criteria, seen)[0] <= 0)
+        return 9 * len(own) >= len(leader) and gap <= max(margin, 1.96 * math.sqrt(variance + own.var() / len(leader)))
+
+    return [index for index, own in zip(standings.group, merits, strict=True) if is_close(index, own)]
+
+
+def advantage(
+    a: CandidateEpisodes, b: CandidateEpisodes, criteria: Criteria, seen: tuple[float, float] = NOTHING_SEEN
+) -> tuple[float, float]:
+    """The ends of the 95% interval of how much better `a` is than `b` from the same starts, for deciding by.
+
+    It is the interval of the difference that is shown, unless episodes lack a value. Those then count as in `merits`.
+    """
+    metric, tables = criteria.metric, [a.episodes, b.episodes]
+    if incomplete := criteria.incomplete(tables, ALPHA / 2):
+        return (-math.inf, -math.inf) if 0 in incomplete else (math.inf, math.inf)
+    if not any(map(metric.missing, tables)) and (gap := metric.difference(a.episodes, b.episodes, seen)):
+        return (-gap.high, -gap.low) if criteria.minimize else (gap.low, gap.high)
+    ours, theirs = merits = criteria.merits(tables)
+    low, high = criteria.extremes(merits)
+    gap = guarded_mean(ours - theirs, (low - high, high - low))
+    return gap.low, gap.high
+
+
+def shortfall(standings: Standings, chosen: int, criteria: Criteria) -> float | None:
+    """A bound on how much better than one entry the best is, among those that are not known to fail a gate."""
+    metric = criteria.metric
+    samples = {
+        index: criteria.sign * metric.by_env(entry.episodes)
+        for index, entry in enumerate(standings.entries)
+        if index == chosen or index not in standings.ruled_out or not standings.ruled_out[index].is_failure
+        if metric.has_estimate(entry.episodes)
+    }
+    if chosen not in samples:
+        return None
+    extremes = criteria.extremes([samples[index] for index in (chosen, *standings.group) if index in samples])
+    weights = standings.entries[chosen].subject.weights_hash
+    rivals = [one for index, one in samples.items() if standings.entries[index].subject.weights_hash != weights]
+    return largest_lead(samples[chosen], rivals, extremes, standings.paired, _SHORTFALL_QUANTILE)
+
+
+def table_rows(standings: Standings, criteria: Criteria, close: Sequence[int]) -> list[Candidate]:
+    """A row for each entry: the pick, then the others by their score, and those that are ruled out last."""
+    metric, group, seen = criteria.metric, set(standings.group), standings.seen(criteria)
+    pick = standings.entries[standings.group[0]] if group else None
+    rows = []
+    for index, entry in enumerate(standings.entries):
+        objection = standings.ruled_out.get(index)
+        scenarios = entry.sample if any(entry.sample) else {}
+        is_paired = standings.paired and entry is not pick
+        standing = "pick" if entry is pick else "tied" if index in group else "ruled_out" if objection else "behind"
+        rows.append(
+            Candidate(
+                checkpoint=entry.subject.checkpoint,
+                run=entry.subject.run,
+                iteration=entry.subject.iteration,
+                weights_hash=entry.subject.weights_hash,
+                estimate=metric.estimate(entry.episodes),
+                episodes=len(entry.episodes),
+                standing=standing,
+                reason=objection.text if objection else None,
+                scores=scores_json(entry.episodes),
+                scenarios={name: metric.estimate(episodes) for name, episodes in scenarios.items()},
+                scenario_scores={name: scores_json(episodes) for name, episodes in scenarios.items()},
+                behind_pick=metric.difference(entry.episodes, pick.episodes, seen) if pick and is_paired else None,
+                results=entry.results,
+                file_hash=entry.subject.file_hash,
+                undertested=standing == "tied" and index not in close,
+                detail=None if objection else standings.details.get(index),
+                missing=0.0 if metric.is_rate else metric.missing(entry.episodes),
+            )
+        )
+
+    def place(row: Candidate) -> tuple[int, bool, float]:
+        tier = {"pick": 0, "ruled_out": 2}.get(row.standing, 1)
+        return tier, row.estimate is None, -criteria.sign * row.estimate.value if row.estimate else 0.0
+
+    return sorted(rows, key=place)

@@ -1,218 +1,169 @@
-"""The worker's side of `rank`."""
+"""The worker's side of `rank`: one launch of the simulator, which plays whatever the search asks of it."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stepgauge.base import plugins
 from stepgauge.base.errors import InputError
+from stepgauge.base.files import file_sha256
+from stepgauge.evaluation.cache import CachePaths, RolloutCache
 from stepgauge.evaluation.config import EvalConfig
-from stepgauge.evaluation.reproduce import eval_command
-from stepgauge.protocols import JobContext
-from stepgauge.ranking.config import Criteria, RankConfig
-from stepgauge.ranking.decision import DecisionInputs, decide, held_out_seed
-from stepgauge.ranking.race import FIRST_STAGE_ENVS, RACE_FRACTION, RaceConfig, race
-from stepgauge.ranking.standings import CandidateEpisodes, Standings, compare_whole_batches
-from stepgauge.results.episodes import Episodes
-from stepgauge.results.evaluation import CheckpointInfo, Evaluation
+from stepgauge.protocols import JobContext, Simulator
+from stepgauge.ranking.config import RankConfig
+from stepgauge.results.evaluation import CheckpointInfo
+from stepgauge.runs.folder import checkpoint_iteration, run_of
 
 if TYPE_CHECKING:
-    from stepgauge.evaluation.cache import RolloutCache
     from stepgauge.evaluation.evaluator import LoadedCheckpoint
 
-HELD_OUT_ROLLOUTS = 2
-_FEWEST_FOR_A_RACE = 10
+SEARCH, HELD_OUT, SWEEP = "search", "held-out", "sweep"
+"""What a whole batch can be for."""
 
 
-@dataclass(frozen=True)
-class CachePaths:
-    """Where a ranking keeps its rollouts (see `RolloutCache`), and which files the user `named` one by one."""
-
-    folder: str
-    evaluations_root: str | None = None
-    fresh: bool = False
-    named: Sequence[str] = ()
-
-
-def rank_in_one_launch(
-    context: JobContext,
-    checkpoints: list[str],
-    baseline: str | None,
-    eval_config: dict[str, Any],
-    rank_config: dict[str, Any],
-    cache_paths: dict[str, Any],
-) -> dict[str, Any]:
-    """Search, confirm and decide. Returns the ranking as JSON, with its provenance."""
-    wanted = RankConfig(**rank_config)
-    cache, loaded, skipped = _open(context, checkpoints, [baseline] if baseline else [], eval_config, cache_paths)
-    evaluator = cache.evaluator
-    field = [loaded[path] for path in checkpoints if path in loaded]
-    if not field:
-        raise nothing_to_rank(skipped)
-    baseline_info = loaded[baseline].subject if baseline else None
-    # A task shows its episode metrics only as episodes end, so the names are checked again once some have.
-    criteria = wanted.criteria(evaluator.terms, offered=None)
-    method, budget = _plan(wanted, field, evaluator.contract.num_envs)
-    standings = _race(cache, field, wanted, criteria, budget) if method == "race" else _sweep(cache, field, wanted)
-
-    seed = held_out_seed(evaluator.contract, [one.subject for one in field], baseline_info, wanted)
-
-    def confirm(subjects: Sequence[CheckpointInfo]) -> list[CandidateEpisodes]:
-        return [_entry(cache.confirm(loaded[subject.checkpoint], seed)) for subject in subjects]
-
-    scenario = evaluator.config.scenario
-    ranking = decide(
-        standings,
-        DecisionInputs(
-            method, criteria, {scenario: evaluator.contract}, evaluator.setup.steps_needed, baseline_info, confirm
-        ),
-    )
-    shown = loaded[ranking.pick or ranking.candidates[0].checkpoint]
-    ranking = replace(
-        ranking,
-        reproduce=eval_command(ranking.pick, [evaluator.config], evaluator.contract, seed, evaluator.setup)
-        if ranking.pick
-        else [],
-        restored=evaluator.setup.restored,
-        differences=evaluator.differences(shown),
-        skipped=skipped,
-        rollouts=cache.rollouts,
-        env_steps=evaluator.env_steps,
-        warnings=list(
-            dict.fromkeys([*ranking.warnings, *evaluator.warnings, *(n for one in field for n in one.notes)])
-        ),
-    )
-    return {**ranking.to_json(), "provenance": evaluator.provenance}
-
-
-def play_whole_batches(
-    context: JobContext,
-    checkpoints: list[str],
-    peers: list[str],
-    eval_config: dict[str, Any],
-    cache_paths: dict[str, Any],
-    confirmation: int | None = None,
-) -> dict[str, Any]:
-    """One part of a ranking that takes several launches: a whole batch for each of some checkpoints.
+class RankWorker:
+    """Its methods take and return JSON data. The first one that is given a config builds the env for the launch.
 
     Args:
         context: The job's context.
-        checkpoints: Those to play.
-        peers: One checkpoint of every run in the ranking, so that all the launches set the task up alike.
-        exam: An `EvalConfig`.
-        venue: A `CachePaths`.
-        confirmation: The episode seed, if this is the confirmation.
+        cache_paths: A `CachePaths`.
+        rank_config: A `RankConfig`, whose names are checked as soon as the task can show them to be wrong.
+        named: The files that the user named one by one, which may be TorchScript.
     """
-    cache, loaded, skipped = _open(context, checkpoints, [], eval_config, cache_paths, peers)
-    evaluations = [
-        cache.evaluate(one, _label(one, index, len(loaded)))
-        if confirmation is None
-        else cache.confirm(one, confirmation)
-        for index, one in enumerate(loaded.values())
-    ]
-    return {
-        "results": [evaluation.path for evaluation in evaluations],
-        "skipped": skipped,
-        "rollouts": cache.rollouts,
-        "env_steps": cache.evaluator.env_steps,
-    }
+
+    def __init__(
+        self, context: JobContext, cache_paths: dict[str, Any], rank_config: dict[str, Any], named: list[str]
+    ) -> None:
+        plugins.require("torch", "rl", "Running a policy")
+        self._context, self._named = context, named
+        self._paths, self._rank_config = CachePaths(**cache_paths), RankConfig(**rank_config)
+        self._simulator: Simulator | None = None
+        self._cache: RolloutCache | None = None
+        self._loaded: dict[str, LoadedCheckpoint] = {}
+        self._reported = (0, 0)
+
+    def check(
+        self, configs: list[dict[str, Any]], checkpoints: list[str], baseline: str | None, planned: bool
+    ) -> dict[str, Any]:
+        """Find whatever is wrong without building an env. Returns a `Preflight`, and who the baseline is."""
+        from stepgauge.agents.loading import open_policy
+        from stepgauge.evaluation.preflight import preflight
+
+        subject = None
+        if baseline:
+            policy = open_policy(baseline, activation=configs[0]["activation"], torchscript=baseline in self._named)
+            run, iteration = run_of(baseline), checkpoint_iteration(baseline)
+            subject = CheckpointInfo(
+                baseline, policy.weights_hash, run.name, iteration, run.iterations, file_sha256(baseline)
+            )
+        files = list(dict.fromkeys([*checkpoints, *filter(None, [baseline])]))
+        asked = [EvalConfig(**config) for config in configs]
+        found = preflight(self._context, asked, files, self._named, self._simulator, planned)
+        self._simulator = found.simulator
+        return {
+            "configs": found.configs,
+            "groups": found.groups,
+            "skipped": found.skipped,
+            "baseline": subject and asdict(subject),
+        }
+
+    def open(self, config: dict[str, Any], checkpoints: list[str], baseline: str | None = None) -> dict[str, Any]:
+        """Load the checkpoints for a race. Returns what the search must know of them and of the launch."""
+        from stepgauge.agents.stacked import can_share
+
+        cache, loaded, skipped = self._load(config, checkpoints, baseline)
+        evaluator = cache.evaluator
+        return {
+            "subjects": [asdict(one.subject) for one in loaded],
+            "notes": [one.notes for one in loaded],
+            "differences": {one.subject.run: evaluator.differences(one) for one in loaded},
+            "skipped": skipped,
+            "can_share": can_share([one.policy for one in loaded]),
+            "contract": evaluator.contract,
+            "setup": asdict(evaluator.setup),
+            "terms": evaluator.terms,
+            "provenance": evaluator.provenance,
+            "store": cache.store,
+        }
+
+    def play_shared(self, checkpoints: list[str], owner: list[int], seed: int, path: str, label: str) -> dict[str, Any]:
+        """One rollout of a race among checkpoints that have been opened."""
+        assert self._cache is not None, "call open first"
+        self._cache.play_shared([self._loaded[one] for one in checkpoints], owner, seed, Path(path), label)
+        return self._spent(self._cache)
+
+    def play_whole_batches(
+        self,
+        config: dict[str, Any],
+        checkpoints: list[str],
+        purpose: str,
+        seed: int = 0,
+        baseline: str | None = None,
+        reload: bool = False,
+    ) -> dict[str, Any]:
+        """A whole batch for each checkpoint. Returns the paths of the saved results, and what was skipped.
+
+        Args:
+            config: An `EvalConfig`.
+            checkpoints: Those to play.
+            purpose: `SEARCH`, `HELD_OUT` or `SWEEP`.
+            seed: Draws the episodes, except in the search, which has the contract's.
+            baseline: One that is not played now, but must fit this launch.
+            reload: Whether to read again those that are already loaded.
+        """
+        for path in checkpoints if reload else ():
+            self._loaded.pop(path, None)
+        cache, loaded, skipped = self._load(config, checkpoints, baseline)
+        where = f" in {config['scenario']}" if config["scenario"] else ""
+        results = []
+        for number, one in enumerate(loaded, 1):
+            name = Path(one.subject.checkpoint).name
+            count = f" ({number} of {len(loaded)})" if len(loaded) > 1 else ""
+            if purpose == SEARCH:
+                evaluation = cache.evaluate(one, f"Evaluating {name}{where}{count}")
+                self._rank_config.criteria_for(evaluation.episodes)
+            elif purpose == HELD_OUT:
+                evaluation = cache.held_out(one, seed, f"Evaluating {name}{where} on held-out episodes")
+            else:
+                evaluation = cache.sweep(one, seed, f"Perturbing {name}{where}{count}")
+            results.append(evaluation.path)
+        return {"results": results, "skipped": skipped, **self._spent(cache)}
+
+    def _load(
+        self, config: dict[str, Any], checkpoints: Sequence[str], baseline: str | None
+    ) -> tuple[RolloutCache, list[LoadedCheckpoint], list[dict[str, str]]]:
+        from stepgauge.evaluation.evaluator import Evaluator
+
+        if self._cache is None:
+            files = [Path(path) for path in checkpoints]
+            evaluator = Evaluator(self._context, EvalConfig(**config), files, self._named, self._simulator)
+            # A task shows its episode metrics only as episodes end, so the names are checked again once some have.
+            self._rank_config.criteria(evaluator.terms, offered=None)
+            self._cache = RolloutCache(evaluator, self._paths)
+        skipped = []
+        for path in [*filter(None, [baseline]), *checkpoints]:
+            try:
+                if path not in self._loaded:
+                    self._loaded[path] = self._cache.evaluator.load(Path(path), path in self._named)
+            except InputError as error:
+                if path == baseline:
+                    raise
+                skipped.append({"checkpoint": path, "reason": str(error)})
+        return self._cache, [self._loaded[path] for path in checkpoints if path in self._loaded], skipped
+
+    def _spent(self, cache: RolloutCache) -> dict[str, Any]:
+        """What has been simulated since the last answer, and the launch's warnings so far."""
+        (rollouts, env_steps), self._reported = self._reported, (cache.rollouts, cache.evaluator.env_steps)
+        return {
+            "rollouts": cache.rollouts - rollouts,
+            "env_steps": cache.evaluator.env_steps - env_steps,
+            "warnings": cache.evaluator.warnings,
+        }
 
 
-def nothing_to_rank(skipped: Sequence[dict[str, str]]) -> InputError:
-    """The error for when every checkpoint was skipped."""
-    reasons = "".join(f"\n  {one['reason']}" for one in skipped[:3])
-    return InputError(f"None of the checkpoints can be played on the task:{reasons}", details={"skipped": skipped})
-
-
-def _open(
-    context: JobContext,
-    checkpoints: Sequence[str],
-    required: Sequence[str],
-    eval_config: dict[str, Any],
-    cache_paths: dict[str, Any],
-    peers: Sequence[str] = (),
-) -> tuple[RolloutCache, dict[str, LoadedCheckpoint], list[dict[str, str]]]:
-    plugins.require("torch", "rl", "Running a policy")
-    from stepgauge.evaluation.cache import RolloutCache
-    from stepgauge.evaluation.evaluator import Evaluator
-
-    place = CachePaths(**cache_paths)
-    files = [Path(path) for path in (*peers, *checkpoints, *required)]
-    evaluator = Evaluator(context, EvalConfig(**eval_config), files, place.named)
-    loaded = {path: evaluator.load(Path(path), path in place.named) for path in required}
-    skipped = []
-    for path in checkpoints:
-        try:
-            loaded[path] = loaded.get(path) or evaluator.load(Path(path), path in place.named)
-        except InputError as error:
-            skipped.append({"checkpoint": path, "reason": str(error)})
-    evaluations_root = Path(place.evaluations_root) if place.evaluations_root else None
-    return RolloutCache(evaluator, Path(place.folder), evaluations_root, place.fresh), loaded, skipped
-
-
-def _plan(rank_config: RankConfig, field: Sequence[LoadedCheckpoint], num_envs: int) -> tuple[str, int]:
-    """The method, and the rollouts that a race may spend before the confirmation."""
-    from stepgauge.agents.stacked import can_share
-
-    whole = len(field) + HELD_OUT_ROLLOUTS
-    budget = (rank_config.budget or max(math.ceil(len(field) / 2), HELD_OUT_ROLLOUTS + 1)) - HELD_OUT_ROLLOUTS
-    method = rank_config.method
-    if method == "auto" and rank_config.budget is not None:
-        method = "full" if rank_config.budget >= whole else "race"
-    elif method == "auto":
-        has_room = math.floor(RACE_FRACTION * budget) * num_envs >= FIRST_STAGE_ENVS * len(field)
-        pays = len(field) >= _FEWEST_FOR_A_RACE and has_room and can_share([one.policy for one in field])
-        method = "race" if pays else "full"
-    require_budget(rank_config.budget, whole if method == "full" else HELD_OUT_ROLLOUTS + 1, method)
-    return method, budget
-
-
-def require_budget(budget: int | None, needed: int, method: str, can_race: bool = True) -> None:
-    """Refuse a budget that a method cannot keep to."""
-    if budget is not None and budget < needed:
-        raise InputError(
-            f"--budget is {budget}, and --method {method} needs {needed} rollouts here, confirmation included.",
-            "Raise --budget" + (", or use --method race." if method == "full" and can_race else "."),
-        )
-
-
-def _sweep(cache: RolloutCache, field: Sequence[LoadedCheckpoint], rank_config: RankConfig) -> Standings:
-    entries = []
-    for index, loaded_checkpoint in enumerate(field):
-        entries.append(_entry(cache.evaluate(loaded_checkpoint, _label(loaded_checkpoint, index, len(field)))))
-        criteria = rank_config.criteria_for(entries[-1].episodes)
-    return compare_whole_batches(entries, criteria)
-
-
-def _race(
-    cache: RolloutCache, field: Sequence[LoadedCheckpoint], rank_config: RankConfig, criteria: Criteria, budget: int
-) -> Standings:
-    contract = cache.evaluator.contract
-    rules = [criteria.metric.name, rank_config.minimize, list(rank_config.gates), budget, rank_config.margin]
-    rollouts = cache.open_race(field, rules)
-
-    def play(owner: Any) -> Episodes:
-        episodes = rollouts(owner)
-        rank_config.criteria_for(episodes)
-        return episodes
-
-    race_config = RaceConfig(contract.num_envs, contract.episodes_per_env, budget, rank_config.margin)
-    standings = race([one.subject for one in field], play, criteria, race_config, rollouts.rng, rollouts.inherited())
-    scenario = cache.evaluator.config.scenario
-    return replace(
-        standings, entries=[CandidateEpisodes(entry.subject, {scenario: entry.episodes}) for entry in standings.entries]
-    )
-
-
-def _entry(evaluation: Evaluation) -> CandidateEpisodes:
-    return CandidateEpisodes(
-        evaluation.subject, {evaluation.setup.scenario: evaluation.episodes}, [str(evaluation.path)]
-    )
-
-
-def _label(loaded_checkpoint: LoadedCheckpoint, index: int, total: int) -> str:
-    return f"Evaluating {Path(loaded_checkpoint.subject.checkpoint).name} ({index + 1} of {total})"
+def call_once(context: JobContext, worker: dict[str, Any], method: str, arguments: dict[str, Any]) -> Any:
+    """One call as a job of its own, for a cluster, where no worker stays up."""
+    return getattr(RankWorker(context, **worker), method)(**arguments)

@@ -6,24 +6,69 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar
 
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import StrPath
 from stepgauge.base.jsontext import plain
 from stepgauge.results.contract import Contract
+from stepgauge.results.episodes import Episodes
 from stepgauge.results.result import Result
+from stepgauge.results.scores import score
 from stepgauge.results.store import find_results, load_result
 from stepgauge.stats.intervals import Estimate
 
 KIND = "ranking"
 
-_Record = TypeVar("_Record", "Candidate", "PairedComparison", "Recipe", "Ranking")
+_Record = TypeVar("_Record", "Candidate", "PairedComparison", "Recipe", "Tiebreak", "Ranking")
+
+
+class EstimateJson(TypedDict):
+    """An `Estimate` as JSON. An end that the data cannot bound is None."""
+
+    value: float
+    low: float | None
+    high: float | None
+
+
+class FailureJson(TypedDict):
+    """A `Failure` as JSON."""
+
+    outcome: str
+    count: int
+    share: float
+    fired_with: dict[str, int]
+
+
+class ScoresJson(TypedDict, total=False):
+    """`Scores` as `eval --json` prints them. A ranking that an earlier version saved lacks the newer keys."""
+
+    episodes: int
+    unfinished: int
+    nan_episodes: int
+    success_rate: EstimateJson | None
+    mean_return: EstimateJson | None
+    mean_length: EstimateJson | None
+    outcomes: dict[str, int]
+    outcome_rates: dict[str, EstimateJson | None]
+    episode_metrics: dict[str, EstimateJson | None]
+    leading_failure: FailureJson | None
+
+
+def scores_json(episodes: Episodes) -> ScoresJson:
+    """The scores of a table of episodes, in the form that a ranking keeps."""
+    scores: ScoresJson = plain(score(episodes))
+    return scores
+
+
+def estimate_in(scores: Mapping[str, Any], name: str) -> Estimate | None:
+    """One of the headline figures in `ScoresJson`, such as "mean_return"."""
+    return Estimate.from_json(scores.get(name))
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """One checkpoint's showing in the search. The best of many such scores is optimistic.
+    """One checkpoint's result in the search. The best of many such scores is optimistic.
 
     Attributes:
         estimate: Of the ranking's metric.
@@ -34,7 +79,11 @@ class Candidate:
         scenario_scores: `scores` for each of them.
         behind_pick: Its paired difference from the search's best, where both met the same starts.
         results: Its saved evaluations. A race saves none.
-        file_hash: As in `Subject`.
+        file_hash: As in `CheckpointInfo`.
+        undertested: Whether it is tied only because it played too few episodes, and not because it is known to be
+            close to the best.
+        detail: Why it is behind, or why it is not the pick although it leads the table.
+        missing: The fraction of its episodes that have no value of the metric, and that `estimate` leaves out.
     """
 
     checkpoint: str
@@ -45,12 +94,15 @@ class Candidate:
     episodes: int
     standing: str
     reason: str | None = None
-    scores: dict[str, Any] = field(default_factory=dict)
+    scores: ScoresJson = field(default_factory=ScoresJson)
     scenarios: dict[str, Estimate | None] = field(default_factory=dict)
-    scenario_scores: dict[str, dict[str, Any]] = field(default_factory=dict)
+    scenario_scores: dict[str, ScoresJson] = field(default_factory=dict)
     behind_pick: Estimate | None = None
     results: list[str] = field(default_factory=list)
     file_hash: str = ""
+    undertested: bool = False
+    detail: str | None = None
+    missing: float = 0.0
 
     def to_json(self) -> dict[str, Any]:
         document = dict(vars(self))
@@ -70,8 +122,11 @@ class PairedComparison:
 
     Attributes:
         role: Why the comparator was chosen: "baseline" or "latest".
-        difference: The challenger's score less the comparator's.
+        difference: The challenger's score less the comparator's. None if they are the same, or one has no score.
         held_out: Whether these episodes played no part in the search.
+        gave_way: Whether the challenger lost so clearly that the latest checkpoint became the pick. The ranking's
+            `confirmation` is then from yet another seed.
+        caveats: By checkpoint, what its score leaves out, in words that follow its name.
     """
 
     challenger: str
@@ -81,6 +136,8 @@ class PairedComparison:
     comparator_score: Estimate | None
     difference: Estimate | None
     held_out: bool = True
+    gave_way: bool = False
+    caveats: dict[str, str] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
         return dict(vars(self))
@@ -88,6 +145,55 @@ class PairedComparison:
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> PairedComparison:
         return _build(cls, document, "challenger_score", "comparator_score", "difference")
+
+
+@dataclass(frozen=True)
+class TiebreakScore:
+    """One finalist's score in a tiebreak. For robustness, `conditions` has its success rate under each perturbation."""
+
+    checkpoint: str
+    estimate: Estimate | None
+    episodes: int
+    conditions: dict[str, Estimate | None] = field(default_factory=dict)
+
+    def to_json(self) -> dict[str, Any]:
+        bounds = self.estimate.to_json() if self.estimate else dict.fromkeys(("value", "low", "high"))
+        return {"checkpoint": self.checkpoint, **bounds, "episodes": self.episodes, "conditions": self.conditions}
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> TiebreakScore:
+        conditions = {name: Estimate.from_json(one) for name, one in document["conditions"].items()}
+        return cls(document["checkpoint"], Estimate.from_json(document), document["episodes"], conditions)
+
+
+@dataclass(frozen=True)
+class Tiebreak:
+    """How the choice was made among checkpoints that the ranking's metric could not tell apart.
+
+    Attributes:
+        by: "robustness", or a metric.
+        default: Whether it was the mean return, deciding unasked where the success rate could not.
+        scores: The finalists, the winner first.
+        lead: The winner's score less the runner-up's, where both met the same starts.
+    """
+
+    by: str
+    is_rate: bool
+    minimize: bool
+    default: bool
+    scores: list[TiebreakScore]
+    lead: Estimate | None = None
+
+    @property
+    def winner(self) -> str:
+        return self.scores[0].checkpoint
+
+    def to_json(self) -> dict[str, Any]:
+        return {"winner": self.winner, **vars(self)}
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> Tiebreak:
+        return _build(cls, {**document, "scores": list(map(TiebreakScore.from_json, document["scores"]))}, "lead")
 
 
 @dataclass(frozen=True)
@@ -121,16 +227,22 @@ class Ranking:
     Attributes:
         method: "full", "race", or "saved" for evaluations that were read from files.
         decision: "recommend", "keep_incumbent" or "none".
-        pick: The checkpoint to ship: the baseline if the incumbent is kept, and None if there is no decision.
+        pick: The checkpoint to ship: the baseline if that is kept, and None if there is no decision.
         refusal: Why there is no pick, and what to do, as `{problem, fix}`.
         top_group: The checkpoints that the evidence cannot tell from the best.
         candidates: Best first.
         confirmation: The pick's score on a seed that the search never saw. This is the figure to quote.
-        pick_scores: All the pick's scores, from the confirmation if there was one, as `eval` prints them.
+        pick_scores: All the pick's scores, from the held-out evaluation if there was one, as `eval` prints them.
         contracts: By scenario. No scenario is "".
         skipped: Checkpoints that were not ranked, as `{checkpoint, reason}`.
         rollouts, env_steps: What was simulated for this ranking. Episodes that were reused cost nothing.
         disagreements: Where the evaluation contradicts the run's training curves.
+        shortfall: A 95% upper bound on how much better than the pick the best candidate is, in the metric's unit.
+        unseen_rate: Where the metric or a gate is a mean: how common an episode worse than any of the pick's could
+            still be. No interval allows for such an episode.
+        tiebreak: What chose among those as good as the best. None if nothing had to, or nothing was asked to.
+        break_ties: If ties remain, the words of a command that breaks them.
+        launches: If the runs had to be played with different restored settings, the runs of each launch.
     """
 
     metric: str
@@ -146,7 +258,7 @@ class Ranking:
     refusal: dict[str, str] | None = None
     confirmation: Estimate | None = None
     comparison: PairedComparison | None = None
-    pick_scores: dict[str, Any] | None = None
+    pick_scores: ScoresJson | None = None
     reproduce: list[str] = field(default_factory=list)
     ending: str = ""
     recipes: list[Recipe] = field(default_factory=list)
@@ -161,6 +273,11 @@ class Ranking:
     provenance: dict[str, Any] = field(default_factory=dict)
     created_at: str = ""
     path: Path | None = None
+    shortfall: float | None = None
+    unseen_rate: float | None = None
+    tiebreak: Tiebreak | None = None
+    break_ties: list[str] = field(default_factory=list)
+    launches: list[list[str]] = field(default_factory=list)
 
     @property
     def contract(self) -> Contract:
@@ -187,6 +304,7 @@ class Ranking:
             "contracts": {name: Contract.from_json(one) for name, one in document["contracts"].items()},
             "comparison": document["comparison"] and PairedComparison.from_json(document["comparison"]),
             "recipes": [Recipe.from_json(one) for one in document["recipes"]],
+            "tiebreak": document.get("tiebreak") and Tiebreak.from_json(document["tiebreak"]),
         }
         return _build(cls, {**document, **parts}, "confirmation")
 

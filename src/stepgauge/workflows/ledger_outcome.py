@@ -5,14 +5,15 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from stepgauge.analyze.checkpoints.saved_evaluations import still_valid
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import StrPath, absolute_path
+from stepgauge.ranking.saved import later_evidence
 from stepgauge.report.estimates import estimate_text, scenarios_text
-from stepgauge.report.recommendation import evidence, headline, short_names
+from stepgauge.report.recommendation import evidence, headline, short_names, standing
 from stepgauge.results.evaluation import Evaluation, find_evaluations
 from stepgauge.results.ranking import KIND as RANKING
 from stepgauge.results.ranking import Candidate, Ranking, find_rankings
@@ -73,6 +74,8 @@ def find_outcome(values: Mapping[str, str], ledger: Ledger, elsewhere: Sequence[
         if is_overwritten(quoted, homes[quoted.checkpoint]):
             outcome.warnings.append(f"{ranking.path} is not quoted: {quoted.checkpoint} has changed since.")
         else:
+            against = later_evidence(ranking, {run.path for run in homes.values()})
+            ranking = replace(ranking, warnings=[*against, *ranking.warnings])
             latest[not all(map(ours, set(homes.values())))] = ranking, own
     scored = [one for one in evaluations if one.scores.mean_return and ours(evaluated_run(one, outcome.runs))]
     scored = still_valid(scored)[0]
@@ -124,9 +127,9 @@ def _ranking_text(ranking: Ranking, own: list[Candidate]) -> str:
     if any(one.checkpoint == ranking.pick for one in own):
         return f"{verdict}; {ranking.metric} {dict(evidence(ranking))[ranking.metric]}."
     best = own[0]
-    standing = f"ruled out: {best.reason}" if best.reason else {"pick": "best"}.get(best.standing, best.standing)
+    place = f"ruled out: {best.reason}" if best.reason else standing(best)
     score = f"{ranking.metric} {estimate_text(best.estimate, ranking.is_rate)} in the search"
-    return f"{verdict}. The best here was {short_names(ranking)[best.checkpoint]}, with {score} ({standing})."
+    return f"{verdict}. The best here was {short_names(ranking)[best.checkpoint]}, with {score} ({place})."
 
 
 def _conditions(ranking: Ranking) -> list[str]:

@@ -8,22 +8,24 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from stepgauge.analyze.checkpoints.saved_evaluations import subject_named
 from stepgauge.analyze.curves.disagreement import disagreements
 from stepgauge.base import plugins
 from stepgauge.base.errors import InputError, Refusal, require_positive
 from stepgauge.base.files import StrPath, timestamp, unique_token, writable_folder, write_text
-from stepgauge.evaluation.config import EvalConfig
+from stepgauge.evaluation.config import EvalConfig, EvalFlags
 from stepgauge.evaluation.folders import ELSEWHERE
 from stepgauge.protocols import SILENT, Listener
-from stepgauge.ranking.candidates import Candidates, drop_trial_runs, gather
+from stepgauge.ranking.candidates import Candidates, drop_trial_runs, gather, run_to_watch
 from stepgauge.ranking.config import RankConfig
-from stepgauge.ranking.saved import rank_evaluations
-from stepgauge.ranking.search import Launcher, rank_live
+from stepgauge.ranking.decision import withdrawn
+from stepgauge.ranking.launches import LocalLaunches
+from stepgauge.ranking.request import RankRequest, rank_live, saved_tiebreak_command
+from stepgauge.ranking.saved import evidence_folders, rank_evaluations
 from stepgauge.ranking.seed_groups import compare_recipes
-from stepgauge.ranking.worker import CachePaths
+from stepgauge.ranking.watch import Watch
 from stepgauge.report.terminal.ranking import show_ranking
 from stepgauge.report.terminal.screen import Screen
 from stepgauge.results.evaluation import Evaluation, load_evaluation
@@ -31,11 +33,14 @@ from stepgauge.results.ranking import Ranking
 from stepgauge.results.store import SUFFIX, save_result
 from stepgauge.runs.folder import Run, run_of
 from stepgauge.runs.ledger.lookup import kind_of
+from stepgauge.runs.trials import trial_reason
 from stepgauge.sims.registry import reserved_owner
 from stepgauge.workflows.curves import plot_ranking
 from stepgauge.workflows.evaluate import checkpoint_at, write_report
 
 if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
     from stepgauge.jobs.slurm import SlurmOptions
 
 
@@ -48,9 +53,12 @@ def rank(
     method: str = "auto",
     budget: int | None = None,
     margin: float | None = None,
+    tiebreak: str | None = None,
     baseline: StrPath | None = None,
     scenarios: Mapping[str, Sequence[str]] | None = None,
     saved: bool = False,
+    watch: bool = False,
+    idle_timeout: float | None = None,
     allow_smoke: bool = False,
     fresh: bool = False,
     output_path: StrPath | None = None,
@@ -58,16 +66,18 @@ def rank(
     slurm: SlurmOptions | None = None,
     per_job: int = 8,
     listener: Listener = SILENT,
-    **flags: Any,
+    **flags: Unpack[EvalFlags],
 ) -> Ranking:
     """Rank checkpoints, as `stepgauge rank` does, and save the ranking.
 
     Args:
         paths: Run folders, checkpoints or saved evaluations.
-        metric, minimize, gates, method, budget, margin: See `RankConfig`.
-        baseline: The incumbent checkpoint, which is kept unless the pick beats it.
+        metric, minimize, gates, method, budget, margin, tiebreak: See `RankConfig`.
+        baseline: The checkpoint to beat, which is kept unless the pick clearly does.
         scenarios: Named lists of overrides. They weigh equally, and a gate must hold in each.
         saved: Rank the evaluations saved in the folders, and start no simulator.
+        watch: Follow one run as it trains, and return when it ends or on the first `KeyboardInterrupt`.
+        idle_timeout: The seconds for which a watched run may write nothing before it counts as ended.
         allow_smoke: Accept smoke and diagnostic runs.
         fresh: Reuse no saved episodes.
         output_path: Write everything here, and nothing into the runs.
@@ -84,38 +94,59 @@ def rank(
         Refusal: There is nothing to evaluate, the contracts differ, or the runs were only trials.
     """
     eval_config = EvalConfig(**flags)
-    rank_config = RankConfig(
-        metric, minimize, [gates] if isinstance(gates, str) else list(gates), method, budget, margin
-    )
-    require_positive(per_job=per_job)
-    if method == "race" and len(scenarios or ()) > 1:
-        raise InputError("A race runs in one scenario.", "Use --method full to rank across several.")
+    gates = [gates] if isinstance(gates, str) else list(gates)
+    rank_config = RankConfig(metric, minimize, gates, method, budget, margin, tiebreak)
+    require_positive(per_job=per_job, idle_timeout=idle_timeout)
     given = [paths] if isinstance(paths, (str, os.PathLike)) else list(paths)
-    candidates = gather(given, saved)
-    if not allow_smoke:
+    clashes = {"--saved": saved, "--slurm": slurm, "--method race": method == "race", "--budget": budget}
+    if watch and (clash := next((flag for flag, is_set in clashes.items() if is_set), None)):
+        raise InputError(
+            f"--watch gives every checkpoint a whole batch here, so {clash} cannot apply.", "Leave it out."
+        )
+    if idle_timeout and not watch:
+        raise InputError("--idle_timeout applies only to --watch.", "Add --watch, or leave it out.")
+    candidates = Candidates() if watch else gather(given, saved)
+    if not (allow_smoke or watch):
         drop_trial_runs(candidates, kind_of)
-    runs = candidates.runs
-    if runs and slurm is None:
+    runs = [run_to_watch(given, None if allow_smoke else kind_of)] if watch else candidates.runs
+    if runs and slurm is None and not watch:
         _fall_back_on_saved(candidates, eval_config, listener)
     folder = writable_folder(output_path or _default_folder(runs, candidates.evaluations), ELSEWHERE).resolve()
     stem = folder / f"ranking_{timestamp()}_{unique_token()}"
-
     if candidates.evaluations:
-        ranking = _rank_saved(candidates, eval_config, rank_config, baseline, bool(scenarios))
-    else:
-        baseline_info = None if baseline is None else checkpoint_at(baseline)
-        if baseline_info and not allow_smoke:  # Keeping it would be recommending it.
-            drop_trial_runs(Candidates([baseline_info]), kind_of)
-        named = [os.path.abspath(path) for path in (*given, baseline) if path and os.path.isfile(path)]
-        cache_paths = CachePaths(str(folder), str(folder / "evaluations") if output_path else None, fresh, named)
-        files = [*candidates.checkpoints, *filter(None, [baseline_info])]
-        launcher = Launcher(cache_paths, stem, files, timeout, listener, slurm, per_job)
-        eval_configs = eval_config.with_task_of(runs).in_scenarios(scenarios)
-        ranking = rank_live(candidates.checkpoints, baseline_info, eval_configs, rank_config, launcher)
-        for path in (path for candidate in ranking.candidates for path in candidate.results):
-            write_report(load_evaluation(path))
-    ranking = replace(ranking, skipped=candidates.skipped + ranking.skipped, recipes=compare_recipes(ranking))
-    return _save(_checked_against_training(ranking, stem, listener), stem)
+        ranking = _rank_saved(candidates, eval_config, rank_config, baseline, bool(scenarios), folder)
+        return _finish(ranking, candidates, stem, listener)
+
+    to_beat = None if baseline is None else checkpoint_at(baseline)
+    if to_beat and not allow_smoke:  # Keeping it would be recommending it.
+        drop_trial_runs(Candidates([to_beat]), kind_of)
+    homes = [*(str(run.path / "_") for run in runs), *([str(to_beat)] if to_beat else [])]
+    request = RankRequest(
+        paths=[os.fspath(path) for path in given],
+        checkpoints=list(map(str, candidates.checkpoints)),
+        baseline=str(to_beat) if to_beat else None,
+        named=[os.path.abspath(path) for path in (*given, baseline) if path and os.path.isfile(path)],
+        configs=eval_config.with_task_of(runs).in_scenarios(scenarios),
+        rank_config=replace(rank_config, method="full") if watch else rank_config,
+        folder=str(folder),
+        evaluations_root=str(folder / "evaluations") if output_path else None,
+        evidence=sorted(map(str, evidence_folders(homes, [folder]))),
+        fresh=fresh,
+        timeout=timeout,
+        allow_smoke=allow_smoke,
+    )
+    if not watch:
+        ranking = rank_live(request, str(stem), listener, slurm, per_job)
+        return _finish(replace(ranking, break_ties=request.tiebreak_command(ranking)), candidates, stem, listener)
+    with LocalLaunches(request.worker_options(str(stem)), listener) as launches:
+        watcher = Watch(runs[0], request.search(launches), rank_config, folder, listener, idle_timeout)
+        ranking = watcher.rank()
+    ranking = replace(ranking, break_ties=request.tiebreak_command(ranking))
+    if not allow_smoke and (reason := trial_reason([runs[0].name], Run(runs[0].path).iterations, None)):
+        ranking = withdrawn(ranking, f"No checkpoint is recommended from a trial: {reason}.", "Pass --allow_smoke.")
+    ranking = _finish(ranking, candidates, stem, listener)
+    watcher.publish(ranking)
+    return ranking
 
 
 def _default_folder(runs: Sequence[Run], evaluations: Sequence[Evaluation]) -> Path:
@@ -150,17 +181,15 @@ def _rank_saved(
     rank_config: RankConfig,
     baseline: StrPath | None,
     has_scenarios: bool,
+    folder: Path,
 ) -> Ranking:
     evaluations = [evaluation.rescored(eval_config.success) for evaluation in candidates.evaluations]
-    ranking = rank_evaluations(
-        evaluations, rank_config, "saved", subject_named(baseline, evaluations) if baseline else None
-    )
+    evidence = evidence_folders((one.subject.checkpoint for one in evaluations), [folder], evaluations)
+    to_beat = subject_named(baseline, evaluations) if baseline else None
+    ranking = rank_evaluations(evaluations, rank_config, "saved", to_beat, evidence)
+    ranking = replace(ranking, break_ties=saved_tiebreak_command(ranking, evaluations, rank_config))
     ignored = eval_config.departures(ranking.contract)
-    searching = {
-        "method": rank_config.method == "race",
-        "budget": rank_config.budget,
-        "margin": rank_config.margin is not None,
-    }
+    searching = {"method": rank_config.method == "race", "budget": rank_config.budget}
     if ignored := ignored + [name for name, is_set in {"scenarios": has_scenarios, **searching}.items() if is_set]:
         ranking.warnings.append(f"Saved evaluations are ranked as they were made. Ignored: {', '.join(ignored)}.")
     return ranking
@@ -178,7 +207,12 @@ def _checked_against_training(ranking: Ranking, folder: Path, listener: Listener
     return ranking
 
 
-def _save(ranking: Ranking, stem: Path) -> Ranking:
+def _finish(ranking: Ranking, candidates: Candidates, stem: Path, listener: Listener) -> Ranking:
+    """Add what the runs' own files have to say, and save the ranking with its text."""
+    for path in (path for row in ranking.candidates for path in row.results if ranking.method != "saved"):
+        write_report(load_evaluation(path))
+    ranking = replace(ranking, skipped=candidates.skipped + ranking.skipped, recipes=compare_recipes(ranking))
+    ranking = _checked_against_training(ranking, stem, listener)
     result = ranking.to_result()
     ranking = replace(ranking, path=save_result(result, f"{stem}{SUFFIX}"), created_at=result.created_at)
     text = io.StringIO()

@@ -26,7 +26,8 @@ def still_valid(evaluations: Sequence[Evaluation]) -> tuple[list[Evaluation], di
     ]
     newest = {one.subject.checkpoint: one.subject for one in on_disk}
     kept = [one for one in on_disk if one.subject.weights_hash == newest[one.subject.checkpoint].weights_hash]
-    stale = {one.subject.checkpoint for one in current if not any(one is other for other in kept)}
+    kept_ids = set(map(id, kept))
+    stale = {one.subject.checkpoint for one in current if id(one) not in kept_ids}
     reasons = {
         file: "an evaluation of what it held before was left out"
         if file in newest
@@ -37,7 +38,7 @@ def still_valid(evaluations: Sequence[Evaluation]) -> tuple[list[Evaluation], di
 
 
 def without_reproductions(evaluations: Sequence[Evaluation]) -> list[Evaluation]:
-    """Of what a folder holds, leave out confirmations that were played again, unless there is nothing else."""
+    """Of what a folder holds, leave out held-out evaluations that were played again, unless there is nothing else."""
     return [one for one in evaluations if one.contract.episode_seed == one.contract.seed] or list(evaluations)
 
 

@@ -1,4 +1,4 @@
-"""Rank checkpoints under one contract, and recommend one with its score on fresh episodes.
+"""Rank checkpoints under one contract, and recommend one with its score on held-out episodes.
 
 Exits with 1 when the evidence supports no recommendation. Repeating an interrupted command resumes it.
 """
@@ -15,7 +15,7 @@ from stepgauge.cli.parser import Parser
 from stepgauge.cli.slurm_flags import add_slurm_flags, slurm_options
 from stepgauge.evaluation.scenarios import gather_scenarios
 from stepgauge.ranking.config import METHODS
-from stepgauge.ranking.search import StillQueued
+from stepgauge.ranking.launches import StillQueued
 from stepgauge.report.terminal.progress import ProgressDisplay
 from stepgauge.report.terminal.ranking import show_ranking
 from stepgauge.report.terminal.screen import show_error
@@ -32,26 +32,52 @@ def configure(parser: Parser) -> None:
     )
     add("--minimize", action="store_true", help="lower is better")
     add("--gate", action="append", default=[], metavar="'NAME>=X'", help="a bound that the pick must meet (repeatable)")
-    add("--baseline", metavar="CHECKPOINT", help="the incumbent, which is kept unless the pick beats it")
-    add("--method", choices=METHODS, default="auto", help="default: a race where it pays")
-    add("--budget", type=positive_int, metavar="ROLLOUTS", help="for a race (default: half the checkpoints)")
+    add("--baseline", metavar="CHECKPOINT", help="the checkpoint to beat, which is kept unless the pick clearly does")
+    add(
+        "--tiebreak",
+        metavar="robustness|[min:]METRIC",
+        help="choose by this among checkpoints that are as good as the best "
+        "(default: mean_return, if the metric is success_rate by default)",
+    )
+    add(
+        "--method",
+        choices=METHODS,
+        default="auto",
+        help="default: race for 10 or more checkpoints of one architecture in one scenario, otherwise full",
+    )
+    add(
+        "--budget",
+        type=positive_int,
+        metavar="ROLLOUTS",
+        help="how many a race may play, held-out ones included (default: half the number of checkpoints)",
+    )
     add(
         "--margin",
         type=float,
-        help="a race ends when no rival can lead by this (default: 0.5%% of a mean; up to 0.01 for a rate)",
+        help="a difference too small to matter: a race ends when no rival can lead by more, and checkpoints within it "
+        "enter the tiebreak (default: 0.5%% of a mean; up to 0.01 for a rate)",
+    )
+    add("--watch", action="store_true", help="follow one run as it trains, and rank when it ends or on Ctrl-C")
+    add(
+        "--idle_timeout",
+        type=float,
+        metavar="SECONDS",
+        help="how long a watched run may write nothing before it counts as ended (default: 600 or more)",
     )
     add("--saved", action="store_true", help="rank the evaluations saved in the folders, with no simulator")
     add("--allow_smoke", action="store_true", help="accept smoke and diagnostic runs")
     add("--fresh", action="store_true", help="reuse no saved episodes")
     add("--output_path", metavar="DIR", help="default: <run>/ranking, or outputs/ranking for several runs")
-    add("--per_job", type=positive_int, default=8, metavar="N", help="checkpoints a Slurm job, with --method full")
+    add(
+        "--per_job", type=positive_int, default=8, metavar="N", help="checkpoints in each Slurm job, with --method full"
+    )
     add_eval_flags(parser, overrides_after="paths")
     add_slurm_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     no_answer: dict[str, object] = {"metric": args.metric, "pick": None, "confirmation": None, "env_steps": 0}
-    no_answer |= {"top_group": [], "candidates": [], "skipped": []}
+    no_answer |= {"shortfall": None, "tiebreak": None, "top_group": [], "candidates": [], "skipped": []}
     try:
         with ProgressDisplay() as display:
             ranking = rank(
@@ -64,7 +90,10 @@ def run(args: argparse.Namespace) -> int:
                 margin=args.margin,
                 baseline=args.baseline,
                 scenarios=gather_scenarios(args.scenario, args.scenarios),
+                tiebreak=args.tiebreak,
                 saved=args.saved,
+                watch=args.watch,
+                idle_timeout=args.idle_timeout,
                 allow_smoke=args.allow_smoke,
                 fresh=args.fresh,
                 output_path=args.output_path,

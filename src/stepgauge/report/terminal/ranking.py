@@ -1,4 +1,4 @@
-"""A ranking: the table, and last, where the eye lands, the recommendation."""
+"""A ranking: the decision first, then the table that it rests on, and last the paths and commands to copy."""
 
 from __future__ import annotations
 
@@ -6,31 +6,34 @@ from collections import Counter
 
 from stepgauge.base import units
 from stepgauge.report.estimates import NO_SCENARIO, contract_text, estimate_parts, estimate_text
-from stepgauge.report.recommendation import evidence, headline, short_names
+from stepgauge.report.recommendation import by_standing, commands, evidence, headline, short_names, standing
 from stepgauge.report.terminal.evaluation import show_settings
 from stepgauge.report.terminal.screen import Screen
-from stepgauge.results.ranking import Candidate, Ranking
-from stepgauge.stats.intervals import Estimate
+from stepgauge.results.ranking import Candidate, Ranking, Tiebreak, estimate_in
 
 _ROWS_SHOWN = 15
-_STANDINGS = {
-    "pick": ("best", "bold green"),
-    "tied": ("tied", "green"),
-    "behind": ("behind", ""),
-    "ruled_out": ("ruled out", "dim"),
-}
+_STYLES = {"best": "bold green", "tied": "green", "undertested": "yellow", "behind": "", "ruled out": "dim"}
 
 
 def show_ranking(screen: Screen, ranking: Ranking, in_full: bool = False) -> None:
     """Unless `in_full`, long lists are cut short. The text file beside the result has them whole."""
-    names = short_names(ranking)
+    names, statements = short_names(ranking), evidence(ranking)
+    last = ("checkpoint", *commands(ranking))
+    screen.line(headline(ranking), "bold green" if ranking.pick else "bold red")
+    screen.fields(pair for pair in statements if pair[0] not in last)
     direction = "lowest" if ranking.minimize else "highest"
     count = units.count(len(ranking.candidates), "checkpoint")
-    screen.line(f"{count} by {direction} {ranking.metric}, with 95% intervals", "bold")
+    screen.heading(f"{count} by {direction} {ranking.metric} in the search, with 95% intervals")
     for scenario, contract in ranking.contracts.items():
         screen.line(f"{scenario}: {contract_text(contract)}" if scenario else contract_text(contract), "dim")
     screen.line()
-    _show_table(screen, ranking, names, len(ranking.candidates) if in_full else _ROWS_SHOWN)
+    shown = by_standing(ranking)[: None if in_full else _ROWS_SHOWN]
+    _show_table(screen, ranking, names, shown)
+    if ranking.tiebreak and not ranking.tiebreak.default:
+        _show_tiebreak(screen, ranking.tiebreak, names)
+    if behind := [(names[row.checkpoint], row.detail) for row in shown if row.detail]:
+        screen.heading("Behind the pick")
+        screen.fields(behind)
     if ruled_out := [one for one in ranking.candidates if one.reason]:
         screen.heading("Ruled out")
         ruled_out.sort(key=lambda one: one.estimate is None)
@@ -44,29 +47,28 @@ def show_ranking(screen: Screen, ranking: Ranking, in_full: bool = False) -> Non
             screen.line(f"  {'' if firsts[reason] in reason else subject}{reason}")
     if ranking.recipes:
         _show_recipes(screen, ranking)
-    show_settings(screen, ranking.restored, ranking.differences, in_full)
+    leader = next((row for row in ranking.candidates if row.checkpoint == ranking.pick), ranking.candidates[0])
+    show_settings(screen, ranking.restored, ranking.differences, in_full, leader.run)
     if ranking.disagreements:
         screen.heading("The training curves say otherwise")
         for text in ranking.disagreements:
             screen.line(f"  {text}")
     screen.line()
-    screen.line(headline(ranking), "bold green" if ranking.pick else "bold red")
     spent = f"{ranking.method}, {units.count(ranking.rollouts, 'new rollout')}. {ranking.ending}".strip()
     extras = [
         ("search", spent if ranking.method != "saved" else None),
         ("plot", ranking.plot),
         ("result", ranking.path),
     ]
-    screen.fields([*evidence(ranking), *((label, value) for label, value in extras if value)])
+    screen.fields([*(pair for pair in statements if pair[0] in last), *(pair for pair in extras if pair[1])])
 
 
-def _show_table(screen: Screen, ranking: Ranking, names: dict[str, str], limit: int) -> None:
-    shown = ranking.candidates[:limit]
+def _show_table(screen: Screen, ranking: Ranking, names: dict[str, str], shown: list[Candidate]) -> None:
     scenarios = list(ranking.contracts) if len(ranking.contracts) > 1 else []
     # The other headline figure, since one alone can be gamed.
     other = "success_rate" if ranking.metric == "mean_return" else "mean_return"
     others = [other] if any(one.scores.get(other) for one in shown) else []
-    is_paired = any(one.behind_pick for one in shown)
+    is_paired, has_gaps = any(one.behind_pick for one in shown), any(one.missing for one in shown)
 
     def row(one: Candidate) -> list[str]:
         return [
@@ -74,16 +76,37 @@ def _show_table(screen: Screen, ranking: Ranking, names: dict[str, str], limit: 
             *estimate_parts(one.estimate, ranking.is_rate),
             *(estimate_parts(one.scenarios[name], ranking.is_rate)[0] for name in scenarios),
             *([estimate_text(one.behind_pick, ranking.is_rate, signed=True) if one.behind_pick else ""] * is_paired),
-            *(estimate_parts(Estimate.from_json(one.scores[name]), name == "success_rate")[0] for name in others),
+            *(estimate_parts(estimate_in(one.scores, name), name == "success_rate")[0] for name in others),
             f"{one.episodes:,}",
-            _STANDINGS[one.standing][0],
+            *[units.percent(one.missing)] * has_gaps,
+            standing(one),
         ]
 
     columns = ["Checkpoint", f">{ranking.metric}", "Interval", *(f">{name or NO_SCENARIO}" for name in scenarios)]
-    columns += [">Against the best"] * is_paired + [f">{name}" for name in others] + [">Episodes", "Standing"]
-    screen.table(columns, map(row, shown), (_STANDINGS[one.standing][1] for one in shown))
+    columns += [">Against the best"] * is_paired + [f">{name}" for name in others] + [">Episodes"]
+    columns += [">With no value"] * has_gaps + ["Standing"]
+    screen.table(columns, map(row, shown), (_STYLES[standing(one)] for one in shown))
     if len(shown) < len(ranking.candidates):
         screen.line(f"  and {len(ranking.candidates) - len(shown)} more, in the text file beside the result", "dim")
+
+
+def _show_tiebreak(screen: Screen, tiebreak: Tiebreak, names: dict[str, str]) -> None:
+    """One column for each finalist, so that the perturbations read downwards."""
+    finalists = tiebreak.scores
+    if not finalists[0].conditions:
+        screen.heading(f"The tiebreak, by {'lowest' if tiebreak.minimize else 'highest'} {tiebreak.by}")
+        screen.fields((names[one.checkpoint], estimate_text(one.estimate, tiebreak.is_rate)) for one in finalists)
+        return
+    screen.heading(
+        f"The tiebreak: success under perturbations, over {units.count(finalists[0].episodes, 'episode')} each"
+    )
+    rows = [
+        [name, *(estimate_parts(one.conditions.get(name), True)[0] for one in finalists)]
+        for name in finalists[0].conditions
+    ]
+    overall = ["all", *(estimate_parts(one.estimate, True)[0] for one in finalists)]
+    columns = ["Perturbation", *(f">{names[one.checkpoint]}" for one in finalists)]
+    screen.table(columns, [*rows, overall], [*[""] * len(rows), "bold"])
 
 
 def _show_recipes(screen: Screen, ranking: Ranking) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from stepgauge.analyze.checkpoints.saved_evaluations import still_valid
 from stepgauge.base.errors import InputError
 from stepgauge.base.jsontext import plain
+from stepgauge.ranking.saved import later_evidence
 from stepgauge.report.html.data import ReportData, Showing
 from stepgauge.results import evaluation, ranking
 from stepgauge.results.evaluation import Evaluation
@@ -57,10 +58,11 @@ def _showings(result: Result, files: Files, report_data: ReportData) -> Iterator
     if result.kind == ranking.KIND:
         own = Ranking.from_result(result)
         homes = ranked_runs(own, files.runs)
-        own = replace(own, warnings=[*_overwritten(own, homes), *own.warnings])
+        against = later_evidence(own, {run.path for run in homes.values()})
+        own = replace(own, warnings=[*_overwritten(own, homes), *against, *own.warnings])
         for one in own.candidates:
             for scenario, contract in own.contracts.items():
-                scores = one.scenario_scores.get(scenario) or one.scores
+                scores = dict(one.scenario_scores.get(scenario) or one.scores)
                 yield homes[one.checkpoint], Showing("", one.checkpoint, one.iteration, scenario, contract, scores, own)
     elif result.kind == evaluation.KIND and result.path:
         saved = Evaluation.from_result(load_result(result.path))

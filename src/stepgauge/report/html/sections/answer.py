@@ -17,7 +17,7 @@ from stepgauge.report.html.sections.leaderboard import boards
 from stepgauge.report.html.sections.rankings import leading_ranking, with_warnings
 from stepgauge.report.html.sections.regressions import VERDICT_TONES
 from stepgauge.report.html.spelling import cautions, contracts_text, listing, near_path
-from stepgauge.report.recommendation import evidence, headline, short_names
+from stepgauge.report.recommendation import commands, evidence, headline, short_names
 from stepgauge.results.ranking import Ranking
 
 _PICKS_SHOWN = 6
@@ -87,12 +87,11 @@ def _recommendation(report_data: ReportData, ranking: Ranking) -> Card:
         refusal = [Text(text) for text in (ranking.refusal or {}).values()]
         return Card("No recommendation", "No checkpoint is recommended", "ranking", "bad", blocks=[*refusal, *warnings])
     facts = dict(evidence(ranking)) | {"checkpoint": near_path(ranking.pick)}
-    facts.pop("reproduce", None)
+    facts = {label: text for label, text in facts.items() if label not in commands(ranking)}
     score = facts.pop(ranking.metric, "")
     blocks: list[Block] = [*warnings, Facts([*facts.items(), ("tested on", contracts_text(ranking.contracts))])]
-    if ranking.reproduce:
-        blocks.append(Command("reproduce", shlex.join(map(near_path, ranking.reproduce))))
-    label = "Keep the incumbent" if ranking.decision == "keep_incumbent" else "Recommended checkpoint"
+    blocks += [Command(label, shlex.join(map(near_path, words))) for label, words in commands(ranking).items()]
+    label = "Keep the baseline" if ranking.decision == "keep_incumbent" else "Recommended checkpoint"
     name, figure = short_names(ranking)[ranking.pick], score.partition(" ")[0]
     tone = "warn" if ranking.warnings else "good"
     return Card(label + with_warnings(ranking), name, "ranking", tone, figure, f"{ranking.metric} {score}.", blocks)

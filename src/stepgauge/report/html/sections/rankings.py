@@ -22,20 +22,15 @@ from stepgauge.report.html.spelling import (
     near_path,
     value_text,
 )
-from stepgauge.report.recommendation import evidence, headline, short_names
-from stepgauge.results.ranking import Candidate, Ranking
+from stepgauge.report.recommendation import by_standing, commands, evidence, headline, short_names, standing
+from stepgauge.results.ranking import Candidate, Ranking, Tiebreak, estimate_in
 from stepgauge.stats.intervals import Estimate
 
 MOST_RANKINGS = 12
 
 _ROWS_IN_VIEW = 10
 _MOST_ROWS = 300
-_STANDINGS = {
-    "pick": ("best", "good"),
-    "tied": ("tied", "c0"),
-    "behind": ("behind", "muted"),
-    "ruled_out": ("ruled out", "bad"),
-}
+_TONES = {"best": "good", "tied": "c0", "undertested": "warn", "behind": "muted", "ruled out": "bad"}
 
 
 def leading_ranking(report_data: ReportData) -> Ranking | None:
@@ -61,7 +56,7 @@ def rankings(report_data: ReportData) -> list[Block]:
     others, place = [ranking for ranking in report_data.rankings if ranking is not leading], places(report_data)
     others.sort(key=lambda ranking: place[report_data.runs_in(ranking)[0]])
     for ranking in others[:MOST_RANKINGS]:
-        facts = [(label, near_path(text)) for label, text in evidence(ranking) if label != "reproduce"]
+        facts = [(label, near_path(text)) for label, text in evidence(ranking) if label not in commands(ranking)]
         refusal = [" ".join(ranking.refusal.values())] if ranking.refusal else []
         warnings = cautions([*refusal, *ranking.warnings, *ranking.disagreements])
         pick = headline(ranking).rstrip(".") + with_warnings(ranking)
@@ -73,7 +68,7 @@ def rankings(report_data: ReportData) -> list[Block]:
 
 
 def _ranking(report_data: ReportData, ranking: Ranking) -> list[Block]:
-    candidates = ranking.candidates
+    candidates = by_standing(ranking)
     title = f"{units.count(len(candidates), 'checkpoint')} by {'lowest' if ranking.minimize else 'highest'}"
     search = "" if ranking.method == "saved" else f"Search: {ranking.method}. {ranking.ending}"
     blocks: list[Block] = [
@@ -81,11 +76,16 @@ def _ranking(report_data: ReportData, ranking: Ranking) -> list[Block]:
         _table(ranking, candidates[:_ROWS_IN_VIEW]),
     ]
     if rest := candidates[_ROWS_IN_VIEW:_MOST_ROWS]:
-        tied = sum(one.standing == "tied" for one in rest)
+        tied = sum(standing(one) == "tied" for one in rest)
         which = f"The other {len(rest)}" if len(candidates) <= _MOST_ROWS else f"The next {len(rest)}"
         blocks.append(Fold(which + f", of which {tied} tied" * bool(tied), [_table(ranking, rest)]))
     held_out = " Quote the held-out score, since the best of many is optimistic." if ranking.confirmation else ""
-    blocks.append(Text(f"The evidence cannot tell the best from those tied with it: the top group.{held_out} {search}"))
+    group = "The evidence cannot tell the best from those tied with it."
+    if any(one.undertested for one in candidates):
+        group += " Those marked undertested played too few episodes to be called close, or to be ruled out."
+    blocks.append(Text(f"{group}{held_out} {search}"))
+    if ranking.tiebreak and not ranking.tiebreak.default:
+        blocks += _tiebreak(ranking.tiebreak, short_names(ranking))
     if len(report_data.runs_in(ranking)) == 1 and len(candidates) > 3:
         blocks += _by_iteration(ranking)
     if ranking.recipes:
@@ -103,36 +103,58 @@ def _table(ranking: Ranking, candidates: Sequence[Candidate]) -> Table:
     scenarios = list(ranking.contracts) if len(ranking.contracts) > 1 else []
     other = "success_rate" if ranking.metric == "mean_return" else "mean_return"  # One figure alone can be gamed.
     others = [other] if any(one.scores.get(other) for one in candidates) else []
-    is_paired = any(one.behind_pick for one in candidates)
-
-    def bare(estimate: Estimate | None, as_rate: bool) -> Cell:
-        cell = estimate_cell(estimate, as_rate)
-        return Cell(cell.text, order=cell.order)
+    is_paired, has_gaps = any(one.behind_pick for one in candidates), any(one.missing for one in candidates)
 
     def row(one: Candidate) -> list[str | Cell]:
-        standing, tone = _STANDINGS[one.standing]
+        tone = _TONES[standing(one)]
         return [
             names[one.checkpoint],
             estimate_cell(one.estimate, is_rate),
             Cell(whisker=axis.whisker(one.estimate, ranking.candidates[0].estimate), tone=tone),
-            *(bare(one.scenarios.get(name), is_rate) for name in scenarios),
+            *(_bare(one.scenarios.get(name), is_rate) for name in scenarios),
             *[estimate_cell(one.behind_pick, is_rate, signed=True) if one.behind_pick else Cell()] * is_paired,
-            *(bare(Estimate.from_json(one.scores.get(name)), name == "success_rate") for name in others),
+            *(_bare(estimate_in(one.scores, name), name == "success_rate") for name in others),
             count_cell(one.episodes),
-            Cell(standing, one.reason or "", tone=tone, badge=True),
+            *[Cell(units.percent(one.missing), order=one.missing)] * has_gaps,
+            Cell(standing(one), one.reason or one.detail or "", tone=tone, badge=True),
         ]
 
     columns: list[str | Axis] = ["Checkpoint", f">{ranking.metric}", axis]
     columns += [f">{name or NO_SCENARIO}" for name in scenarios]
-    columns += [f">{name}" for name in (*["Against the best"] * is_paired, *others, "Episodes")]
+    columns += [
+        f">{name}" for name in (*["Against the best"] * is_paired, *others, "Episodes", *["With no value"] * has_gaps)
+    ]
     return Table("Ranked checkpoints", [*columns, "Standing"], [row(one) for one in candidates])
+
+
+def _tiebreak(tiebreak: Tiebreak, names: Mapping[str, str]) -> list[Block]:
+    finalists = tiebreak.scores
+    axis, conditions = axis_over((one.estimate for one in finalists), tiebreak.is_rate), list(finalists[0].conditions)
+    rows: list[list[str | Cell]] = [
+        [
+            names[one.checkpoint],
+            estimate_cell(one.estimate, tiebreak.is_rate),
+            Cell(whisker=axis.whisker(one.estimate, finalists[0].estimate)),
+            *(_bare(one.conditions.get(name), True) for name in conditions),
+        ]
+        for one in finalists
+    ]
+    title = f"The tiebreak, by {'lowest' if tiebreak.minimize else 'highest'} {tiebreak.by}"
+    note = "The success rate under the task's default perturbations, over all and under each." * bool(conditions)
+    columns: list[str | Axis] = ["Checkpoint", f">{tiebreak.by}", axis, *(f">{name}" for name in conditions)]
+    return [Heading(title, note), Table("Tiebreak", columns, rows)]
+
+
+def _bare(estimate: Estimate | None, is_rate: bool) -> Cell:
+    cell = estimate_cell(estimate, is_rate)
+    return Cell(cell.text, order=cell.order)
 
 
 def _by_iteration(ranking: Ranking) -> list[Block]:
     legend: list[tuple[str, str]] = []
     traces = []
-    for standing, (label, tone) in _STANDINGS.items():
-        own = [one for one in ranking.candidates if one.standing == standing]
+    for label, tone in _TONES.items():
+        own = [one for one in ranking.candidates if standing(one) == label]
         points = [(one.iteration, one.estimate) for one in own if one.iteration is not None and one.estimate]
         if points:
             traces.append(Trace.of_estimates(len(legend), label, points))
