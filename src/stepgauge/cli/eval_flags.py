@@ -8,6 +8,7 @@ from typing import cast
 from stepgauge.cli.options import add_simulator_flags, comma_list, positive_int, whole_number
 from stepgauge.cli.parser import Parser
 from stepgauge.evaluation.config import EvalFlags
+from stepgauge.results.conditions import PERTURBATIONS
 
 
 def add_eval_flags(parser: Parser, overrides_after: str | None = None) -> None:
@@ -50,6 +51,21 @@ def add_world_flags(group: argparse._ActionsContainer) -> None:
         "--fixed_horizon",
         action="store_true",
         help="end an episode that is still going at --benchmark_steps as a time-out, so that it gets a score",
+    )
+    group.add_argument(
+        "--custom_metric",
+        dest="custom_metrics",
+        action="append",
+        default=[],
+        metavar="NAME=MODULE:FUNCTION[:mean|sum|max|min|last]",
+        help="also measure this function, which takes the simulator's env and gives one value an env (repeatable)",
+    )
+    group.add_argument(
+        "--perturb",
+        action="append",
+        default=[],
+        metavar="NAME[=LEVEL,...]",
+        help=f"deal these conditions equally across the envs (repeatable): {', '.join(PERTURBATIONS)}",
     )
     group.add_argument(
         "--no_restore",

@@ -9,7 +9,9 @@ from typing import Any, TypedDict
 
 from stepgauge.base import plugins
 from stepgauge.base.errors import InputError, Refusal, require_positive
+from stepgauge.evaluation.metrics.custom import MetricSpec
 from stepgauge.protocols import TaskRequest
+from stepgauge.results.conditions import parse_conditions
 from stepgauge.results.contract import Contract
 from stepgauge.runs.folder import Run
 
@@ -33,6 +35,8 @@ class EvalFlags(TypedDict, total=False):
     scenario: str
     curriculum: str | int
     fixed_horizon: bool
+    custom_metrics: Sequence[str]
+    perturb: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,8 @@ class EvalConfig:
         scenario: The name of the scenario whose overrides are among `overrides`.
         curriculum: Where the curriculum is frozen: "trained", "start", or a value of the env's step counter.
         fixed_horizon: Whether an episode that is still going at `benchmark_steps` ends there as a time-out.
+        custom_metrics: Words such as "height=my_module:base_height:min".
+        perturb: Words such as "action_delay=1,2". The conditions are dealt equally across the envs of every rollout.
         stage: What `curriculum` came to for these runs, once a worker has read them, so that every launch of a
             command tests at the same stage. It holds the fields of a `Stage`.
     """
@@ -70,21 +76,32 @@ class EvalConfig:
     scenario: str = ""
     curriculum: str | int = "trained"
     fixed_horizon: bool = False
+    custom_metrics: Sequence[str] = ()
+    perturb: Sequence[str] = ()
     stage: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         require_positive(
             num_envs=self.num_envs, benchmark_steps=self.benchmark_steps, episodes_per_env=self.episodes_per_env
         )
-        for name in ("success", "overrides", "imports"):
+        for name in ("success", "overrides", "imports", "custom_metrics"):
             if isinstance(words := getattr(self, name), str):
                 object.__setattr__(self, name, [w.strip() for w in words.split(",")] if name == "success" else [words])
         object.__setattr__(self, "curriculum", _curriculum(self.curriculum))
+        object.__setattr__(self, "perturb", tuple(map(str, parse_conditions(self.perturb))))
+        object.__setattr__(self, "custom_metrics", tuple(dict.fromkeys(map(str, self.metric_specs))))
+        names = [spec.name for spec in self.metric_specs]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise InputError(f"Two custom metrics are called {twice[0]}.", "Give each a name of its own.")
         if self.fixed_horizon and self.episodes_per_env > 1:
             raise InputError(
                 "With --fixed_horizon each env plays one episode, since a later one would get a shorter horizon.",
                 "Leave out --episodes_per_env, and raise --num_envs for more episodes.",
             )
+
+    @property
+    def metric_specs(self) -> list[MetricSpec]:
+        return [MetricSpec.parse(word) for word in self.custom_metrics]
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from stepgauge.agents.loading import open_policy
 from stepgauge.agents.policy import LoadedPolicy
 from stepgauge.agents.stacked import StackedPolicy
+from stepgauge.base import units
 from stepgauge.base.errors import InputError, Refusal
 from stepgauge.base.files import file_sha256
 from stepgauge.base.trees import without
@@ -22,17 +23,28 @@ from stepgauge.evaluation import curriculum
 from stepgauge.evaluation.code_hash import code_hash
 from stepgauge.evaluation.config import EvalConfig
 from stepgauge.evaluation.differences import Snapshot, as_json, lasting, listed_differences
+from stepgauge.evaluation.metrics.base import StepMetric
+from stepgauge.evaluation.metrics.custom import CustomMetrics
+from stepgauge.evaluation.metrics.robot import RobotMetrics
 from stepgauge.evaluation.perturbations.base import Perturbation
+from stepgauge.evaluation.perturbations.dealer import Dealer
+from stepgauge.evaluation.perturbations.policy import GroupKey, InputSpread
 from stepgauge.evaluation.preflight import configure_task, saved_settings
 from stepgauge.evaluation.restore import SavedSettings, mismatches, require_restored, restore
 from stepgauge.evaluation.rollout import Horizon, OnStep, Rollouts, as_tensors, task_terms
 from stepgauge.measure.provenance import capture
 from stepgauge.protocols import JobContext, Observations, Policy, Simulator, Task
+from stepgauge.results.conditions import PERTURBATIONS, Condition, parse_conditions
 from stepgauge.results.contract import Contract, fingerprint
-from stepgauge.results.episodes import Episodes
+from stepgauge.results.episodes import LEVEL, NAN, UNFINISHED, Episodes
 from stepgauge.results.evaluation import CheckpointInfo, Evaluation, Setup
 from stepgauge.runs.folder import Run, checkpoint_iteration, run_of
-from stepgauge.sims.abilities import Stage
+from stepgauge.sims.abilities import ShowsLastStep, Stage
+from stepgauge.sims.registry import extension
+from stepgauge.sims.robot import Robot
+
+_SCORES = ("success_rate", "mean_return", "mean_length", "robustness", NAN, UNFINISHED)
+"""Names that `--metric` already gives a meaning to."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +82,7 @@ class Evaluator:
         self.env_steps = 0
         self._runs: dict[Run, tuple[Run, list[dict[str, Any]] | None]] = {}
         self._starts: dict[int, str] = {}
+        self._last_spreads: tuple[object, dict[GroupKey, torch.Tensor]] = None, {}
         context.progress(f"Starting {config.task}")
         self.simulator, self.task = configure_task(config, simulator, render=watch is not None)
         for note in self.task.notes:
@@ -100,7 +113,21 @@ class Evaluator:
         needed = None if limit is None else limit * config.episodes_per_env
         if (steps := config.benchmark_steps or needed) is None:
             raise InputError(f"{self.task.name} has no episode limit.", "Give a step budget with --benchmark_steps.")
-        self._rollouts = Rollouts(self.env, self.terms, Horizon(steps, config.episodes_per_env, config.fixed_horizon))
+        horizon = Horizon(steps, config.episodes_per_env, config.fixed_horizon)
+        episode_seed = config.seed if config.episode_seed is None else config.episode_seed
+        with torch.inference_mode():
+            self._example = self._reset(episode_seed)
+            open_robot = extension(self.simulator, "robot")
+            robot = open_robot(self.env) if open_robot else Robot()
+            metrics = self._open_metrics(robot)
+            self.dealer = Dealer(self.env, robot, horizon)
+            self._conditions = self.dealer.settle(parse_conditions(config.perturb))
+        if len(self._conditions) > self.env.num_envs:
+            raise InputError(
+                f"There are {len(self._conditions)} conditions to deal across {units.count(self.env.num_envs, 'env')}.",
+                "Raise --num_envs, or give --perturb fewer levels.",
+            )
+        self._rollouts = Rollouts(self.env, self.terms, horizon, metrics)
         self.contract = Contract(
             task=self.task.name,
             env_config_hash=fingerprint(env_config),
@@ -110,11 +137,12 @@ class Evaluator:
             num_envs=self.env.num_envs,
             benchmark_steps=steps,
             seed=config.seed,
-            episode_seed=config.seed if config.episode_seed is None else config.episode_seed,
+            episode_seed=episode_seed,
             episodes_per_env=config.episodes_per_env,
             success_terms=self.terms.success,
             curriculum=curriculum.stage_label(stage, stage_terms),
             fixed_horizon=config.fixed_horizon,
+            perturbations=tuple(map(str, self._conditions)),
             world_hash=fingerprint([world, config.restore]),
         )
         code = code_hash()
@@ -129,14 +157,15 @@ class Evaluator:
             env_config=env_config,
             steps_needed=needed,
             code_hash=code,
-            cache_key=fingerprint([code]),
+            cache_key=fingerprint([code, [list(one.signals.items()) for one in metrics], config.custom_metrics]),
             stage=asdict(stage),
             curriculum={term.name: without(asdict(term), ["name", "warning"]) for term in stage_terms},
             success_source=getattr(self.env, "success_source", None),
+            custom_metrics=list(config.custom_metrics),
+            metric_units=self._robot_metrics.units,
+            absent_metrics=self._robot_metrics.absent,
         )
         self.provenance = capture(context.command)
-        with torch.inference_mode():
-            self._example = self._reset(self.contract.episode_seed)
 
     @property
     def warnings(self) -> list[str]:
@@ -176,6 +205,7 @@ class Evaluator:
         owner: NDArray[np.intp] | None = None,
         on_step: OnStep = lambda taken, step: None,
         hooks: Sequence[Perturbation] = (),
+        conditions: Sequence[Condition] | None = None,
     ) -> Episodes:
         """One rollout from a seeded reset.
 
@@ -185,14 +215,21 @@ class Evaluator:
             owner: For each env, the index of the policy that drives it. None gives every env to the first.
             on_step: Called after each step with the number of steps so far.
             hooks: Further perturbations, such as one that only draws the scene before each step.
+            conditions: Those to deal across the envs, with their levels settled. None takes the config's.
         """
-        policy: Policy = policies[0] if owner is None else StackedPolicy(policies, owner)
+        dealt = self._conditions if conditions is None else conditions
+        levels = self.dealer.deal(dealt, seed, owner) if dealt else {}
         with torch.inference_mode():
-            episodes, steps = self._rollouts.play(
-                policy, self._reset(seed), self._clip(policies, owner), hooks, on_step
-            )
-        self.env_steps += steps * self.env.num_envs
-        return episodes
+            perturbations = self.dealer.perturbations(levels, seed, lambda: self._spreads(policies, owner))
+            episodes = self._rollout(policies, seed, owner, [*perturbations, *hooks], on_step)
+        columns = {LEVEL + name: values[episodes["env"]] for name, values in levels.items()}
+        return Episodes(episodes.columns | columns, episodes.terms)
+
+    def default_sweep(self) -> list[Condition]:
+        """Every perturbation that the task supports, at the levels that suit its robot."""
+        with torch.inference_mode():
+            skipped = self.dealer.skipped()
+            return self.dealer.settle([Condition(name) for name in PERTURBATIONS if name not in skipped])
 
     def progress(self, label: str) -> OnStep:
         """An `on_step` that moves the progress bar."""
@@ -202,16 +239,54 @@ class Evaluator:
         """Every setting in which the task still differs from the checkpoint's saved config, the weightiest first."""
         return self._run_of(Path(checkpoint.subject.checkpoint), checkpoint.policy)[1] or []
 
-    def evaluation(self, checkpoint: LoadedCheckpoint, episodes: Episodes, seed: int) -> Evaluation:
-        """The record of a whole batch that one checkpoint played."""
+    def evaluation(
+        self, checkpoint: LoadedCheckpoint, episodes: Episodes, seed: int, conditions: Sequence[Condition] | None = None
+    ) -> Evaluation:
+        """The record of a whole batch that one checkpoint played, given what `play` was."""
+        dealt = tuple(map(str, self._conditions if conditions is None else conditions))
         return Evaluation(
             checkpoint.subject,
-            replace(self.contract, episode_seed=seed),
+            replace(self.contract, episode_seed=seed, perturbations=dealt),
             episodes,
             replace(self.setup, differences=self.differences(checkpoint)),
             checkpoint.notes + self.warnings,
             self.provenance,
         )
+
+    def _open_metrics(self, robot: Robot) -> list[StepMetric]:
+        own = list(self.env.episode_metrics())
+        self._robot_metrics = RobotMetrics(self.env, robot, own, self.config.episodes_per_env > 1)
+        taken = [*own, *self._robot_metrics.units, *self.terms.names, *_SCORES]
+        custom = CustomMetrics(self.env, self.config.metric_specs, taken)
+        if custom.signals and not isinstance(self.env, ShowsLastStep):
+            self._warnings.append("This env resets before it can be read, so custom metrics miss each last step.")
+        return [one for one in (self._robot_metrics, custom) if one.signals]
+
+    def _rollout(
+        self,
+        policies: Sequence[LoadedPolicy],
+        seed: int,
+        owner: NDArray[np.intp] | None,
+        hooks: Sequence[Perturbation],
+        on_step: OnStep,
+    ) -> Episodes:
+        policy: Policy = policies[0] if owner is None else StackedPolicy(policies, owner)
+        clip = self._clip(policies, owner)
+        episodes, steps = self._rollouts.play(policy, self._reset(seed), clip, [*hooks, self._robot_metrics], on_step)
+        self.env_steps += steps * self.env.num_envs
+        return episodes
+
+    def _spreads(
+        self, policies: Sequence[LoadedPolicy], owner: NDArray[np.intp] | None
+    ) -> dict[GroupKey, torch.Tensor]:
+        """Each input's spread under each env's policy, from an unperturbed rollout of the contract's own seed."""
+        owners = np.zeros(self.env.num_envs, dtype=np.intp) if owner is None else owner
+        key = [policy.weights_hash for policy in policies], owners.tobytes()
+        if self._last_spreads[0] != key:
+            spread = InputSpread(self.env.num_envs, self.env.device)
+            self._rollout(policies, self.contract.seed, owner, [spread], self.progress("Measuring the inputs' spread"))
+            self._last_spreads = key, spread.spreads(torch.as_tensor(owners, device=self.env.device), len(policies))
+        return self._last_spreads[1]
 
     def _task_config(self) -> dict[str, Any]:
         return without(self.task.config(), self.task.incidental_settings)

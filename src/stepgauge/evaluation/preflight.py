@@ -66,6 +66,8 @@ def preflight(
     simulator, first = _configured(configs[0], simulator)
     for config in configs[1:]:
         _configured(config, simulator)
+    for spec in configs[0].metric_specs:
+        spec.load()
     by_run: dict[Run, list[str]] = {}
     saved: dict[Run, SavedSettings | None] = {}
     skipped = []

@@ -35,7 +35,11 @@ def eval_command(
         "--device": config.device,
         "--activation": config.activation,
     }
-    repeated = {"--import": config.imports}
+    repeated = {
+        "--import": config.imports,
+        "--custom_metric": config.custom_metrics,
+        "--perturb": contract.perturbations,
+    }
     switches = {
         "--enable_cameras": config.enable_cameras,
         "--no_restore": not config.restore,

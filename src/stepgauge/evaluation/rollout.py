@@ -192,15 +192,15 @@ class _EpisodeTable:
         """The table, with the episodes that are still going either unfinished or ended by the term `cut_off_as`."""
         started = (self._length > 0) | self._nan
         self._write(started, {"finished": started, TERM + cut_off_as: started} if cut_off_as else {}, totals)
+        reduced = dict(_columns(totals.names, self._blocks.pop(totals.names))) if totals else {}
         stored: dict[str, NDArray[np.float64]] = {}
-        for names, block in self._blocks.items():
-            for name, cells in zip(names, block[..., :-1].flatten(1).cpu().numpy(), strict=True):
-                stored[name] = np.where(np.isnan(cells), stored.get(name, cells), cells)
+        for name, cells in (column for names, block in self._blocks.items() for column in _columns(names, block)):
+            stored[name] = np.where(np.isnan(cells), stored.get(name, cells), cells)
         blank = np.zeros(self._env.num_envs * self._slots)
         clean = stored["nan"] != 1  # After a NaN the policy is no longer the one acting.
         flags = ["finished", *(TERM + name for name in terms.names)]
         measured = {name: cells for name, cells in stored.items() if name.startswith(METRIC)}
-        measured |= totals.columns(stored) if totals else {}
+        measured = (totals.columns(reduced) if totals else {}) | measured
         env, episode = np.divmod(np.arange(len(blank)), self._slots)
         return Episodes(
             {
@@ -223,3 +223,8 @@ class _EpisodeTable:
             if names not in self._blocks:
                 self._blocks[names] = values.new_full((*values.shape, self._slots + 1), torch.nan)
             self._blocks[names].scatter_(2, slot.expand_as(values)[..., None], values[..., None])
+
+
+def _columns(names: Sequence[str], block: Tensor) -> Iterator[tuple[str, NDArray[np.float64]]]:
+    """A block of the table on the host, without its spare slot."""
+    return zip(names, block[..., :-1].flatten(1).cpu().numpy(), strict=True)

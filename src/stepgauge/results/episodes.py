@@ -20,7 +20,10 @@ NAN = "nan"
 UNNAMED = "unnamed"
 """The outcome of an episode that ended with no term firing."""
 
-TERM, METRIC = "term/", "metric/"
+TERM, METRIC, FACTOR, GROUP, LEVEL = "term/", "metric/", "factor/", "group/", "level/"
+REWARD = "reward/"
+"""Starts the name of a metric that is one reward term's part of the return."""
+_NUMBERS = (METRIC, FACTOR, LEVEL)
 _BASIC_TYPES = {"env": np.int64, "episode": np.int64, "return": np.float64, "length": np.int64}
 
 
@@ -72,12 +75,15 @@ class Episodes:
         return, length: Up to its end, its first NaN, or the end of the step budget.
         finished, nan: Whether it ended, and whether it met a NaN.
         term/NAME: Whether that term fired on its last step.
-        metric/NAME: A figure that the task keeps. NaN where it has none.
+        metric/NAME: A figure of the episode. NaN where it has none.
+        factor/NAME: A number that it met at its start, such as the friction.
+        group/FACTOR/NAME: Whether it met that value of a factor, such as a type of terrain.
+        level/NAME: The level of that perturbation. NaN where it was not applied.
     """
 
     def __init__(self, columns: Mapping[str, ArrayLike], terms: Terms) -> None:
         self.columns: dict[str, NDArray[Any]] = {
-            name: np.asarray(values, dtype=np.float64 if name.startswith(METRIC) else _BASIC_TYPES.get(name, bool))
+            name: np.asarray(values, dtype=np.float64 if name.startswith(_NUMBERS) else _BASIC_TYPES.get(name, bool))
             for name, values in columns.items()
         }
         self.terms = terms
@@ -194,7 +200,7 @@ class Episodes:
     def _column(self, name: str) -> NDArray[Any]:
         if name in self.columns:
             return self.columns[name]
-        return np.full(len(self), np.nan) if name.startswith(METRIC) else np.zeros(len(self), dtype=bool)
+        return np.full(len(self), np.nan) if name.startswith(_NUMBERS) else np.zeros(len(self), dtype=bool)
 
 
 def deal_out(episodes: Episodes, owner: NDArray[np.intp], rng: np.random.Generator) -> dict[int, Episodes]:

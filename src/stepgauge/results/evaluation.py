@@ -11,6 +11,7 @@ from typing import Any
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import StrPath, safe_name
 from stepgauge.base.jsontext import plain
+from stepgauge.results.breakdown import weakest
 from stepgauge.results.contract import Contract
 from stepgauge.results.episodes import Episodes, Terms
 from stepgauge.results.result import Result
@@ -58,6 +59,9 @@ class Setup:
         stage: The `Stage` at which the curriculum was frozen, as plain data.
         curriculum: Each curriculum term's `kind`, `state`, `value` and pinning `override`, by its name.
         success_source: Where the task's own success comes from, in words.
+        custom_metrics: As `--custom_metric` named them. Nothing imports them from a saved result.
+        metric_units: The unit of each robot metric that applies.
+        absent_metrics: Why each of the others does not.
     """
 
     scenario: str = ""
@@ -75,6 +79,9 @@ class Setup:
     stage: dict[str, Any] = field(default_factory=lambda: {"name": "start", "steps": 0})
     curriculum: dict[str, dict[str, Any]] = field(default_factory=dict)
     success_source: str | None = None
+    custom_metrics: list[str] = field(default_factory=list)
+    metric_units: dict[str, str] = field(default_factory=dict)
+    absent_metrics: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -107,6 +114,14 @@ class Evaluation:
         sources += [f"the termination term{'s' * (len(endings) > 1)} {', '.join(endings)}"] if endings else []
         return " or ".join(filter(None, sources)) or None
 
+    @property
+    def absent_metrics(self) -> dict[str, str]:
+        """Why each robot metric that has no value has none."""
+        reasons = {"cost_of_transport": "the robot barely moved", "foot_slip": "no foot touched the ground"}
+        blank = [name for name, estimate in self.scores.episode_metrics.items() if estimate is None]
+        unseen = {name: reasons[name] for name in blank if name in reasons and self.scores.mean_return}
+        return self.setup.absent_metrics | unseen
+
     def rescored(self, success: Sequence[str] | None) -> Evaluation:
         """The same episodes, with other terms counting as success."""
         episodes = self.episodes.rescored(success)
@@ -121,6 +136,9 @@ class Evaluation:
                 "scenario": self.setup.scenario or None,
                 "contract": self.contract,
                 **self.scores.to_json(),
+                "metric_units": self.setup.metric_units,
+                "absent_metrics": self.absent_metrics,
+                "weakest": weakest(self.episodes),
                 "success_source": self.success_source,
                 "curriculum": {
                     "stage": self.setup.stage["name"],

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepgauge.base import units
-from stepgauge.results.episodes import NAN, UNFINISHED, Episodes
+from stepgauge.results.breakdown import GroupScore, breakdown
+from stepgauge.results.episodes import NAN, REWARD, UNFINISHED, Episodes
 from stepgauge.stats.clusters import clustered_mean, clustered_rate
 from stepgauge.stats.intervals import Estimate
 
@@ -48,6 +49,9 @@ class Scores:
     leading_failure: Failure | None
     term_rates: dict[str, Estimate | None] = field(default_factory=dict)
     """For each term that fired, the rate that gates and rankings use. See `Episodes.counts_as`."""
+    reward_terms: dict[str, Estimate | None] = field(default_factory=dict)
+    """Each term's part of `mean_return`. What a task adds to their sum, by clipping it for example, is "(other)"."""
+    breakdown: dict[str, list[GroupScore]] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
         return {one.name: getattr(self, one.name) for one in fields(self)}
@@ -68,6 +72,10 @@ def score(episodes: Episodes) -> Scores:
         present = ~episodes["nan"] & np.isfinite(values)
         return clustered_mean(values[present], episodes.cluster[present])
 
+    parts = {name[len(REWARD) :]: values for name, values in episodes.metrics.items() if name.startswith(REWARD)}
+    if parts:
+        rest, size = episodes["return"] - sum(parts.values()), sum(map(np.abs, parts.values()))
+        parts |= {"(other)": rest} if (np.abs(rest) > 1e-3 * size + 1e-6).any() else {}
     return Scores(
         episodes=total,
         unfinished=int(episodes.unfinished.sum()),
@@ -77,11 +85,15 @@ def score(episodes: Episodes) -> Scores:
         mean_length=mean(episodes["length"]),
         outcomes=counts,
         outcome_rates={name: rate(episodes.outcome == name) for name in counts},
-        episode_metrics={name: mean(values) for name, values in episodes.metrics.items()},
+        episode_metrics={
+            name: mean(values) for name, values in episodes.metrics.items() if not name.startswith(REWARD)
+        },
         leading_failure=_leading_failure(episodes),
         term_rates={
             name: rate(episodes.counts_as(name)) for name in episodes.terms.names if episodes.fired(name).any()
         },
+        reward_terms={name: mean(values) for name, values in parts.items()},
+        breakdown=breakdown(episodes),
     )
 
 

@@ -20,7 +20,7 @@ from stepgauge.workflows.play import play, replay
 
 _FLAGS = (
     "task num_envs seed device overrides imports enable_cameras restore activation curriculum fixed_horizon "
-    "video steps size speed timeout"
+    "custom_metrics perturb video steps size speed timeout"
 )
 
 

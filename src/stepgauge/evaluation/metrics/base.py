@@ -6,7 +6,7 @@ and only the finished totals are copied to the host, where the metric turns them
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,14 +16,21 @@ from torch import Tensor
 
 Columns = Mapping[str, NDArray[np.float64]]
 
-REDUCTIONS = ("mean", "sum", "max", "min", "last")
+REDUCTIONS = ("mean", "sum", "max", "min", "first", "last")
+_KEPT: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "max": torch.maximum,
+    "min": torch.minimum,
+    "first": lambda before, now: before,
+    "last": lambda before, now: now,
+}
 
 
 class StepMetric(Protocol):
     """Something measured on every step, before the envs that finish are reset."""
 
-    signals: Mapping[str, str]
-    """Each signal's name, which no other metric may use, and which of `REDUCTIONS` turns it into one number."""
+    @property
+    def signals(self) -> Mapping[str, str]:
+        """Each signal's name, which no other metric may use, and which of `REDUCTIONS` turns it into one number."""
 
     def measure(self, actions: Tensor, is_first: Tensor) -> Sequence[Tensor]:
         """The (N,) signals in order, without waiting for the device. `is_first` marks an episode's first step."""
@@ -43,7 +50,7 @@ class Totals:
             reduction: torch.tensor([one == reduction for one in how.values()], device=device)[:, None]
             for reduction in REDUCTIONS
         }
-        self._others = [reduction for reduction in ("max", "min", "last") if reduction in how.values()]
+        self._others = [reduction for reduction in _KEPT if reduction in how.values()]
         self._values = torch.zeros(len(how), num_envs, dtype=torch.float64, device=device)
         self._count = torch.zeros(num_envs, dtype=torch.float64, device=device)
 
@@ -54,8 +61,7 @@ class Totals:
         now = torch.stack(signals).to(torch.float64)
         values = self._values + now
         for reduction in self._others:
-            kept = now if reduction == "last" else getattr(torch, f"{reduction}imum")(self._values, now)
-            values = torch.where(self._is[reduction], kept, values)
+            values = torch.where(self._is[reduction], _KEPT[reduction](self._values, now), values)
         values = torch.where(is_first, now, values)
         self._values = values if skipped is None else torch.where(skipped, self._values, values)
         self._count += 1 if skipped is None else ~skipped

@@ -60,6 +60,7 @@ def config_of(evaluation: Evaluation, typed: Mapping[str, Any]) -> EvalConfig:
     words = typed.get("overrides", ())
     changes = [f"{name}={typed[name]}" for name, value in fixed.items() if typed.get(name, value) != value]
     changes += ["--curriculum"] if "curriculum" in typed else []
+    changes += ["--perturb"] if typed.get("perturb") else []
     if changes := changes + [word for word in words if word not in setup.overrides]:
         raise InputError(
             f"A replay keeps the evaluation's settings, so it cannot take {', '.join(changes)}.",
@@ -86,6 +87,8 @@ def config_of(evaluation: Evaluation, typed: Mapping[str, Any]) -> EvalConfig:
         enable_cameras=setup.enable_cameras,
         activation=typed.get("activation", setup.activation),
         scenario=setup.scenario,
+        custom_metrics=typed.get("custom_metrics", ()),
+        perturb=contract.perturbations,
         stage=setup.stage,
     )
 

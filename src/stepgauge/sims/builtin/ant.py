@@ -58,7 +58,8 @@ class Ant(BuiltinEnv[AntConfig]):
     config_type = AntConfig
     model_file = "ant.xml"
     successes = ()
-    followed_body = "torso"
+    followed_body = base_body = "torso"
+    foot_bodies = ("front_left_shin", "rear_left_shin", "rear_right_shin", "front_right_shin")
 
     @staticmethod
     def agent_config() -> dict[str, Any]:

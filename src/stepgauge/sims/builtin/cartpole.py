@@ -54,6 +54,7 @@ class CartpoleBase(BuiltinEnv[CartpoleConfigT]):
     """The cartpole's rules, whether a policy sees its state or its picture."""
 
     model_file = "cartpole.xml"
+    base_body = "cart"
 
     def _start(self, ids: Ids) -> None:
         start = self.config.start

@@ -39,6 +39,9 @@ class BuiltinEnv(ABC, Generic[ConfigT]):
     policy_settings: ClassVar[Sequence[str]] = ("observations", "actions", "decimation", "sim.dt")
     followed_body: ClassVar[str | None] = None
     """What a viewer's camera keeps in the middle."""
+    base_body: ClassVar[str | None] = None
+    """What a push moves and a payload rides on. Its joint is the model's first."""
+    foot_bodies: ClassVar[Sequence[str]] = ()
     device = "cpu"
     time_out_terms: Sequence[str] = ("time_out",)
 
@@ -68,7 +71,8 @@ class BuiltinEnv(ABC, Generic[ConfigT]):
         self.episode_length = np.zeros(self.num_envs, dtype=np.int64)
         self.fired: dict[str, Flags] = {name: np.zeros(self.num_envs, dtype=bool) for name in self.terms}
         self._diverged: Flags = np.zeros(self.num_envs, dtype=bool)
-        self._returns = np.zeros((len(self._weights), self.num_envs))
+        self.reward_names = list(self._weights)
+        self.reward_sums = np.zeros((len(self._weights), self.num_envs))
         self._callbacks: list[Callable[[], object]] = []
         self._is_last_step = False
         self._build()
@@ -92,7 +96,7 @@ class BuiltinEnv(ABC, Generic[ConfigT]):
         self._is_last_step = False
         self._ended = np.flatnonzero(terminated | truncated)
         if self._ended.size:
-            self._ended_returns = self._returns[:, self._ended]
+            self._ended_returns = self.reward_sums[:, self._ended]
             for name, values in self._episode_metrics(self._ended).items():
                 self._metrics[name][self._ended] = values
             self.reset_envs(self._ended)
@@ -130,11 +134,11 @@ class BuiltinEnv(ABC, Generic[ConfigT]):
     def compute_rewards(self) -> Floats:
         """The weighted sum of the reward terms."""
         terms = self._reward_terms()
-        parts = np.empty_like(self._returns)
+        parts = np.empty_like(self.reward_sums)
         for part, (name, weight) in zip(parts, self._weights.items(), strict=True):
             np.multiply(terms[name], weight, out=part)
         parts[:, self._diverged] = 0.0
-        self._returns += parts
+        self.reward_sums += parts
         reward: Floats = parts.sum(axis=0).astype(np.float32)
         return reward
 
@@ -143,7 +147,7 @@ class BuiltinEnv(ABC, Generic[ConfigT]):
         self.batch.reset(ids, stage=NO_STAGE)
         self.actions[ids] = 0.0
         self.episode_length[ids] = 0
-        self._returns[:, ids] = 0.0
+        self.reward_sums[:, ids] = 0.0
         self._start(ids)
 
     def render_sensors(self) -> None:

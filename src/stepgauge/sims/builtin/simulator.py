@@ -37,6 +37,7 @@ class BuiltinSimulator:
     extensions: Mapping[str, str] = MappingProxyType(
         {
             "viewer": "stepgauge.sims.builtin.viewer:open_viewer",
+            "robot": "stepgauge.sims.builtin.robot:open_robot",
             "assets": "stepgauge.sims.builtin.assets:open_assets",
             "frametime": "stepgauge.sims.builtin.frametime:open_frametime",
         }

@@ -23,6 +23,7 @@ class IsaacLabSimulator:
     name = "isaaclab"
     extensions: Mapping[str, str] = {
         "viewer": "stepgauge.sims.isaaclab.viewer:open_viewer",
+        "robot": "stepgauge.sims.isaaclab.robot:open_robot",
         "assets": "stepgauge.sims.isaaclab.assets:open_assets",
         "frametime": "stepgauge.sims.isaaclab.frametime:open_frametime",
     }

@@ -25,6 +25,7 @@ class MjlabSimulator:
     name = "mjlab"
     extensions: Mapping[str, str] = {
         "viewer": "stepgauge.sims.mjlab.viewer:open_viewer",
+        "robot": "stepgauge.sims.mjlab.robot:open_robot",
         "frametime": "stepgauge.sims.mjlab.frametime:open_frametime",
     }
 

@@ -14,6 +14,7 @@ from stepgauge.sims.viewing import View, Viewer, mujoco_window, no_renderer
 def open_viewer(task: Any, view: View) -> Viewer:
     settings = task.raw.viewer
     settings.env_idx, settings.width, settings.height = view.env_index, view.width, view.height
+    settings.max_extra_envs = 0  # Neighbouring robots would walk through the picture.
     try:  # The env makes a renderer as it is built, where a failure would look like the task's.
         context = mujoco.GLContext(1, 1)
         context.make_current()

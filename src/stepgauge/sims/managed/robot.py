@@ -1,0 +1,87 @@
+"""What Isaac Lab's and mjlab's robots share: reward terms, the velocity command and the terrain."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stepgauge.sims.managed.terms import terms_of
+from stepgauge.sims.robot import FIXED_BASE, Robot, Terrain, Unavailable
+
+
+class ManagedRobot(Robot):
+    """The articulation that a task's actions drive.
+
+    Args:
+        env: The simulator's own env.
+        articulations: Those of its scene, by name.
+    """
+
+    def __init__(self, env: Any, articulations: Mapping[str, Any]) -> None:
+        super().__init__()
+        self._env = env
+        holders = [vars(term).values() for term in terms_of(env, "action").values()]
+        driven = [one for one in articulations.values() if any(one is held for terms in holders for held in terms)]
+        self._candidates = driven or (
+            [articulations["robot"]] if "robot" in articulations else [*articulations.values()]
+        )
+
+    @cached_property
+    def _robot(self) -> Any:
+        if len(self._candidates) != 1:
+            raise Unavailable(f"the task has {'several robots' if self._candidates else 'no articulated robot'}")
+        return self._candidates[0]
+
+    @cached_property
+    def _floating(self) -> Any:
+        """The robot, if its base is free to move."""
+        if self._robot.is_fixed_base:
+            raise Unavailable(FIXED_BASE)
+        return self._robot
+
+    def reward_sums(self) -> Mapping[str, Tensor]:
+        # A direct task has no manager, but most keep the same dictionary for their logs.
+        sums = getattr(getattr(self._env, "reward_manager", self._env), "_episode_sums", None)
+        return sums if isinstance(sums, Mapping) and sums else super().reward_sums()
+
+    def velocity_command(self) -> Tensor:
+        owner, name = self._command
+        command: Tensor = getattr(owner, name)
+        return command
+
+    @cached_property
+    def _command(self) -> tuple[Any, str]:
+        found = [
+            (term, "command") for term in terms_of(self._env, "command").values() if hasattr(term, "vel_command_b")
+        ]
+        # Three numbers called a command could also be a goal position, so a direct task must speak of velocities.
+        if any("lin_vel" in name for name in (*vars(self._env.cfg), *getattr(self._env, "_episode_sums", ()))):
+            found += [(self._env, name) for name in ("_commands", "commands")]
+        for owner, name in found:
+            if getattr(getattr(owner, name, None), "shape", None) == (self._env.num_envs, 3):
+                return owner, name
+        raise Unavailable("the task has no velocity command")
+
+    def terrain(self) -> Terrain:
+        ground = getattr(self._env.scene, "terrain", None) or getattr(self._env, "_terrain", None)
+        generator = getattr(getattr(ground, "cfg", None), "terrain_generator", None)
+        # Without `curriculum`, every patch is drawn by chance, and its row and column say nothing about it.
+        if ground is None or generator is None or not generator.curriculum or not hasattr(ground, "terrain_levels"):
+            return super().terrain()
+        kinds = torch.tensor(self._column_types(generator), device=ground.terrain_types.device)
+        return Terrain(ground.terrain_levels, kinds[ground.terrain_types], list(generator.sub_terrains))
+
+    def _column_types(self, generator: Any) -> Sequence[int]:
+        """For each column of the terrain's grid, the index of its sub-terrain."""
+        return range(len(generator.sub_terrains))
+
+
+def drawn_friction(coefficients: Tensor) -> Tensor:
+    """(N,) from (N, shapes): the mean over the shapes that differ between envs, or over all if none does."""
+    varies = (coefficients != coefficients[:1]).any(dim=0)
+    weights = varies | ~varies.any()
+    return (coefficients * weights).sum(dim=1) / weights.sum()
