@@ -44,12 +44,14 @@ _PUBLIC = {
     "stepgauge.agents.loading": ("load_policy",),
     "stepgauge.workflows.evaluate": ("evaluate", "evaluate_scenarios", "rescore"),
     "stepgauge.workflows.rank": ("rank",),
+    "stepgauge.workflows.sweep": ("robustness",),
     "stepgauge.workflows.compare": ("compare",),
     "stepgauge.workflows.play": ("play", "replay"),
     "stepgauge.workflows.profile_show": ("summarize_profile", "diff_profiles"),
     "stepgauge.results.result": ("Result",),
     "stepgauge.results.evaluation": ("load_evaluation",),
     "stepgauge.results.ranking": ("load_ranking",),
+    "stepgauge.results.robustness": ("load_robustness",),
     "stepgauge.results.store": ("load_result",),
 }
 _HOME = {name: module for module, names in _PUBLIC.items() for name in names}

@@ -21,6 +21,7 @@ VERBS = {
     "play": "Watch or film a checkpoint",
     "eval": "Score one checkpoint",
     "rank": "Rank checkpoints and recommend one",
+    "robustness": "Find the delay, noise, push or payload at which a checkpoint breaks",
     "curves": "Plot training curves",
     "diff": "Show how two runs' configs differ",
     "inspect": "Show what a run folder or checkpoint holds",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,10 +12,12 @@ from numpy.typing import NDArray
 
 from stepgauge.base.errors import InputError
 from stepgauge.evaluation.folders import evaluation_folder, find_evaluation, new_subfolder, save_evaluation
-from stepgauge.results.contract import fingerprint
+from stepgauge.results.conditions import Condition
+from stepgauge.results.contract import Contract, fingerprint
 from stepgauge.results.episodes import Episodes, Terms
 from stepgauge.results.evaluation import Evaluation
 from stepgauge.results.result import Result
+from stepgauge.results.robustness import ROLLOUT_KIND
 from stepgauge.results.store import load_result, save_result
 
 if TYPE_CHECKING:
@@ -72,7 +74,7 @@ class RolloutCache:
         )
         self.rollouts = 0
         self._root = Path(paths.evaluations_root) if paths.evaluations_root else None
-        self._played: set[tuple[str, int]] = set()
+        self._played: set[tuple[str, Contract]] = set()
 
     def evaluate(self, checkpoint: LoadedCheckpoint, label: str) -> Evaluation:
         """A whole batch under the contract, saved where `eval` would put it."""
@@ -92,9 +94,13 @@ class RolloutCache:
             save_evaluation(evaluation, own / "held_out", kind=HELD_OUT_KIND)
         return save_evaluation(evaluation, folder, kind=HELD_OUT_KIND)
 
-    def sweep(self, checkpoint: LoadedCheckpoint, seed: int, label: str) -> Evaluation:
-        """A whole batch with the task's default perturbations dealt across the envs."""
-        raise NotImplementedError
+    def perturbed(
+        self, checkpoint: LoadedCheckpoint, seed: int, conditions: Sequence[Condition], label: str
+    ) -> Evaluation:
+        """A whole batch with these conditions dealt across the envs, in place of the contract's."""
+        folder = self.store / "perturbed" / checkpoint.subject.weights_hash[:16]
+        evaluation = self._whole_batch(checkpoint, seed, folder, label, conditions)
+        return evaluation if evaluation.path else save_evaluation(evaluation, folder, kind=ROLLOUT_KIND)
 
     def play_shared(
         self, checkpoints: Sequence[LoadedCheckpoint], owner: Sequence[int], seed: int, path: Path, label: str
@@ -110,16 +116,23 @@ class RolloutCache:
         result = Result("rollout", evaluator.task.name, evaluator.contract.to_json(), data=data, samples=samples)
         save_result(result, path)
 
-    def _whole_batch(self, checkpoint: LoadedCheckpoint, seed: int, folder: Path, label: str) -> Evaluation:
+    def _whole_batch(
+        self,
+        checkpoint: LoadedCheckpoint,
+        seed: int,
+        folder: Path,
+        label: str,
+        conditions: Sequence[Condition] | None = None,
+    ) -> Evaluation:
         """It has a path only if it was found saved, under the checkpoint's present name."""
         evaluator, weights = self.evaluator, checkpoint.subject.weights_hash
-        found = None
-        if not self._paths.fresh or (weights, seed) in self._played:
-            found = find_evaluation(folder, replace(evaluator.contract, episode_seed=seed), weights, evaluator.setup)
+        contract, found = evaluator.contract_of(seed, conditions), None
+        if not self._paths.fresh or (weights, contract) in self._played:
+            found = find_evaluation(folder, contract, weights, evaluator.setup)
         if found is not None:
             is_current = found.subject == checkpoint.subject
-            return found if is_current else evaluator.evaluation(checkpoint, found.episodes, seed)
-        episodes = evaluator.play([checkpoint.policy], seed, on_step=evaluator.progress(label))
+            return found if is_current else evaluator.evaluation(checkpoint, found.episodes, seed, conditions)
+        episodes = evaluator.play([checkpoint.policy], seed, on_step=evaluator.progress(label), conditions=conditions)
         self.rollouts += 1
-        self._played.add((weights, seed))
-        return evaluator.evaluation(checkpoint, episodes, seed)
+        self._played.add((weights, contract))
+        return evaluator.evaluation(checkpoint, episodes, seed, conditions)

@@ -226,10 +226,11 @@ class Evaluator:
         return Episodes(episodes.columns | columns, episodes.terms)
 
     def default_sweep(self) -> list[Condition]:
-        """Every perturbation that the task supports, at the levels that suit its robot."""
-        with torch.inference_mode():
-            skipped = self.dealer.skipped()
-            return self.dealer.settle([Condition(name) for name in PERTURBATIONS if name not in skipped])
+        """Every perturbation that the task supports, at the levels that suit its robot, as far as the envs go round."""
+        skipped = self.dealer.skipped()
+        conditions = self.dealer.settle([Condition(name) for name in PERTURBATIONS if name not in skipped])
+        kept = min(len(conditions), self.env.num_envs)
+        return [conditions[index * len(conditions) // kept] for index in range(kept)]
 
     def progress(self, label: str) -> OnStep:
         """An `on_step` that moves the progress bar."""
@@ -239,14 +240,18 @@ class Evaluator:
         """Every setting in which the task still differs from the checkpoint's saved config, the weightiest first."""
         return self._run_of(Path(checkpoint.subject.checkpoint), checkpoint.policy)[1] or []
 
+    def contract_of(self, seed: int, conditions: Sequence[Condition] | None = None) -> Contract:
+        """The contract of a rollout, given what `play` was."""
+        dealt = self._conditions if conditions is None else conditions
+        return replace(self.contract, episode_seed=seed, perturbations=tuple(str(one) for one in dealt))
+
     def evaluation(
         self, checkpoint: LoadedCheckpoint, episodes: Episodes, seed: int, conditions: Sequence[Condition] | None = None
     ) -> Evaluation:
         """The record of a whole batch that one checkpoint played, given what `play` was."""
-        dealt = tuple(map(str, self._conditions if conditions is None else conditions))
         return Evaluation(
             checkpoint.subject,
-            replace(self.contract, episode_seed=seed, perturbations=dealt),
+            self.contract_of(seed, conditions),
             episodes,
             replace(self.setup, differences=self.differences(checkpoint)),
             checkpoint.notes + self.warnings,

@@ -135,7 +135,7 @@ class SlurmLaunches:
         reports = run_on_slurm(jobs, self._state, self._slurm, self._listener)
         if waiting := sum(report.pending for report in reports.values()):
             raise StillQueued(
-                f"{units.count(waiting, 'job')} of the ranking: queued or running.",
+                f"Still queued or running on Slurm: {units.count(waiting, 'job')}.",
                 "Repeat the command to collect.",
                 {"pending": waiting},
             )
@@ -145,5 +145,5 @@ class SlurmLaunches:
         return [reports[name].value for name in jobs]
 
     def forget(self) -> None:
-        """Drop the outcomes, so that the next ranking asks the task again whether its episodes still hold."""
+        """Drop the outcomes, so that the next command asks the task again whether its episodes still hold."""
         shutil.rmtree(self._state, ignore_errors=True)

@@ -55,6 +55,7 @@ def with_settings(ranking: Ranking, evaluations: Sequence[Evaluation]) -> Rankin
         ranking,
         contracts=ranking.contracts | {one.setup.scenario: one.contract for one in shown},
         restored=shown[0].setup.restored,
+        metric_units=shown[0].setup.metric_units,
         differences=shared_differences(shown),
         launches=launches if len(launches) > 1 else [],
         warnings=list(dict.fromkeys(warnings)),

@@ -11,6 +11,7 @@ from stepgauge.ranking.metrics import ROBUSTNESS
 from stepgauge.ranking.standings import CandidateEpisodes, Standings
 from stepgauge.results.evaluation import CheckpointInfo
 from stepgauge.results.ranking import Tiebreak, TiebreakScore
+from stepgauge.results.robustness import perturbation_rates
 from stepgauge.stats.comparisons import with_imagined
 
 MOST_SWEPT = 8
@@ -38,7 +39,15 @@ def break_tie(
     # After a race the finalists have played different numbers of episodes, and the fewer must not win by luck.
     means = [one.mean() for one in merits] if paired else with_imagined(merits, second.extremes(merits)[0])[0]
     order = sorted(range(len(tables)), key=lambda place: (place in incomplete, -means[place]))
-    scores = [TiebreakScore(entries[i].subject.checkpoint, metric.estimate(tables[i]), len(tables[i])) for i in order]
+    scores = [
+        TiebreakScore(
+            entries[place].subject.checkpoint,
+            metric.estimate(tables[place]),
+            len(tables[place]),
+            perturbation_rates(tables[place]) if metric.name == ROBUSTNESS else {},
+        )
+        for place in order
+    ]
     if scores[0].estimate is None:
         return standings, None
     lead = metric.difference(tables[order[0]], tables[order[1]], metric.range_over(tables)) if paired else None

@@ -128,7 +128,9 @@ class RankWorker:
             elif purpose == HELD_OUT:
                 evaluation = cache.held_out(one, seed, f"Evaluating {name}{where} on held-out episodes")
             else:
-                evaluation = cache.sweep(one, seed, f"Perturbing {name}{where}{count}")
+                evaluation = cache.perturbed(
+                    one, seed, cache.evaluator.default_sweep(), f"Perturbing {name}{where}{count}"
+                )
             results.append(evaluation.path)
         return {"results": results, "skipped": skipped, **self._spent(cache)}
 

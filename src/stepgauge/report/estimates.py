@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from stepgauge.base import units
 from stepgauge.results.contract import Contract
+from stepgauge.results.episodes import REWARD
+from stepgauge.results.robustness import Sweep
 from stepgauge.stats.intervals import Estimate
 
 NO_SCENARIO = "no scenario"
+_LESSER_METRICS = ("torque_rms", "joint_limit_violation", "action_rate")
 
 
 def estimate_parts(estimate: Estimate | None, is_rate: bool = False, signed: bool = False) -> tuple[str, str]:
@@ -62,3 +65,22 @@ def failure_text(failure: Mapping[str, Any] | None) -> str:
 def scenarios_text(names: Sequence[str]) -> str:
     """ "scenario hard", "scenarios easy, hard"."""
     return f"{'scenarios' if len(names) > 1 else 'scenario'} {', '.join(name or '(none)' for name in names)}"
+
+
+def breaking_text(sweep: Sweep) -> str:
+    """A sweep's breaking point, or that it has none."""
+    return sweep.breaking_level.label if sweep.breaking_level else "none found"
+
+
+def with_unit(name: str, units_by_name: Mapping[str, str]) -> str:
+    """ "power (W)", or the bare name of a metric that has no unit."""
+    return f"{name} ({units_by_name[name]})" if units_by_name.get(name) else name
+
+
+def key_metrics(names: Iterable[str], custom: Iterable[str] = ()) -> list[str]:
+    """The episode metrics that a short view shows: the user's, the task's own, and the most telling robot metrics."""
+    asked = [word.partition("=")[0] for word in custom]
+    shown = [name for name in names if name not in _LESSER_METRICS and not name.startswith(REWARD)]
+    # Isaac Lab and mjlab name a command term's errors TERM/ERROR, and the tracking errors say the same in units.
+    shown = [name for name in shown if "/" not in name] if "lin_vel_error" in shown else shown
+    return sorted(shown, key=lambda name: (name not in asked, "/" in name))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
 from stepgauge.base import units
@@ -20,7 +21,11 @@ _TIES_NAMED = 8
 def short_names(ranking: Ranking) -> dict[str, str]:
     """Each checkpoint's path to a name just long enough to tell it from the others."""
     paths = [candidate.checkpoint for candidate in ranking.candidates]
-    paths += [ranking.comparison.comparator] if ranking.comparison else []
+    return distinct_names([*paths, ranking.comparison.comparator] if ranking.comparison else paths)
+
+
+def distinct_names(paths: Sequence[str]) -> dict[str, str]:
+    """Each path to as much of its end as tells it from the others."""
     parts = {path: Path(path).parts for path in paths}
     depth = 1 if len({one[:-1] for one in parts.values()}) == 1 else 2
     while len({one[-depth:] for one in parts.values()}) < len(parts):

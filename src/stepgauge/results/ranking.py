@@ -53,6 +53,8 @@ class ScoresJson(TypedDict, total=False):
     outcome_rates: dict[str, EstimateJson | None]
     episode_metrics: dict[str, EstimateJson | None]
     leading_failure: FailureJson | None
+    reward_terms: dict[str, EstimateJson | None]
+    breakdown: dict[str, list[dict[str, Any]]]
 
 
 def scores_json(episodes: Episodes) -> ScoresJson:
@@ -243,6 +245,7 @@ class Ranking:
         tiebreak: What chose among those as good as the best. None if nothing had to, or nothing was asked to.
         break_ties: If ties remain, the words of a command that breaks them.
         launches: If the runs had to be played with different restored settings, the runs of each launch.
+        metric_units: The unit of each robot metric that applies.
     """
 
     metric: str
@@ -278,6 +281,7 @@ class Ranking:
     tiebreak: Tiebreak | None = None
     break_ties: list[str] = field(default_factory=list)
     launches: list[list[str]] = field(default_factory=list)
+    metric_units: dict[str, str] = field(default_factory=dict)
 
     @property
     def contract(self) -> Contract:

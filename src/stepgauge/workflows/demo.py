@@ -43,7 +43,8 @@ def demo(output_path: StrPath, quick: bool = False, listener: Listener = SILENT)
     speed = bench("step", request, {"num_frames": 200}, output_path=folder / "benchmarks", listener=listener)
     profile = _profile_training(request.task, folder, listener)
     # Scraping the surface also ends as `close`, so success alone would not do for the excavator.
-    ranking = rank(run.run_dir, num_envs=NUM_ENVS, gates=[] if quick else ["full>=0.3"], listener=listener)
+    gates = [] if quick else ["full>=0.3"]
+    ranking = rank(run.run_dir, num_envs=NUM_ENVS, gates=gates, tiebreak="robustness", listener=listener)
     video = None
     if ranking.pick and not quick:
         try:

@@ -14,13 +14,12 @@ from stepgauge.base.files import StrPath, absolute_path, timestamp, unique_token
 from stepgauge.evaluation.config import EvalConfig
 from stepgauge.evaluation.folders import evaluation_folder
 from stepgauge.evaluation.play.record import Ending, Playback
-from stepgauge.evaluation.play.replay import choose_episode, config_of
+from stepgauge.evaluation.play.replay import config_of, find_episode
 from stepgauge.evaluation.play.video import check_video_path
 from stepgauge.jobs.job import Job
 from stepgauge.jobs.local import run_job
 from stepgauge.protocols import SILENT, JobContext, Listener
 from stepgauge.results.contract import Contract
-from stepgauge.results.evaluation import load_evaluation
 from stepgauge.runs.folder import run_of
 from stepgauge.sims.viewing import View, has_display
 from stepgauge.workflows.evaluate import checkpoint_at
@@ -86,15 +85,14 @@ def replay(
     """Run a saved evaluation again with all its envs, show one episode, and check that it ends as it did.
 
     Args:
-        evaluation: Its `.result` file, or its folder.
-        episode: "worst", "best", an outcome's name, "ENV" or "ENV:EPISODE".
+        evaluation: Its `.result` file or its folder, or the `.result` file of a robustness sweep.
+        episode: "worst", "best", an outcome's name, a condition such as "push=2", "ENV" or "ENV:EPISODE".
         checkpoint: Where the checkpoint is now, if it has moved.
         video, steps, size, speed, timeout, listener: As for `play`.
         **flags: `device`, and any `task`, `imports` or `overrides` that the evaluation needs you to confirm.
     """
     require_positive(steps=steps)
-    saved = load_evaluation(evaluation)
-    recorded = choose_episode(saved.episodes, episode)
+    saved, recorded = find_episode(evaluation, episode, None if checkpoint is None else checkpoint_at(checkpoint))
     config = config_of(saved, flags)
     if checkpoint is None and not os.path.isfile(saved.subject.checkpoint):
         raise InputError(f"{saved.subject.checkpoint} is no longer there.", "Say where it is now with --checkpoint.")

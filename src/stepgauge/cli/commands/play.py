@@ -37,9 +37,13 @@ def configure(parser: Parser) -> None:
     parser.add_argument("--env_index", type=whole_number, metavar="N", help="the env to watch (default: 0)")
     parser.add_argument("--size", type=_size, metavar="WxH", help="of a frame (default: 640x480)")
     parser.add_argument("--speed", type=positive_float, metavar="X", help="times real time (default: 1)")
-    parser.add_argument("--replay", metavar="RESULT", help="a saved evaluation, to see one of its episodes again")
     parser.add_argument(
-        "--episode", metavar="WHICH", help="of a replay: worst (the default), best, an outcome, ENV or ENV:EPISODE"
+        "--replay", metavar="RESULT", help="a saved evaluation or sweep, to see one of its episodes again"
+    )
+    parser.add_argument(
+        "--episode",
+        metavar="WHICH",
+        help="of a replay: worst (the default), best, an outcome, a condition such as push=2, ENV or ENV:EPISODE",
     )
     add_world_flags(parser)
     add_simulator_flags(parser, num_envs=1, seed=0, default_task="the run's own")

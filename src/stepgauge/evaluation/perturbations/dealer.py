@@ -44,6 +44,7 @@ class Dealer:
         self._pusher, self._base_mass = cache(robot.pusher), cache(robot.base_mass)
         self._friction, self._gains = cache(robot.contact_friction), cache(robot.gains)
 
+    @torch.inference_mode()
     def skipped(self, names: Iterable[str] = PERTURBATIONS) -> dict[str, str]:
         """Those of these perturbations that cannot be applied here, each with the reason."""
         needs = {"push": self._pusher, "friction": self._friction, "payload": self._base_mass, "gains": self._gains}
@@ -58,6 +59,7 @@ class Dealer:
                 reasons[name] = "the task's actions are discrete"
         return reasons
 
+    @torch.inference_mode()
     def settle(self, conditions: Sequence[Condition]) -> list[Condition]:
         """The same conditions, with the levels that suit the robot wherever none is given.
 
@@ -74,6 +76,7 @@ class Dealer:
                 raise InputError(f"{one} leaves the base no mass.", f"Give a payload above {-lightest:.3g} kg.")
         return list(dict.fromkeys(settled))
 
+    @torch.inference_mode()
     def unperturbed_level(self, name: str) -> float:
         """The level that the control stands at. For friction it is the mean of the task's own."""
         neutral = PERTURBATIONS[name].neutral

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from stepgauge.base.errors import InputError, did_you_mean
+from stepgauge.base.files import StrPath, file_sha256
 from stepgauge.evaluation.config import EvalConfig
 from stepgauge.evaluation.play.record import Ending
+from stepgauge.results import robustness
+from stepgauge.results.breakdown import condition_rows
+from stepgauge.results.conditions import parse_conditions
 from stepgauge.results.episodes import Episodes
-from stepgauge.results.evaluation import Evaluation
+from stepgauge.results.evaluation import Evaluation, load_evaluation
+from stepgauge.results.store import load_result
 from stepgauge.sims.overrides import parse_overrides
 
 _NAMES_CODE = re.compile(r"\w:\w|\$\{")  # `module:function`, or a Hydra resolver.
@@ -29,24 +35,58 @@ def row_of(episodes: Episodes, env: int, episode: int) -> int:
     return int(rows[0])
 
 
-def choose_episode(episodes: Episodes, choice: str) -> Ending:
-    """The episode that a user means by `worst`, `best`, an outcome's name, `ENV` or `ENV:EPISODE`.
+def find_episode(saved: StrPath, choice: str, checkpoint: Path | None) -> tuple[Evaluation, Ending]:
+    """The episode that a user means, and its rollout, in a saved evaluation or robustness sweep.
 
-    Failures are worse than successes, and then a lower return is worse. An outcome's name gives its worst case.
+    In a sweep of several checkpoints it is one of `checkpoint`'s, or else of the first.
     """
+    if Path(saved).is_dir() or load_result(saved, with_samples=False).kind != robustness.KIND:
+        evaluation = load_evaluation(saved)
+        return evaluation, choose_episode(evaluation.episodes, choice)
+    swept = robustness.load_robustness(saved).checkpoints
+    digest = file_sha256(checkpoint) if checkpoint else None
+    own = next((one for one in swept if one.subject.file_hash == digest), swept[0])
+    rollouts = [load_evaluation(Path(saved).parent / path) for path in own.rollouts]
+    name, _, scenario = choice.partition("=")
+    if name != robustness.SCENARIO:
+        scenario = ""
+    elif scenario not in (names := {one.setup.scenario for one in rollouts}):
+        raise InputError(f"The sweep has no scenario {scenario!r}.", did_you_mean(scenario, names - {""}))
+    rollouts = [one for one in rollouts if one.setup.scenario == scenario]
+    row = _chosen_row(Episodes.join([one.episodes for one in rollouts]), "worst" if scenario else choice)
+    number, row = divmod(row, len(rollouts[0].episodes))
+    return rollouts[number], Ending.of(rollouts[number].episodes, row)
+
+
+def choose_episode(episodes: Episodes, choice: str) -> Ending:
+    """The episode that a user means by `worst`, `best`, an outcome, a condition, `ENV` or `ENV:EPISODE`.
+
+    Failures are worse than successes, and then a lower return is worse. An outcome's name, or a condition such as
+    `push=2`, gives its worst case.
+    """
+    return Ending.of(episodes, _chosen_row(episodes, choice))
+
+
+def _chosen_row(episodes: Episodes, choice: str) -> int:
     if place := re.fullmatch(r"(\d{1,9})(?::(\d{1,9}))?", choice):
-        return Ending.of(episodes, row_of(episodes, int(place[1]), int(place[2] or 0)))
+        return row_of(episodes, int(place[1]), int(place[2] or 0))
+    if "=" in choice:
+        dealt = condition_rows(episodes)
+        if (condition := parse_conditions(choice)[0]) not in dealt:
+            raise InputError(f"No episode met {condition}.", f"They met: {', '.join(map(str, dealt))}.")
+        rows = np.lexsort((episodes["return"], episodes.survived))
+        return int(rows[dealt[condition][rows] & ~episodes.unstarted[rows]][0])
     rows = np.lexsort((episodes["return"], episodes.succeeded))
-    rows = rows[(episodes["length"][rows] > 0) | ~episodes.unfinished[rows]]  # The budget left these no step.
+    rows = rows[~episodes.unstarted[rows]]
     if choice in ("worst", "best"):
         ended = rows[~episodes.unfinished[rows]]
         rows = ended if ended.size else rows
-        return Ending.of(episodes, rows[0 if choice == "worst" else -1])
+        return int(rows[0 if choice == "worst" else -1])
     if not (matching := rows[episodes.outcome[rows] == choice]).size:
         choices = ["worst", "best", *dict.fromkeys(episodes.outcome[rows])]
         listing = f"Give --episode one of {', '.join(choices)}, or an env's number."
         raise InputError(f"No episode ended as {choice!r}.", f"{did_you_mean(choice, choices)} {listing}".strip())
-    return Ending.of(episodes, matching[0])
+    return int(matching[0])
 
 
 def config_of(evaluation: Evaluation, typed: Mapping[str, Any]) -> EvalConfig:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,7 +26,7 @@ _COLOURS = (
 )
 _DASHES = ("-", (0, (4, 2)), (0, (1, 1.5)), (0, (6, 1.5, 1, 1.5)), (0, (9, 3)), (0, (4, 1, 1, 1, 1, 1)))
 _MARKERS = "osD^vPX"
-_GREY = "#555555"
+GREY = "#555555"
 _LARGEST = 1e300  # matplotlib's axis arithmetic overflows beyond it.
 _STYLE = {
     "text.parse_math": False,  # A tag or a title with two dollar signs is not a formula.
@@ -42,31 +44,43 @@ _STYLE = {
 
 def write_png(chart: Chart, path: Path, title: str, smoothing: float) -> Path:
     """Draw the first `MAX_PANELS` panels. `smoothing` is the moving average's width as a share of each curve."""
-    matplotlib = require("matplotlib", "plots", "Plotting")
-    from matplotlib.figure import Figure
-
     panels = chart.panels[:MAX_PANELS]
     is_core = chart.kind == "core"
     columns = 1 if is_core or len(panels) <= 3 else 2 if len(panels) <= 12 else 3
     rows = math.ceil(len(panels) / columns)
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph|constrained_layout")
-        figure = Figure(figsize=(max(11, 5 * columns), 0.8 + rows * (3 if columns == 1 else 2.4)), layout="constrained")
-        figure.suptitle(_short(title, 130), x=0.01, ha="left", fontsize=12, fontweight="bold")
+    size = max(11, 5 * columns), 0.8 + rows * (3 if columns == 1 else 2.4)
+    with saved_figure(path, title, size) as figure:
         legend: dict[str, dict[str, Any]] = {}
         for index, panel in enumerate(panels):
             shared = figure.axes[0] if is_core and index else None
             axes = figure.add_subplot(rows, columns, index + 1, sharex=shared)
             entries = _draw(axes, panel, _Styles(chart, panel), smoothing)
             if is_core:
-                _legend(axes, entries, loc="upper left", bbox_to_anchor=(1.09, 1))
+                add_legend(axes, entries, loc="upper left", bbox_to_anchor=(1.09, 1))
             else:
                 legend |= entries
         if legend:
-            _legend(figure, legend, loc="outside lower left", ncols=1 if max(map(len, legend)) > 60 else 2)
+            add_legend(figure, legend, loc="outside lower left", ncols=1 if max(map(len, legend)) > 60 else 2)
+    return path
+
+
+@contextmanager
+def saved_figure(path: Path, title: str, inches: tuple[float, float]) -> Iterator[Any]:
+    """A matplotlib figure in the style that every plot shares. It is saved as the block ends."""
+    matplotlib = require("matplotlib", "plots", "Plotting")
+    from matplotlib.figure import Figure
+
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|constrained_layout")
+        figure = Figure(figsize=inches, layout="constrained")
+        figure.suptitle(printable(title, 130), x=0.01, ha="left", fontsize=12, fontweight="bold")
+        yield figure
         with atomic_open(path) as stream:
             figure.savefig(stream, format="png", dpi=130)
-    return path
+
+
+def colour(index: int) -> str:
+    return _COLOURS[index % len(_COLOURS)]
 
 
 @dataclass
@@ -86,8 +100,8 @@ class _Styles:
 
     def of(self, run: str, name: str) -> dict[str, Any]:
         if len(self.runs) == 1:
-            return {"color": _pick(_COLOURS, self.names.index(name)), "linestyle": "-"}
-        return {"color": _pick(_COLOURS, self.runs.index(run)), "linestyle": _pick(_DASHES, self.names.index(name))}
+            return {"color": colour(self.names.index(name)), "linestyle": "-"}
+        return {"color": colour(self.runs.index(run)), "linestyle": _pick(_DASHES, self.names.index(name))}
 
     def marker(self, mark: Mark) -> dict[str, Any]:
         """With colour taken by the run, the shape says which quantity it is, and the filling which test."""
@@ -102,26 +116,26 @@ class _Styles:
         for line in self.panel.lines if len(self.runs) > 1 else ():
             unit = f"by {line.unit}" if line.unit != self.panel.unit else ""
             remarks = "".join(f", {remark}" for remark in (line.remark, unit) if remark)
-            entries[_short(line.run, 60) + remarks] = {"color": self.of(line.run, line.name)["color"]}
+            entries[printable(line.run, 60) + remarks] = {"color": self.of(line.run, line.name)["color"]}
         drawn = {line.name for line in self.panel.lines}
         marked = {mark.name: mark for mark in self.panel.marks}
         for name in self.names if self.chart.kind == "core" else ():
-            style = self.of(self.runs[0], name) | ({"color": _GREY} if len(self.runs) > 1 else {})
+            style = self.of(self.runs[0], name) | ({"color": GREY} if len(self.runs) > 1 else {})
             if name in marked and (len(self.runs) > 1 or name not in drawn):
                 style |= self.marker(marked[name]) | ({"linestyle": style["linestyle"]} if name in drawn else {})
             if name in drawn or name in marked:
-                entries[_short(name, 40) + (" (right axis)" if name == self.panel.second_axis else "")] = style
+                entries[printable(name, 40) + (" (right axis)" if name == self.panel.second_axis else "")] = style
         for mark in self.panel.marks:
-            entries.setdefault(f"{_short(mark.test, 60)}, 95% interval", {"color": _GREY, **self.marker(mark)})
+            entries.setdefault(f"{printable(mark.test, 60)}, 95% interval", {"color": GREY, **self.marker(mark)})
         if self.panel.resumes:
-            entries["resumed"] = {"color": _GREY, "linestyle": "", "marker": "|", "markersize": 10}
+            entries["resumed"] = {"color": GREY, "linestyle": "", "marker": "|", "markersize": 10}
         return entries
 
 
 def _draw(axes: Any, panel: Panel, styles: _Styles, smoothing: float) -> dict[str, dict[str, Any]]:
     from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-    axes.set(title=_short(panel.title, 70), xlabel=panel.unit)
+    axes.set(title=printable(panel.title, 70), xlabel=panel.unit)
     axes.grid(alpha=0.25)
     by_name = dict.fromkeys(styles.names, axes)
     if panel.second_axis is not None:
@@ -138,7 +152,7 @@ def _draw(axes: Any, panel: Panel, styles: _Styles, smoothing: float) -> dict[st
         style = styles.of(mark.run, mark.name) | styles.marker(mark)
         by_name[mark.name].errorbar(mark.iteration, value, reach, markersize=4.5, capsize=2, zorder=4, **style)
     for run, x in panel.resumes:
-        colour = styles.of(run, styles.names[0])["color"] if len(styles.runs) > 1 and run in styles.runs else _GREY
+        colour = styles.of(run, styles.names[0])["color"] if len(styles.runs) > 1 and run in styles.runs else GREY
         axes.axvline(x, color=colour, linewidth=0.8)
     axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 2.5, 5, 10], integer=True))
     if panel.second_axis in by_name:
@@ -165,7 +179,7 @@ def _draw_line(axes: Any, line: Line, style: dict[str, Any], smoothing: float) -
         axes.plot(*smooth, linewidth=1.6, **style)
 
 
-def _legend(holder: Any, entries: dict[str, dict[str, Any]], **place: Any) -> None:
+def add_legend(holder: Any, entries: dict[str, dict[str, Any]], **place: Any) -> None:
     from matplotlib.lines import Line2D
 
     shown = list(entries.items())
@@ -180,7 +194,7 @@ def _pick(choices: Any, index: int) -> Any:
     return choices[index % len(choices)]
 
 
-def _short(text: str, limit: int) -> str:
+def printable(text: str, limit: int) -> str:
     """Printable, and cut in the middle, since run names differ at both ends."""
     text = "".join(character if character.isprintable() else "?" for character in text)
     return text if len(text) <= limit else f"{text[: limit // 2]}\u2026{text[-(limit // 2) :]}"

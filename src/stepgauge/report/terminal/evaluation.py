@@ -6,17 +6,30 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from stepgauge.base import units
 from stepgauge.base.jsontext import plain
-from stepgauge.report.estimates import contract_text, estimate_parts, estimate_text, failure_text
+from stepgauge.report.estimates import (
+    contract_text,
+    estimate_parts,
+    estimate_text,
+    failure_text,
+    key_metrics,
+    with_unit,
+)
 from stepgauge.report.terminal.screen import Screen
+from stepgauge.results.breakdown import PERTURBATION, weakest
 from stepgauge.results.evaluation import Evaluation, Setup, shared_differences
+from stepgauge.results.scores import Scores
 
 _DIFFERENCES_SHOWN = 6
+_METRICS_SHOWN = 10
+_TERMS_SHOWN = 5
 
 
 def show_evaluation(screen: Screen, evaluation: Evaluation, in_full: bool = False) -> None:
-    """One evaluation. Unless `in_full`, a long list of config differences is cut short."""
+    """One evaluation. Unless `in_full`, it shows only the metrics, reward terms and config differences that matter most."""
     scores, contract, setup = evaluation.scores, evaluation.contract, evaluation.setup
     scenario = f", scenario {setup.scenario}" if setup.scenario else ""
     title = f"{Path(evaluation.subject.checkpoint).name} on {contract.task}{scenario}"
@@ -30,8 +43,8 @@ def show_evaluation(screen: Screen, evaluation: Evaluation, in_full: bool = Fals
             ("success rate", success),
             ("mean return", estimate_text(scores.mean_return)),
             ("mean length", estimate_text(scores.mean_length)),
-            *((name, estimate_text(estimate)) for name, estimate in scores.episode_metrics.items()),
             ("leading failure", failure_text(plain(scores.leading_failure))),
+            *([("weakest at", weak)] if (weak := weakest(evaluation.episodes)) else []),
         ]
     )
     screen.line()
@@ -43,6 +56,10 @@ def show_evaluation(screen: Screen, evaluation: Evaluation, in_full: bool = Fals
     for name in evaluation.episodes.terms.failures:
         if (rate := scores.term_rates.get(name)) != scores.outcome_rates.get(name):
             screen.line(f"  {name} fired in {estimate_text(rate, True)}, counting those that another term names", "dim")
+    _show_metrics(screen, evaluation, in_full)
+    _show_reward_terms(screen, scores, in_full)
+    if in_full or contract.perturbations:
+        _show_breakdown(screen, scores, in_full)
     show_curriculum(screen, setup)
     show_settings(screen, setup.restored, setup.differences, in_full, evaluation.subject.run)
     screen.line()
@@ -66,8 +83,10 @@ def show_scenarios(screen: Screen, evaluations: Sequence[Evaluation]) -> None:
         ["mean return", *(estimate_text(one.mean_return) for one in scores)],
         ["mean length", *(estimate_text(one.mean_length) for one in scores)],
     ]
-    for name in dict.fromkeys(name for one in scores for name in one.episode_metrics):
-        rows.append([name, *(estimate_text(one.episode_metrics.get(name)) for one in scores)])
+    measured = dict.fromkeys(name for one in scores for name, estimate in one.episode_metrics.items() if estimate)
+    for name in key_metrics(measured, first.setup.custom_metrics):
+        label = with_unit(name, first.setup.metric_units)
+        rows.append([label, *(estimate_text(one.episode_metrics.get(name)) for one in scores)])
     for name in dict.fromkeys(name for one in scores for name in one.outcomes):
         rates = (estimate_text(one.outcome_rates[name], True) if name in one.outcomes else "none" for one in scores)
         rows.append([f"ended as {name}", *rates])
@@ -81,6 +100,60 @@ def show_scenarios(screen: Screen, evaluations: Sequence[Evaluation]) -> None:
     show_settings(screen, first.setup.restored, shared_differences(evaluations), run=first.subject.run)
     screen.heading("Results")
     screen.fields((evaluation.setup.scenario, evaluation.path) for evaluation in evaluations)
+
+
+def _show_metrics(screen: Screen, evaluation: Evaluation, in_full: bool) -> None:
+    setup, episodes, absent = evaluation.setup, evaluation.episodes, evaluation.absent_metrics
+    measured = {name: one for name, one in evaluation.scores.episode_metrics.items() if name not in absent}
+    shown = list(measured) if in_full else key_metrics(measured, setup.custom_metrics)[:_METRICS_SHOWN]
+    if not shown or not evaluation.scores.mean_return:
+        return
+    screen.heading("Means over an episode")
+    for_some = {name: int(np.isfinite(episodes.metrics[name]).sum()) for name in shown}
+    screen.fields(
+        (
+            with_unit(name, setup.metric_units),
+            estimate_text(measured[name]) + f", over the {count:,} episodes that have one" * (count < len(episodes)),
+        )
+        for name, count in for_some.items()
+    )
+    if len(shown) < len(measured):
+        screen.line(f"  and {len(measured) - len(shown)} more, in the text file beside the result and in --json", "dim")
+    if in_full and absent:
+        screen.heading("Not measured")
+        screen.fields(absent.items())
+
+
+def _show_reward_terms(screen: Screen, scores: Scores, in_full: bool) -> None:
+    terms = sorted(
+        ((name, one) for name, one in scores.reward_terms.items() if one), key=lambda one: -abs(one[1].value)
+    )
+    if len(terms) > 1:
+        shown = terms if in_full or len(terms) <= _TERMS_SHOWN + 1 else terms[:_TERMS_SHOWN]
+        pairs = [(name, estimate_text(one, signed=True)) for name, one in shown]
+        if rest := terms[len(shown) :]:
+            pairs.append((f"the other {len(rest)}", f"{sum(one.value for _, one in rest):+.3g}"))
+        screen.heading("Return by reward term")
+        screen.fields(pairs)
+
+
+def _show_breakdown(screen: Screen, scores: Scores, in_full: bool) -> None:
+    rate = "Success" if scores.success_rate else "Survival"
+    for factor, groups in scores.breakdown.items():
+        if in_full or factor == PERTURBATION:
+            screen.line()
+            screen.table(
+                [factor.replace("_", " ").capitalize(), ">Episodes", f">{rate}", "Interval", ">Mean return"],
+                [
+                    (
+                        one.label,
+                        f"{one.episodes:,}",
+                        *estimate_parts(one.success_rate or one.survival_rate, True),
+                        estimate_text(one.mean_return),
+                    )
+                    for one in groups
+                ],
+            )
 
 
 def show_curriculum(screen: Screen, setup: Setup) -> None:

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from stepgauge.evaluation.play.record import Ending, Playback
+from stepgauge.report.estimates import key_metrics
 from stepgauge.report.terminal.screen import Screen
+
+_METRICS_SHOWN = 5
 
 
 def show_playback(screen: Screen, playback: Playback) -> None:
@@ -14,7 +17,7 @@ def show_playback(screen: Screen, playback: Playback) -> None:
     else:
         rows = [(str(number), ending) for number, ending in enumerate(playback.episodes, start=1)]
     if rows:
-        metrics = list(rows[0][1].metrics)
+        metrics = key_metrics(rows[0][1].metrics)[:_METRICS_SHOWN]
         screen.table(
             ["episode", ">env", "outcome", ">steps", ">return", *(f">{name}" for name in metrics)],
             [[label, *_cells(ending, metrics)] for label, ending in rows],
