@@ -32,11 +32,12 @@ def cli(capfd, tmp_path, monkeypatch):
 
 @pytest.fixture
 def inline_jobs(monkeypatch):
-    """Run `eval` and `rank` without a worker process, to save importing torch each time. Lists the jobs run."""
+    """Run evaluations without a worker process, to save importing torch each time. Lists the jobs run."""
     from support.inline import InlineSession, run_inline
 
     jobs = []
-    for name, inline in {"workflows.evaluate.run_job": run_inline, "ranking.launches.Session": InlineSession}.items():
+    starters = {"workflows.evaluate.run_job": run_inline, "workflows.sweep.run_job": run_inline}
+    for name, inline in {**starters, "ranking.launches.Session": InlineSession}.items():
         monkeypatch.setattr(f"stepgauge.{name}", lambda job, listener, do=inline: jobs.append(job) or do(job, listener))
     return jobs
 

@@ -78,6 +78,7 @@ def evidence(ranking: Ranking) -> list[tuple[str, str]]:
         ("undertested", _undertested_text(ranking, sum(row.undertested for row in others))),
         ("gates met", ", ".join(ranking.gates)),
         ("leading failure", failure_text(ranking.pick_scores["leading_failure"])),
+        ("weakest at", ranking.pick_scores.get("weakest") or ""),
         ("rare failures", unseen_text(ranking.unseen_rate) if ranking.unseen_rate else ""),
         ("launches", _launches_text(ranking)),
         ("checkpoint", ranking.pick),

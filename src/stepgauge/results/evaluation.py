@@ -11,7 +11,6 @@ from typing import Any
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import StrPath, safe_name
 from stepgauge.base.jsontext import plain
-from stepgauge.results.breakdown import weakest
 from stepgauge.results.contract import Contract
 from stepgauge.results.episodes import Episodes, Terms
 from stepgauge.results.result import Result
@@ -138,7 +137,6 @@ class Evaluation:
                 **self.scores.to_json(),
                 "metric_units": self.setup.metric_units,
                 "absent_metrics": self.absent_metrics,
-                "weakest": weakest(self.episodes),
                 "success_source": self.success_source,
                 "curriculum": {
                     "stage": self.setup.stage["name"],

@@ -55,6 +55,7 @@ class ScoresJson(TypedDict, total=False):
     leading_failure: FailureJson | None
     reward_terms: dict[str, EstimateJson | None]
     breakdown: dict[str, list[dict[str, Any]]]
+    weakest: str | None
 
 
 def scores_json(episodes: Episodes) -> ScoresJson:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepgauge.base import units
-from stepgauge.results.breakdown import GroupScore, breakdown
+from stepgauge.results.breakdown import GroupScore, breakdown, weakest
 from stepgauge.results.episodes import NAN, REWARD, UNFINISHED, Episodes
 from stepgauge.stats.clusters import clustered_mean, clustered_rate
 from stepgauge.stats.intervals import Estimate
@@ -52,6 +52,8 @@ class Scores:
     reward_terms: dict[str, Estimate | None] = field(default_factory=dict)
     """Each term's part of `mean_return`. What a task adds to their sum, by clipping it for example, is "(other)"."""
     breakdown: dict[str, list[GroupScore]] = field(default_factory=dict)
+    weakest: str | None = None
+    """The group of `breakdown` that is furthest below the other episodes, in words, if any clearly is."""
 
     def to_json(self) -> dict[str, Any]:
         return {one.name: getattr(self, one.name) for one in fields(self)}
@@ -94,6 +96,7 @@ def score(episodes: Episodes) -> Scores:
         },
         reward_terms={name: mean(values) for name, values in parts.items()},
         breakdown=breakdown(episodes),
+        weakest=weakest(episodes),
     )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from stepgauge.sims.robot import Unavailable, torque_unit
 
-_ONE_DOF = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE)
+_ONE_DOF = (mujoco.mjtJoint.mjJNT_HINGE.value, mujoco.mjtJoint.mjJNT_SLIDE.value)
 
 
 class ActuatedJoints:
@@ -51,7 +51,7 @@ def servo_actuators(model: Any, actuators: Iterable[int]) -> list[int]:
 def can_touch(model: Any) -> bool:
     """Whether friction can matter: contacts are on, and some body is free to rest on another."""
     off = mujoco.mjtDisableBit.mjDSBL_CONTACT.value | mujoco.mjtDisableBit.mjDSBL_CONSTRAINT.value
-    return not model.opt.disableflags & off and mujoco.mjtJoint.mjJNT_FREE in model.jnt_type
+    return not model.opt.disableflags & off and mujoco.mjtJoint.mjJNT_FREE.value in model.jnt_type
 
 
 def _torque_limit(model: Any, actuator: int) -> float:

@@ -15,6 +15,7 @@ from stepgauge.results.comparison import Comparison
 from stepgauge.results.contract import Contract
 from stepgauge.results.ranking import Ranking
 from stepgauge.results.result import Result
+from stepgauge.results.robustness import Robustness
 from stepgauge.runs.folder import Run
 from stepgauge.stats.intervals import Estimate
 
@@ -61,6 +62,7 @@ class Showing:
     Attributes:
         run: The name of its run on the page.
         scores: As `eval --json` prints them.
+        metric_units, absent_metrics: Each robot metric's unit, or why it was not measured.
     """
 
     run: str
@@ -71,6 +73,8 @@ class Showing:
     scores: dict[str, Any]
     ranking: Ranking | None = None
     warnings: tuple[str, ...] = ()
+    metric_units: dict[str, str] = field(default_factory=dict)
+    absent_metrics: dict[str, str] = field(default_factory=dict)
 
     def estimate(self, name: str) -> Estimate | None:
         return Estimate.from_json(self.scores.get(name))
@@ -81,6 +85,7 @@ class ReportData:
     """
     Attributes:
         rankings: Newest first, without those that a newer one of the same runs and terms replaces.
+        sweeps: Robustness sweeps, newest first, without those that a newer one of the same kind replaces.
         varied: The settings that differ among the runs of each task, and `config_warnings` what else their diffs said.
         results: By file: the saved results behind `rankings`, `showings` and `benchmarks`.
         videos: Each file with its bytes.
@@ -91,6 +96,7 @@ class ReportData:
     trainings: list[Training] = field(default_factory=list)
     rankings: list[Ranking] = field(default_factory=list)
     showings: list[Showing] = field(default_factory=list)
+    sweeps: list[Robustness] = field(default_factory=list)
     varied: dict[str, list[Varied]] = field(default_factory=dict)
     config_warnings: list[str] = field(default_factory=list)
     benchmarks: list[Latest] = field(default_factory=list)

@@ -10,11 +10,13 @@ from stepgauge.report.html.sections import (
     configs,
     curves,
     leaderboard,
+    metrics,
     outcomes,
     profiles,
     rankings,
     records,
     regressions,
+    robustness,
 )
 from stepgauge.report.html.spelling import listing
 
@@ -22,6 +24,8 @@ _SECTIONS = (
     ("leaderboard", "Leaderboard", leaderboard.leaderboard),
     ("ranking", "Ranking", rankings.rankings),
     ("outcomes", "Outcomes", outcomes.outcomes),
+    ("metrics", "Metrics", metrics.metrics),
+    ("robustness", "Robustness", robustness.robustness),
     ("curves", "Curves", curves.curves),
     ("configs", "Configs", configs.configs),
     ("comparison", "Comparison", regressions.comparisons),
@@ -44,6 +48,7 @@ def default_title(report_data: ReportData) -> str:
     """The tasks that the page is about, or else what it was made from."""
     tasks = [
         *(one.contract.task for one in report_data.showings),
+        *(one.contract.task for one in report_data.sweeps),
         *(one.run.task for one in report_data.trainings),
         *(one.cell.settings["task"] for one in report_data.benchmarks),
     ]
@@ -57,6 +62,7 @@ def contents_text(report_data: ReportData) -> str:
     counts = {
         "run": len(runs) if len(runs) > 1 else 0,
         "scored checkpoint": len({(one.run, one.checkpoint) for one in report_data.showings}),
+        "robustness sweep": len(report_data.sweeps),
         "benchmark": len(report_data.benchmarks),
         "comparison": len(report_data.comparisons),
         "profile": len(report_data.profiles),

@@ -19,7 +19,7 @@ from stepgauge.report.estimates import (
     with_unit,
 )
 from stepgauge.report.terminal.screen import Screen
-from stepgauge.results.breakdown import PERTURBATION, weakest
+from stepgauge.results.breakdown import PERTURBATION
 from stepgauge.results.evaluation import Evaluation, Setup, shared_differences
 from stepgauge.results.scores import Scores
 
@@ -29,7 +29,7 @@ _TERMS_SHOWN = 5
 
 
 def show_evaluation(screen: Screen, evaluation: Evaluation, in_full: bool = False) -> None:
-    """One evaluation. Unless `in_full`, it shows only the metrics, reward terms and config differences that matter most."""
+    """Unless `in_full`, it shows only the metrics, reward terms and config differences that matter most."""
     scores, contract, setup = evaluation.scores, evaluation.contract, evaluation.setup
     scenario = f", scenario {setup.scenario}" if setup.scenario else ""
     title = f"{Path(evaluation.subject.checkpoint).name} on {contract.task}{scenario}"
@@ -44,7 +44,7 @@ def show_evaluation(screen: Screen, evaluation: Evaluation, in_full: bool = Fals
             ("mean return", estimate_text(scores.mean_return)),
             ("mean length", estimate_text(scores.mean_length)),
             ("leading failure", failure_text(plain(scores.leading_failure))),
-            *([("weakest at", weak)] if (weak := weakest(evaluation.episodes)) else []),
+            *([("weakest at", scores.weakest)] if scores.weakest else []),
         ]
     )
     screen.line()

@@ -20,7 +20,7 @@ def show_robustness(screen: Screen, found: Robustness) -> None:
     headers, by_perturbation = [f">{name}" for name in names], found.by_perturbation
     threshold = f"{100 * found.threshold:g}%"
     screen.line(f"Breaking points: the mildest level at which the success rate is clearly under {threshold}", "bold")
-    screen.line(f"Success is from {found.success_source}.", "dim")
+    screen.line(f"What counts as success: {found.success_source}.", "dim")
     screen.line()
     rows = [[name, *map(breaking_text, sweeps)] for name, sweeps in by_perturbation.items()]
     overall = ["success over all levels", *(estimate_parts(one.overall, True)[0] for one in found.checkpoints)]

@@ -12,7 +12,7 @@ from stepgauge.base import units
 from stepgauge.base.errors import InputError, StepgaugeError
 from stepgauge.protocols import Listener
 from stepgauge.report.html.data import ReportData
-from stepgauge.results import comparison
+from stepgauge.results import comparison, robustness
 from stepgauge.results.store import SUFFIX, load_result
 from stepgauge.workflows.profile_show import summarize_profile
 from stepgauge.workflows.report.files import Files
@@ -36,6 +36,7 @@ def read_data(files: Files, listener: Listener) -> ReportData:
     listener.progress("Reading results")
     names = read_scores(files, report_data)
     read_runs({names[run]: run for run in files.runs}, report_data, listener)
+    _read_sweeps(files, report_data)
     _read_benchmarks(files, report_data)
     saved = [result for result in files.results if result.kind == comparison.KIND]
     for result in sorted(saved, key=lambda one: one.created_at, reverse=True)[:_MOST_COMPARISONS]:
@@ -84,6 +85,19 @@ def _read_videos(files: Files, report_data: ReportData) -> None:
             if content[4:8] != b"ftyp" and not content.startswith((b"GIF8", b"\x1a\x45\xdf\xa3")):
                 raise InputError(f"{path} is not an MP4, WebM or GIF file.", "If it was being copied, copy it again.")
             report_data.videos = {path: content, **report_data.videos}
+
+
+def _read_sweeps(files: Files, report_data: ReportData) -> None:
+    newest: dict[object, robustness.Robustness] = {}
+    saved = [result for result in files.results if result.kind == robustness.KIND]
+    for result in sorted(saved, key=lambda one: one.created_at, reverse=True):
+        with _lenient_unless_named(path := Path(result.path or ""), files, report_data):
+            found = robustness.Robustness.from_result(result)
+            weights = frozenset(one.subject.weights_hash for one in found.checkpoints)
+            levels = frozenset((one.perturbation, level.label) for one in found.sweeps for level in one.levels)
+            if newest.setdefault((weights, levels, found.contract), found) is found:
+                report_data.results[path] = result
+    report_data.sweeps = list(newest.values())
 
 
 def _read_benchmarks(files: Files, report_data: ReportData) -> None:

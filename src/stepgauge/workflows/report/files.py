@@ -13,14 +13,14 @@ from stepgauge.analyze.benchmarks.launches import SavedLaunch
 from stepgauge.base.errors import InputError, did_you_mean
 from stepgauge.base.files import StrPath, absolute_path
 from stepgauge.report.html.sections.records import MEDIA_TYPES
-from stepgauge.results import comparison, evaluation, ranking
+from stepgauge.results import comparison, evaluation, ranking, robustness
 from stepgauge.results.result import Result
 from stepgauge.results.store import SUFFIX, load_result
 from stepgauge.runs import layout
 from stepgauge.runs.folder import Run, find_runs, run_of
 from stepgauge.trace.readers import has_export
 
-_KINDS = (ranking.KIND, evaluation.KIND, comparison.KIND)
+_KINDS = (ranking.KIND, evaluation.KIND, robustness.KIND, comparison.KIND)
 _PROFILES = (".json.gz", ".sqlite", ".nsys-rep", ".trace.json")
 _OF_A_RUN = (layout.CHECKPOINT, layout.EVENT_FILE, layout.WANDB_FILE)
 _WHAT_TO_GIVE = "Give run folders, saved results, benchmark files, profiles or videos, or folders that hold them."
@@ -31,7 +31,7 @@ class Files:
     """Each thing once, however many of the inputs lead to it.
 
     Attributes:
-        results: The headers of rankings, evaluations and comparisons.
+        results: The headers of rankings, evaluations, robustness sweeps and comparisons.
         profiles, videos: Those that were named are also in `inputs`.
     """
 

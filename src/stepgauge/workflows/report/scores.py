@@ -63,7 +63,8 @@ def _showings(result: Result, files: Files, report_data: ReportData) -> Iterator
         for one in own.candidates:
             for scenario, contract in own.contracts.items():
                 scores = dict(one.scenario_scores.get(scenario) or one.scores)
-                yield homes[one.checkpoint], Showing("", one.checkpoint, one.iteration, scenario, contract, scores, own)
+                showing = Showing("", one.checkpoint, one.iteration, scenario, contract, scores, own)
+                yield homes[one.checkpoint], replace(showing, metric_units=own.metric_units)
     elif result.kind == evaluation.KIND and result.path:
         saved = Evaluation.from_result(load_result(result.path))
         about = saved.subject.checkpoint, saved.subject.iteration, saved.setup.scenario, saved.contract
@@ -71,7 +72,8 @@ def _showings(result: Result, files: Files, report_data: ReportData) -> Iterator
         if stale and result.path not in files.inputs:
             report_data.warnings.append(f"Left out {result.path}: {stale[0]}")
         else:
-            showing = Showing("", *about, plain(saved.scores), warnings=(*stale, *saved.warnings))
+            warnings, metrics = (*stale, *saved.warnings), (saved.setup.metric_units, saved.absent_metrics)
+            showing = Showing("", *about, plain(saved.scores), None, warnings, *metrics)
             yield evaluated_run(saved, files.runs), showing
 
 

@@ -16,6 +16,7 @@ from stepgauge.report.html.sections.benchmarks import launch_warnings, measured
 from stepgauge.report.html.sections.leaderboard import boards
 from stepgauge.report.html.sections.rankings import leading_ranking, with_warnings
 from stepgauge.report.html.sections.regressions import VERDICT_TONES
+from stepgauge.report.html.sections.robustness import robustness_card
 from stepgauge.report.html.spelling import cautions, contracts_text, listing, near_path
 from stepgauge.report.recommendation import commands, evidence, headline, short_names
 from stepgauge.results.ranking import Ranking
@@ -24,8 +25,10 @@ _PICKS_SHOWN = 6
 
 
 def cards(report_data: ReportData) -> list[Card]:
+    ranking = leading_ranking(report_data)
     found = [
         _checkpoint(report_data),
+        robustness_card(report_data, ranking.pick if ranking else None),
         _comparison(report_data),
         _history(report_data),
         _speed(report_data),

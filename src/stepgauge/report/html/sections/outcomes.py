@@ -21,31 +21,35 @@ _ROWS_IN_VIEW = 8
 _MOST_ROWS = 200
 _FAILURE_TONES = ("c1", "c4", "c3", "c5", "c7", "c0", "c6")  # No green, which stands for success.
 
-_Rows = dict[tuple[str, str], dict[str, Showing]]
+Rows = dict[tuple[str, str], dict[str, Showing]]
 """By run and checkpoint, and then by scenario."""
 
 
 def outcomes(report_data: ReportData) -> list[Block]:
     blocks: list[Block] = []
-    tests = _tests(report_data)
+    tests = comparable(report_data)
     for number, rows in enumerate(tests[:MOST_RANKINGS]):
-        first = next(iter(next(iter(rows.values())).values()))
-        runs = list(dict.fromkeys(run for run, _ in rows))
-        title = f"{listing(runs, 2)}, {'as ranked' if first.ranking else 'as evaluated'}"
-        content = _test(rows, name_runs=len(runs) > 1)
-        if number == 0:
-            blocks += [Heading(title, contract_text(first.contract)), *content]
-        else:
-            blocks.append(Fold(title, [Text(contract_text(first.contract)), *content]))
+        blocks += titled(rows, _test(rows, name_runs=len({run for run, _ in rows}) > 1), folded=number > 0)
     if len(tests) > MOST_RANKINGS:
         blocks.append(Text(f"{len(tests) - MOST_RANKINGS} more tests are not shown. Report on fewer runs to see them."))
     return blocks
 
 
-def _tests(report_data: ReportData) -> list[_Rows]:
+def titled(rows: Rows, content: list[Block], folded: bool) -> list[Block]:
+    """The content under the names of these runs and the contract that they were tested under."""
+    first = next(iter(next(iter(rows.values())).values()))
+    runs = list(dict.fromkeys(run for run, _ in rows))
+    title, contract = (
+        f"{listing(runs, 2)}, as {'ranked' if first.ranking else 'evaluated'}",
+        contract_text(first.contract),
+    )
+    return [Fold(title, [Text(contract), *content])] if folded else [Heading(title, contract), *content]
+
+
+def comparable(report_data: ReportData) -> list[Rows]:
     """The showings that may share a table: those of one ranking, or evaluations that differ only by scenario."""
     leading = leading_ranking(report_data)
-    tests: dict[object, _Rows] = {}
+    tests: dict[object, Rows] = {}
     contracts: dict[tuple[object, str], Contract] = {}
     for showing in sorted(report_data.showings, key=lambda one: leading is None or one.ranking is not leading):
         terms = showing.contract
@@ -61,7 +65,7 @@ def _tests(report_data: ReportData) -> list[_Rows]:
     return found[:ahead] + sorted(found[ahead:], key=lambda rows: min(place[run] for run, _ in rows))
 
 
-def _test(rows: _Rows, name_runs: bool) -> list[Block]:
+def _test(rows: Rows, name_runs: bool) -> list[Block]:
     showings = [showing for row in rows.values() for showing in row.values()]
     scenarios = list(dict.fromkeys(showing.scenario for showing in showings))
     tones = _tones(showings)

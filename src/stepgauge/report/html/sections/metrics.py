@@ -1,0 +1,97 @@
+"""The leading checkpoints side by side: robot metrics, the return by reward term, and scores by what episodes met."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from stepgauge.base import units
+from stepgauge.report.estimates import with_unit
+from stepgauge.report.html.blocks import Block, Cell, Facts, Fold, Table, Text
+from stepgauge.report.html.data import ReportData, Showing
+from stepgauge.report.html.sections.outcomes import Rows, comparable, titled
+from stepgauge.report.html.sections.rankings import MOST_RANKINGS
+from stepgauge.report.html.spelling import axis_over, bar_cell, count_cell, estimate_cell
+from stepgauge.stats.intervals import Estimate
+
+_COLUMNS = 4
+
+
+def metrics(report_data: ReportData) -> list[Block]:
+    blocks: list[Block] = []
+    for rows in comparable(report_data)[:MOST_RANKINGS]:
+        if content := _tables(_columns(rows)):
+            blocks += titled(rows, content, folded=bool(blocks))
+    return blocks
+
+
+def _columns(rows: Rows) -> dict[str, Showing]:
+    """The first few scores by their column's title, with a ranking's pick leading."""
+    showings = [showing for row in rows.values() for showing in row.values()]
+    showings.sort(key=lambda one: not one.ranking or one.checkpoint != one.ranking.pick)
+    shown = showings[:_COLUMNS]
+    name_runs = len({one.run for one in shown}) > 1
+    return {
+        f"{one.run}/" * name_runs + Path(one.checkpoint).name + f" in {one.scenario}" * bool(one.scenario): one
+        for one in shown
+    }
+
+
+def _tables(columns: Mapping[str, Showing]) -> list[Block]:
+    name, first = next(iter(columns.items()))
+    blocks: list[Block] = []
+    if weakest := first.scores.get("weakest"):
+        blocks.append(Text(f"{name} is weakest at {weakest}."))
+    if measured := _by_name(columns, "episode_metrics"):
+        rows: list[list[str | Cell]] = [
+            [with_unit(metric, first.metric_units), *map(estimate_cell, row)] for metric, row in measured.items()
+        ]
+        blocks.append(Table("Metrics", ["Mean over an episode", *(f">{title}" for title in columns)], rows))
+    if len(terms := _by_name(columns, "reward_terms")) > 1:
+        blocks.append(_reward_terms(terms, list(columns)))
+    for factor, groups in first.scores.get("breakdown", {}).items():
+        words = factor.replace("_", " ")
+        blocks.append(Fold(f"{name} by {words}", [_breakdown(words.capitalize(), groups)]))
+    if blocks and first.absent_metrics:
+        absent = Facts(list(first.absent_metrics.items()))
+        blocks.append(Fold(f"{units.count(len(absent.pairs), 'metric')} not measured", [absent]))
+    return blocks
+
+
+def _by_name(columns: Mapping[str, Showing], key: str) -> dict[str, list[Estimate | None]]:
+    found = [one.scores.get(key, {}) for one in columns.values()]
+    names = dict.fromkeys(name for one in found for name, estimate in one.items() if estimate)
+    return {name: [Estimate.from_json(one.get(name)) for one in found] for name in names}
+
+
+def _reward_terms(terms: Mapping[str, Sequence[Estimate | None]], titles: Sequence[str]) -> Table:
+    """The bars are the first column's, as fractions of all its terms' sizes together."""
+    values = {name: row[0].value if row[0] else 0.0 for name, row in terms.items()}
+    total = sum(map(abs, values.values())) or 1.0
+    rows: list[list[str | Cell]] = [
+        [
+            name,
+            bar_cell(abs(value) / total, "good" if value > 0 else "bad", name),
+            *(estimate_cell(one, signed=True) for one in terms[name]),
+        ]
+        for name, value in sorted(values.items(), key=lambda pair: -abs(pair[1]))
+    ]
+    return Table("Reward terms", ["Return by reward term", "~Size", *(f">{title}" for title in titles)], rows)
+
+
+def _breakdown(factor: str, groups: Sequence[Mapping[str, Any]]) -> Table:
+    rate = "success_rate" if any(group["success_rate"] for group in groups) else "survival_rate"
+    rates = [Estimate.from_json(group[rate]) for group in groups]
+    axis = axis_over(rates, is_rate=True)
+    rows: list[list[str | Cell]] = [
+        [
+            group["label"],
+            count_cell(group["episodes"]),
+            estimate_cell(estimate, is_rate=True),
+            Cell(whisker=axis.whisker(estimate)),
+            estimate_cell(Estimate.from_json(group["mean_return"])),
+        ]
+        for group, estimate in zip(groups, rates, strict=True)
+    ]
+    return Table(f"Scores by {factor.lower()}", [factor, ">Episodes", f">{rate}", axis, ">mean_return"], rows)

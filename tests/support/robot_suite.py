@@ -1,0 +1,154 @@
+"""What must hold for a walking robot on every simulator, checked against the physics engine's own arrays.
+
+A subclass gives the fixture `live`, which is an `Evaluator` of 8 envs and its checkpoint, and two readers that do not
+go through stepgauge's adapters.
+"""
+
+import numpy as np
+import pytest
+import torch
+
+from stepgauge.evaluation.perturbations.base import Perturbation
+from stepgauge.results.conditions import CONTROL, Condition
+from stepgauge.results.scores import score
+
+
+def host(array):
+    array = getattr(array, "torch", array)
+    return np.array(array[:].numpy() if hasattr(array, "numpy") else array, dtype=np.float64)
+
+
+class Spy(Perturbation):
+    """Reads something just before each step, and keeps the actions that the env is then given."""
+
+    def __init__(self, read=lambda: None):
+        self.read, self.seen, self.actions = read, [], []
+
+    def act(self, actions):
+        self.seen.append(self.read())
+        self.actions.append(host(actions))
+        return actions
+
+
+def by_hand(steps, actions, mass):
+    """One episode's metrics, from a list of its steps' states."""
+    torque, speed, position = (np.array([one[name] for one in steps]) for name in ("torque", "speed", "position"))
+    limits, first = steps[0]["limits"], steps[0]
+    power = np.abs(torque * speed).sum(axis=1).mean()
+    travel = np.mean([np.hypot(*one["ground_velocity"]) for one in steps])
+    slips = [np.hypot(*foot) for one in steps for foot in one["foot_velocity"][one["touching"] > 0]]
+    found = {
+        "power": power,
+        "cost_of_transport": power / (mass * 9.81 * travel) if travel >= 0.1 else np.nan,
+        "torque_rms": np.sqrt(np.mean(torque**2)),
+        "torque_saturation": np.mean((np.abs(torque) > 0.95 * first["torque_limit"]).any(axis=1)),
+        "joint_limit_violation": np.mean(((position < limits[:, 0]) | (position > limits[:, 1])).any(axis=1)),
+        "action_rate": np.abs(np.diff(actions, axis=0)).mean(),
+        "foot_slip": np.mean(slips) if slips else np.nan,
+    }
+    if "command" in first:
+        error = np.array([one["command"] - one["base_velocity"] for one in steps])
+        found |= {"lin_vel_error": np.hypot(error[:, 0], error[:, 1]).mean(), "ang_vel_error": abs(error[:, 2]).mean()}
+    return found
+
+
+class RobotSuite:
+    def state(self, raw):
+        """The arrays that `by_hand` reads, each with a row for every env."""
+        raise NotImplementedError
+
+    def engine(self, raw):
+        """`payload` (the robot's mass), `friction`, `gains` and `push` (the base's planar velocity), by env."""
+        raise NotImplementedError
+
+    def test_each_metric_equals_a_hand_calculation(self, live):
+        evaluator, one = live
+        states, spy, raw = [], Spy(), evaluator.env.raw
+        evaluator.env.before_reset(lambda: states is None or states.append(self.state(raw)))
+        episodes = evaluator.play([one.policy], 0, hooks=[spy])
+        kept, states, masses = states, None, self.engine(raw)["payload"]
+        for env, length in enumerate(episodes["length"].astype(int)):
+            steps = [{name: values[env] for name, values in state.items()} for state in kept[:length]]
+            expected = by_hand(steps, np.array(spy.actions)[:length, env], masses[env])
+            assert set(expected) == set(evaluator.setup.metric_units)
+            measured = {name: episodes.metrics[name][env] for name in expected}
+            assert measured == pytest.approx(expected, rel=2e-3, abs=1e-6, nan_ok=True)
+        assert [name for name in expected if not np.nansum(episodes.metrics[name]) > 0] == []
+
+    def test_the_reward_terms_sum_to_the_return(self, live):
+        evaluator, one = live
+        scores = score(evaluator.play([one.policy], 0))
+        assert len(scores.reward_terms) > 3
+        assert "(other)" not in scores.reward_terms
+        total = sum(term.value for term in scores.reward_terms.values())
+        assert total == pytest.approx(scores.mean_return.value, rel=1e-4)
+
+    @pytest.mark.parametrize(
+        ("name", "level", "change"),
+        [
+            ("payload", 3.0, lambda own: own + 3),
+            ("friction", 0.05, lambda own: np.full_like(own, 0.05)),
+            ("gains", 0.5, lambda own: own / 2),
+        ],
+    )
+    def test_a_changed_parameter_reaches_its_own_envs_and_is_put_back(self, live, name, level, change):
+        evaluator, one = live
+        before, during, after = (Spy(lambda: self.engine(evaluator.env.raw)[name]) for _ in range(3))
+        plain = evaluator.play([one.policy], 0, hooks=[before])
+        perturbed = evaluator.play([one.policy], 0, hooks=[during], conditions=[CONTROL, Condition(name, level)])
+        again = evaluator.play([one.policy], 0, hooks=[after])
+        hit, own = np.isfinite(perturbed[f"level/{name}"]), before.seen[1]
+        assert hit.sum() == 4
+        assert own.any()
+        np.testing.assert_allclose(during.seen[1][hit], change(own[hit]), rtol=1e-5)
+        np.testing.assert_array_equal(during.seen[1][~hit], own[~hit])
+        np.testing.assert_allclose(after.seen[1], own, rtol=1e-6)
+        self._only_these_went_otherwise(hit, plain, perturbed, again)
+
+    def test_a_push_changes_the_bases_velocity_once_in_its_own_envs(self, live):
+        evaluator, one = live
+        velocities = []
+
+        class Around(Spy):
+            def observe(self, observations):
+                velocities.append(self.read())
+                return observations
+
+        spy = Around(lambda: self.engine(evaluator.env.raw)["push"])
+        plain = evaluator.play([one.policy], 0)
+        pushed = evaluator.play([one.policy], 0, hooks=[spy], conditions=[CONTROL, Condition("push", 1.5)])
+        hit = np.isfinite(pushed["level/push"])
+        jumps = np.linalg.norm(np.array(spy.seen) - np.array(velocities), axis=2)
+        for env, length in enumerate(pushed["length"].astype(int)):
+            felt = jumps[:length, env]
+            assert felt[felt > 1e-4].tolist() == pytest.approx([1.5] * int(hit[env]), abs=1e-4)
+        self._only_these_went_otherwise(hit, plain, pushed, evaluator.play([one.policy], 0))
+
+    def test_a_step_waits_for_the_device_once(self, live):
+        """Outside the simulator's own step, whatever reads a tensor's values on the host would stall a GPU."""
+        evaluator, one = live
+        waits, counts = [], []
+
+        class Counter(torch.overrides.TorchFunctionMode):
+            def __torch_function__(self, function, types, args=(), kwargs=None):
+                if function.__name__ in ("tolist", "item", "__bool__", "__float__", "__int__", "cpu", "nonzero"):
+                    waits.extend([function.__name__] * _is_ours())
+                return function(*args, **kwargs or {})
+
+        conditions = evaluator.default_sweep()
+        with Counter():
+            evaluator.play([one.policy], 0, on_step=lambda *_: counts.append(len(waits)), conditions=conditions)
+        assert set(np.diff(counts)) == {1}, waits[-10:]
+
+    def _only_these_went_otherwise(self, hit, plain, perturbed, again):
+        np.testing.assert_allclose(perturbed["return"][~hit], plain["return"][~hit], rtol=1e-3, atol=1e-5)
+        assert (perturbed["return"][hit] != plain["return"][hit]).all()
+        np.testing.assert_allclose(again["return"], plain["return"], rtol=1e-3, atol=1e-5)
+
+
+def _is_ours():
+    """Whether stepgauge made the call that is being counted. The built-in simulator lives on the host by design."""
+    import sys
+
+    caller = sys._getframe(2).f_globals["__name__"]
+    return caller.startswith("stepgauge.") and not caller.startswith("stepgauge.sims.builtin")
