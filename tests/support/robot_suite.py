@@ -4,6 +4,9 @@ A subclass gives the fixture `live`, which is an `Evaluator` of 8 envs and its c
 go through stepgauge's adapters.
 """
 
+import sys
+from itertools import compress
+
 import numpy as np
 import pytest
 import torch
@@ -103,7 +106,7 @@ class RobotSuite:
         np.testing.assert_allclose(during.seen[1][hit], change(own[hit]), rtol=1e-5)
         np.testing.assert_array_equal(during.seen[1][~hit], own[~hit])
         np.testing.assert_allclose(after.seen[1], own, rtol=1e-6)
-        self._only_these_went_otherwise(hit, plain, perturbed, again)
+        self._only_these_went_otherwise(hit, (plain, before), (perturbed, during), again)
 
     def test_a_push_changes_the_bases_velocity_once_in_its_own_envs(self, live):
         evaluator, one = live
@@ -115,14 +118,16 @@ class RobotSuite:
                 return observations
 
         spy = Around(lambda: self.engine(evaluator.env.raw)["push"])
-        plain = evaluator.play([one.policy], 0)
+        plain = evaluator.play([one.policy], 0, hooks=[before := Spy()])
         pushed = evaluator.play([one.policy], 0, hooks=[spy], conditions=[CONTROL, Condition("push", 1.5)])
-        hit = np.isfinite(pushed["level/push"])
+        hit, lengths = np.isfinite(pushed["level/push"]), pushed["length"].astype(int)
         jumps = np.linalg.norm(np.array(spy.seen) - np.array(velocities), axis=2)
-        for env, length in enumerate(pushed["length"].astype(int)):
-            felt = jumps[:length, env]
-            assert felt[felt > 1e-4].tolist() == pytest.approx([1.5] * int(hit[env]), abs=1e-4)
-        self._only_these_went_otherwise(hit, plain, pushed, evaluator.play([one.policy], 0))
+        felt = [steps[:length][steps[:length] > 1e-4] for steps, length in zip(jumps.T, lengths, strict=True)]
+        lasted = lengths > evaluator.contract.benchmark_steps // 3  # The others may have fallen before their push.
+        assert (hit & lasted).any()
+        assert [len(one) for one in compress(felt, lasted | ~hit)] == hit[lasted | ~hit].tolist()
+        np.testing.assert_allclose(np.concatenate(felt), 1.5, atol=1e-4)
+        self._only_these_went_otherwise(hit, (plain, before), (pushed, spy), evaluator.play([one.policy], 0))
 
     def test_a_step_waits_for_the_device_once(self, live):
         """Outside the simulator's own step, whatever reads a tensor's values on the host would stall a GPU."""
@@ -141,14 +146,16 @@ class RobotSuite:
         assert set(np.diff(counts)) == {1}, waits[-10:]
 
     def _only_these_went_otherwise(self, hit, plain, perturbed, again):
-        np.testing.assert_allclose(perturbed["return"][~hit], plain["return"][~hit], rtol=1e-3, atol=1e-5)
-        assert (perturbed["return"][hit] != plain["return"][hit]).all()
-        np.testing.assert_allclose(again["return"], plain["return"], rtol=1e-3, atol=1e-5)
+        """Up to the first reset, whose random draws shift those of every other env."""
+        steps = int(min(episodes["length"].min() for episodes, _ in (plain, perturbed)))
+        ours, theirs = (np.array(spy.actions) for _, spy in (plain, perturbed))
+        np.testing.assert_allclose(ours[:steps, ~hit], theirs[:steps, ~hit], rtol=1e-3, atol=1e-3)
+        assert (perturbed[0]["return"][hit] != plain[0]["return"][hit]).all()
+        np.testing.assert_allclose(again["return"], plain[0]["return"], rtol=1e-5)
 
 
 def _is_ours():
     """Whether stepgauge made the call that is being counted. The built-in simulator lives on the host by design."""
-    import sys
-
-    caller = sys._getframe(2).f_globals["__name__"]
-    return caller.startswith("stepgauge.") and not caller.startswith("stepgauge.sims.builtin")
+    caller = sys._getframe(2)
+    module, passes_it_on = caller.f_globals["__name__"], caller.f_code.co_name == "__torch_function__"
+    return module.startswith("stepgauge.") and not module.startswith("stepgauge.sims.builtin") and not passes_it_on

@@ -88,6 +88,7 @@ class Rollouts:
         policy.reset()
         taken, is_over = 0, False
         with ExitStack() as undo:
+            undo.callback(setattr, self, "_measure", lambda: None)
             for perturbation in perturbations:
                 undo.callback(perturbation.stop)
                 perturbation.start()

@@ -40,16 +40,16 @@ class Quadruped(RobotSuite):
 
 
 class TestManagerBased(Quadruped):
-    """Its PD law runs in torch."""
+    """Its PD law runs in one of Newton's actuators, outside the solver."""
 
-    task, sensor, torque_limit, gain = "Lab-Go2-Flat", "contact_forces", 23.5, 0.3
+    task, sensor, torque_limit, gain = "Lab-Go2-Flat", "contact_forces", 23.5, 1.0
 
     def command(self, raw):
         return raw.command_manager.get_command("base_velocity")
 
     def gains(self, raw, model):
         (legs,) = raw.scene["robot"].actuators.values()
-        return np.hstack([host(legs.stiffness), host(legs.damping)])
+        return np.hstack([host(gain).reshape(raw.num_envs, -1) for gain in (legs.controller.kp, legs.controller.kd)])
 
 
 class TestDirect(Quadruped):

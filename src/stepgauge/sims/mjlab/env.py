@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from stepgauge.protocols import Array
+from stepgauge.protocols import Array, Observations
 from stepgauge.sims.managed.env import ManagedEnv
+from stepgauge.sims.managed.terms import terms_of
 
 
 class MjlabEnv(ManagedEnv):
@@ -24,6 +25,13 @@ class MjlabEnv(ManagedEnv):
                 return reset(env_ids)
 
             manager.reset = read_then_reset
+
+    def reset(self, seed: int) -> Observations:
+        # The swing-height reward has no reset of its own, so one rollout's last steps would change the next's return.
+        for term in terms_of(self.raw, "reward").values():
+            if hasattr(term, "peak_heights"):
+                term.peak_heights = term.peak_heights * 0
+        return super().reset(seed)
 
     def episode_metrics(self) -> Mapping[str, Array]:
         return {**self._metrics, **super().episode_metrics()}
