@@ -65,7 +65,9 @@ def sweep(args):
         with tempfile.TemporaryDirectory() as folder:
             words = (*words, "--checkpoint", args.run, "--device", "cpu", "--output_path", folder, "--json")
             start = time.perf_counter()
-            done = subprocess.run([sys.executable, "-m", "stepgauge", *map(str, words)], stdout=subprocess.PIPE, check=True)
+            done = subprocess.run(
+                [sys.executable, "-m", "stepgauge", *map(str, words)], stdout=subprocess.PIPE, check=True
+            )
             return time.perf_counter() - start, json.loads(done.stdout)
 
     each, levels = args.num_envs, f"action_scale={','.join(map(str, FACTORS))}"
@@ -73,7 +75,9 @@ def sweep(args):
     scenarios = [f"--scenario=x{at}:actions.joint_effort.scale={FORCE * one}" for at, one in enumerate(FACTORS)]
     apart_s, apart = timed("eval", "--num_envs", each, *scenarios)
     print("| action_scale | Success in the sweep | In its own launch |\n|---|---|---|")
-    for level, own in zip((one for one in swept["sweeps"][0]["levels"] if not one["control"]), apart["scenarios"].values(), strict=True):
+    for level, own in zip(
+        (one for one in swept["sweeps"][0]["levels"] if not one["control"]), apart["scenarios"].values(), strict=True
+    ):
         print(f"| {level['label']} | {level['success_rate']['value']:.0%} | {own['success_rate']['value']:.0%} |")
     print(f"\nThe sweep took {swept_s:.0f} s and the scenarios {apart_s:.0f} s, a ratio of {swept_s / apart_s:.2f}.")
 

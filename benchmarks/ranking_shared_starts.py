@@ -65,16 +65,25 @@ def main():
 
     with tempfile.TemporaryDirectory() as folder:
         flags = {"num_envs": args.pool, "device": "cpu", "output_path": args.output_path or folder}
-        ranking = stepgauge.rank(open_run(args.run).checkpoints[-args.last :], metric=args.metric, method="full", **flags)
+        ranking = stepgauge.rank(
+            open_run(args.run).checkpoints[-args.last :], metric=args.metric, method="full", **flags
+        )
         saved = [stepgauge.load_evaluation(one.results[0]) for one in ranking.candidates]
     joined, subjects = Episodes.join([one.episodes for one in saved]), [one.subject for one in saved]
-    pool = Episodes({name: values for name, values in joined.columns.items() if "/" not in name or name.startswith("term/")}, joined.terms)
+    pool = Episodes(
+        {name: values for name, values in joined.columns.items() if "/" not in name or name.startswith("term/")},
+        joined.terms,
+    )
     criteria = RankConfig(args.metric).criteria_for(pool)
     leaders = np.corrcoef([criteria.metric.values(one.episodes) for one in saved[:5]])[np.triu_indices(5, 1)]
-    print(f"Correlation among the five leaders: median {np.median(leaders):.2f}, from {leaders.min():.2f} to {leaders.max():.2f}")
+    print(
+        f"Correlation among the five leaders: median {np.median(leaders):.2f}, from {leaders.min():.2f} to {leaders.max():.2f}"
+    )
     for scheme in SCHEMES:
         rng = np.random.default_rng(0)
-        found = 100 * np.array([regret(pool, subjects, criteria, scheme, args.num_envs, rng) for _ in range(args.repeats)])
+        found = 100 * np.array(
+            [regret(pool, subjects, criteria, scheme, args.num_envs, rng) for _ in range(args.repeats)]
+        )
         print(f"{scheme:<10}regret {found.mean():.3f} ± {found.std() / np.sqrt(len(found)):.3f} hundredths", flush=True)
 
 

@@ -238,3 +238,14 @@ def test_a_machine_without_a_renderer_is_told_how_to_get_one(tmp_path):
     words = ("--task", "Gauge-Cartpole-RGB", "--enable_cameras", "--num_envs", 1)
     done = run_stepgauge("bench", "step", *words, env={**os.environ, "MUJOCO_GL": "disable"}, cwd=tmp_path, expect=2)
     assert "apt install libegl1" in done.err
+
+
+def test_a_perturbed_failure_of_a_sweep_is_replayed_by_the_command_that_it_gives(cli, run, inline_jobs):
+    words = ("--perturb", "action_scale=0.01", "--perturb", "observation_noise=0.1", "--episodes_per_level", 16)
+    found = cli("robustness", "--checkpoint", run, *words, "--num_envs", 24, "--threshold", 0.5, "--json").json
+    assert (found["rollouts"], found["replay"][-1]) == (2, "action_scale=0.01")
+    shown = cli(*found["replay"][1:], "--video", "a.gif", *SMALL, "--json").json
+    assert (shown["reproduced"], shown["recorded"]["outcome"]) == (True, "time_out")
+    noisy = cli(*found["replay"][1:-1], "observation_noise=0.1", "--video", "b.gif", *SMALL, "--json").json
+    assert noisy["reproduced"]
+    assert "They met: none" in cli(*found["replay"][1:-1], "push=1", "--video", "c.gif", expect=2).err

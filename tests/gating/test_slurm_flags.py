@@ -57,7 +57,7 @@ def test_the_batch_script_asks_for_what_the_flags_say(cli, programs):
     script = next(Path("out").rglob("7_submission.sh")).read_text()
     for flag in ("partition=gpu", "gpus-per-node=2", "time=120", "qos=high", "exclusive", "array=0-2%3"):
         assert f"#SBATCH --{flag}\n" in script
-    assert " apptainer exec --nv 'my lab.sif;' /opt/python.sh -u -m submitit" in script
+    assert " apptainer exec --nv 'my lab.sif;' /opt/python.sh -u -c " in script
 
     programs(sbatch="echo Submitted batch job 8")  # A queue that does not answer is not an empty one.
     assert "no controller" in cli(*words, expect=3).err
@@ -70,7 +70,7 @@ def test_the_manuals_container_command_is_submitted_as_it_says(cli, programs):
     Path("nightly.yaml").write_text("tasks: Isaac-Ant\nnum_envs: 4096\n")
     cli(*shlex.split(block_for(__file__, "docs/clusters.md").replace("\\\n", ""))[1:], "--no_wait")
     script = next(Path("results").rglob("7_submission.sh")).read_text()
-    assert " apptainer exec --nv --bind /scratch lab.sif /isaac-sim/python.sh -u -m submitit" in script
+    assert " apptainer exec --nv --bind /scratch lab.sif /isaac-sim/python.sh -u -c " in script
 
 
 def test_reading_the_queue(programs):

@@ -137,6 +137,7 @@ def choosing(cli, fixtures):
     scenarios = ("--scenario", "easy:", "--scenario", "hard:handicap=0.1")
     return {
         "eval": [cli("eval", "--checkpoint", runs[0], *words, *exam).json for words in ([], scenarios, ["reward=2"])],
+        "robustness": [cli("robustness", "--checkpoint", runs[0], "--perturb", "action_scale=0.1", *exam).json],
         "rank": [
             cli("rank", *runs, "--gate", "success>=0.5", *exam).json,
             cli("rank", runs[0], *scenarios, "reward=2", *exam).json,

@@ -201,15 +201,3 @@ class Episodes:
         if name in self.columns:
             return self.columns[name]
         return np.full(len(self), np.nan) if name.startswith(_NUMBERS) else np.zeros(len(self), dtype=bool)
-
-
-def deal_out(episodes: Episodes, owner: NDArray[np.intp], rng: np.random.Generator) -> dict[int, Episodes]:
-    """Each candidate's share of a rollout, shuffled: a stream's start must not be the low-numbered, easy envs."""
-    episodes_per_env = len(episodes) // len(owner)
-    envs = rng.permutation(len(owner))
-    return {
-        int(index): episodes.take(
-            (envs[owner[envs] == index, None] * episodes_per_env + np.arange(episodes_per_env)).ravel()
-        )
-        for index in np.unique(owner)
-    }

@@ -11,6 +11,7 @@ from support.manual import ROOT
 # The stack, the arguments, and a row that only a whole run prints.
 SCRIPTS = {
     "builtin_speed": ("figures", "--num_envs 16 --turns 1", r"EnvPool +[\d,]+ +\d"),
+    "evaluation_speed": ("isaaclab", "metrics RUN --num_envs 16 --turns 2", r"With them: \d"),
     "event_reader": ("figures", "--scalars 5000 --rounds 1", r"EventAccumulator +\d"),
     "excavator_learning": ("figures", "--seeds 1 --max_iterations 1", "Missed on seed 1: at least 85%"),
     "gating_history": ("figures", "--count 200", r"json files alone .* \[30\]"),
@@ -19,6 +20,8 @@ SCRIPTS = {
     "library_cost": ("isaaclab", "--imports 1 --seconds 2", r"(?i)monitor.* \d"),
     "page_speed": ("browser", "--runs 2 --points 20000 --rounds 1", r"Plotly +\d"),
     "ranking_error_rates": ("figures", "--repeats 2", r"harder by env index \| \d"),
+    "ranking_intervals": ("figures", "--repeats 2", r"fall to -1,000 \| \d"),
+    "ranking_shared_starts": ("isaaclab", "RUN --pool 64 --num_envs 64 --repeats 2", r"ideal +regret \d"),
     "ranking_speed": ("isaaclab", "RUN --num_envs 16 --steps 300", r"ratio +\d"),
     "startup_time": ("figures", "", r"--help +\d"),
     "step_rate": ("isaaclab", "--pairs 0 --turns 2 --num_envs 16", r"one process +\d"),

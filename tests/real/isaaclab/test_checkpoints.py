@@ -6,12 +6,16 @@ envs, measured without stepgauge.
 
 import json
 import math
+import shlex
 import shutil
+import subprocess
+import time
 from pathlib import Path
 
 import pytest
 
 from support.cli import run_stepgauge
+from support.manual import block_for
 
 NUM_ENVS = 256
 FLAGS = ("--num_envs", NUM_ENVS, "--success", "time_out", "--json")
@@ -61,3 +65,25 @@ def test_training_learns_and_its_action_scale_is_restored_for_the_race(tmp_path)
     assert ranking["restored"] == [{"key": "env.actions.joint_effort.scale", "task": 100.0, "run": 90.0}]
     assert scores(ranking)["model_0.pt"]["mean_return"]["high"] < 0
     assert ranking["confirmation"]["low"] > 3
+
+
+@pytest.mark.full
+@pytest.mark.timeout(3600)
+def test_watching_isaac_labs_own_training_ends_with_a_pick_near_the_best_return(tmp_path):
+    train = "isaaclab train --rl_library rsl_rl --task Isaac-Cartpole --num_envs 256 --max_iterations 79 --device cpu"
+    with subprocess.Popen([*train.split(), "agent.device=cpu", "agent.save_interval=2"], cwd=tmp_path) as training:
+        while not (configs := list(tmp_path.rglob("agent.yaml"))):
+            assert training.poll() is None
+            time.sleep(0.5)
+        run, (_, verb, _, flag) = configs[0].parents[1], shlex.split(block_for(__file__, "docs/checkpoints.md"))
+        watched = run_stepgauge(verb, run, flag, "--task", "Isaac-Cartpole", "--num_envs", 256, "--json").json
+    assert (training.returncode, len(watched["candidates"])) == (0, 40)
+    assert (run / "ranking/best.pt").resolve() == Path(watched["pick"])
+    assert json.loads((run / "ranking/best.json").read_text())["held_out"]
+
+    leaders = sorted(watched["candidates"], key=lambda one: -one["scores"]["mean_return"]["value"])[:8]
+    files = {watched["pick"], *(one["checkpoint"] for one in leaders)}
+    words = ("--task", "Isaac-Cartpole", "--metric", "mean_return", "--method", "full", "--seed", 7, "--json")
+    returns = {one["checkpoint"]: one["value"] for one in run_stepgauge("rank", *files, *words).json["candidates"]}
+    print(f"The pick returns {returns[watched['pick']]:.4f}, and the best {max(returns.values()):.4f}.")
+    assert returns[watched["pick"]] >= max(returns.values()) - 0.03

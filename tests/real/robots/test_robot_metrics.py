@@ -16,12 +16,13 @@ class Quadruped(RobotSuite):
     def state(self, raw):
         robot, sensor = raw.scene["robot"], raw.scene.sensors[self.sensor]
         data, (watched, names) = robot.data, sensor.find_sensors(".*(foot|FOOT)")
+        limits = [next(v for part, v in self.torque_limit.items() if part in name) for name in robot.joint_names]
         return {
             "torque": host(robot.actuators.applied_effort),
             "speed": host(data.joint_vel),
             "position": host(data.joint_pos),
             "limits": host(data.soft_joint_pos_limits),
-            "torque_limit": np.full(raw.num_envs, self.torque_limit),
+            "torque_limit": np.tile(limits, (raw.num_envs, 1)),
             "ground_velocity": host(data.root_lin_vel_w)[:, :2],
             "foot_velocity": host(data.body_lin_vel_w)[:, [robot.body_names.index(name) for name in names], :2],
             "touching": np.linalg.norm(host(sensor.data.net_normal_forces_w)[:, watched], axis=2) > 1,
@@ -42,7 +43,7 @@ class Quadruped(RobotSuite):
 class TestManagerBased(Quadruped):
     """Its PD law runs in one of Newton's actuators, outside the solver."""
 
-    task, sensor, torque_limit, gain = "Lab-Go2-Flat", "contact_forces", 23.5, 1.0
+    task, sensor, torque_limit, gain = "Lab-Go2-Flat", "contact_forces", {"calf": 45.43, "": 23.7}, 1.0
 
     def command(self, raw):
         return raw.command_manager.get_command("base_velocity")
@@ -55,7 +56,7 @@ class TestManagerBased(Quadruped):
 class TestDirect(Quadruped):
     """Its PD law runs in the physics engine."""
 
-    task, sensor, torque_limit, gain = "Lab-Anymal-Direct", "contact_sensor", 30, 0.3
+    task, sensor, torque_limit, gain = "Lab-Anymal-Direct", "contact_sensor", {"": 30}, 0.3
 
     def command(self, raw):
         return raw._commands

@@ -98,3 +98,22 @@ def test_a_ranking_is_the_same(cancel_one):
     assert scores(cluster) == scores(local)
     assert all(cluster[key] == local[key] for key in ("pick", "top_group", "confirmation"))
     assert set(Path("nodes").read_text().split()) == {"n1", "n2"}
+
+
+def test_a_robustness_sweep_is_the_same(tmp_path, monkeypatch):
+    from support.real_runs import idle_run
+
+    monkeypatch.chdir(tmp_path)
+    runs = [idle_run(tmp_path / f"run_{gain}", "Gauge-Cartpole", 4, 1, gain=gain) for gain in (0.1, 1.0)]
+    words = [
+        "robustness",
+        *(f"--checkpoint={run}" for run in runs),
+        "--perturb",
+        "payload",
+        "--num_envs",
+        320,
+        "--json",
+    ]
+    cluster = run_stepgauge(*words, "--slurm", "--per_job", 1, "--output_path", "cluster").json
+    assert cluster["sweeps"] == run_stepgauge(*words, "--output_path", "local").json["sweeps"]
+    assert [len(sweep["levels"]) for sweep in cluster["sweeps"]] == [5, 5]

@@ -52,7 +52,7 @@ class Env(gymnasium.Env):
 
     def __init__(self, cfg, **entry_points):
         self.num_envs, self.device, self.step_dt = cfg.scene.num_envs, cfg.sim.device, cfg.sim.dt * cfg.decimation
-        self.cfg, self.scene, self.extras = cfg, SimpleNamespace(), {}
+        self.cfg, self.scene, self.extras = cfg, SimpleNamespace(articulations={}), {}
         self.common_step_counter = self.level = self.resets = 0
         self.episode_length_buf = torch.zeros(self.num_envs, dtype=torch.long)
         self.termination_manager = Terminations(self.num_envs)
