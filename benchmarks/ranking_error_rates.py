@@ -17,7 +17,7 @@ from stepgauge.ranking.config import RankConfig
 from stepgauge.ranking.decision import DecisionInputs, decide
 from stepgauge.ranking.race import RaceConfig, race
 from stepgauge.ranking.standings import CandidateEpisodes, compare_whole_batches
-from stepgauge.ranking.trend import COLLAPSED, IMPROVING, trend
+from stepgauge.ranking.trend import IMPROVING, trend
 from stepgauge.results.contract import Contract
 from stepgauge.results.episodes import Episodes, Terms
 from stepgauge.results.evaluation import CheckpointInfo
@@ -85,7 +85,7 @@ PERTURBED = World(np.random.default_rng(5).uniform(0.3, 0.8, CHECKPOINTS))
 
 
 def one_ranking(world, method, rng):
-    """Rank once through the real code. Returns the ranking, the rollouts that it played, and a watch's last trend."""
+    """Rank once through the real code. Returns the ranking, and the rollouts that it played."""
     subjects = [CheckpointInfo(str(index), str(index), iteration=index) for index in range(CHECKPOINTS)]
     metric = "success_rate" if world.typical is None else "mean_return"
     config = RankConfig(metric, tiebreak="robustness" if method == "tiebreak" else None)
@@ -113,7 +113,7 @@ def one_ranking(world, method, rng):
     inputs = DecisionInputs(
         method, criteria, contracts, None, None, whole_batches, lambda chosen: whole_batches(chosen, where=PERTURBED)
     )
-    return decide(standings, inputs), rollouts, state
+    return decide(standings, inputs), rollouts
 
 
 def simulate(world, repeats, method="race", seed=0):
@@ -121,7 +121,7 @@ def simulate(world, repeats, method="race", seed=0):
     rng = np.random.default_rng(seed)
     rows = []
     for _ in range(repeats):
-        ranking, rollouts, state = one_ranking(world, method, rng)
+        ranking, rollouts = one_ranking(world, method, rng)
         truth, pick, comparison = world.truth[: len(ranking.candidates)], int(ranking.pick), ranking.comparison
         batches = (world.play(np.full(NUM_ENVS, index), rng) for index in range(len(truth)))
         scores = [batch["term/goal" if world.typical is None else "return"].mean() for batch in batches]
@@ -141,7 +141,6 @@ def simulate(world, repeats, method="race", seed=0):
                 "rollouts": rollouts,
                 "gave way": comparison.gave_way,
                 "robustness gained": PERTURBED.truth[pick] - PERTURBED.truth[loop_pick],
-                "said collapsed": state == COLLAPSED,
                 "missed by stopping": world.truth.max() - truth.max(),
             }
         )
@@ -177,10 +176,7 @@ def main():
     if args.method == "tiebreak":
         columns["Robustness over the loop's pick"] = "robustness gained", hundredths
     if args.method == "watch":
-        columns |= {
-            "Told of a collapse": ("said collapsed", rate),
-            "Missed by stopping": ("missed by stopping", hundredths),
-        }
+        columns["Missed by stopping"] = "missed by stopping", hundredths
     print(f"| Checkpoints | {' | '.join(columns)} |\n{'|---' * (1 + len(columns))}|")
     for name, world in WORLDS.items():
         runs = simulate(world, args.repeats, args.method)

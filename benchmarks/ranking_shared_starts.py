@@ -56,10 +56,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("run")
     parser.add_argument("--metric", default="mean_return")
-    parser.add_argument("--last", type=int, default=20, help="how many checkpoints")
+    parser.add_argument("--last", type=int, default=16, help="how many checkpoints")
     parser.add_argument("--pool", type=int, default=2048, help="starts")
-    parser.add_argument("--num_envs", type=int, default=256, help="of the simulated races")
-    parser.add_argument("--repeats", type=int, default=400)
+    parser.add_argument("--num_envs", type=int, default=1024, help="of the simulated races")
+    parser.add_argument("--repeats", type=int, default=500)
     parser.add_argument("--output_path", help="keeps the episodes for another time")
     args = parser.parse_args()
 
@@ -76,9 +76,8 @@ def main():
     )
     criteria = RankConfig(args.metric).criteria_for(pool)
     leaders = np.corrcoef([criteria.metric.values(one.episodes) for one in saved[:5]])[np.triu_indices(5, 1)]
-    print(
-        f"Correlation among the five leaders: median {np.median(leaders):.2f}, from {leaders.min():.2f} to {leaders.max():.2f}"
-    )
+    low, middle, high = np.nanquantile(leaders, [0, 0.5, 1])
+    print(f"Correlation among the five leaders: median {middle:.2f}, from {low:.2f} to {high:.2f}")
     for scheme in SCHEMES:
         rng = np.random.default_rng(0)
         found = 100 * np.array(

@@ -172,7 +172,8 @@ class _Decision:
         """The loser stays in the top group, whose guarantee has no room for a further test."""
         loser = self._standings.group[0]
         ours, theirs = self._standings.entries[loser].subject, self._standings.entries[winner].subject
-        detail = f"led the search, but clearly lost to {name_beside(theirs, ours)} on {where}"
+        won = "won the tiebreak" if self._tiebreak and self._tiebreak.winner == ours.checkpoint else "led the search"
+        detail = f"{won}, but clearly lost to {name_beside(theirs, ours)} on {where}"
         standings = self._standings.led_by(winner)
         self._standings = replace(standings, details={**standings.details, loser: detail})
         self._warnings.append(f"{name_beside(ours, theirs)} {detail}, and so gave way to it.")

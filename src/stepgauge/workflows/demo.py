@@ -21,6 +21,8 @@ from stepgauge.workflows.report.page import report
 from stepgauge.workflows.train import TrainedRun, train
 
 NUM_ENVS = 1024
+MARGIN = 0.03
+"""Among the checkpoints whose success rate is within this of the best, the demo picks the most robust."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ def demo(output_path: StrPath, quick: bool = False, listener: Listener = SILENT)
     profile = _profile_training(request.task, folder, listener)
     # Scraping the surface also ends as `close`, so success alone would not do for the excavator.
     gates = [] if quick else ["full>=0.3"]
-    ranking = rank(run.run_dir, num_envs=NUM_ENVS, gates=gates, tiebreak="robustness", listener=listener)
+    ranking = rank(run.run_dir, num_envs=NUM_ENVS, gates=gates, margin=MARGIN, tiebreak="robustness", listener=listener)
     video = None
     if ranking.pick and not quick:
         try:

@@ -13,7 +13,7 @@ def test_the_demo_learns_to_dig_and_films_its_pick():
     ranking = find_rankings(ROOT / "outputs/demo")[-1]
     assert f"Recommended: {Path(ranking.pick).name}" in printed
     assert ranking.confirmation.value >= 0.85
-    assert ranking.tiebreak.by == "robustness"
+    assert (ranking.tiebreak.by, ranking.tiebreak.winner) == ("robustness", ranking.pick)
     assert "The tiebreak: success under perturbations" in printed
     assert ranking.pick_scores["outcome_rates"]["full"]["value"] >= 0.4
     assert "data:video/mp4" in (ROOT / "outputs/demo/report.html").read_text()
