@@ -5,8 +5,9 @@
 
 The run's later checkpoints each play one large pool of starts. The real race is then run many times on draws from
 that pool, and a checkpoint's mean over the whole pool is taken as its true score. The starts are drawn in three ways:
-afresh for every rollout, as `rank` does; by replaying each seed in the next rollout with other owners; and with every
-checkpoint's nth episode on the same start. No simulator could do the last, so it bounds what any replay can gain.
+afresh for every rollout, as `rank` does; by replaying a seed with other owners for as long as none meets a start
+twice; and with every checkpoint's nth episode on the same start. No simulator could do the last, so it bounds what
+any replay can gain.
 """
 
 import argparse
@@ -23,23 +24,33 @@ from stepgauge.runs.folder import open_run
 SCHEMES = ("afresh", "replayed", "ideal")
 
 
+def replayed(owner, met, rng):
+    """Which env of the last seed each place in `owner` gets, such that nobody meets a start twice. None if some must.
+
+    `met` is (checkpoints, envs). The starts that most of the other players have met are handed out first.
+    """
+    players, counts = np.unique(owner, return_counts=True)
+    wanted = np.argsort(rng.random(len(owner)) - met[players].sum(axis=0))
+    envs, is_free = np.empty_like(owner), np.ones(len(owner), dtype=bool)
+    for at in np.argsort(-counts - met[players].sum(axis=1)):
+        own = wanted[(is_free & ~met[players[at]])[wanted]][: counts[at]]
+        if len(own) < counts[at]:
+            return None
+        envs[owner == players[at]], is_free[own] = rng.permutation(own), False
+    return envs
+
+
 def regret(pool, subjects, criteria, scheme, num_envs, rng):
     """Of one race. `pool` has each checkpoint's rows in turn."""
     size, played = len(pool) // len(subjects), np.zeros(len(subjects), dtype=int)
-    common, last = rng.integers(size, size=num_envs * len(subjects)), []
+    common, of_seed = rng.integers(size, size=num_envs * len(subjects)), rng.integers(size, size=num_envs)
+    met = np.zeros((len(subjects), num_envs), dtype=bool)
 
     def play(owner):
-        starts = rng.integers(size, size=num_envs)
-        if scheme == "replayed" and last:
-            before, starts = last.pop()
-            # Only which checkpoint meets which start matters, so the starts may move in place of the owners.
-            for _ in range(100):
-                same = np.flatnonzero(before == owner)
-                other = rng.permutation(num_envs)[: len(same)]
-                for a, b in zip(same, other, strict=True):
-                    before[[a, b]], starts[[a, b]] = before[[b, a]], starts[[b, a]]
-        elif scheme == "replayed":
-            last.append((owner.copy(), starts.copy()))
+        envs = replayed(owner, met, rng) if scheme == "replayed" else None
+        if envs is None:
+            envs, of_seed[:], met[:] = np.arange(num_envs), rng.integers(size, size=num_envs), False
+        met[owner, envs], starts = True, of_seed[envs]
         for index in np.unique(owner) if scheme == "ideal" else ():
             own = owner == index
             starts[own] = common[played[index] + np.arange(own.sum())]
@@ -59,7 +70,7 @@ def main():
     parser.add_argument("--last", type=int, default=16, help="how many checkpoints")
     parser.add_argument("--pool", type=int, default=2048, help="starts")
     parser.add_argument("--num_envs", type=int, default=1024, help="of the simulated races")
-    parser.add_argument("--repeats", type=int, default=500)
+    parser.add_argument("--repeats", type=int, default=2000)
     parser.add_argument("--output_path", help="keeps the episodes for another time")
     args = parser.parse_args()
 

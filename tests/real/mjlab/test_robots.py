@@ -120,5 +120,6 @@ def test_the_sample_humanoid_is_scored_at_its_trained_speeds_in_its_trained_pose
     scores, moved = (run_stepgauge(*words, env={**os.environ, "NEW_POSE": flag}).json for flag in ("", "1"))
     assert scores["curriculum"]["steps"] == 357_648
     assert scores["episode_metrics"]["vel_err"]["value"] == pytest.approx(0.51, abs=0.05)
+    assert scores["episode_metrics"]["lin_vel_error"] == pytest.approx(scores["episode_metrics"]["vel_err"], rel=1e-5)
     assert moved["mean_return"] == scores["mean_return"]
     assert [one["key"] for one in moved["restored"]] == ["env.scene.entities.robot.init_state.joint_pos"]
