@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import refuse_placeholder
+from stepgauge.runs import tags
 from stepgauge.runs.scan_python import POINT
 
 TagFilter = Callable[[str], object]
@@ -32,7 +33,7 @@ class Curve:
     def __len__(self) -> int:
         return len(self.step)
 
-    def where(self, keep: NDArray[np.bool_]) -> Curve:
+    def where(self, keep: NDArray[np.bool_] | NDArray[np.intp] | slice) -> Curve:
         return Curve(self.step[keep], self.value[keep], self.wall_time[keep])
 
     def then(self, later: Curve) -> Curve:
@@ -54,7 +55,7 @@ class Log:
     Attributes:
         source: The file or W&B run.
         spans: Of every tag, wanted or not.
-        started: The wall time of its first point.
+        started, ended: The wall times of its first and last point.
         notes: What is unusual but harmless, such as an end that is cut off.
         warnings: Where points were lost.
     """
@@ -63,6 +64,7 @@ class Log:
     wanted: TagFilter | None = None
     spans: dict[str, Span] = field(default_factory=dict)
     started: float = 0.0
+    ended: float = 0.0
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     _buffers: dict[str, memoryview] = field(default_factory=dict)
@@ -73,10 +75,12 @@ class Log:
             first, _, wall_time = POINT.unpack_from(points)
             self.started = self.started if self.spans else wall_time
             self.spans[tag] = Span(first, first, 0)
-            if self.wanted is None or self.wanted(tag):
+            if self._is_wanted(tag) or tags.is_reward(tag):
                 self._buffers[tag] = memoryview(b"")
         first, _, count = self.spans[tag]
-        self.spans[tag] = Span(first, POINT.unpack_from(points, -POINT.size)[0], count + len(points) // POINT.size)
+        last, _, wall_time = POINT.unpack_from(points, -POINT.size)
+        self.spans[tag] = Span(first, last, count + len(points) // POINT.size)
+        self.ended = max(self.ended, wall_time)
         if tag in self._buffers:
             start, end = count * POINT.size, count * POINT.size + len(points)
             if end > len(self._buffers[tag]):
@@ -100,8 +104,20 @@ class Log:
 
     def curves(self) -> dict[str, Curve]:
         """The wanted tags' curves, as views of what was read and not copies."""
-        tables = {tag: np.frombuffer(buffer, _POINTS, self.spans[tag].points) for tag, buffer in self._buffers.items()}
-        return {tag: Curve(table["step"], table["value"], table["wall_time"]) for tag, table in tables.items()}
+        return {tag: self._curve(tag) for tag in self._buffers if self._is_wanted(tag)}
+
+    def clock(self) -> Curve | None:
+        """A curve that tells when each step was logged. The reward's is always kept, to serve as that."""
+        rewards = [tag for tag in self._buffers if tags.is_reward(tag)]
+        by_step = rewards or [tag for tag in self._buffers if not tags.counts_seconds(tag)]
+        return self._curve(max(by_step, key=lambda tag: self.spans[tag].points)) if by_step else None
+
+    def _curve(self, tag: str) -> Curve:
+        table = np.frombuffer(self._buffers[tag], _POINTS, self.spans[tag].points)
+        return Curve(table["step"], table["value"], table["wall_time"])
+
+    def _is_wanted(self, tag: str) -> bool:
+        return self.wanted is None or bool(self.wanted(tag))
 
     def note_cut(self, position: int) -> None:
         self.notes.append(

@@ -26,7 +26,8 @@ class History:
     """Everything that was read from some logs.
 
     Attributes:
-        attempts: Oldest first. There are several when training was started afresh in the same folder.
+        attempts: The one that was written to last is the last. There are several when training was started afresh in
+            the same folder.
         notes: What is unusual but harmless.
         warnings: What is damaged or unreadable.
     """

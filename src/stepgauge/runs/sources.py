@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import StrPath, absolute_path
 from stepgauge.runs import layout
+from stepgauge.runs.attempts import continued
 from stepgauge.runs.folder import Run, UnknownRun, open_run
 from stepgauge.runs.logs import TagFilter
 from stepgauge.runs.scalars import History, read_folder, read_log
@@ -94,25 +95,28 @@ def read_history(source: Source, wanted: TagFilter | None = None, follow_resumes
     history = read_folder(source.path, wanted)
     seen = [source]
     while follow_resumes and history.attempts and (parent := parent_of(seen[-1])) and parent.run not in seen:
-        if parent.run is None or _fell_short(parent, history) or not _prepend(history, parent.run, wanted):
+        if parent.run is None or not _prepend(history, parent, parent.run, wanted):
             history.notes.append(f"{seen[-1].name} resumed from {parent.load_run}, which adds no earlier curves here.")
             break
         seen.append(parent.run)
     return history
 
 
-def _fell_short(parent: Parent, history: History) -> bool:
-    """Whether a folder that only matches a pattern ended before the resume, so that the real one was not copied."""
-    if parent.run is None or parent.run.name == PurePosixPath(parent.load_run).name:
+def _prepend(history: History, parent: Parent, run: Run, wanted: TagFilter | None) -> bool:
+    """Put a folder's curves before each attempt that could have come from them."""
+    try:
+        earlier = read_folder(run.path, wanted)
+    except InputError:
         return False
-    return (parent.run.iterations or 0) < history.attempts[0].steps[0]
-
-
-def _prepend(history: History, parent: Run, wanted: TagFilter | None) -> bool:
-    with suppress(InputError):
-        earlier = read_folder(parent.path, wanted)
-        if earlier.attempts and earlier.attempts[-1].absorb(history.attempts[0]):
-            history.attempts[0] = earlier.attempts[-1]
-            history.warnings += earlier.warnings
-            return True
-    return False
+    is_named = run.name == PurePosixPath(parent.load_run).name
+    before = list(history.attempts)
+    for index, attempt in enumerate(before):
+        if whole := continued(earlier.attempts, attempt):
+            # A folder that only matches a pattern and ended before the resume is not the one: that was not copied.
+            is_joined = whole.links[-len(attempt.links)].is_joined
+            if is_named or is_joined or (run.iterations or 0) >= attempt.steps[0]:
+                history.attempts[index] = whole
+    if all(map(operator.is_, before, history.attempts)):
+        return False
+    history.warnings += earlier.warnings
+    return True

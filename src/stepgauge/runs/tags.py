@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-ITERATION = "iteration"
+ITERATION, ENV_STEP, SECOND = "iteration", "env step", "second"
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,8 @@ FAMILIES = (
     Family("skrl", "timestep", "reward/total_reward_(mean)", "episode/total_timesteps_(mean)"),
     Family("rl_games", ITERATION, "rewards/iter", "episode_lengths/iter", "performance/step_inference_rl_update_fps"),
     Family("rl_games", ITERATION, "rewards0/iter", "episode_lengths/iter"),
-    Family("Stable-Baselines3", "env step", "rollout/ep_rew_mean", "rollout/ep_len_mean", "time/fps"),
-    Family("CleanRL", "env step", "charts/episodic_return", "charts/episodic_length", "charts/sps"),
+    Family("Stable-Baselines3", ENV_STEP, "rollout/ep_rew_mean", "rollout/ep_len_mean", "time/fps"),
+    Family("CleanRL", ENV_STEP, "charts/episodic_return", "charts/episodic_length", "charts/sps"),
     *(Family("", "step", name, "episode_length") for name in ("mean_reward", "episode_reward", "reward", "return")),
 )
 
@@ -62,11 +62,21 @@ def own_names(tags: Iterable[str], family: Family | None, quantity: str) -> list
 def step_unit(tag: str, logged: Iterable[str]) -> str:
     """What one tag's step counts, given all the tags of its log."""
     family = family_of(logged)
-    if tag.endswith("/time"):
-        return "second"
+    if counts_seconds(tag):
+        return SECOND
     if family and family.library == "rl_games" and not (tag.endswith("/iter") or tag.startswith("Episode/")):
-        return "env step"
+        return ENV_STEP
     return family.step if family else "step"
+
+
+def counts_seconds(tag: str) -> bool:
+    """Such a tag's step is the time since the process started, so even a resume takes it back to zero."""
+    return tag.endswith("/time")
+
+
+def is_reward(tag: str) -> bool:
+    """Whether this is any library's name for the mean return."""
+    return spelling(tag) in _REWARDS
 
 
 def outcome_of(tag: str) -> tuple[str, str] | None:
@@ -87,3 +97,4 @@ _QUANTITIES = {
     if family.library and getattr(family, quantity)  # A bare `reward` may be logged beside any of them.
 }
 _CORE = {name for family in FAMILIES for name in (family.reward, family.length)}
+_REWARDS = {family.reward for family in FAMILIES}

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stepgauge.base.errors import InputError
-from stepgauge.base.plugins import require
+from stepgauge.base.plugins import installed_version, require
 from stepgauge.runs.logs import Log, TagFilter
 from stepgauge.runs.wandb_file import add_row
 
@@ -34,8 +34,17 @@ class RemoteRun:
         """Every row, page by page. `run.history()` would give only a sample of 500."""
         log = Log(f"W&B run {self.address}", wanted)
         with self._connect() as run:
+            rows = 0
             for row in run.scan_history():  # Naming keys here would drop each row that lacks one of them.
                 add_row(log, row)
+                rows += 1
+            last_step = -1 if rows else run.lastHistoryStep
+        if last_step >= 0:
+            raise InputError(
+                f"{log.source} has a history up to step {last_step:,}, but wandb {installed_version('wandb')} "
+                "returned none of it. Versions 0.27.1 and 0.27.2 do that, above all for resumed runs.",
+                "Run `pip install --upgrade wandb`, or give the run's local wandb/run-* folder.",
+            )
         if not log.spans:
             log.notes.append(f"{log.source} holds no history.")
         return log

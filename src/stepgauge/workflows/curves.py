@@ -2,42 +2,55 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from stepgauge.analyze.curves.axis import AXES, choose_axis, is_timing
 from stepgauge.analyze.curves.chart import Chart, CurveSource, core_chart, custom_chart
 from stepgauge.analyze.curves.evaluations import saved_scores, unlike_marks
+from stepgauge.analyze.curves.groups import Group, grouped, seed_groups
+from stepgauge.analyze.curves.progress import rollbacks
 from stepgauge.analyze.curves.selection import choose_tags, compile_pattern
+from stepgauge.base import units
 from stepgauge.base.errors import InputError
-from stepgauge.base.files import StrPath, safe_name, writable_folder
+from stepgauge.base.files import StrPath, absolute_path, safe_name, writable_folder
 from stepgauge.base.plugins import require
-from stepgauge.report.plots.figure import MAX_PANELS, write_png
+from stepgauge.report.plots.curves import MAX_PANELS, panels_of, write_png
 from stepgauge.report.plots.table import write_csv
 from stepgauge.results.contract import fingerprint
 from stepgauge.results.ranking import Ranking
 from stepgauge.runs import tags as tag_names
-from stepgauge.runs.folder import Run
+from stepgauge.runs.folder import Run, find_runs
 from stepgauge.runs.logs import TagFilter
-from stepgauge.runs.scalars import History, NoLogs
+from stepgauge.runs.scalars import History
 from stepgauge.runs.sources import Source, location, open_source, read_history, short_names
 
 DEFAULT_FOLDER = "outputs/analysis/training_curves"
 DEFAULT_SMOOTHING = 0.02
 
 _OWNER_FILE = ".plotted"
+_NAMES_IN_A_TITLE = 3
 
 
 @dataclass
 class Curves:
-    """What was read, and the files that were written."""
+    """What was read, and the files that were written.
+
+    Attributes:
+        x: The choice of `--x` that the figures follow, or None if each run is drawn against its own steps.
+        groups: The runs that were drawn as one line, if that was asked for.
+    """
 
     recordings: list[CurveSource]
     files: list[Path] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    x: str | None = None
+    groups: list[Group] = field(default_factory=list)
 
     @property
     def tags(self) -> list[str]:
@@ -53,12 +66,13 @@ class Curves:
             }
             for recording in self.recordings
         ]
-        return {"tags": self.tags, "files": self.files, "runs": runs, "notes": self.notes, "warnings": self.warnings}
+        own = {name: getattr(self, name) for name in ("x", "groups", "notes", "warnings")}
+        return {"tags": self.tags, "files": self.files, "runs": runs, **own}
 
 
 def list_tags(runs: Sequence[StrPath], follow_resumes: bool = True) -> Curves:
     """Read only which tags there are, and the steps that each covers."""
-    return read_curves([open_source(run) for run in runs], lambda tag: False, follow_resumes)
+    return read_curves(_open_all(runs), lambda tag: False, follow_resumes)
 
 
 def plot_curves(
@@ -71,11 +85,13 @@ def plot_curves(
     title: str | None = None,
     smoothing: float = DEFAULT_SMOOTHING,
     follow_resumes: bool = True,
+    x: str | None = None,
+    group: bool = False,
 ) -> Curves:
     """Write `core_progression` and, for `tags` and `patterns`, `custom_progression`, each as a PNG and a CSV.
 
     Args:
-        runs: Run folders or names, event files, or W&B addresses. Several are overlaid.
+        runs: Run folders or names, folders of runs, event files, or W&B addresses. Several are overlaid.
         out_dir: Where to write. If it holds other runs' figures, a subfolder is used. The default always uses one.
         core: Whether to draw the core figure.
         tags: Tags to draw, each possibly a comma list.
@@ -83,46 +99,59 @@ def plot_curves(
         title: By default the runs' names.
         smoothing: The moving average's width as a share of each curve; 0 draws only the raw line.
         follow_resumes: Whether to put the curves of the folder that a run resumed from before its own.
+        x: "iterations", "env_steps" or "time". By default it is iterations, or env steps if the runs' batches differ.
+        group: Whether to draw the runs that differ only in their seed as their mean, in a band.
     """
     if not 0 <= smoothing <= 1:
         raise InputError(f"The smoothing is {smoothing}.", "Give --smoothing a share of the curve, from 0 to 1.")
+    if x is not None and x not in AXES:
+        raise InputError(f"There is no x axis {x!r}.", f"Give --x one of {', '.join(AXES)}.")
     compiled = [compile_pattern(pattern) for pattern in patterns]
     meanings = {tag_names.meaning(name) for tag in tags for name in (tag, *tag.split(","))}
     require("matplotlib", "plots", "Plotting")
 
     def wanted(tag: str) -> bool:
-        return tag_names.is_core(tag) or tag_names.meaning(tag) in meanings or any(p.search(tag) for p in compiled)
+        return _is_core(tag) or tag_names.meaning(tag) in meanings or any(p.search(tag) for p in compiled)
 
-    curves = read_curves([open_source(run) for run in runs], wanted, follow_resumes)
+    curves = read_curves(_open_all(runs), wanted, follow_resumes)
     if not curves.tags:
         raise InputError(" ".join(["There is nothing to plot.", *curves.warnings]), "Copy the run's logs again.")
-    charts = [custom_chart(curves.recordings, choose_tags(curves.tags, tags, compiled))] if tags or patterns else []
+    chosen = choose_tags(curves.tags, tags, compiled) if tags or patterns else []
+    unit = _choose_axis(curves, x)
+    charts = [custom_chart(curves.recordings, chosen, unit)] if chosen else []
     if core:
-        charts.insert(0, core_chart([_with_scores(curves, index) for index in range(len(curves.recordings))]))
+        charts.insert(0, core_chart([_with_scores(curves, index) for index in range(len(curves.recordings))], unit))
         curves.warnings += unlike_marks([score for one in curves.recordings for score in one.scores])
     if not charts or not charts[0].panels:
         problem = "No tag holds a reward, an episode length or outcomes, so there is no core figure."
         if len(charts) < 2:
             raise InputError(problem, f"Choose tags with --tags or --regex, such as {curves.tags[0]!r}.")
         curves.warnings.append(problem)
+    if group:
+        curves.groups, notes, warnings = seed_groups(curves.recordings)
+        curves.notes += notes
+        curves.warnings += warnings
     folder = _claim_folder(out_dir, curves.recordings)
     for chart in (chart for chart in charts if chart.panels):
-        curves.files += _write(chart, folder, title or ", ".join(one.name for one in curves.recordings), smoothing)
+        drawn, notes = grouped(chart, curves.groups) if group else (chart, [])
+        curves.files += _write(chart, folder, title or _title(curves.recordings), smoothing, drawn if group else None)
+        curves.notes += [note for note in notes if note not in curves.notes]
         curves.warnings += chart.warnings
-        if len(chart.panels) > MAX_PANELS:
-            curves.warnings.append(f"The figure shows {MAX_PANELS} of {len(chart.panels)} tags; the CSV has them all.")
+        if (panels := len(panels_of(drawn))) > MAX_PANELS:
+            curves.warnings.append(f"The figure shows {MAX_PANELS} of {panels} tags; the CSV has them all.")
     return curves
 
 
 def plot_ranking(runs: Sequence[Run], ranking: Ranking, folder: Path) -> Path:
     """Write the core figure with a ranking's scores over it into `folder`, and return the PNG's path."""
-    curves = read_curves(list(runs), tag_names.is_core)
-    chart = core_chart([_with_scores(curves, index, ranking) for index in range(len(curves.recordings))])
+    curves = read_curves(list(runs), _is_core)
+    unit = _choose_axis(curves, None)
+    chart = core_chart([_with_scores(curves, index, ranking) for index in range(len(curves.recordings))], unit)
     return _write(chart, folder, "Evaluations over the training curves", DEFAULT_SMOOTHING)[0]
 
 
 def read_curves(sources: Sequence[Source], wanted: TagFilter, follow_resumes: bool = True) -> Curves:
-    """Read each source. Among several, one that was copied without its logs is only a warning."""
+    """Read each source. Among several, a run whose logs are missing or unreadable is only a warning."""
     distinct = list(dict.fromkeys(sources))
     if not distinct:
         raise InputError("No run was given.", "Give --run-dir or --event-file.")
@@ -130,8 +159,8 @@ def read_curves(sources: Sequence[Source], wanted: TagFilter, follow_resumes: bo
     for name, source in zip(short_names(distinct), distinct, strict=True):
         try:
             history = read_history(source, wanted, follow_resumes)
-        except NoLogs as error:
-            if len(distinct) == 1:
+        except InputError as error:
+            if len(distinct) == 1 or not isinstance(source, Run):
                 raise
             history = History(warnings=[str(error)])
         curves.recordings.append(CurveSource(name, source, history))
@@ -143,7 +172,47 @@ def read_curves(sources: Sequence[Source], wanted: TagFilter, follow_resumes: bo
             )
         for resume in (resume for attempt in history.attempts for resume in attempt.resumes):
             curves.notes.append(f"{name} was resumed at step {resume.step:,}, in {resume.source}.")
+        for attempt in history.attempts:
+            for text, ends_sooner in attempt.losses():
+                is_own = isinstance(source, Run) and all(
+                    Path(log).is_relative_to(source.path) for log in attempt.sources
+                )
+                (curves.warnings if ends_sooner and is_own else curves.notes).append(f"{name}: {text}")
+            backs = sorted({int(one.step[at]) for one in attempt.curves.values() for at in rollbacks(one.step)})
+            if backs:
+                listed = ", ".join(f"{step:,}" for step in backs[:5]) + ", ..." * (len(backs) > 5)
+                curves.notes.append(f"{name} goes back to step {listed} within one log, which is drawn as a resume.")
     return curves
+
+
+def _open_all(runs: Sequence[StrPath]) -> list[Source]:
+    """A folder that is no run itself stands for every run below it."""
+    sources: list[Source] = []
+    for run in runs:
+        below = find_runs(run) if os.fspath(run).strip() and absolute_path(run).is_dir() else []
+        sources += below if below and below[0].path != absolute_path(run) else [open_source(run)]
+    return sources
+
+
+def _is_core(tag: str) -> bool:
+    return tag_names.is_core(tag) or is_timing(tag)
+
+
+def _choose_axis(curves: Curves, asked: str | None) -> str | None:
+    rulers = {label: ruler for one in curves.recordings for label, ruler in one.rulers().items()}
+    unit, notes, warnings = choose_axis(rulers, asked)
+    curves.x = next((name for name, counted in AXES.items() if counted == unit), None)
+    curves.notes += notes
+    curves.warnings += warnings
+    return unit
+
+
+def _title(recordings: Sequence[CurveSource]) -> str:
+    if len(recordings) <= _NAMES_IN_A_TITLE:
+        return ", ".join(one.name for one in recordings)
+    folders = [one.source.path for one in recordings if isinstance(one.source, Run)]
+    folder = Path(os.path.commonpath(folders)).name if len(folders) == len(recordings) else ""
+    return units.count(len(recordings), "run") + (f" in {folder}" if folder else "")
 
 
 def _with_scores(curves: Curves, index: int, ranking: Ranking | None = None) -> CurveSource:
@@ -170,6 +239,10 @@ def _claim_folder(out_dir: StrPath | None, recordings: Sequence[CurveSource]) ->
     return root / f"{name}-{owner[:8]}"
 
 
-def _write(chart: Chart, folder: Path, title: str, smoothing: float) -> list[Path]:
+def _write(chart: Chart, folder: Path, title: str, smoothing: float, groups: Chart | None = None) -> list[Path]:
     stem = f"{chart.kind}_progression"
-    return [write_png(chart, folder / f"{stem}.png", title, smoothing), write_csv(chart, folder / f"{stem}.csv")]
+    drawn = groups if groups and groups.panels else chart
+    return [
+        write_png(drawn, folder / f"{stem}.png", title, smoothing),
+        write_csv(chart, folder / f"{stem}.csv", groups),
+    ]

@@ -62,6 +62,8 @@ class Inventory:
         self.attempts, self.tags = history.attempts, history.tags
         self.problems += history.warnings
         self.notes += history.notes
+        for text, ends_sooner in (loss for attempt in history.attempts for loss in attempt.losses()):
+            (self.problems if ends_sooner else self.notes).append(text)
         family = tags.family_of(history.tags)
         self.library = self.library or (family and family.library) or None
 

@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
+import numpy as np
+
+from stepgauge.analyze.curves.axis import Ruler
 from stepgauge.analyze.curves.evaluations import Scored
+from stepgauge.analyze.curves.lines import Line, line_of, rolled_back, series_of
 from stepgauge.analyze.curves.progress import Progress, TagSeries, joined, progress_of, saved_configs
+from stepgauge.base.errors import InputError
 from stepgauge.runs import tags
 from stepgauge.runs.attempts import Attempt
+from stepgauge.runs.configs import Settings, read_settings
 from stepgauge.runs.logs import Curve
 from stepgauge.runs.scalars import History
 from stepgauge.runs.sources import Source
@@ -32,16 +40,16 @@ class CurveSource:
         suffix = " (attempt {})" if len(found) > 1 else ""
         return [(self.name + suffix.format(number), attempt) for number, attempt in enumerate(found, 1)]
 
+    @cached_property
+    def settings(self) -> Settings:
+        """What can be read of its configs. Curves only take hints from them."""
+        with suppress(InputError):
+            return read_settings(self.source)
+        return Settings(saved_configs(self.source))
 
-@dataclass(frozen=True)
-class Line:
-    """One run's curve of one quantity. `remark` says how it differs in kind from the others in its panel."""
-
-    run: str
-    name: str
-    series: TagSeries
-    unit: str
-    remark: str = ""
+    def rulers(self) -> dict[str, Ruler]:
+        """The ruler of each attempt, by its label."""
+        return {label: Ruler(attempt, self.settings.tree) for label, attempt in self.attempts()}
 
 
 @dataclass(frozen=True)
@@ -51,7 +59,8 @@ class Mark:
     run: str
     name: str
     test: str
-    iteration: int
+    x: float
+    unit: str
     estimate: Estimate
 
 
@@ -63,13 +72,13 @@ class Panel:
     title: str
     lines: list[Line] = field(default_factory=list)
     marks: list[Mark] = field(default_factory=list)
-    resumes: list[tuple[str, float]] = field(default_factory=list)
     is_share: bool = False
     second_axis: str | None = None
 
     @property
     def unit(self) -> str:
-        return " or ".join(dict.fromkeys(line.unit for line in self.lines)) or tags.ITERATION
+        shown: list[Line | Mark] = [*self.lines, *self.marks]
+        return " or ".join(dict.fromkeys(item.unit for item in shown)) or tags.ITERATION
 
 
 @dataclass
@@ -86,79 +95,113 @@ class Chart:
         return list(dict.fromkeys(item.run for item in shown + [mark for panel in self.panels for mark in panel.marks]))
 
 
-def core_chart(recordings: Sequence[CurveSource]) -> Chart:
-    """Outcome shares, outcome counts, and reward with episode length: those of the three that have anything."""
+def core_chart(recordings: Sequence[CurveSource], unit: str | None = None) -> Chart:
+    """Outcome shares, outcome counts, and reward with episode length: those of the three that have anything.
+
+    Without a `unit` for the x axis, each run is drawn by iteration if its log or its configs allow.
+    """
     shares = Panel("shares", "Outcome shares", is_share=True)
     counts = Panel("counts", "Outcome counts, as logged")
     training = Panel("training", "Reward and episode length", second_axis=LENGTH)
-    panels = [shares, counts, training]
+    panels = {panel.key: panel for panel in (training, shares, counts)}
+    kinds: dict[str, str] = {}
     warnings = []
-    found: dict[str, Progress] = {}
     for recording in recordings:
-        configs = saved_configs(recording.source)
-        found |= {label: progress_of(attempt, configs) for label, attempt in recording.attempts()}
-        label = recording.attempts()[-1][0] if recording.history.attempts else recording.name
-        if label not in found or found[label].unit == tags.ITERATION:  # The checkpoints are the last attempt's.
-            _add_marks(recording.scores, label, shares, training)
-    kinds = {label: progress.logged_as for label, progress in found.items() if progress.logged_as}
-    mixed = len(set(kinds.values())) > 1
-    for label, progress in found.items():
-        remark = f"logged as {progress.logged_as}" if mixed else ""
-        shares.lines += [Line(label, name, one, progress.unit, remark) for name, one in progress.shares.items()]
-        counts.lines += [Line(label, name, one, progress.unit) for name, one in progress.counts.items()]
-        for name, series in ((REWARD, progress.reward), (LENGTH, progress.length)):
-            training.lines += [Line(label, name, series, progress.unit)] if series else []
-        for panel in panels:
-            panel.resumes += [(label, x) for x in progress.resumes]
-    if mixed:
+        label, ruler, axis = recording.name, None, unit or tags.ITERATION
+        for label, ruler in recording.rulers().items():
+            progress = progress_of(ruler.attempt, ruler.configs)
+            axis = unit or progress.unit
+            kinds |= {label: progress.logged_as} if progress.logged_as else {}
+            branches = [
+                (ruler.on(one.attempt), _by_panel(progress_of(one.attempt, ruler.configs, bool(progress.counts))))
+                for one in ruler.attempt.replaced
+            ]
+            for key, series in _by_panel(progress).items():
+                replaced = [(branch, found[key]) for branch, found in branches if key in found]
+                if key[0] != "shares":
+                    replaced += [(ruler, one) for one in rolled_back(ruler.attempt, series.tag)]
+                panels[key[0]].lines.append(line_of(label, key[1], series, ruler, replaced, (axis, progress.unit)))
+        _add_marks(recording.scores, label, ruler, axis, shares, training)  # The checkpoints are the last attempt's.
+    if len(set(kinds.values())) > 1:
+        shares.lines = [replace(line, remark=f"logged as {kinds[line.run]}") for line in shares.lines]
         listed = "; ".join(f"{label} logs {kind}" for label, kind in kinds.items())
         warnings.append(
             f"These runs log outcomes differently ({listed}). Counts were turned into shares, and labelled."
         )
     elif kinds:
         shares.title += ", from the logged counts" if counts.lines else ", as logged"
-    return _finished("core", panels, warnings)
+    return _finished("core", [shares, counts, training], warnings)
 
 
-def custom_chart(recordings: Sequence[CurveSource], chosen: Sequence[str]) -> Chart:
-    """A panel for each chosen tag, which other runs' spellings of the same quantity share."""
+def custom_chart(recordings: Sequence[CurveSource], chosen: Sequence[str], unit: str | None = None) -> Chart:
+    """A panel for each chosen tag, which other runs' spellings of the same quantity share.
+
+    Without a `unit` for the x axis, or where a tag's step cannot be turned into it, the step is drawn as logged.
+    """
     panels: dict[str, Panel] = {}
     warnings = []
     for tag in chosen:
         panels.setdefault(tags.meaning(tag), Panel(tag, tag))
-    for recording in recordings:
-        configs = saved_configs(recording.source)
-        for label, attempt in recording.attempts():
-            logged_as = progress_of(attempt, configs).logged_as if len(recordings) > 1 else ""
-            spellings: dict[str, list[str]] = {}
-            for tag in attempt.curves:
-                spellings.setdefault(tags.meaning(tag), []).append(tag)
-            for meaning, spelt in spellings.items():
-                if panel := panels.get(meaning):
-                    remark = f"logged as {logged_as}" if logged_as and tags.outcome_of(spelt[0]) else ""
-                    unit = tags.step_unit(spelt[0], attempt.spans)
-                    for name, series in _without_loss(panel.key, {tag: attempt.curves[tag] for tag in spelt}).items():
-                        panel.lines.append(Line(label, name, series, unit, remark))
-                    panel.resumes += [(label, resume.step) for resume in attempt.resumes if unit == tags.ITERATION]
+    for label, ruler in (pair for recording in recordings for pair in recording.rulers().items()):
+        attempt = ruler.attempt
+        logged_as = progress_of(attempt, ruler.configs).logged_as if len(recordings) > 1 else ""
+        branches = [ruler.on(one.attempt) for one in attempt.replaced]
+        spellings: dict[str, list[str]] = {}
+        for tag in attempt.curves:
+            spellings.setdefault(tags.meaning(tag), []).append(tag)
+        for meaning, panel in panels.items():
+            spelt = spellings.get(meaning, [])
+            for name, series in _without_loss(panel.key, {tag: attempt.curves[tag] for tag in spelt}).items():
+                own, tag = ruler.unit_of(series.tag), series.tag
+                replaced = [
+                    (one, series_of(one.attempt.curves[tag], tag)) for one in branches if tag in one.attempt.curves
+                ]
+                replaced += [(ruler, one) for one in rolled_back(attempt, tag)]
+                line = line_of(label, name, series, ruler, replaced, (unit or own,))
+                remark = f"logged as {logged_as}" if logged_as and tags.outcome_of(tag) else ""
+                panel.lines.append(replace(line, remark=remark))
     for panel in panels.values():
         if len({line.remark for line in panel.lines}) > 1:
             warnings.append(f"{panel.key} holds counts in some of these runs and shares in others; each is labelled.")
     return _finished("custom", list(panels.values()), warnings)
 
 
+def _by_panel(progress: Progress) -> dict[tuple[str, str], TagSeries]:
+    """The core curves by their panel and name, against the log's own steps."""
+    found = {("training", REWARD): progress.reward, ("training", LENGTH): progress.length}
+    for key, outcomes in (("shares", progress.shares), ("counts", progress.counts)):
+        found |= {(key, name): series for name, series in outcomes.items()}
+    scale = progress.steps_per_unit
+    return {
+        key: series if scale == 1 else series._replace(x=(series.x * scale).round().astype(np.int64))
+        for key, series in found.items()
+        if series
+    }
+
+
 def _without_loss(name: str, curves: dict[str, Curve]) -> dict[str, TagSeries]:
     """Spellings that follow one another are one line. Those that were logged side by side stay apart."""
-    whole = joined(list(curves.values()))
-    if len(whole) == sum(map(len, curves.values())):
+    apart = {tag: series_of(curve, tag) for tag, curve in curves.items()}
+    if curves and len(whole := joined(list(curves.values()))) == sum(len(one.x) for one in apart.values()):
         return {name: TagSeries(whole.step, whole.value, next(iter(curves)))}
-    return {tag: TagSeries(curve.step, curve.value, tag) for tag, curve in curves.items()}
+    return apart
 
 
-def _add_marks(scores: Sequence[Scored], run: str, shares: Panel, training: Panel) -> None:
-    for score in scores:
-        shares.marks += [Mark(run, name, score.test, score.iteration, rate) for name, rate in score.shares.items()]
+def _add_marks(
+    scores: Sequence[Scored], run: str, ruler: Ruler | None, unit: str, shares: Panel, training: Panel
+) -> None:
+    """A checkpoint's number counts what its library's curves count."""
+    if ruler is None:
+        steps = np.array([score.iteration for score in scores]) if unit == tags.ITERATION else None
+    else:
+        if unit == tags.SECOND:  # Only the log tells when a checkpoint was saved.
+            first, last = ruler.attempt.steps
+            scores = [score for score in scores if first - 1 <= score.iteration <= last + 1]
+        steps = ruler.place(np.array([score.iteration for score in scores]), unit) if ruler.family else None
+    for score, x in zip(scores, [] if steps is None else steps.tolist(), strict=False):
+        shares.marks += [Mark(run, name, score.test, x, unit, rate) for name, rate in score.shares.items()]
         for name, estimate in ((REWARD, score.reward), (LENGTH, score.length)):
-            training.marks += [Mark(run, name, score.test, score.iteration, estimate)] if estimate else []
+            training.marks += [Mark(run, name, score.test, x, unit, estimate)] if estimate else []
 
 
 def _finished(kind: str, panels: list[Panel], warnings: list[str]) -> Chart:

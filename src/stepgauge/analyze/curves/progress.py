@@ -21,10 +21,11 @@ from stepgauge.runs.sources import Source, read_history
 _EXCAVATION_OUTCOMES = ("full", "close", "partial", "timeout", "tot_negative")
 _TOTALS = ("total", "all", "sum", "episodes")
 _ROUNDING = 1e-4
+_MOST_ROLLBACKS = 100
 
 
 class TagSeries(NamedTuple):
-    """Values against steps. In an outcome's share, NaN is a gap: no episode finished then."""
+    """Values against steps, in order. In an outcome's share, NaN is a gap: no episode finished then."""
 
     x: NDArray[Any]
     y: NDArray[np.float64]
@@ -41,6 +42,7 @@ class Progress:
         counts: By outcome, if the log holds counts.
         logged_as: "counts" or "shares", or "" with no outcomes. The same tag holds either, by version.
         resumes: The values of `x` from which training was resumed.
+        steps_per_unit: How many of the log's steps, which also number the checkpoints, make one of `unit`.
     """
 
     unit: str
@@ -50,6 +52,7 @@ class Progress:
     counts: dict[str, TagSeries] = field(default_factory=dict)
     logged_as: str = ""
     resumes: list[float] = field(default_factory=list)
+    steps_per_unit: int = 1
 
 
 def training_progress(source: Source) -> Progress | None:
@@ -70,11 +73,12 @@ def saved_configs(source: Source) -> dict[str, Any]:
     return configs
 
 
-def progress_of(attempt: Attempt, configs: Mapping[str, Any]) -> Progress:
-    """Pick the core curves out of an attempt."""
+def progress_of(attempt: Attempt, configs: Mapping[str, Any], counted: bool = False) -> Progress:
+    """Pick the core curves out of an attempt. `counted` says that its outcomes are known to be counts."""
     family = tags.family_of(attempt.spans)
-    unit, per_iteration = _unit(family, configs)
+    unit, per_iteration = axis_unit(family, configs)
     progress = Progress(unit, resumes=[resume.step / per_iteration for resume in attempt.resumes])
+    progress.steps_per_unit = per_iteration
 
     def scaled(steps: NDArray[np.int64]) -> NDArray[Any]:
         return steps if per_iteration == 1 else steps / per_iteration
@@ -90,9 +94,8 @@ def progress_of(attempt: Attempt, configs: Mapping[str, Any]) -> Progress:
         curves = {name: joined([attempt.curves[tag] for tag in spelt]) for name, spelt in outcomes.items()}
         grid, table = _on_one_grid(list(curves.values()), np.concatenate(steps))
         # mjlab always logs counts, which stay at one while envs finish one at a time.
-        counted = (
-            named_counts or lookup(configs, "env.scale_rewards_by_dt") is not None or (table > 1 + _ROUNDING).any()
-        )
+        is_mjlab = lookup(configs, "env.scale_rewards_by_dt") is not None
+        counted = counted or named_counts or is_mjlab or bool((table > 1 + _ROUNDING).any())
         total = np.nansum(table, axis=0)
         total[~(total > 0) | np.isinf(total)] = np.nan
         shares = np.nan_to_num(table) / total if counted else np.where(np.isnan(total), np.nan, table)
@@ -106,13 +109,32 @@ def progress_of(attempt: Attempt, configs: Mapping[str, Any]) -> Progress:
 
 def joined(curves: list[Curve]) -> Curve:
     """One quantity that was logged under several spellings, as happens when a run is resumed after an upgrade."""
-    whole, *later = sorted(curves, key=lambda curve: curve.wall_time[:1].tolist())
+    whole, *later = sorted(
+        (curve.where(in_order(curve.step)) for curve in curves), key=lambda curve: curve.wall_time[:1].tolist()
+    )
     for curve in filter(len, later):
         whole = whole.where(whole.step < curve.step[0]).then(curve)
     return whole
 
 
-def _unit(family: tags.Family | None, configs: Mapping[str, Any]) -> tuple[str, int]:
+def in_order(steps: NDArray[np.int64]) -> NDArray[np.intp] | slice:
+    """The points of a curve that stand, by step. One log may go back over its own steps, as a resumed W&B run does."""
+    if not (steps[1:] < steps[:-1]).any():
+        return slice(None)
+    stands = np.ones(len(steps), bool)
+    for start in rollbacks(steps):
+        stands[:start] &= steps[:start] < steps[start]
+    kept = np.flatnonzero(stands)
+    return kept[np.argsort(steps[kept], kind="stable")]
+
+
+def rollbacks(steps: NDArray[np.int64]) -> list[int]:
+    """Where a curve goes back and carries on from there. A lone late point is none, nor is a curve in no order."""
+    starts = np.flatnonzero((steps[1:-1] < steps[:-2]) & (steps[2:] <= steps[:-2]) & (steps[2:] >= steps[1:-1])) + 1
+    return starts.tolist() if len(starts) <= max(1, min(_MOST_ROLLBACKS, len(steps) // 20)) else []
+
+
+def axis_unit(family: tags.Family | None, configs: Mapping[str, Any]) -> tuple[str, int]:
     """What the x axis counts, and how many of the log's steps make one of those."""
     if family is None:
         return "step", 1

@@ -5,6 +5,7 @@ evaluations over them. It is drawn unless you ask for something else.
 
   stepgauge curves --run-dir logs/rsl_rl/ant/2026-01-05_09-30-00 --plot-core
   stepgauge curves --run-dir baseline --run-dir low_friction --regex '^Loss/'
+  stepgauge curves --run-dir logs/rsl_rl/ant --group --x env_steps
   stepgauge curves --run-dir my-team/walking/3kq9x1ab --list-tags
 """
 
@@ -12,6 +13,7 @@ from __future__ import annotations
 
 import argparse
 
+from stepgauge.analyze.curves.axis import AXES
 from stepgauge.cli.output import answer
 from stepgauge.cli.parser import Parser
 from stepgauge.report.terminal.curves import show_curves
@@ -22,7 +24,7 @@ from stepgauge.workflows.curves import DEFAULT_FOLDER, DEFAULT_SMOOTHING, list_t
 def configure(parser: Parser) -> None:
     parser.add_argument("runs", nargs="*", metavar="RUN", help="the same as --run-dir")
     for flag, metavar, text in (
-        ("--run-dir", "RUN", "a run's folder or name, or W&B's entity/project/run (repeatable)"),
+        ("--run-dir", "RUN", "a run's folder or name, a folder of runs, or W&B's entity/project/run (repeatable)"),
         ("--event-file", "FILE", "one event file or .wandb file, read by itself (repeatable)"),
         ("--tags", "TAG", "draw these tags in custom_progression.png"),
         ("--regex", "PATTERN", "draw the tags in which this is found"),
@@ -30,6 +32,14 @@ def configure(parser: Parser) -> None:
         parser.add_argument(flag, action="extend", nargs="+", default=[], metavar=metavar, help=text)
     parser.add_argument("--plot-core", action="store_true", help="draw core_progression.png")
     parser.add_argument("--list-tags", action="store_true", help="list the tags and their steps")
+    parser.add_argument(
+        "--x",
+        choices=list(AXES),
+        help="the x axis (default: iterations, or env_steps if the runs differ in batch size)",
+    )
+    parser.add_argument(
+        "--group", action="store_true", help="draw the runs that differ only in their seed as their mean, in a band"
+    )
     parser.add_argument("--out-dir", metavar="FOLDER", help=f"default: {DEFAULT_FOLDER}/<run>")
     parser.add_argument("--title", help="default: the runs' names")
     parser.add_argument(
@@ -57,6 +67,8 @@ def run(args: argparse.Namespace) -> int:
             title=args.title,
             smoothing=args.smoothing,
             follow_resumes=not args.no_follow_resumes,
+            x=args.x,
+            group=args.group,
         )
     for text in curves.notes:
         note(text)

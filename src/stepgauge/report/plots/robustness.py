@@ -30,7 +30,7 @@ def write_robustness_png(found: Robustness, path: Path) -> Path:
         entries["threshold"] = {"color": GREY, "linestyle": "--", "linewidth": 0.9}
         entries["breaking point"] = {"color": GREY, "linestyle": "", "marker": "X", "markersize": 8}
         entries["unperturbed"] = {"color": GREY, "linestyle": ":", "linewidth": 0.9}
-        add_legend(figure, entries, loc="outside lower left", ncols=columns + 1)
+        add_legend(figure, entries)
     return path
 
 

@@ -6,13 +6,15 @@ import csv
 import io
 import math
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stepgauge.analyze.curves.chart import Chart
+from stepgauge.analyze.curves.chart import Chart, Panel
+from stepgauge.analyze.curves.lines import Line
 from stepgauge.base.files import atomic_open
 
 COLUMNS = ("run", "panel", "series", "source", "unit", "step", "value", "low", "high")
@@ -21,28 +23,35 @@ _NOT_TEXT_IN_A_SPREADSHEET = re.compile(r"\s*[=+\-@]|[\t\r\n]|[\d.,/:%\s-]+(e[-+
 _ROWS_AT_ONCE = 2**15
 
 
-def write_csv(chart: Chart, path: Path) -> Path:
-    """One row a point. `source` is the tag, or for an evaluation its test; only evaluations have `low` and `high`."""
+def write_csv(chart: Chart, path: Path, groups: Chart | None = None) -> Path:
+    """One row a point. `source` is the tag, or for an evaluation its test.
+
+    `low` and `high` are an evaluation's interval, or the band of one of the `groups`, whose rows come last.
+    """
+    means = [(panel, line) for panel in groups.panels for line in panel.lines if line.band] if groups else []
     with atomic_open(path) as stream:
         stream.write(_cells(*COLUMNS) + b"\r\n")
         for panel in chart.panels:
             for line in panel.lines:
-                start = _cells(line.run, panel.key, line.name, line.series.tag, line.unit)
-                # A logged NaN is a value, whereas among outcomes it is an iteration in which nothing finished.
-                gap = b"" if chart.kind == "core" and panel.key != "training" else b"nan"
-                for at in range(0, len(line.series.x), _ROWS_AT_ONCE):
-                    steps, values = (
-                        _numbers(column[at : at + _ROWS_AT_ONCE]) for column in (line.series.x, line.series.y)
-                    )
-                    stream.writelines(
-                        b"%s,%s,%s,,\r\n" % (start, step, gap if value == b"nan" else value)
-                        for step, value in zip(steps, values, strict=True)
-                    )
+                stream.writelines(_rows(chart, panel, line))
             for mark in panel.marks:
-                numbers = (mark.iteration, mark.estimate.value, mark.estimate.low, mark.estimate.high)
+                numbers = (mark.x, mark.estimate.value, mark.estimate.low, mark.estimate.high)
                 ending = "".join(f",{number if math.isfinite(number) else ''}" for number in numbers)
-                stream.write(_cells(mark.run, panel.key, mark.name, mark.test, "iteration") + f"{ending}\r\n".encode())
+                stream.write(_cells(mark.run, panel.key, mark.name, mark.test, mark.unit) + f"{ending}\r\n".encode())
+        for panel, line in means:
+            stream.writelines(_rows(chart, panel, line))
     return path
+
+
+def _rows(chart: Chart, panel: Panel, line: Line) -> Iterator[bytes]:
+    start = _cells(line.run, panel.key, line.name, line.series.tag, line.unit)
+    # A logged NaN is a value, whereas among outcomes it is an iteration in which nothing finished.
+    gap = b"" if chart.kind == "core" and panel.key != "training" else b"nan"
+    columns = line.series.x, line.series.y, *(line.band or ())
+    ending = b"\r\n" if line.band else b",,\r\n"
+    for at in range(0, len(line.series.x), _ROWS_AT_ONCE):
+        for row in zip(*(_numbers(column[at : at + _ROWS_AT_ONCE]) for column in columns), strict=True):
+            yield b"%s,%s%s" % (start, b",".join(row).replace(b"nan", gap), ending)
 
 
 def _cells(*texts: str) -> bytes:

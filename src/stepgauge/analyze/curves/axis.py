@@ -1,0 +1,201 @@
+"""The x axis of curves: from the steps in a log to iterations, env steps or seconds of training."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepgauge.analyze.curves.progress import axis_unit, in_order, saved_configs
+from stepgauge.base.errors import InputError
+from stepgauge.base.trees import lookup
+from stepgauge.runs import tags
+from stepgauge.runs.attempts import Attempt
+from stepgauge.runs.folder import run_of
+from stepgauge.runs.lineage import Link, clock_tags
+
+AXES = {"iterations": tags.ITERATION, "env_steps": tags.ENV_STEP, "time": tags.SECOND}
+"""The choices of `--x`, and what each counts."""
+
+_NUM_ENVS = ("env.scene.num_envs", "env.num_envs", "env.env.num_envs", "agent.params.config.num_actors", "num_envs")
+_ROLLOUT = (
+    *("agent.num_steps_per_env", "agent.runner.num_steps_per_env", "agent.params.config.horizon_length"),
+    *("train.params.config.horizon_length", "agent.agent.rollouts", "agent.n_steps"),
+)
+_TIMINGS = (
+    ("perf/total_fps", "perf/collection_time", "perf/learning_time"),
+    ("performance/steps_per_second", "performance/collection_time", "performance/learning_time"),
+)
+"""rsl_rl's rate, and the two times that it divides an iteration's env steps by."""
+
+
+def is_timing(tag: str) -> bool:
+    """Whether this tag helps to tell how many env steps an iteration has."""
+    return any(tags.spelling(tag) in names for names in _TIMINGS)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The size of an iteration, in envs over all GPUs and in steps of each env. None stands for what is not known."""
+
+    num_envs: int | None
+    rollout: int | None
+
+    @property
+    def env_steps(self) -> int | None:
+        return self.num_envs * self.rollout if self.num_envs and self.rollout else None
+
+
+@dataclass
+class Ruler:
+    """Places one attempt's steps on an axis.
+
+    Attributes:
+        configs: The run's settings. A log from the folder of an earlier run is measured with that run's.
+    """
+
+    attempt: Attempt
+    configs: Mapping[str, Any]
+    _own_log: str = ""
+    _batches: dict[str, Batch] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._own_log = self._own_log or self.attempt.sources[-1]
+        self.family = tags.family_of(self.attempt.spans)
+        self.clocks = clock_tags(self.attempt.spans)
+        self.own_unit = self.family.step if self.family else "step"
+
+    def on(self, attempt: Attempt) -> Ruler:
+        """The ruler for points that this attempt's resumes replaced."""
+        return Ruler(attempt, self.configs, self._own_log, self._batches)
+
+    @property
+    def batches(self) -> list[Batch]:
+        """The batch of each of the attempt's logs, since a resume may change it."""
+        links = {link.log.source: link for link in self.attempt.links}
+        parts = self.attempt.parts
+        return [self._batch(links[part.source]) for part in parts if part is parts[0] or part.step is not None]
+
+    def can_count(self, unit: str) -> bool:
+        return self.place(np.zeros(1), unit) is not None
+
+    def unit_of(self, tag: str) -> str:
+        """What a tag's step counts. One that runs far past the training's own steps counts something unknown."""
+        unit, spans = tags.step_unit(tag, self.attempt.spans), self.attempt.spans
+        reach = max((spans[clock].last for clock in self.clocks), default=spans[tag].last)
+        return "step" if unit == self.own_unit and spans[tag].last > 2 * reach + 2 else unit
+
+    def place(self, steps: NDArray[Any], unit: str, tag: str | None = None) -> NDArray[Any] | None:
+        """Steps of a tag, or by default of the training itself, in another unit. None if that cannot be known."""
+        own = self.unit_of(tag) if tag else self.own_unit
+        if own == unit:
+            return steps
+        if unit == tags.SECOND:
+            return self._seconds(steps, tag)
+        if own == "timestep" and unit == tags.ENV_STEP:
+            return self._accumulated(steps, [batch.num_envs for batch in self.batches])
+        if own == tags.ITERATION and unit == tags.ENV_STEP:
+            first = int(self.family is not None and self.family.library == "rsl_rl")  # Its first iteration is 0.
+            return self._accumulated(steps + first, [batch.env_steps for batch in self.batches])
+        if unit == tags.ITERATION and own in ("timestep", tags.ENV_STEP):
+            sizes = [batch.rollout if own == "timestep" else batch.env_steps for batch in self.batches]
+            if own == self.own_unit or len(set(sizes)) == 1:  # A resume's step is in the training's own unit.
+                return self._accumulated(steps, [size and 1 / size for size in sizes], rounded=True)
+        return None
+
+    def _accumulated(self, steps: NDArray[Any], rates: Sequence[float | None], rounded: bool = False) -> NDArray[Any] | None:
+        """The sum of what each step adds, which is at the rate of the log that it is in."""
+        if not all(rates):
+            return None
+        known = np.array(rates, float)
+        starts = np.array([0, *(resume.step for resume in self.attempt.resumes)], float)
+        if len(set(rates)) == 1:
+            placed: NDArray[Any] = steps * known[0]
+        else:
+            part = np.maximum(np.searchsorted(starts, steps, side="left") - 1, 0)
+            placed = np.append(0, np.cumsum(np.diff(starts) * known[:-1]))[part] + (steps - starts[part]) * known[part]
+        if rounded:
+            return placed.round(6)
+        return placed.astype(np.int64) if np.abs(placed).max(initial=0) < 2**53 else placed
+
+    def _seconds(self, steps: NDArray[Any], tag: str | None) -> NDArray[np.float64] | None:
+        """By the tag's own points if they span the steps, and otherwise by those of the training's clock."""
+        curves = self.attempt.curves
+        known = [name for name in (tag, *self.clocks) if name in curves and len(curves[name])]
+        if tag in known and self.unit_of(str(tag)) != self.own_unit:
+            known = known[:1]
+        if not known or not all(curves[name].wall_time.min() > 0 for name in known):
+            return None
+
+        def misses(name: Any) -> int:
+            return int(((steps < curves[name].step.min()) | (steps > curves[name].step.max())).sum())
+
+        name = str(min(known, key=misses))
+        order = in_order(curves[name].step)
+        seconds = np.maximum.accumulate(self.attempt.elapsed(name)[order])  # A machine's clock may be set back.
+        return np.asarray(np.interp(steps, curves[name].step[order], seconds).round(3))
+
+    def _batch(self, link: Link) -> Batch:
+        source = link.log.source
+        if source not in self._batches:
+            configs = self.configs
+            if source != self._own_log and (run := run_of(source)) != run_of(self._own_log):
+                configs = saved_configs(run) or configs
+            num_envs, rollout = _first_count(configs, _NUM_ENVS), _first_count(configs, _ROLLOUT)
+            gpus = _gpus(link, num_envs * rollout) if num_envs and rollout else 1
+            self._batches[source] = Batch(num_envs and num_envs * gpus, rollout)
+        return self._batches[source]
+
+
+def _first_count(configs: Mapping[str, Any], keys: Sequence[str]) -> int | None:
+    values = (lookup(configs, key) for key in keys)
+    return next((value for value in values if type(value) is int and 0 < value < 2**31), None)
+
+
+def _gpus(link: Link, batch: int) -> int:
+    """How many times the configured batch the log shows. A config gives the envs of one GPU, and not how many GPUs."""
+    logged: float = batch
+    curves, spans = {tags.spelling(tag): curve.value for tag, curve in link.log.curves().items()}, link.log.spans
+    for names in _TIMINGS:
+        with suppress(KeyError, ValueError), np.errstate(all="ignore"):
+            rate, collection, learning = (curves[name] for name in names)
+            logged = float(np.median(rate * (collection + learning)))
+    if "rewards/step" in spans and "rewards/iter" in spans and link.parent is None:
+        logged = spans["rewards/step"].last / max(1, spans["rewards/iter"].last)
+    ratio = logged / batch
+    return round(ratio) if 1.5 < ratio < 2**16 and abs(ratio - round(ratio)) < 0.05 else 1
+
+
+def choose_axis(rulers: Mapping[str, Ruler], asked: str | None) -> tuple[str | None, list[str], list[str]]:
+    """The unit of the x axis, or None to leave each run in its own, with the notes and the warnings that go with it.
+
+    Raises:
+        InputError: Some run cannot be drawn against what was asked for.
+    """
+    sizes = {name: [one.env_steps for one in ruler.batches] for name, ruler in rulers.items()}
+    known = {name: [size for size in dict.fromkeys(own) if size] for name, own in sizes.items() if any(own)}
+    is_unlike = len({tuple(own) for own in known.values()}) > 1
+    examples = {tuple(own): name for name, own in reversed(known.items())}
+    listed = "; ".join(
+        f"{name}: {' then '.join(f'{size:,}' for size in own)}" for own, name in sorted(examples.items())
+    )
+    unlike = f"These runs differ in their env steps per iteration ({listed})"
+    by_iteration = f"{unlike}, so by iteration a larger batch looks better than it is."
+    unit = AXES[asked or "env_steps"]
+    lacking = [name for name, ruler in rulers.items() if not ruler.can_count(unit)]
+    if asked and lacking:
+        reason = "its log has no wall times" if asked == "time" else "its configs do not give the size of an iteration"
+        fix = "Choose another --x" + ("." if asked == "time" else ", or copy its params/env.yaml and agent.yaml too.")
+        raise InputError(f"{lacking[0]} cannot be drawn against {asked.replace('_', ' ')}: {reason}.", fix)
+    if asked:
+        return unit, [], [f"{by_iteration} Use --x env_steps."] * (is_unlike and asked == "iterations")
+    if lacking:
+        return None, [], [f"{by_iteration} The configs of {lacking[0]} do not give its own."] * is_unlike
+    if is_unlike:
+        return unit, [f"{unlike}, so the x axis counts env steps. --x iterations changes that."], []
+    own_units = {axis_unit(ruler.family, ruler.configs)[0] for ruler in rulers.values()}
+    return (unit if len(own_units) > 1 else None), [], []
