@@ -67,16 +67,18 @@ def tagged_collection(tag: str, content: list[Any] | dict[Any, Any]) -> Any:
             dtype, encoded = content
             return struct.unpack("<" + _STRUCT_CODES[dtype["args"][0]], base64.b64decode(encoded))[0]
         if tag == "python/object/apply:torch.storage._load_from_bytes":
-            return {"__tag__": tag, "items": [_tensor_bytes(content[0])]}
+            storage, data = _tensor_bytes(content[0])
+            return {"__tag__": tag, "items": [data], "storage": storage}
         if tag.startswith("python/object/apply:pathlib."):
             return "/".join(content).replace("//", "/", 1)
     return {"__tag__": tag, "items": content}
 
 
-def _tensor_bytes(encoded: str) -> str:
-    """A pickled tensor's own bytes. The pickles before them hold its memory address, which differs in every run."""
-    stream = io.BytesIO(base64.b64decode(encoded))
+def _tensor_bytes(encoded: str) -> tuple[str, str]:
+    """A pickled tensor's type of storage and its own bytes. The rest holds its address, which differs in every run."""
+    stream, storage = io.BytesIO(base64.b64decode(encoded)), ""
     for _ in range(_PICKLES_BEFORE_TENSOR_DATA):
-        for _opcode in pickletools.genops(stream):  # Lists the opcodes; runs none.
-            pass
-    return base64.b64encode(stream.read()).decode()
+        for opcode, argument, _ in pickletools.genops(stream):  # Lists the opcodes; runs none.
+            if opcode.name == "GLOBAL":
+                storage = str(argument).rpartition(" ")[2]
+    return storage, base64.b64encode(stream.read()).decode()

@@ -9,6 +9,7 @@ from typing import Any, TypedDict
 
 from stepgauge.base import plugins
 from stepgauge.base.errors import InputError, Refusal, require_positive
+from stepgauge.base.limits import require_room
 from stepgauge.evaluation.metrics.custom import MetricSpec
 from stepgauge.protocols import TaskRequest
 from stepgauge.results.conditions import parse_conditions
@@ -81,9 +82,8 @@ class EvalConfig:
     stage: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
-        require_positive(
-            num_envs=self.num_envs, benchmark_steps=self.benchmark_steps, episodes_per_env=self.episodes_per_env
-        )
+        require_room(self.num_envs, self.episodes_per_env)
+        require_positive(benchmark_steps=self.benchmark_steps)
         for name in ("success", "overrides", "imports", "custom_metrics"):
             if isinstance(words := getattr(self, name), str):
                 object.__setattr__(self, name, [w.strip() for w in words.split(",")] if name == "success" else [words])

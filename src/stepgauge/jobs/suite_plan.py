@@ -8,6 +8,7 @@ from typing import Any
 
 from stepgauge.base import plugins
 from stepgauge.base.errors import InputError, did_you_mean, require_positive
+from stepgauge.base.limits import require_room
 from stepgauge.bench.options import parse_options
 from stepgauge.jobs.suite_file import MOST_LAUNCHES, SuiteCell
 from stepgauge.jobs.suite_folder import cell_name
@@ -67,6 +68,8 @@ def plan_suite(
                 sizes: list[int | None] = [*changes.num_envs] or [cell.request.num_envs]
                 changed = [_changed(cell, changes, size) for size in sizes]
                 planned |= {cell_name(each): each for each in changed}
+    for cell in planned.values():
+        require_room(cell.request.num_envs, overrides=cell.request.overrides)
     running = {cell.request.task for cell in planned.values()}
     left_out = [f"{task} needs {need}" for task, need in lacking.items() if task not in running]
     if not planned:

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from stepgauge.base.errors import InputError
+from stepgauge.base.files import files_below
+from stepgauge.base.yamlfile import read_yaml
 from stepgauge.runs import layout
 from stepgauge.runs.folder import Run, read_config, run_of
 from stepgauge.runs.sources import Source
@@ -28,18 +30,21 @@ class Settings:
     warnings: list[str] = field(default_factory=list)
 
 
-def read_settings(source: Source) -> Settings:
-    """Read a run's settings, or those in one file."""
+def read_settings(source: Source, every_file: bool = True) -> Settings:
+    """Read a run's settings, or those in one file.
+
+    With `every_file`, each other YAML file in `params/`, such as `deploy.yaml`, is a section under its own name.
+    """
     if isinstance(source, RemoteRun):
         return _from_wandb(source.config())
     if isinstance(source, Run):
-        return _from_folder(source.path)
+        return _from_folder(source.path, every_file)
     if source.suffix in (".pkl", ".pickle"):
         raise InputError(f"{source} is a pickle, and opening one runs code.", "Give the .yaml file beside it.")
     if source.suffix == ".wandb":
         return _from_wandb(*read_wandb_config(source))
     if layout.CHECKPOINT.fullmatch(source.name) or layout.EVENT_FILE.fullmatch(source.name):
-        return _from_folder(run_of(source).path)
+        return _from_folder(run_of(source).path, every_file)
     config = read_config(source)
     if "wandb_version" in config or all(isinstance(item, Mapping) and "value" in item for item in config.values()):
         return _from_wandb({key: item.get("value") for key, item in config.items() if isinstance(item, Mapping)})
@@ -47,15 +52,26 @@ def read_settings(source: Source) -> Settings:
     return Settings({section: config} if section else config)
 
 
-def _from_folder(run: Path) -> Settings:
+def _from_folder(run: Path, every_file: bool) -> Settings:
     files = {name: file for name in _SECTIONS if (file := layout.config_file(run, name))}
+    found = Settings({name: read_config(file) for name, file in files.items()})
+    for file in files_below(run / "params") if every_file else ():
+        if file.suffix.lower() in (".yaml", ".yml") and file not in files.values():
+            path = file.relative_to(run / "params")
+            name = path.with_suffix("").as_posix()
+            try:
+                found.tree[path.as_posix() if name in found.tree else name] = read_yaml(file)
+            except InputError as error:
+                found.warnings.append(f"{error.problem} That file is not compared.")
     if files:
-        return Settings({name: read_config(file) for name, file in files.items()})
+        return found
     # An offline run's config is only in its log. Elsewhere config.yaml is W&B's, or Hydra's for rl_games.
     others = [run / "files" / "config.yaml", run / "config.yaml", *reversed(layout.files_of(run, layout.WANDB_FILE))]
     for file in filter(Path.is_file, others):
         if (settings := read_settings(file)).tree:
-            return settings
+            return Settings(found.tree | settings.tree, settings.from_wandb, found.warnings + settings.warnings)
+    if found.tree:
+        return found
     pickles = " Its .pkl files are never opened, since that would run code." if any(run.glob("params/*.pkl")) else ""
     raise InputError(
         f"{run} has no params/env.yaml, params/agent.yaml or W&B config.{pickles}",

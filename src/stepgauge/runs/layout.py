@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
+from stepgauge.base.files import walk
 from stepgauge.runs.libraries import saved_counters
 
 CHECKPOINT = re.compile(r"model.*\.pt")
@@ -25,7 +27,6 @@ _OTHER_SUFFIXES = (".pickle", ".pkl", ".yaml", ".yml", ".json", ".result", ".wan
 _CONFIG = re.compile(r"(env|agent)\.(ya?ml|pkl)", re.IGNORECASE)
 _ALWAYS_PARTS = ("params", "summaries", "nn", "exported")
 _USUAL_PARTS = re.compile(r"checkpoints|models|files|wandb|tb|tensorboard|(PPO|SAC|TD3|A2C|DQN|DDPG)_\d+")
-_NEVER_SEARCHED = ("__pycache__", "node_modules", "site-packages")
 _ITERATION = re.compile(r"(?:^model|^agent|_ep)[_-]?(\d{1,18})(?!\d)|[_-](\d{1,18})(?:_steps)?$")
 _UNMISTAKABLE = re.compile(r"(best_agent|agent_\d+)\.pt|(rl_|best_)?model(_\d+_steps)?\.zip|last_.*_ep_\d+.*\.pth")
 """Checkpoints of the other libraries whose names alone make a folder a run."""
@@ -117,19 +118,15 @@ def is_run(folder: Path) -> bool:
 
 def run_folders(root: Path, max_depth: int = 32) -> Iterator[Path]:
     """The runs at or below `root`, in name order. A run that links also lead to is given once, by its own name."""
-    seen: set[str] = set()
-
-    def visit(folder: Path, depth: int, part: bool) -> Iterator[Path]:
-        if (real := os.path.realpath(folder)) in seen or depth > max_depth:
-            return
-        seen.add(real)
-        if not part and is_run(folder):
-            yield folder
-        for child in _subfolders(folder):
-            if child.name != "wandb" or not (is_part(child) and files_of(folder, CHECKPOINT)):
-                yield from visit(child, depth + 1, is_part(child))
-
-    yield from sorted(visit(root, 0, False), key=natural_key)
+    found = []
+    for folder, subfolders, _ in walk(root):
+        if (folder == root or not is_part(folder)) and is_run(folder):
+            found.append(folder)
+        if len(folder.parts) - len(root.parts) >= max_depth:
+            subfolders.clear()
+        elif "wandb" in subfolders and is_part(folder / "wandb") and files_of(folder, CHECKPOINT):
+            subfolders.remove("wandb")
+    yield from sorted(found, key=natural_key)
 
 
 def _has_config(folder: Path) -> bool:
@@ -144,8 +141,7 @@ def _has_own_files(folder: Path) -> bool:
 
 
 def _subfolders(folder: Path) -> list[Path]:
-    entries = [e for e in _entries(folder) if e.name[0] != "." and e.name not in _NEVER_SEARCHED and e.is_dir()]
-    return [Path(entry.path) for entry in sorted(entries, key=lambda entry: (entry.is_symlink(), entry.name))]
+    return [folder / name for _, names, _ in islice(walk(folder), 1) for name in names]
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from stepgauge.base import plugins
-from stepgauge.base.errors import InputError, did_you_mean, require_positive
+from stepgauge.base.errors import InputError, did_you_mean
+from stepgauge.base.limits import require_room
 from stepgauge.protocols import PhaseTimer, Simulator, Task, TaskRequest, untimed
 
 ENTRY_POINT_GROUP = "stepgauge.simulators"
@@ -61,7 +62,7 @@ def reserved_owner(task: str) -> Simulator | None:
 
 def open_task(request: TaskRequest, phase: PhaseTimer = untimed) -> tuple[Simulator, Task]:
     """Find the simulator that owns a task, and have it configure the task."""
-    require_positive(num_envs=request.num_envs)
+    require_room(request.num_envs, overrides=request.overrides)
     with phase("python_imports"):
         # A reserved prefix settles it, so that a missing simulator is never replaced by another.
         simulator = reserved_owner(request.task) or _search(request)

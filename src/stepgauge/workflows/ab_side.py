@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import shlex
 import subprocess
@@ -17,6 +18,7 @@ from stepgauge.base import units
 from stepgauge.base.errors import WorkloadError
 from stepgauge.base.files import writable_folder
 from stepgauge.base.processes import describe_exit, last_words, supervised
+from stepgauge.base.streams import bounded_log
 from stepgauge.measure import provenance
 from stepgauge.measure.outputs import COPY_VARIABLE
 from stepgauge.measure.secrets import redact
@@ -66,7 +68,7 @@ class Side:
             script = script.replace(spelling, shlex.quote(str(folder)))
         environment = {**os.environ, **variables, COPY_VARIABLE: str(folder)}
         ended: list[float] = []
-        with log_path.open("wb") as log:
+        with bounded_log(log_path) as log:
             started = time.perf_counter()
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": subprocess.STDOUT}
             with supervised(["/bin/sh", "-c", script], env=environment, **streams) as process:
@@ -77,7 +79,10 @@ class Side:
 
                 waiter = threading.Thread(target=wait, daemon=True)
                 waiter.start()
-                waiter.join(self.timeout)
+                deadline = started + (self.timeout or math.inf)
+                while waiter.is_alive() and (left := deadline - time.perf_counter()) > 0:
+                    waiter.join(min(left, 1.0))
+                    log.refuse_flood()
                 is_late = waiter.is_alive()
         if is_late or process.returncode != 0:
             how = f"ran past {units.duration(self.timeout)}" if is_late else describe_exit(process.returncode)

@@ -9,6 +9,7 @@ from typing import Any
 
 from stepgauge.base.errors import InputError, require_positive
 from stepgauge.base.files import StrPath, absolute_path, safe_name, timestamp, unique_token, writable_folder
+from stepgauge.base.limits import require_room
 from stepgauge.bench import whitelist
 from stepgauge.bench.launch import BENCHMARK_NAMES
 from stepgauge.bench.launches import Launches
@@ -40,7 +41,8 @@ def benchmark_job(
         timeout: The launch's limit in seconds.
     """
     chosen = _with_files_checked(parse_options(benchmark, options or {}))
-    require_positive(num_envs=request.num_envs, timeout=timeout)
+    require_room(request.num_envs, overrides=request.overrides)
+    require_positive(timeout=timeout)
     folder = Path(output_path).expanduser().absolute()
     arguments = {
         "benchmark": benchmark,

@@ -41,7 +41,7 @@ class Curves:
     """What was read, and the files that were written.
 
     Attributes:
-        x: The choice of `--x` that the figures follow, or None if each run is drawn against its own steps.
+        x: The choice of `--x` that the figures follow, or None if the lines are drawn against steps of their own.
         groups: The runs that were drawn as one line, if that was asked for.
     """
 
@@ -127,6 +127,8 @@ def plot_curves(
         if len(charts) < 2:
             raise InputError(problem, f"Choose tags with --tags or --regex, such as {curves.tags[0]!r}.")
         curves.warnings.append(problem)
+    drawn_in = {panel.unit for chart in charts for panel in chart.panels} if unit is None else {unit}
+    curves.x = next((name for name, counted in AXES.items() if drawn_in == {counted}), None)
     if group:
         curves.groups, notes, warnings = seed_groups(curves.recordings)
         curves.notes += notes
@@ -201,7 +203,6 @@ def _is_core(tag: str) -> bool:
 def _choose_axis(curves: Curves, asked: str | None) -> str | None:
     rulers = {label: ruler for one in curves.recordings for label, ruler in one.rulers().items()}
     unit, notes, warnings = choose_axis(rulers, asked)
-    curves.x = next((name for name, counted in AXES.items() if counted == unit), None)
     curves.notes += notes
     curves.warnings += warnings
     return unit

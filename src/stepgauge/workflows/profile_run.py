@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
-from stepgauge.analyze.profiles.summary import Summary
+from stepgauge.analyze.profiles.summary import Summary, never_captured
 from stepgauge.base.errors import InputError, WorkloadError
 from stepgauge.base.files import StrPath, unique_token
 from stepgauge.base.processes import describe_exit, supervised
@@ -164,16 +164,11 @@ def _run(command: Sequence[str], environment: Mapping[str, str], streams: Mappin
 def _warnings(plan: Plan, summary: Summary | None, has_files: bool) -> list[str]:
     if has_files and (summary is None or not summary.commands):
         return []
-    if summary is None or not summary.ranges:
-        if plan.windowed:
-            return [
-                f"Nothing was captured: the program never got past iteration {plan.skip}. Lower --skip, or name the "
-                "function that ends an iteration with --iteration_end."
-            ]
-        return (
-            ["The profile holds no ranges. List your own functions with --trace, or add --imports."]
-            if has_files
-            else []
+    if summary is None:
+        return [never_captured(plan.skip)] if plan.windowed else []
+    if not summary.ranges:  # The summary of a profile with nothing in it says why.
+        return ["The profile holds no ranges. List your own functions with --trace, or add --imports."] * bool(
+            summary.gpus
         )
     kept = summary.iteration.count + (summary.iteration.warm_up_ns is not None) if summary.iteration else 0
     if kept < plan.iterations:

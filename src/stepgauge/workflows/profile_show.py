@@ -8,20 +8,21 @@ from stepgauge.base.files import StrPath
 from stepgauge.trace.readers import read_profile
 
 
-def summarize_profile(path: StrPath, iteration_end: str | None = None) -> Summary:
+def summarize_profile(path: StrPath, iteration_end: str | None = None, group: bool = True) -> Summary:
     """Where the time went in one of our traces, an Nsight Systems report or export, or a PyTorch trace.
 
     Args:
         path: The profile.
         iteration_end: The range whose return ends an iteration, if not the one that the presets name.
+        group: Whether ranges whose names differ only by a number count as one, such as `Copy N`.
     """
-    return summarize(read_profile(path), iteration_end)
+    return summarize(read_profile(path), iteration_end, group)
 
 
-def diff_profiles(*paths: StrPath, iteration_end: str | None = None) -> ProfileDiff:
+def diff_profiles(*paths: StrPath, iteration_end: str | None = None, group: bool = True) -> ProfileDiff:
     """What changed between two or more profiles, largest change first.
 
     Raises:
         Refusal: Only some were recorded with `--sync`, or one is empty.
     """
-    return diff_summaries([summarize_profile(path, iteration_end) for path in paths])
+    return diff_summaries([summarize_profile(path, iteration_end, group) for path in paths])

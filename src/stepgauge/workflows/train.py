@@ -10,6 +10,7 @@ from typing import Any
 
 from stepgauge.agents import training
 from stepgauge.base.files import StrPath, timestamp, unique_token, writable_folder
+from stepgauge.base.limits import require_room
 from stepgauge.jobs.job import Job
 from stepgauge.jobs.local import run_job
 from stepgauge.protocols import SILENT, JobContext, Listener, TaskRequest
@@ -39,6 +40,7 @@ def train(
     listener: Listener = SILENT,
 ) -> TrainedRun:
     """Train with rsl_rl, writing `<log_root>/rsl_rl/<experiment>/<run>/`."""
+    require_room(request.num_envs, overrides=request.overrides)
     root = writable_folder(log_root).resolve()
     log = root / f"train_{timestamp()}_{unique_token()}.log"  # The run's folder is not known yet.
     arguments = {

@@ -13,7 +13,7 @@ from pathlib import Path
 from stepgauge.analyze.benchmarks.formats import Record, from_document, from_result
 from stepgauge.analyze.benchmarks.launches import SavedLaunch, build_launch
 from stepgauge.base.errors import InputError
-from stepgauge.base.files import StrPath
+from stepgauge.base.files import StrPath, walk
 from stepgauge.base.jsontext import read_json
 from stepgauge.measure.backends.files import file_part
 from stepgauge.results import codec
@@ -48,7 +48,12 @@ def find_launches(path: StrPath) -> Findings:
         findings.launches += _read_one(root, findings.skipped)
         return findings
     seen: dict[str, SavedLaunch] = {}
-    for folder, names in _walk(root, findings.skipped):
+
+    def refused(error: OSError) -> None:
+        findings.skipped.append(f"Cannot read {error.filename}: {error.strerror}.")
+
+    for place, _, names in walk(root, refused):
+        folder = str(place)
         findings.profiles += [Path(folder, name) for name in names if name.endswith(_PROFILES)]
         for stem, launch in _read_folder(folder, names, findings.skipped):
             unique = _UNIQUE_STEM.match(stem)
@@ -56,19 +61,6 @@ def find_launches(path: StrPath) -> Findings:
             if first is launch or not _same_figures(first, launch):  # Otherwise it is a copy.
                 findings.launches.append(launch)
     return findings
-
-
-def _walk(root: str, skipped: list[str]) -> Iterator[tuple[str, list[str]]]:
-    def refused(error: OSError) -> None:
-        skipped.append(f"Cannot read {error.filename}: {error.strerror}.")
-
-    visited = set()
-    for folder, subfolders, names in os.walk(root, onerror=refused, followlinks=True):
-        real = os.path.realpath(folder)
-        subfolders[:] = [] if real in visited else sorted(name for name in subfolders if not name.startswith("."))
-        if real not in visited:
-            visited.add(real)
-            yield folder, sorted(name for name in names if not name.startswith("."))
 
 
 def _read_one(path: str, skipped: list[str]) -> list[SavedLaunch]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from stepgauge.analyze.configs.arrays import array_values
 from stepgauge.base.trees import ABSENT, Difference, differences, lookup, same
 from stepgauge.base.yamltags import bare_scalar
 from stepgauge.runs.configs import Settings
@@ -65,7 +66,7 @@ class ConfigDiff:
 def diff_settings(a: Settings, b: Settings, names: tuple[str, str], contains: Sequence[str] = ()) -> ConfigDiff:
     """Compare two runs' settings. With `contains`, only keys that hold one of those texts, in any letter case."""
     as_text = a.from_wandb or b.from_wandb
-    left, right = _comparable(a.tree, as_text), _comparable(b.tree, as_text)
+    left, right = comparable(a.tree, as_text), comparable(b.tree, as_text)
     texts = [text.casefold() for text in contains]
     found = [one for one in differences(left, right) if not _differ_only_in_quotes(one.a, one.b)]
     kept = [part for difference in found for part in _matching(difference, texts)] if texts else found
@@ -87,16 +88,21 @@ def diff_settings(a: Settings, b: Settings, names: tuple[str, str], contains: Se
     )
 
 
-def _comparable(value: Any, as_text: bool) -> Any:
-    """Without what differs between any two processes. `as_text` gives Python's objects one spelling in YAML and W&B."""
+def comparable(value: Any, as_text: bool = False) -> Any:
+    """With arrays as their values, and without what differs between any two processes.
+
+    `as_text` gives Python's objects one spelling in YAML and W&B.
+    """
+    if isinstance(value, Mapping) and "__tag__" in value:
+        value = array_values(value)
     if isinstance(value, Mapping):
         if as_text and value.get("__tag__") == _SLICE:
             return f"slice({', '.join(map(str, value.get('items', ())))})"
         if as_text and value.keys() == set(_WANDB_SLICE):
             return f"slice({', '.join(str(value[key]) for key in _WANDB_SLICE)})"
-        return {key: _comparable(item, as_text) for key, item in value.items()}
+        return {key: comparable(item, as_text) for key, item in value.items()}
     if isinstance(value, list):
-        return [_comparable(item, as_text) for item in value]
+        return [comparable(item, as_text) for item in value]
     if not isinstance(value, str):
         return value
     if as_text and value in _NON_FINITE:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from stepgauge.analyze.configs.diff import BEHAVIOUR, Change, diff_settings
+from stepgauge.analyze.configs.diff import BEHAVIOUR, Change, comparable, diff_settings
 from stepgauge.base.trees import ABSENT, lookup
 from stepgauge.runs.configs import Settings
 
@@ -36,7 +36,7 @@ def varied_settings(runs: Mapping[str, Settings]) -> tuple[list[Varied], list[st
         if key in changes[name]:
             return changes[name][key].b
         overlaps = any(other.startswith(f"{key}.") or key.startswith(f"{other}.") for other in changes[name])
-        return lookup(runs[name].tree, key, ABSENT) if overlaps else telling[key].a
+        return lookup(comparable(runs[name].tree), key, ABSENT) if overlaps else telling[key].a
 
     found = [
         Varied(key, change.kind, {first: change.a} | {name: value(name, key) for name in others})

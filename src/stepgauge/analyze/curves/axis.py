@@ -107,7 +107,9 @@ class Ruler:
                 return self._accumulated(steps, [size and 1 / size for size in sizes], rounded=True)
         return None
 
-    def _accumulated(self, steps: NDArray[Any], rates: Sequence[float | None], rounded: bool = False) -> NDArray[Any] | None:
+    def _accumulated(
+        self, steps: NDArray[Any], rates: Sequence[float | None], rounded: bool = False
+    ) -> NDArray[Any] | None:
         """The sum of what each step adds, which is at the rate of the log that it is in."""
         if not all(rates):
             return None

@@ -44,7 +44,7 @@ class CurveSource:
     def settings(self) -> Settings:
         """What can be read of its configs. Curves only take hints from them."""
         with suppress(InputError):
-            return read_settings(self.source)
+            return read_settings(self.source, every_file=False)
         return Settings(saved_configs(self.source))
 
     def rulers(self) -> dict[str, Ruler]:

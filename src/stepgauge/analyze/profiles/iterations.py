@@ -20,7 +20,7 @@ from stepgauge.trace.profile import Integers, Profile
 # For profiles without our journal: plain Nsight Systems on Isaac Lab's trace file, and PyTorch's scheduled steps.
 _ROLE_BY_NAME = {
     LOOP: re.compile(r"rsl_rl\..*Runner\.learn"),
-    UPDATE: re.compile(r"rsl_rl\.algorithms\..*\.update|ProfilerStep#\d+"),
+    UPDATE: re.compile(r"rsl_rl\.algorithms\..*\.update|ProfilerStep#(\d+|N)"),
     STEP: re.compile(r"(isaaclab|mjlab)\.envs\..*Env\.step"),
 }
 
@@ -120,11 +120,15 @@ def _role(profile: Profile, name: str) -> str:
     return next((role for role, pattern in _ROLE_BY_NAME.items() if pattern.fullmatch(name)), "")
 
 
+def is_named(name: str, wanted: str) -> bool:
+    """Whether `wanted` is a range's whole name, its last dotted parts, or a pattern with `*` for either."""
+    pattern = r"(.*\.)?" + re.escape(wanted.replace(":", ".")).replace(r"\*", ".*")
+    return name == wanted or re.fullmatch(pattern, name) is not None
+
+
 def _labels_named(profile: Profile, wanted: str) -> list[int]:
-    """By whole name, by its last dotted parts, or by a pattern with `*`."""
-    pattern = re.compile(r"(.*\.)?" + re.escape(wanted.replace(":", ".")).replace(r"\*", ".*"))
     names = [label.name for label in profile.labels]
-    found = [number for number, name in enumerate(names) if name == wanted or pattern.fullmatch(name)]
+    found = [number for number, name in enumerate(names) if is_named(name, wanted)]
     if not found:
         fix = did_you_mean(wanted, names, "`stepgauge profile show` lists the names.")
         raise InputError(f"{profile.path} has no range called {wanted}.", fix)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -10,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from stepgauge.analyze.profiles.gpu import DeviceUse, GpuShare, KernelTime, device_use, gpu_shares, kernel_times
-from stepgauge.analyze.profiles.iterations import IterationSplit, split_iteration
+from stepgauge.analyze.profiles.iterations import IterationSplit, is_named, split_iteration
 from stepgauge.analyze.profiles.nesting import Nesting, sum_by
+from stepgauge.analyze.profiles.numbered import grouped
 from stepgauge.analyze.profiles.tree import CallNode, call_tree
 from stepgauge.trace.probe.plan import IMPORT_PREFIX, WAITING
 from stepgauge.trace.profile import Integers, Numbering, Profile
@@ -33,15 +35,22 @@ class Times:
 
 @dataclass(frozen=True)
 class RangeRow:
-    """The ranges of one name in one domain. `gpu` is None in a profile without GPU data."""
+    """The ranges of one name in one domain.
+
+    Attributes:
+        gpu: None in a profile without GPU data.
+        names: How many names, which differ only by a number, were counted as this one.
+    """
 
     name: str
     domain: str
     times: Times
     gpu: GpuShare | None
+    names: int = 1
 
     def to_json(self) -> dict[str, Any]:
-        return {"name": self.name, "domain": self.domain, **vars(self.times), **(asdict(self.gpu) if self.gpu else {})}
+        own = {"name": self.name, "domain": self.domain, "names": self.names}
+        return {**own, **vars(self.times), **(asdict(self.gpu) if self.gpu else {})}
 
 
 @dataclass(frozen=True)
@@ -88,20 +97,27 @@ class Summary:
         }
 
 
-def summarize(profile: Profile, iteration_end: str | None = None) -> Summary:
+def summarize(profile: Profile, iteration_end: str | None = None, group: bool = True) -> Summary:
     """Sum a profile up, largest self time first.
 
     Args:
         profile: What was recorded.
         iteration_end: The range whose return ends an iteration, if not the one that the presets name.
+        group: Whether ranges whose names differ only by a number count as one.
     """
+    merged = Counter(profile.labels)
+    if group:
+        # A pattern that picks some of the numbers has to find them still.
+        is_numbered = iteration_end and re.search(r"\d", iteration_end)
+        kept = [label.name for label in profile.labels if is_numbered and is_named(label.name, str(iteration_end))]
+        profile, merged = grouped(profile, kept)
     nesting = Nesting(profile)
     ranges, work = nesting.ranges, profile.operations
     total, own = nesting.times()
     has_gpu = len(work.start) > 0 or len(profile.syncs.start) > 0
     shares = gpu_shares(profile, nesting) if has_gpu else None
     by_name = [
-        RangeRow(*profile.labels[number], times, shares[number] if shares else None)
+        RangeRow(*profile.labels[number], times, shares[number] if shares else None, merged[profile.labels[number]])
         for number, times in _times_by(ranges.label, nesting, total, own).items()
     ]
     numbers = Numbering()
@@ -116,7 +132,9 @@ def summarize(profile: Profile, iteration_end: str | None = None) -> Summary:
     saw_all = profile.recorder != "nsys" or profile.window is None  # It is blind outside its capture.
     never_called = profile.journal.never_called({row.name for row in by_name}, saw_all)
     warnings = [*profile.warnings, *profile.journal.warnings(never_called)]
-    split = split_iteration(profile, nesting, iteration_end)
+    is_empty = not len(starts)
+    warnings += _why_empty(profile) if is_empty else []
+    split = None if is_empty else split_iteration(profile, nesting, iteration_end)
     if split and not split.first_is_whole and split.warm_up_ns is None:
         warnings.append(
             f"Nothing marks the start of the only iteration, so it covers just {split.ends_with}. "
@@ -140,6 +158,35 @@ def summarize(profile: Profile, iteration_end: str | None = None) -> Summary:
         commands=profile.journal.commands,
         versions=profile.journal.versions,
         warnings=warnings,
+    )
+
+
+def _why_empty(profile: Profile) -> list[str]:
+    """Why a profile has nothing in it, and how to record something."""
+    settings = profile.journal.settings
+    if settings and not profile.journal.commands:
+        return []  # The journal's own warning says that the tracer never arrived.
+    if settings.get("skip") or settings.get("iterations"):
+        return [never_captured(settings.get("skip") or 0)]
+    if settings:
+        return ["The profile holds no ranges. List your own functions with --trace, or add --imports."]
+    if profile.recorder == "nsys":
+        return [
+            "The report holds no NVTX ranges and no GPU work: the program had none, or Nsight Systems was not tracing "
+            "them, or its capture range never began. Record both with `stepgauge profile run --nsys -- COMMAND`, or "
+            "give nsys `--trace=cuda,nvtx`."
+        ]
+    return [
+        "The trace holds no ranges and no GPU work. With torch.profiler, call `step()` until its schedule is active; "
+        "or record with `stepgauge profile run -- COMMAND`."
+    ]
+
+
+def never_captured(skip: int) -> str:
+    """What to say when only some iterations were to be kept, and the program ended before them."""
+    return (
+        f"Nothing was captured: the program never got past iteration {skip}. Lower --skip, or name the function that "
+        "ends an iteration with --iteration_end."
     )
 
 

@@ -24,6 +24,9 @@ def add_reading_flags(parser: Parser) -> None:
         metavar="RANGE",
         help="the range whose end ends an iteration; * matches anything (default: the learner's update, else a step)",
     )
+    parser.add_argument(
+        "--no_group", action="store_true", help="keep apart the ranges whose names differ only by a number"
+    )
     add_top_flag(parser)
 
 
@@ -33,6 +36,6 @@ def configure(parser: Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    summary = summarize_profile(args.profile, args.iteration_end)
+    summary = summarize_profile(args.profile, args.iteration_end, not args.no_group)
     answer(args, summary, lambda screen: show_summary(screen, summary, args.top), summary.warnings)
     return 0

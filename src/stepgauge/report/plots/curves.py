@@ -79,6 +79,12 @@ class _Styles:
         self.names = list(dict.fromkeys(name for panel in panels for name in _names(panel)))
         self.tests = list(dict.fromkeys(mark.test for panel in panels for mark in panel.marks))
         self.is_by_name = self.chart.kind == "core" and len(self.runs) == 1
+        self.remarks: dict[str, dict[str, None]] = {run: {} for run in self.runs}
+        for panel in panels:  # Where the lines of a panel differ in kind, the legend says which is which.
+            is_mixed, unit = len({line.remark for line in panel.lines}) > 1, panel.unit
+            for line in panel.lines:
+                remarks = [line.remark * is_mixed, f"by {line.unit}" * (line.unit != unit)]
+                self.remarks[line.run] |= dict.fromkeys(filter(None, remarks))
 
     def of(self, panel: Panel, run: str, name: str) -> dict[str, Any]:
         """Past the last colour, and for two spellings of a tag that were logged side by side, the dashes differ."""
@@ -103,10 +109,7 @@ class _Styles:
                 continue
             words = [printable(item.run, 200)] * (len(self.runs) > 1 or getattr(item, "band", None) is not None)
             words += [printable(item.name, 60)] * (self.chart.kind != "core" and len(_names(panel)) > 1)
-            words += [f"by {item.unit}"] * (item.unit != panel.unit)
-            if words and (remark := self._remark(item.run)):
-                words.append(remark)
-            entries |= {", ".join(words): style} if words else {}
+            entries |= {", ".join([*words, *self.remarks[item.run]]): style} if words else {}
         return entries
 
     def signs(self, panels: list[Panel]) -> Legend:
@@ -122,10 +125,6 @@ class _Styles:
         if any(line.band for line in lines):
             entries["band: lowest to highest run; line: mean"] = {"color": GREY, "linewidth": 8, "alpha": 0.2}
         return entries
-
-    def _remark(self, run: str) -> str:
-        remarks = [(line.run, line.remark) for panel in self.chart.panels for line in panel.lines if line.remark]
-        return dict(remarks).get(run, "") if len({remark for _, remark in remarks}) > 1 else ""
 
 
 def _names(panel: Panel) -> list[str]:

@@ -36,14 +36,12 @@ def mean_count(calls: float) -> str:
 def show_summary(screen: Screen, summary: Summary, top: int) -> None:
     """Print a summary, with at most `top` rows in each table of ranges."""
     calls = sum(row.times.calls for row in summary.ranges)
+    covers = f"{time_of(summary.span_ns)}: {units.count(calls, 'call')} on {units.count(summary.threads, 'thread')}"
     screen.line(str(summary.path), "bold")
     screen.fields(
         [
             ("recorder", _RECORDERS[summary.recorder]),
-            (
-                "covers",
-                f"{time_of(summary.span_ns)}: {units.count(calls, 'call')} on {units.count(summary.threads, 'thread')}",
-            ),
+            ("covers", covers) if summary.ranges or summary.gpus else ("holds", "no ranges and no GPU work"),
             *([("mode", SYNC_LABEL)] if summary.sync else []),
         ]
     )
@@ -58,6 +56,8 @@ def show_summary(screen: Screen, summary: Summary, top: int) -> None:
         rows = ((short(row.name), row.domain, *_times(row.times)) for row in summary.ranges[:top])
         screen.table(("range", "domain", *_TIME_COLUMNS), rows)
         show_rest(screen, summary.ranges, top)
+        if any(row.names > 1 for row in summary.ranges[:top]):
+            screen.line("  N stands for a number that differs between ranges; --no_group keeps them apart", "dim")
     if summary.imports:
         screen.heading(f"Imports, by package: {time_of(sum(summary.imports.values()))}")
         screen.fields((package, time_of(own)) for package, own in list(summary.imports.items())[: min(top, 10)])

@@ -7,14 +7,39 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+import psutil
 from gymnasium import spaces
 
+from stepgauge.base import units
 from stepgauge.base.errors import InputError
 from stepgauge.protocols import ActionSpace, Array, Observations, Step
 from stepgauge.sims.seeding import seed_everything
 
 _SUCCESS_KEYS = ("is_success", "success")
 _PROBE_STEPS = 2000
+_WEIGHED_BYTES = 2**27
+
+
+class _MemoryCheck:
+    """Sees each env as it is built. Each is an object of its own, so the first few show what all of them will take."""
+
+    def __init__(self, name: str, num_envs: int) -> None:
+        self._name, self._num_envs = name, num_envs
+        self._built = self._start = 0
+
+    def __call__(self, env: Any) -> Any:
+        self._built += 1
+        if self._built == 2:  # The first also imports its libraries.
+            self._start = psutil.Process().memory_info().rss
+        elif self._built % 32 == 2 and (used := psutil.Process().memory_info().rss - self._start) > _WEIGHED_BYTES:
+            needed = used * (self._num_envs - self._built) / (self._built - 2)
+            if needed > (free := psutil.virtual_memory().available):
+                raise InputError(
+                    f"{self._num_envs:,} envs of {self._name} would take about {units.size(used + needed)}, "
+                    f"and {units.size(used + free)} of memory is free.",
+                    "Lower --num_envs.",
+                )
+        return env
 
 
 class GymnasiumEnv:
@@ -36,6 +61,7 @@ class GymnasiumEnv:
             vectorization_mode="sync",
             vector_kwargs={"autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP},
             max_episode_steps=max_episode_steps,
+            wrappers=[_MemoryCheck(name, num_envs)],
             **arguments,
         )
         self.raw = vector

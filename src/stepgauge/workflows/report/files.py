@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from stepgauge.analyze.benchmarks.launch_files import find_launches
 from stepgauge.analyze.benchmarks.launches import SavedLaunch
 from stepgauge.base.errors import InputError, did_you_mean
-from stepgauge.base.files import StrPath, absolute_path
+from stepgauge.base.files import StrPath, absolute_path, files_below
 from stepgauge.report.html.sections.records import MEDIA_TYPES
 from stepgauge.results import comparison, evaluation, ranking, robustness
 from stepgauge.results.result import Result
@@ -99,7 +98,7 @@ def _add_file(files: Files, path: Path) -> None:
 
 def _add_folder(files: Files, folder: Path, videos: bool) -> None:
     files.runs += find_runs(folder)
-    for path in _files_below(folder):
+    for path in files_below(folder):
         if path.suffix == SUFFIX:
             try:
                 files.results += [one for one in [load_result(path, with_samples=False)] if one.kind in _KINDS]
@@ -123,16 +122,3 @@ def _has_better_twin(profile: Path) -> bool:
     if profile.suffix == ".sqlite":
         return report.is_file() and not has_export(report)
     return profile == report and has_export(report)
-
-
-def _files_below(folder: Path) -> Iterator[Path]:
-    visited = set()
-    for parent, subfolders, names in os.walk(folder, followlinks=True):
-        is_new = (real := os.path.realpath(parent)) not in visited
-        visited.add(real)
-        wanted = (name for name in subfolders if name[0] != "." and name not in ("node_modules", "site-packages"))
-        subfolders[:] = sorted(wanted) if is_new else []
-        for name in sorted(names) if is_new else ():
-            with suppress(OSError):
-                if name[0] != "." and (path := Path(parent, name)).is_file():
-                    yield path
