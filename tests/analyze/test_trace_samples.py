@@ -12,7 +12,7 @@ from stepgauge.workflows.profile_show import summarize_profile
 
 @pytest.fixture(scope="module")
 def t4(samples):
-    return summarize_profile(samples / "profiles/t4-power-iteration.sqlite")
+    return summarize_profile(samples / "profiles/t4-power-iteration.sqlite", group=False)
 
 
 @pytest.fixture(scope="module")
@@ -54,6 +54,14 @@ def test_t4_idle_time_is_in_its_io(t4):
     assert all(gap.range.startswith("IO ") for gap in gpu.gaps)
 
 
+def test_t4_copies_are_one_range_with_most_of_the_time(samples, stats):
+    summary = summarize_profile(samples / "profiles/t4-power-iteration.sqlite")
+    top, copies = summary.ranges[0], [row for row in stats["nvtx_sum"] if row["Range"].startswith(":Copy ")]
+    assert (top.name, top.names) == ("Copy N", len(copies))
+    assert top.times.total_ns == sum(float(row["Total Time (ns)"]) for row in copies)
+    assert round(top.times.self_ns / summary.span_ns, 2) == 0.58
+
+
 def test_the_cut_h100_export(samples):
     summary = summarize_profile(samples / "profiles/h100-two-gpus-cut.sqlite")
     assert [(gpu.device, gpu.busy_ns > 0.99 * gpu.span_ns) for gpu in summary.gpus] == [(0, True), (1, True)]
@@ -64,7 +72,10 @@ def test_the_cut_h100_export(samples):
 @pytest.mark.parametrize("name", ["kineto-alexnet", "kineto-multi-stream"])
 def test_pytorch_traces(samples, name):
     path = samples / f"profiles/{name}.json.gz"
-    events, summary = json.loads(gzip.decompress(path.read_bytes()))["traceEvents"], summarize_profile(path)
+    events, summary = (
+        json.loads(gzip.decompress(path.read_bytes()))["traceEvents"],
+        summarize_profile(path, group=False),
+    )
     totals = Counter()
     for event in events:
         if event.get("cat") in ("cpu_op", "user_annotation", "kernel"):

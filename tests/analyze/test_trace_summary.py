@@ -1,5 +1,7 @@
 """Summaries of small profiles whose answers are known."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -12,6 +14,33 @@ PROCESS_A, PROCESS_B = 1 << 48 | 10 << 24, 1 << 48 | 11 << 24
 
 def in_us(rows, *fields):
     return {row.name: tuple(getattr(row.times, field) / 1000 for field in fields) for row in rows}
+
+
+def test_ranges_that_differ_only_by_a_number_are_one(cli, tmp_path):
+    spans = [(f"cuda 0 copy {n}", "io", 100 * n, 20) for n in range(3)] + [("solve", "", 1000, 50)]
+    spans += [(f"conv{n}d", "", 2000 + n, 1) for n in (1, 2, 3)] + [(f"it{n}", "", 3000 + n, 1) for n in range(8)]
+    spans += [("layer 7", "", 4000, 1), ("cuda 0 copy 9", "another domain", 5000, 1)]
+    path = chrome_trace(tmp_path / "t.json", *spans)
+    rows = cli("profile", "show", path, "--json").json["ranges"]
+    assert [(row["name"], row["names"], row["calls"], row["self_ns"]) for row in rows[:3]] == [
+        *(("cuda 0 copy N", 3, 3, 60_000), ("solve", 1, 1, 50_000), ("itN", 8, 8, 8000))
+    ]
+    assert {row["name"] for row in rows[3:]} == {"conv1d", "conv2d", "conv3d", "layer 7", "cuda 0 copy 9"}
+    assert len(cli("profile", "show", path, "--no_group", "--json").json["ranges"]) == len(spans)
+    assert summarize_profile(path, "cuda 0 copy 1").iteration.ends_with == "cuda 0 copy 1"
+    assert summarize_profile(path, "it*").iteration.count == 7
+    cli("report", path, "-o", "page.html")
+    assert "in cuda 0 copy N" in (tmp_path / "page.html").read_text()
+
+
+def test_an_empty_profile_says_why_and_how_to_record_one(cli, tmp_path):
+    export = nsys_export(tmp_path / "empty.sqlite", StringIds=[{"id": 1, "value": "python"}])
+    cli("profile", "run", "-o", "own", "--", sys.executable, "-c", "pass")
+    trace = chrome_trace(tmp_path / "t.json")
+    for path, advice in ((export, "--trace=cuda,nvtx"), ("own", "with --trace"), (trace, "torch.profiler")):
+        outcome = cli("profile", "show", path)
+        assert ("no ranges and no GPU work" in outcome.out, "0 calls" in outcome.out) == (True, False)
+        assert advice in outcome.err
 
 
 def test_total_and_self_by_range_domain_and_path(tmp_path):

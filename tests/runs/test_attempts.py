@@ -91,3 +91,62 @@ def test_runs_that_name_each_other_do_not_loop(tmp_path):
     for name, other, steps in (("a", "b", range(4)), ("b", "a", range(3, 6))):
         write_events(write_params(tmp_path / name, agent={"resume": True, "load_run": other}), {REWARD: flat(steps, 1)})
     assert read_history(Run(tmp_path / "b")).attempts[0].steps == (0, 5)
+
+
+def logs(folder, *stretches, **more):
+    """One file for each stretch of steps, whose values are its number."""
+    for number, steps in enumerate(stretches, 1):
+        write_events(folder, {REWARD: flat(steps, number), **more}, started=1000 * number)
+    return read_history(Run(folder)).attempts
+
+
+def test_a_resume_joins_the_attempt_that_got_that_far_and_not_a_later_false_start(tmp_path):
+    false_start, resumed = logs(tmp_path, range(101), range(4), range(100, 150))
+    assert false_start.curves[REWARD].value.tolist() == [2] * 4
+    assert resumed.curves[REWARD].value.tolist() == [1] * 100 + [3] * 50
+
+
+def test_a_resume_joins_the_newer_of_two_attempts_that_got_that_far(tmp_path):
+    first, second = logs(tmp_path, range(101), range(61), range(50, 70))
+    assert (len(first.curves[REWARD]), second.curves[REWARD].value.tolist()) == (101, [2] * 50 + [3] * 20)
+
+
+def test_a_resume_goes_on_from_what_an_aborted_resume_had_replaced(tmp_path):
+    (attempt,) = logs(tmp_path, range(101), range(30, 34), range(101, 120))
+    assert attempt.curves[REWARD].value.tolist() == [1] * 101 + [3] * 19
+    (aborted,) = attempt.replaced
+    assert (aborted.steps, aborted.attempt.curves[REWARD].value.tolist()) == ((30, 33), [2] * 4)
+    assert [resume.step for resume in attempt.resumes] == [101]
+
+
+def test_what_a_short_resume_replaced_is_kept_and_is_a_problem(cli, tmp_path):
+    (attempt,) = logs(tmp_path / "run", range(1001), range(300, 304))
+    assert attempt.replaced[0].attempt.curves[REWARD].step.tolist() == list(range(300, 1001))
+    answer = cli("inspect", "run", "--json").json
+    assert answer["runs"][0]["attempts"][0]["replaced"][0]["steps"] == [300, 1000]
+    assert "Steps 300 to 1,000 of" in answer["problems"][0]
+    assert "which ends at step 303" in answer["problems"][0]
+
+
+def test_a_missing_log_between_two_is_reported(tmp_path):
+    (attempt,) = logs(tmp_path, range(50), range(200, 210))
+    assert "No log covers the steps between 49 and 200" in attempt.losses()[0][0]
+
+
+@pytest.mark.parametrize(("tag", "pace"), [(f"{REWARD}/time", 3), ("Custom/by_own_env_steps", 4096)])
+def test_a_tag_whose_step_starts_again_at_a_resume_goes_on_from_where_it_was(tmp_path, tag, pace):
+    for value, steps in ((1, range(10)), (2, range(6, 12))):
+        own = [pace * (index + 1) for index in range(len(steps))]
+        write_events(tmp_path, {REWARD: flat(steps, value), tag: flat(own, value)}, started=1000 * value)
+    for wanted in (None, [tag]):
+        curve = read_scalars(tmp_path, wanted)[tag]
+        assert curve.step.tolist() == [pace * (index + 1) for index in range(12)]
+        assert curve.value.tolist() == [1] * 6 + [2] * 6
+
+
+def test_a_second_writer_s_own_resume_leaves_the_training_s_curves_whole(tmp_path):
+    write_events(tmp_path, {REWARD: flat(range(9), 1)}, started=1000)
+    write_events(tmp_path, {"eval/return": flat(range(5), 2)}, started=2000)
+    write_events(tmp_path, {"eval/return": flat(range(3, 6), 3)}, started=3000)
+    curves = read_scalars(tmp_path)
+    assert (len(curves[REWARD]), curves["eval/return"].value.tolist()) == (9, [2, 2, 2, 3, 3, 3])

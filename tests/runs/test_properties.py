@@ -1,4 +1,5 @@
 import json
+import shutil
 import struct
 import zlib
 from dataclasses import astuple
@@ -19,9 +20,10 @@ from stepgauge.runs.ledger.cells import escape
 from stepgauge.runs.ledger.fields import ONGOING_FIELDS, is_blank
 from stepgauge.runs.ledger.ledger import ONGOING, Ledger
 from stepgauge.runs.ledger.queue import job_ids
+from stepgauge.runs.scalars import read_folder
 from stepgauge.runs.wandb_api import remote_run
 from stepgauge.runs.wandb_file import read_wandb_config, read_wandb_history
-from support.event_files import FILE_START, scalar
+from support.event_files import FILE_START, flat, scalar, write_events
 from support.properties import REFUSED, awkward_text, for_all, joined, mangled, mistyped, names, read_or_refused, trees
 
 steps = st.integers(-(2**63), 2**63 - 1)
@@ -77,6 +79,25 @@ def test_a_flipped_bit_costs_one_event_and_is_reported(tmp_path, listed, place, 
     log = read_event_file(tmp_path / "e")
     assert points_in(log) == by_tag(listed[:lost] + listed[lost + 1 :])
     assert "damaged" in log.warnings[0]
+
+
+@for_all(st.lists(st.tuples(st.sampled_from([0, 0, 3, 5, 8, 12, 30]), st.integers(1, 9)), min_size=1, max_size=5))
+def test_however_a_run_was_resumed_each_point_is_drawn_or_replaced_once_and_no_step_goes_back(tmp_path, stretches):
+    reward, timed = "Train/mean_reward", "Train/mean_reward/time"
+    shutil.rmtree(tmp_path / "run", ignore_errors=True)
+    logged = []
+    for number, (first, count) in enumerate(stretches, 1):
+        curves = {reward: flat(range(first, first + count), number), timed: flat(range(1, count + 1), number)}
+        write_events(tmp_path / "run", curves, started=1000 * number)
+        logged += curves[reward].items()
+    attempts = read_folder(tmp_path / "run").attempts
+    parts = [*attempts, *(one.attempt for attempt in attempts for one in attempt.replaced)]
+    found = [pair for one in parts for pair in zip(one.curves[reward].step, one.curves[reward].value, strict=True)]
+    assert sorted(found) == sorted(logged)
+    assert attempts[-1].curves[reward].value[-1] == len(stretches)
+    for one in parts:
+        assert all((curve.step[1:] > curve.step[:-1]).all() for curve in one.curves.values())
+        assert one.curves[timed].value.tolist() == one.curves[reward].value.tolist()
 
 
 @for_all(steps.filter(bool), st.floats(1, 1e10), awkward_text, places)

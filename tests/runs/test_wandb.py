@@ -109,11 +109,14 @@ class StandIn(http.server.BaseHTTPRequestHandler):
 
     def do_POST(self):
         asked = json.loads(self.rfile.read(int(self.headers["Content-Length"]))).get("variables") or {}
-        steps = range(asked.get("minStep", 0), min(2500, asked.get("maxStep", 0)))
+        steps = range(asked.get("minStep", 0), min(self.server.served, asked.get("maxStep", 0)))
         self.server.pages += bool(steps)
         rows = [{"_step": step, REWARD: step, "sparse": step if step % 1000 == 0 else None} for step in steps]
         run = {"id": "1", "name": "abc", "state": "finished", "projectId": "1", "sweepName": None}
-        run |= {"config": json.dumps({"env_cfg": {"value": {"dt": 0.01}}}), "historyKeys": {"lastStep": 2499}}
+        run |= {
+            "config": json.dumps({"env_cfg": {"value": {"dt": 0.01}}}),
+            "historyKeys": {"lastStep": self.server.last_step},
+        }
         run |= {
             "parquetHistory": {"parquetUrls": [], "liveData": [{"_step": 0}]},
             "history": list(map(json.dumps, rows)),
@@ -133,13 +136,17 @@ def test_a_run_on_a_server_is_read_page_by_page(tmp_path):
     (tmp_path / "home").mkdir()
     write_params(tmp_path / "local", env={"dt": 0.02})
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), StandIn) as server:
-        server.pages = 0
+        server.pages, server.served, server.last_step = 0, 2500, 2499
         threading.Thread(target=server.serve_forever, daemon=True).start()
         where = {"cwd": tmp_path, "env": confined(tmp_path / "home", server.server_port)}
         try:
             curves = run_stepgauge("curves", "--run-dir", "team/walk/abc", "--json", **where).json
             diff = run_stepgauge("diff", "--run-a", "wandb:team/walk/abc", "--run-b", "local", "--json", **where).json
             absent = run_stepgauge("curves", "team/walk/absent", "--list-tags", expect=2, **where)
+            server.served = 0
+            withheld = run_stepgauge("curves", "team/walk/abc", "--list-tags", expect=2, **where)
+            server.last_step = -1
+            empty = run_stepgauge("curves", "team/walk/abc", "--list-tags", **where)
         finally:
             server.shutdown()
     with open(tmp_path / curves["files"][1]) as stream:
@@ -147,6 +154,8 @@ def test_a_run_on_a_server_is_read_page_by_page(tmp_path):
     assert (server.pages, curves["tags"]) == (3, [REWARD, "sparse"])
     assert diff["changed"] == [{"key": "env.dt", "a": 0.01, "b": 0.02, "kind": "behaviour"}]
     assert "Cannot read the W&B run team/walk/absent" in absent.err
+    assert "has a history up to step 2,499" in withheld.err
+    assert ("no history" in withheld.err, "holds no history" in empty.err) == (False, True)
 
 
 def test_a_mistyped_path_is_not_sent_to_a_server(tmp_path, monkeypatch):

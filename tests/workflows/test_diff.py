@@ -1,6 +1,8 @@
+import numpy as np
 import pytest
+import yaml
 
-from support.event_files import LFS_POINTER, write_params
+from support.event_files import LFS_POINTER, flat, write_params
 
 
 @pytest.fixture
@@ -93,3 +95,41 @@ def test_the_runs_need_no_flags(cli, diff):
     for words in (["a", "b"], ["a", "--run-b", "b"], ["b", "--run-a", "a"]):
         assert cli("diff", *words, "--json").json == flagged
     assert "two runs, and was given 3" in cli("diff", "a", "b", "--run-b", "b", expect=2).err
+
+
+def test_arrays_are_shown_by_their_values(diff):
+    a, b = ({"agent": {"gains": np.array([1.0, 2.0, last]), "same": np.float32([0.1])}} for last in (3.0, 4.0))
+    b["agent"]["same"] = [0.1]
+    text = diff(a, b).out
+    assert "(1)\n  agent.gains: [1.0, 2.0, 3.0] -> [1.0, 2.0, 4.0]" in text
+
+
+def test_every_kind_of_array_and_tensor_has_the_values_that_its_library_gives(diff):
+    torch = pytest.importorskip("torch")
+    grid = np.arange(6).reshape(2, 3)
+    arrays = [grid.astype(kind) for kind in ("f2", ">f8", "i1", "u4", "?", "U3", "O")]
+    arrays += [np.asfortranarray(grid), np.array(2.5), np.zeros((0, 3))]
+    kinds = (torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.int64, torch.uint8, torch.bool)
+    whole = torch.arange(6.0).reshape(2, 3)
+    arrays += [*map(whole.to, kinds), whole.T, whole[1, 1:], whole[1, 2], whole[:, :1].expand(2, 4), torch.empty(0)]
+    arrays.append(torch.nn.Parameter(whole / 2))
+    answer = diff({"env": dict(enumerate(arrays))}, {"env": flat(range(len(arrays)), "x")}, "--json").json
+    assert [change["a"] for change in answer["changed"]] == [array.tolist() for array in arrays]
+
+
+def test_an_array_that_is_cut_or_claims_to_be_huge_is_compared_as_it_is_written(diff):
+    text = yaml.dump({"gains": np.array([1.0, 2.0, 3.0])})
+    for bad in (text.replace("AAAAAAAAAhA", "AAA"), text.replace("    - 3\n  - !!", "    - 99999999999\n  - !!")):
+        assert bad != text
+        assert "__tag__" in diff({"env": text}, {"env": bad}, "--json").json["changed"][0]["b"]
+
+
+def test_every_yaml_file_in_params_is_compared(diff):
+    a = {"env": {"dt": 1}, "deploy": {"stiffness": [20, 20]}, "joints": ["hip", "knee"], "notes": "a: [1"}
+    b = {"env": {"dt": 1}, "deploy": {"stiffness": [20, 25]}, "joints": ["knee", "hip"], "amp": {"clip": "walk"}}
+    answer = diff(a, b, "--json").json
+    assert ([change["key"] for change in answer["changed"]], answer["only_b"]) == (
+        ["deploy.stiffness", "joints"],
+        ["amp"],
+    )
+    assert "notes.yaml, line" in answer["warnings"][0]

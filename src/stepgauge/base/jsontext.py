@@ -65,6 +65,8 @@ def _annotations(kind: type) -> dict[str, Any]:
 
 def _rebuild(hint: Any, value: Any) -> Any:
     origin, parts = get_origin(hint), get_args(hint)
+    if origin in (list, dict) and hasattr(parts[-1], "from_json") and not isinstance(value, origin):
+        raise TypeError(f"{value!r:.40} stands where a {origin.__name__} should")
     if value is None:
         return None
     if origin in (Union, UnionType):

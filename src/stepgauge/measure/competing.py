@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import psutil
 
 from stepgauge.base import units
+from stepgauge.base.jsontext import JsonRecord
 from stepgauge.measure import host
 from stepgauge.measure.gpus.driver import GpuError
 from stepgauge.measure.gpus.visible import open_driver, visible_gpus
@@ -26,7 +27,7 @@ _NOTABLE_GPU_BYTES = 256 * 2**20  # A desktop holds less.
 
 
 @dataclass(frozen=True)
-class CompetingProcess:
+class CompetingProcess(JsonRecord):
     """A process that used `cores` of our CPUs on average, or that holds `gpu_bytes` on our GPU number `gpu`."""
 
     pid: int
@@ -34,9 +35,6 @@ class CompetingProcess:
     cores: float | None = None
     gpu: int | None = None
     gpu_bytes: int | None = None
-
-    def to_json(self) -> dict[str, object]:
-        return dict(vars(self))
 
 
 class ProcessWatch:

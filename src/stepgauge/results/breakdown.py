@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stepgauge.base import units
+from stepgauge.base.jsontext import JsonRecord
 from stepgauge.results.conditions import CONTROL, Condition
 from stepgauge.results.episodes import FACTOR, GROUP, LEVEL, Episodes
 from stepgauge.stats.clusters import clustered_mean, clustered_rate
@@ -24,7 +24,7 @@ Rows = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
-class GroupScore:
+class GroupScore(JsonRecord):
     """The episodes that met one value of a factor. `survival_rate` counts those that ended with no failure."""
 
     label: str
@@ -32,9 +32,6 @@ class GroupScore:
     success_rate: Estimate | None
     survival_rate: Estimate | None
     mean_return: Estimate | None
-
-    def to_json(self) -> dict[str, Any]:
-        return dict(vars(self))
 
 
 def breakdown(episodes: Episodes) -> dict[str, list[GroupScore]]:

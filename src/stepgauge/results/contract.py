@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
+from stepgauge.base.jsontext import JsonRecord
 from stepgauge.base.trees import canonical_text
 
 
 @dataclass(frozen=True)
-class Contract:
+class Contract(JsonRecord):
     """Everything but the policy that decides an evaluation's episodes and how they are judged.
 
     Attributes:
@@ -42,15 +42,6 @@ class Contract:
     fixed_horizon: bool = False
     perturbations: tuple[str, ...] = ()
     world_hash: str = ""
-
-    def to_json(self) -> dict[str, Any]:
-        return {**asdict(self), "success_terms": list(self.success_terms), "perturbations": list(self.perturbations)}
-
-    @classmethod
-    def from_json(cls, document: Mapping[str, Any]) -> Contract:
-        values = {field.name: document[field.name] for field in fields(cls) if field.name in document}
-        values |= {name: tuple(values.get(name, ())) for name in ("success_terms", "perturbations")}
-        return cls(**values)
 
     def differences(self, other: Contract) -> list[tuple[str, Any, Any]]:
         """Each field that differs, with this contract's value and the other's.

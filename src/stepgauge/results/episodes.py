@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from stepgauge.base.errors import InputError, did_you_mean
+from stepgauge.base.jsontext import JsonRecord
 
 UNFINISHED = "unfinished"
 """The outcome of an episode that had not ended when the step budget did."""
@@ -28,7 +29,7 @@ _BASIC_TYPES = {"env": np.int64, "episode": np.int64, "return": np.float64, "len
 
 
 @dataclass(frozen=True)
-class Terms:
+class Terms(JsonRecord):
     """A task's termination terms, and what each means for an episode.
 
     Attributes:
@@ -58,13 +59,6 @@ class Terms:
     @property
     def failures(self) -> tuple[str, ...]:
         return tuple(name for name in self.names if name not in self.success + self.harmless)
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, document: Mapping[str, Sequence[str]]) -> Terms:
-        return cls(**{field: tuple(names) for field, names in document.items()})
 
 
 class Episodes:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypedDict, TypeVar
 
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import StrPath
-from stepgauge.base.jsontext import plain
+from stepgauge.base.jsontext import JsonRecord, plain
 from stepgauge.results.contract import Contract
 from stepgauge.results.episodes import Episodes
 from stepgauge.results.result import Result
@@ -20,7 +20,7 @@ from stepgauge.stats.intervals import Estimate
 
 KIND = "ranking"
 
-_Record = TypeVar("_Record", "Candidate", "PairedComparison", "Recipe", "Tiebreak", "Ranking")
+_Record = TypeVar("_Record", bound="_Estimated")
 
 
 class EstimateJson(TypedDict):
@@ -69,8 +69,21 @@ def estimate_in(scores: Mapping[str, Any], name: str) -> Estimate | None:
     return Estimate.from_json(scores.get(name))
 
 
+class _Estimated(JsonRecord):
+    """A record whose `estimate` is written as `value`, `low` and `high` among its other fields."""
+
+    def to_json(self) -> dict[str, Any]:
+        document = super().to_json()
+        bounds = document.pop("estimate") or dict.fromkeys(("value", "low", "high"))
+        return {"checkpoint": document["checkpoint"], **bounds, **document}
+
+    @classmethod
+    def from_json(cls: type[_Record], document: Mapping[str, Any]) -> _Record:
+        return super().from_json({**document, "estimate": document})
+
+
 @dataclass(frozen=True)
-class Candidate:
+class Candidate(_Estimated):
     """One checkpoint's result in the search. The best of many such scores is optimistic.
 
     Attributes:
@@ -107,20 +120,9 @@ class Candidate:
     detail: str | None = None
     missing: float = 0.0
 
-    def to_json(self) -> dict[str, Any]:
-        document = dict(vars(self))
-        estimate = document.pop("estimate")
-        bounds = estimate.to_json() if estimate else dict.fromkeys(("value", "low", "high"))
-        return {"checkpoint": self.checkpoint, **bounds, **document}
-
-    @classmethod
-    def from_json(cls, document: Mapping[str, Any]) -> Candidate:
-        scenarios = {name: Estimate.from_json(one) for name, one in document["scenarios"].items()}
-        return _build(cls, {**document, "estimate": document, "scenarios": scenarios}, "estimate", "behind_pick")
-
 
 @dataclass(frozen=True)
-class PairedComparison:
+class PairedComparison(JsonRecord):
     """The search's best against a checkpoint fixed beforehand, on the same starts.
 
     Attributes:
@@ -142,16 +144,9 @@ class PairedComparison:
     gave_way: bool = False
     caveats: dict[str, str] = field(default_factory=dict)
 
-    def to_json(self) -> dict[str, Any]:
-        return dict(vars(self))
-
-    @classmethod
-    def from_json(cls, document: Mapping[str, Any]) -> PairedComparison:
-        return _build(cls, document, "challenger_score", "comparator_score", "difference")
-
 
 @dataclass(frozen=True)
-class TiebreakScore:
+class TiebreakScore(_Estimated):
     """One finalist's score in a tiebreak. For robustness, `conditions` has its success rate under each perturbation."""
 
     checkpoint: str
@@ -159,18 +154,9 @@ class TiebreakScore:
     episodes: int
     conditions: dict[str, Estimate | None] = field(default_factory=dict)
 
-    def to_json(self) -> dict[str, Any]:
-        bounds = self.estimate.to_json() if self.estimate else dict.fromkeys(("value", "low", "high"))
-        return {"checkpoint": self.checkpoint, **bounds, "episodes": self.episodes, "conditions": self.conditions}
-
-    @classmethod
-    def from_json(cls, document: Mapping[str, Any]) -> TiebreakScore:
-        conditions = {name: Estimate.from_json(one) for name, one in document["conditions"].items()}
-        return cls(document["checkpoint"], Estimate.from_json(document), document["episodes"], conditions)
-
 
 @dataclass(frozen=True)
-class Tiebreak:
+class Tiebreak(JsonRecord):
     """How the choice was made among checkpoints that the ranking's metric could not tell apart.
 
     Attributes:
@@ -187,20 +173,15 @@ class Tiebreak:
     scores: list[TiebreakScore]
     lead: Estimate | None = None
 
+    json_properties = ("winner",)
+
     @property
     def winner(self) -> str:
         return self.scores[0].checkpoint
 
-    def to_json(self) -> dict[str, Any]:
-        return {"winner": self.winner, **vars(self)}
-
-    @classmethod
-    def from_json(cls, document: Mapping[str, Any]) -> Tiebreak:
-        return _build(cls, {**document, "scores": list(map(TiebreakScore.from_json, document["scores"]))}, "lead")
-
 
 @dataclass(frozen=True)
-class Recipe:
+class Recipe(JsonRecord):
     """Runs that differ only in their seed, each standing for the score of its last checkpoint.
 
     Attributes:
@@ -215,16 +196,9 @@ class Recipe:
     iqm: Estimate
     behind_best: Estimate | None
 
-    def to_json(self) -> dict[str, Any]:
-        return dict(vars(self))
-
-    @classmethod
-    def from_json(cls, document: Mapping[str, Any]) -> Recipe:
-        return _build(cls, document, "iqm", "behind_best")
-
 
 @dataclass(frozen=True)
-class Ranking:
+class Ranking(JsonRecord):
     """Which checkpoint should ship, and the evidence. Its JSON form is what `rank --json` prints.
 
     Attributes:
@@ -303,17 +277,6 @@ class Ranking:
         return Result(KIND, self.contract.task, settings, self.provenance, data=data, warnings=self.warnings)
 
     @classmethod
-    def from_json(cls, document: Mapping[str, Any]) -> Ranking:
-        parts = {
-            "candidates": [Candidate.from_json(one) for one in document["candidates"]],
-            "contracts": {name: Contract.from_json(one) for name, one in document["contracts"].items()},
-            "comparison": document["comparison"] and PairedComparison.from_json(document["comparison"]),
-            "recipes": [Recipe.from_json(one) for one in document["recipes"]],
-            "tiebreak": document.get("tiebreak") and Tiebreak.from_json(document["tiebreak"]),
-        }
-        return _build(cls, {**document, **parts}, "confirmation")
-
-    @classmethod
     def from_result(cls, result: Result) -> Ranking:
         extras = {"provenance": result.provenance, "created_at": result.created_at, "path": result.path}
         try:
@@ -336,8 +299,3 @@ def find_rankings(folder: StrPath) -> list[Ranking]:
             if (header := load_result(path, with_samples=False)).kind == KIND:
                 found.append(Ranking.from_result(header))
     return sorted(found, key=lambda ranking: ranking.created_at)
-
-
-def _build(kind: type[_Record], document: Mapping[str, Any], *estimates: str) -> _Record:
-    values = {one.name: document[one.name] for one in fields(kind) if one.name in document}
-    return kind(**{**values, **{name: Estimate.from_json(values[name]) for name in estimates}})

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepgauge.base import units
+from stepgauge.base.jsontext import JsonRecord
 from stepgauge.results.breakdown import GroupScore, breakdown, weakest
 from stepgauge.results.episodes import NAN, REWARD, UNFINISHED, Episodes
 from stepgauge.stats.clusters import clustered_mean, clustered_rate
@@ -16,16 +17,13 @@ from stepgauge.stats.intervals import Estimate
 
 
 @dataclass(frozen=True)
-class Failure:
+class Failure(JsonRecord):
     """The most common outcome that is no success, and how often each other term fired along with it."""
 
     outcome: str
     count: int
     share: float
     fired_with: dict[str, int]
-
-    def to_json(self) -> dict[str, Any]:
-        return dict(vars(self))
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from typing import Any
 
 from stepgauge.base import plugins
 from stepgauge.base.errors import InputError, StepgaugeError
+from stepgauge.base.jsontext import JsonRecord
 from stepgauge.jobs.job import Job
 from stepgauge.jobs.local import run_job
 from stepgauge.measure import provenance
@@ -34,7 +35,7 @@ _PROGRAMS = ("nvidia-smi", "nsys", "sbatch", "git")
 
 
 @dataclass
-class SimulatorStatus:
+class SimulatorStatus(JsonRecord):
     """`version` is None if it is not installed, and `problem` says why an installed one cannot list its tasks."""
 
     name: str
@@ -42,12 +43,11 @@ class SimulatorStatus:
     tasks: list[str] = field(default_factory=list)
     problem: str | None = None
 
+    json_properties = ("usable",)
+
     @property
     def usable(self) -> bool:
         return self.version is not None and self.problem is None
-
-    def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "usable": self.usable}
 
 
 def find_tasks(

@@ -11,6 +11,7 @@ from typing import Any
 
 from stepgauge.base.errors import InputError, Refusal, did_you_mean
 from stepgauge.base.files import StrPath
+from stepgauge.base.jsontext import JsonRecord
 from stepgauge.runs.ledger.cells import escape
 from stepgauge.runs.ledger.fields import TITLES, column_keys, is_blank
 from stepgauge.runs.ledger.file import Row
@@ -25,7 +26,7 @@ _NO_POLICY_TO_JUDGE = re.compile(r"smoke|diag|debug|bench|profil", re.IGNORECASE
 
 
 @dataclass(frozen=True)
-class Entries:
+class Entries(JsonRecord):
     """Rows of the ledger: all of them, or those that a command changed.
 
     Attributes:
@@ -36,9 +37,6 @@ class Entries:
     ongoing: list[dict[str, Any]] = field(default_factory=list)
     finished: list[dict[str, Any]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-
-    def to_json(self) -> dict[str, Any]:
-        return dict(vars(self))
 
 
 def add(name: str, values: Mapping[str, str], ledger_dir: StrPath | None = None) -> Entries:

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from stepgauge.analyze.benchmarks.cells import Cell, environment_changes, group_cells
 from stepgauge.analyze.benchmarks.launches import SavedLaunch
 from stepgauge.analyze.benchmarks.metrics import CostMetric
+from stepgauge.base.jsontext import JsonRecord
 from stepgauge.results.comparison import MetricKey
 from stepgauge.stats.changepoints import change_points, noise_within_levels
 from stepgauge.stats.ratios import Noise, geometric_mean
@@ -38,7 +38,7 @@ class Side:
 
 
 @dataclass(frozen=True)
-class ChangePoint:
+class ChangePoint(JsonRecord):
     """A step to a new level.
 
     Attributes:
@@ -53,12 +53,9 @@ class ChangePoint:
     after: Side
     differences: list[dict[str, str]]
 
-    def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "before": vars(self.before), "after": vars(self.after)}
-
 
 @dataclass
-class MetricHistory(MetricKey):
+class MetricHistory(MetricKey, JsonRecord):
     """One metric of one cell, a value a launch, oldest first.
 
     Attributes:
@@ -73,21 +70,15 @@ class MetricHistory(MetricKey):
     times: list[str | None]
     commits: list[str | None]
 
-    def to_json(self) -> dict[str, Any]:
-        return vars(self)
-
 
 @dataclass
-class History:
+class History(JsonRecord):
     """Every series in a folder."""
 
     launches: int
     series: list[MetricHistory]
     skipped: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-
-    def to_json(self) -> dict[str, Any]:
-        return vars(self)
 
 
 def trace_history(launches: Sequence[SavedLaunch], threshold: float, vary: Sequence[str] = ()) -> History:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from stepgauge.analyze.benchmarks.metrics import RATE
+from stepgauge.base.jsontext import JsonRecord
 from stepgauge.stats.intervals import Estimate
 from stepgauge.stats.ratios import geometric_interval, log_ratio
 
@@ -20,7 +21,7 @@ _ALPHA = 0.05
 
 
 @dataclass
-class CellOutcome:
+class CellOutcome(JsonRecord):
     """How one cell of a suite went.
 
     Attributes:
@@ -43,6 +44,8 @@ class CellOutcome:
     values: list[float] = field(default_factory=list)
     error: str | None = None
 
+    json_properties = ("estimate",)
+
     @property
     def estimate(self) -> Estimate | None:
         """The geometric mean over launches, with its 95% interval."""
@@ -53,12 +56,9 @@ class CellOutcome:
         parts = [self.task, self.num_envs and f"{self.num_envs:,} envs", self.benchmark, self.variant]
         return ", ".join(str(part) for part in parts if part)
 
-    def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "estimate": self.estimate}
-
 
 @dataclass(frozen=True)
-class ScalingCurve:
+class ScalingCurve(JsonRecord):
     """The rate at each env count, smallest first.
 
     Attributes:
@@ -83,12 +83,9 @@ class ScalingCurve:
             claim = f"{'flattens' if self.clear else 'may flatten'} at {self.flattens_at:,} envs"
         return claim if self.clear else f"{claim}, but these launches cannot tell"
 
-    def to_json(self) -> dict[str, Any]:
-        return vars(self)
-
 
 @dataclass(frozen=True)
-class Fastest:
+class Fastest(JsonRecord):
     """Variants of one task and env count, fastest first.
 
     Attributes:
@@ -102,9 +99,6 @@ class Fastest:
     variants: list[str]
     lead: Estimate
     clear: bool
-
-    def to_json(self) -> dict[str, Any]:
-        return vars(self)
 
 
 def scaling_curves(cells: Sequence[CellOutcome]) -> list[ScalingCurve]:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from stepgauge.analyze.checkpoints.policy_files import PolicyFile, examine
 from stepgauge.base.errors import InputError
+from stepgauge.base.jsontext import JsonRecord
 from stepgauge.base.trees import lookup
 from stepgauge.results.evaluation import find_evaluations
 from stepgauge.runs import layout, tags
@@ -20,7 +20,7 @@ _TITLES = {"sb3": "Stable-Baselines3"}
 
 
 @dataclass
-class Inventory:
+class Inventory(JsonRecord):
     """A run's contents.
 
     Attributes:
@@ -44,9 +44,6 @@ class Inventory:
     evaluations: int = 0
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-
-    def to_json(self) -> dict[str, Any]:
-        return dict(vars(self))
 
     def add_policies(self, checkpoints: list[PolicyFile], exports: list[PolicyFile]) -> None:
         self.checkpoints, self.exports = checkpoints, exports

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from stepgauge.agents.checkpoint import file_kind, read_checkpoint
 from stepgauge.agents.loading import open_policy
 from stepgauge.base.errors import InputError
+from stepgauge.base.jsontext import JsonRecord
 from stepgauge.base.plugins import is_installed
 from stepgauge.runs.folder import checkpoint_iteration
 
@@ -17,7 +17,7 @@ _MAY_BE_INFINITE = ("low", "high", "normalised_limit")
 
 
 @dataclass
-class PolicyFile:
+class PolicyFile(JsonRecord):
     """One checkpoint or export.
 
     Attributes:
@@ -41,9 +41,6 @@ class PolicyFile:
     exported_from: Path | None = None
     library: str | None = None
     notes: list[str] = field(default_factory=list)
-
-    def to_json(self) -> dict[str, Any]:
-        return dict(vars(self))
 
 
 def examine(checkpoints: Sequence[Path], exports: Sequence[Path]) -> tuple[list[PolicyFile], list[PolicyFile]]:

@@ -21,6 +21,8 @@ from stepgauge.runs.lineage import Link, clock_tags
 AXES = {"iterations": tags.ITERATION, "env_steps": tags.ENV_STEP, "time": tags.SECOND}
 """The choices of `--x`, and what each counts."""
 
+BY_ITERATION = "so by iteration a larger batch looks better than it is."
+
 _NUM_ENVS = ("env.scene.num_envs", "env.num_envs", "env.env.num_envs", "agent.params.config.num_actors", "num_envs")
 _ROLLOUT = (
     *("agent.num_steps_per_env", "agent.runner.num_steps_per_env", "agent.params.config.horizon_length"),
@@ -146,7 +148,7 @@ class Ruler:
         if source not in self._batches:
             configs = self.configs
             if source != self._own_log and (run := run_of(source)) != run_of(self._own_log):
-                configs = saved_configs(run) or configs
+                configs = saved_configs(run)
             num_envs, rollout = _first_count(configs, _NUM_ENVS), _first_count(configs, _ROLLOUT)
             gpus = _gpus(link, num_envs * rollout) if num_envs and rollout else 1
             self._batches[source] = Batch(num_envs and num_envs * gpus, rollout)
@@ -172,21 +174,21 @@ def _gpus(link: Link, batch: int) -> int:
     return round(ratio) if 1.5 < ratio < 2**16 and abs(ratio - round(ratio)) < 0.05 else 1
 
 
+def unlike_batches(sizes: Mapping[str, Sequence[int | None]]) -> str:
+    """The start of a sentence if runs differ in their env steps per iteration, given those of each run's logs."""
+    known = {tuple(size for size in dict.fromkeys(own) if size): name for name, own in reversed([*sizes.items()])}
+    listed = [f"{name}: {' then '.join(f'{size:,}' for size in own)}" for own, name in sorted(known.items()) if own]
+    return f"These runs differ in their env steps per iteration ({'; '.join(listed)})" if len(listed) > 1 else ""
+
+
 def choose_axis(rulers: Mapping[str, Ruler], asked: str | None) -> tuple[str | None, list[str], list[str]]:
     """The unit of the x axis, or None to leave each run in its own, with the notes and the warnings that go with it.
 
     Raises:
         InputError: Some run cannot be drawn against what was asked for.
     """
-    sizes = {name: [one.env_steps for one in ruler.batches] for name, ruler in rulers.items()}
-    known = {name: [size for size in dict.fromkeys(own) if size] for name, own in sizes.items() if any(own)}
-    is_unlike = len({tuple(own) for own in known.values()}) > 1
-    examples = {tuple(own): name for name, own in reversed(known.items())}
-    listed = "; ".join(
-        f"{name}: {' then '.join(f'{size:,}' for size in own)}" for own, name in sorted(examples.items())
-    )
-    unlike = f"These runs differ in their env steps per iteration ({listed})"
-    by_iteration = f"{unlike}, so by iteration a larger batch looks better than it is."
+    unlike = unlike_batches({name: [one.env_steps for one in ruler.batches] for name, ruler in rulers.items()})
+    is_unlike, by_iteration = bool(unlike), f"{unlike}, {BY_ITERATION}"
     unit = AXES[asked or "env_steps"]
     lacking = [name for name, ruler in rulers.items() if not ruler.can_count(unit)]
     if asked and lacking:

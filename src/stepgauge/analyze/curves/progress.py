@@ -69,7 +69,7 @@ def saved_configs(source: Source) -> dict[str, Any]:
     if isinstance(source, Run):
         for name, read in (("env", source.env_config), ("agent", source.agent_config)):
             with suppress(InputError):
-                configs[name] = read()
+                configs |= {name: config} if (config := read()) else {}
     return configs
 
 

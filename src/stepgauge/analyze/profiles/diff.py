@@ -11,6 +11,7 @@ from typing import Any
 from stepgauge.analyze.profiles.iterations import IterationSplit
 from stepgauge.analyze.profiles.summary import Summary
 from stepgauge.base.errors import InputError, Refusal
+from stepgauge.base.jsontext import JsonRecord
 
 UNATTRIBUTED = "(unattributed)"
 
@@ -18,13 +19,15 @@ _Figures = tuple[str, float, float, float]  # A name, with its calls, total time
 
 
 @dataclass(frozen=True)
-class Change:
+class Change(JsonRecord):
     """One name's figures in each profile, with zeros where it is absent. `a` is the first profile and `b` the last."""
 
     name: str
     calls: list[float]
     total_ns: list[float]
     self_ns: list[float]
+
+    json_properties = ("delta_self_ns", "calls_a", "calls_b")
 
     @property
     def delta_self_ns(self) -> float:
@@ -38,12 +41,9 @@ class Change:
     def calls_b(self) -> float:
         return self.calls[-1]
 
-    def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "delta_self_ns": self.delta_self_ns, "calls_a": self.calls_a, "calls_b": self.calls_b}
-
 
 @dataclass(frozen=True)
-class IterationChange:
+class IterationChange(JsonRecord):
     """The mean iteration of each profile. These figures compare even when the runs differ in length."""
 
     count: list[int]
@@ -53,12 +53,9 @@ class IterationChange:
     ranges: list[Change]
     domains: list[Change]
 
-    def to_json(self) -> dict[str, Any]:
-        return vars(self)
-
 
 @dataclass(frozen=True)
-class ProfileDiff:
+class ProfileDiff(JsonRecord):
     """Profiles side by side. Each list of changes has the largest first.
 
     Attributes:
@@ -76,9 +73,6 @@ class ProfileDiff:
     gpu_busy: list[float | None]
     versions: dict[str, list[str | None]]
     warnings: list[str]
-
-    def to_json(self) -> dict[str, Any]:
-        return vars(self)
 
 
 def diff_summaries(summaries: Sequence[Summary]) -> ProfileDiff:

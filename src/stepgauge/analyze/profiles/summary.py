@@ -15,6 +15,7 @@ from stepgauge.analyze.profiles.iterations import IterationSplit, is_named, spli
 from stepgauge.analyze.profiles.nesting import Nesting, sum_by
 from stepgauge.analyze.profiles.numbered import grouped
 from stepgauge.analyze.profiles.tree import CallNode, call_tree
+from stepgauge.base.jsontext import JsonRecord
 from stepgauge.trace.probe.plan import IMPORT_PREFIX, WAITING
 from stepgauge.trace.profile import Integers, Numbering, Profile
 
@@ -66,7 +67,7 @@ class DomainRow:
 
 
 @dataclass(frozen=True)
-class Summary:
+class Summary(JsonRecord):
     """Everything that `profile show` says. docs/profile-formats.md describes each field."""
 
     path: Path
@@ -86,15 +87,6 @@ class Summary:
     commands: list[list[str]]
     versions: dict[str, str]
     warnings: list[str]
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            **vars(self),
-            "tree": [vars(node) for node in self.tree],
-            "iteration": asdict(self.iteration) if self.iteration else None,
-            "gpus": [asdict(device) for device in self.gpus],
-            "kernels": [vars(kernel) for kernel in self.kernels],
-        }
 
 
 def summarize(profile: Profile, iteration_end: str | None = None, group: bool = True) -> Summary:

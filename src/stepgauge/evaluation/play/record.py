@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from stepgauge.base.jsontext import JsonRecord
 from stepgauge.results.contract import Contract
 from stepgauge.results.episodes import Episodes
 
@@ -44,7 +45,7 @@ class Ending:
 
 
 @dataclass(frozen=True)
-class Playback:
+class Playback(JsonRecord):
     """What was shown.
 
     Attributes:
@@ -62,10 +63,9 @@ class Playback:
     warnings: list[str]
     recorded: Ending | None = None
 
+    json_properties = ("reproduced",)
+
     @property
     def reproduced(self) -> bool | None:
         """Whether a replay ended as the recorded episode did. None if this is no replay."""
         return self.episodes[0].repeats(self.recorded) if self.recorded else None
-
-    def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "reproduced": self.reproduced}

@@ -6,10 +6,10 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import StrPath, absolute_path, writable_folder, write_text
+from stepgauge.base.jsontext import JsonRecord
 from stepgauge.protocols import SILENT, Listener
 from stepgauge.report.html.outline import contents_text, default_title, sections_of
 from stepgauge.report.html.page import render_page
@@ -19,7 +19,7 @@ from stepgauge.workflows.report.files import find_files
 
 
 @dataclass(frozen=True)
-class Page:
+class Page(JsonRecord):
     """A page that was written.
 
     Attributes:
@@ -33,9 +33,6 @@ class Page:
     answers: list[dict[str, str]]
     sections: list[str]
     warnings: list[str]
-
-    def to_json(self) -> dict[str, Any]:
-        return dict(vars(self))
 
 
 def report(

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from stepgauge.analyze.configs.matrix import varied_settings
+from stepgauge.analyze.curves.axis import BY_ITERATION, Ruler, unlike_batches
 from stepgauge.analyze.curves.chart import CurveSource
 from stepgauge.analyze.curves.progress import joined, progress_of
 from stepgauge.base.errors import InputError
@@ -26,9 +27,10 @@ MOST_TAGS = 150
 def read_runs(runs: Mapping[str, Run], report_data: ReportData, listener: Listener) -> None:
     """Fill in the trainings, and the settings that vary among those of one task."""
     by_task: dict[str, dict[str, Settings]] = {}
+    batches_by_task: dict[str, dict[str, list[int | None]]] = {}
     for done, (name, run) in enumerate(runs.items()):
         listener.progress("Reading runs", done, len(runs))
-        settings, curves = Settings({}), []
+        settings, curves, batches = Settings({}), [], {}
         try:
             settings = read_settings(run)
         except InputError as error:
@@ -38,14 +40,22 @@ def read_runs(runs: Mapping[str, Run], report_data: ReportData, listener: Listen
             with suppress(NoLogs):
                 recording = CurveSource(name, run, read_history(run))
                 report_data.warnings += recording.history.warnings
+                for label, attempt in recording.attempts():
+                    report_data.warnings += [
+                        f"{label}: {text}" for text, ends_sooner in attempt.losses() if ends_sooner
+                    ]
+                    batches[label] = [batch.env_steps for batch in Ruler(attempt, settings.tree).batches]
                 curves = [
                     one for pair in recording.attempts() for one in _curves(*pair, settings, report_data.warnings)
                 ]
         except InputError as error:
             report_data.warnings.append(error.problem)
         report_data.trainings.append(training := Training(name, run, curves))
+        batches_by_task.setdefault(training.task, {}).update(batches)
         if settings.tree:
             by_task.setdefault(training.task, {})[name] = settings
+    for unlike in filter(None, map(unlike_batches, batches_by_task.values())):
+        report_data.warnings.append(f"{unlike}, {BY_ITERATION} `stepgauge curves` draws them by env steps.")
     for task, own in by_task.items():
         if len(own) > 1:
             report_data.varied[task], warnings = varied_settings(own)
