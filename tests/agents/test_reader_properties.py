@@ -3,6 +3,7 @@
 import io
 import pickle
 from contextlib import suppress
+from itertools import pairwise
 
 import numpy as np
 import onnx
@@ -35,7 +36,7 @@ def damaged(content, place, bit, is_cut):
 
 def network(widths):
     torch.manual_seed(0)
-    layers = [torch.nn.Linear(*pair) for pair in zip(widths, widths[1:], strict=False)]
+    layers = [torch.nn.Linear(*pair) for pair in pairwise(widths)]
     return torch.nn.Sequential(*(part for layer in layers for part in (layer, torch.nn.Tanh())))
 
 

@@ -143,6 +143,8 @@ def test_a_run_on_a_server_is_read_page_by_page(tmp_path):
             curves = run_stepgauge("curves", "--run-dir", "team/walk/abc", "--json", **where).json
             diff = run_stepgauge("diff", "--run-a", "wandb:team/walk/abc", "--run-b", "local", "--json", **where).json
             absent = run_stepgauge("curves", "team/walk/absent", "--list-tags", expect=2, **where)
+            server.served = 1000
+            partial = run_stepgauge("curves", "team/walk/abc", "--list-tags", "--json", **where).json
             server.served = 0
             withheld = run_stepgauge("curves", "team/walk/abc", "--list-tags", expect=2, **where)
             server.last_step = -1
@@ -154,6 +156,7 @@ def test_a_run_on_a_server_is_read_page_by_page(tmp_path):
     assert (server.pages, curves["tags"]) == (3, [REWARD, "sparse"])
     assert diff["changed"] == [{"key": "env.dt", "a": 0.01, "b": 0.02, "kind": "behaviour"}]
     assert "Cannot read the W&B run team/walk/absent" in absent.err
+    assert (curves["warnings"], "nothing after step 999" in partial["warnings"][0]) == ([], True)
     assert "has a history up to step 2,499" in withheld.err
     assert ("no history" in withheld.err, "holds no history" in empty.err) == (False, True)
 

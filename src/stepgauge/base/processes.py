@@ -39,9 +39,12 @@ def own_environment() -> dict[str, str]:
     """The environment for such a process.
 
     `PYTHONPATH=$PYTHONPATH:/more`, as in Isaac Sim's scripts, can leave an empty entry, which means the working folder.
+    `PYTHONSAFEPATH` reaches the `python -c` that a library may start, as the glfw under MuJoCo does on import.
     """
-    entries = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-    return {**os.environ, "PYTHONPATH": os.pathsep.join(entries)} if "PYTHONPATH" in os.environ else dict(os.environ)
+    environment = {**os.environ, "PYTHONSAFEPATH": "1"}
+    if "PYTHONPATH" in environment:
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, environment["PYTHONPATH"].split(os.pathsep)))
+    return environment
 
 
 @contextmanager

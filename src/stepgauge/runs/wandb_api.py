@@ -34,17 +34,20 @@ class RemoteRun:
         """Every row, page by page. `run.history()` would give only a sample of 500."""
         log = Log(f"W&B run {self.address}", wanted)
         with self._connect() as run:
-            rows = 0
+            last_step, reached = run.lastHistoryStep, None  # Asked first, since a running run goes on.
             for row in run.scan_history():  # Naming keys here would drop each row that lacks one of them.
                 add_row(log, row)
-                rows += 1
-            last_step = -1 if rows else run.lastHistoryStep
-        if last_step >= 0:
-            raise InputError(
-                f"{log.source} has a history up to step {last_step:,}, but wandb {installed_version('wandb')} "
-                "returned none of it. Versions 0.27.1 and 0.27.2 do that, above all for resumed runs.",
-                "Run `pip install --upgrade wandb`, or give the run's local wandb/run-* folder.",
+                reached = row.get("_step", last_step)
+        if last_step > (-1 if reached is None else reached):
+            problem = (
+                f"{log.source} has a history up to step {last_step:,}, but wandb {installed_version('wandb')} returned "
+                + ("none of it" if reached is None else f"nothing after step {reached:,.0f}")
+                + ". Versions 0.27.1 and 0.27.2 do that for resumed runs and others that skip steps."
             )
+            fix = "Run `pip install --upgrade wandb`, or give the run's local wandb/run-* folder."
+            if reached is None:
+                raise InputError(problem, fix)
+            log.warnings.append(f"{problem} {fix}")
         if not log.spans:
             log.notes.append(f"{log.source} holds no history.")
         return log

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import subprocess
-import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from stepgauge.base.errors import InputError, WorkloadError
 from stepgauge.base.files import StrPath, writable_folder
+from stepgauge.base.processes import own_python
 from stepgauge.bench.launches import Launches
 from stepgauge.protocols import SILENT, Listener, TaskRequest
 from stepgauge.results.ranking import Ranking
@@ -63,7 +63,7 @@ def _profile_training(task: str, folder: Path, listener: Listener) -> ProfileRun
     listener.progress("Profiling three iterations of training")
     log_path = folder / "profile.log"
     with tempfile.TemporaryDirectory() as scratch, log_path.open("wb") as log:
-        command = [sys.executable, "-m", "stepgauge", "train", "--task", task, "--num_envs", str(NUM_ENVS)]
+        command = [*own_python(), "-m", "stepgauge", "train", "--task", task, "--num_envs", str(NUM_ENVS)]
         command += ["--max_iterations", "5", "--log_root", scratch]
         profile = profile_command(
             command, folder / "profile", skip=2, iterations=3, stdout=log, stderr=subprocess.STDOUT

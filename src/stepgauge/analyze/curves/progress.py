@@ -65,7 +65,7 @@ def training_progress(source: Source) -> Progress | None:
 
 def saved_configs(source: Source) -> dict[str, Any]:
     """The `env` and `agent` configs that can be read. Curves only take hints from them."""
-    configs = {}
+    configs: dict[str, Any] = {}
     if isinstance(source, Run):
         for name, read in (("env", source.env_config), ("agent", source.agent_config)):
             with suppress(InputError):
