@@ -143,7 +143,7 @@ def test_a_run_on_a_server_is_read_page_by_page(tmp_path):
             curves = run_stepgauge("curves", "--run-dir", "team/walk/abc", "--json", **where).json
             diff = run_stepgauge("diff", "--run-a", "wandb:team/walk/abc", "--run-b", "local", "--json", **where).json
             absent = run_stepgauge("curves", "team/walk/absent", "--list-tags", expect=2, **where)
-            server.served = 1000
+            pages, server.served = server.pages, 1000
             partial = run_stepgauge("curves", "team/walk/abc", "--list-tags", "--json", **where).json
             server.served = 0
             withheld = run_stepgauge("curves", "team/walk/abc", "--list-tags", expect=2, **where)
@@ -153,7 +153,7 @@ def test_a_run_on_a_server_is_read_page_by_page(tmp_path):
             server.shutdown()
     with open(tmp_path / curves["files"][1]) as stream:
         assert [float(row["value"]) for row in csv.DictReader(stream)] == list(range(2500))
-    assert (server.pages, curves["tags"]) == (3, [REWARD, "sparse"])
+    assert (pages, curves["tags"]) == (3, [REWARD, "sparse"])
     assert diff["changed"] == [{"key": "env.dt", "a": 0.01, "b": 0.02, "kind": "behaviour"}]
     assert "Cannot read the W&B run team/walk/absent" in absent.err
     assert (curves["warnings"], "nothing after step 999" in partial["warnings"][0]) == ([], True)

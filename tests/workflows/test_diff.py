@@ -127,7 +127,7 @@ def test_an_array_that_is_cut_or_claims_to_be_huge_is_compared_as_it_is_written(
 def test_every_yaml_file_in_params_is_compared(diff):
     a = {"env": {"dt": 1}, "deploy": {"stiffness": [20, 20]}, "joints": ["hip", "knee"], "notes": "a: [1"}
     b = {"env": {"dt": 1}, "deploy": {"stiffness": [20, 25]}, "joints": ["knee", "hip"], "amp": {"clip": "walk"}}
-    answer = diff(a, b, "--json").json
+    answer = diff(a, {**b, "notes": "a: [1]"}, "--json").json
     assert ([change["key"] for change in answer["changed"]], answer["only_b"]) == (
         ["deploy.stiffness", "joints"],
         ["amp"],

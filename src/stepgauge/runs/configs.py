@@ -23,11 +23,17 @@ _WANDB_AGENT_PARTS = {"policy_cfg": "policy", "alg_cfg": "algorithm"}
 
 @dataclass
 class Settings:
-    """`from_wandb` says that they went through JSON, which turns Python's own objects into text."""
+    """A run's configs.
+
+    Attributes:
+        from_wandb: Whether they went through JSON, which turns Python's own objects into text.
+        unreadable: The sections whose files are there but cannot be read.
+    """
 
     tree: dict[str, Any]
     from_wandb: bool = False
     warnings: list[str] = field(default_factory=list)
+    unreadable: list[str] = field(default_factory=list)
 
 
 def read_settings(source: Source, every_file: bool = True) -> Settings:
@@ -62,14 +68,16 @@ def _from_folder(run: Path, every_file: bool) -> Settings:
             try:
                 found.tree[path.as_posix() if name in found.tree else name] = read_yaml(file)
             except InputError as error:
-                found.warnings.append(f"{error.problem} That file is not compared.")
+                found.warnings.append(f"{error.problem} That file is not compared. {error.fix}")
+                found.unreadable.append(name)
     if files:
         return found
     # An offline run's config is only in its log. Elsewhere config.yaml is W&B's, or Hydra's for rl_games.
     others = [run / "files" / "config.yaml", run / "config.yaml", *reversed(layout.files_of(run, layout.WANDB_FILE))]
     for file in filter(Path.is_file, others):
         if (settings := read_settings(file)).tree:
-            return Settings(found.tree | settings.tree, settings.from_wandb, found.warnings + settings.warnings)
+            tree, warnings = found.tree | settings.tree, found.warnings + settings.warnings
+            return Settings(tree, settings.from_wandb, warnings, found.unreadable)
     if found.tree:
         return found
     pickles = " Its .pkl files are never opened, since that would run code." if any(run.glob("params/*.pkl")) else ""

@@ -67,6 +67,9 @@ def diff_settings(a: Settings, b: Settings, names: tuple[str, str], contains: Se
     """Compare two runs' settings. With `contains`, only keys that hold one of those texts, in any letter case."""
     as_text = a.from_wandb or b.from_wandb
     left, right = comparable(a.tree, as_text), comparable(b.tree, as_text)
+    for section in a.unreadable + b.unreadable:
+        left.pop(section, None)
+        right.pop(section, None)
     texts = [text.casefold() for text in contains]
     found = [one for one in differences(left, right) if not _differ_only_in_quotes(one.a, one.b)]
     kept = [part for difference in found for part in _matching(difference, texts)] if texts else found
