@@ -102,7 +102,6 @@ def test_runs_of_unlike_batch_coincide_by_env_steps_and_by_iteration_are_warned_
         ({"Reward / Total reward (mean)": {12: 1}}, {"agent": {"rollouts": 4}}, 96),
         ({"rollout/ep_rew_mean": {96: 1}}, {"n_steps": 4}, 96),
         # Two GPUs, which no config tells of.
-        ({"rewards/iter": {3: 1}, "rewards/step": {192: 1}}, {"params": {"config": {"horizon_length": 4}}}, 192),
         (
             {
                 REWARD: {2: 1},
@@ -121,6 +120,13 @@ def test_each_library_s_third_iteration_and_its_checkpoint_in_env_steps(curves, 
     save_evaluation(run, step, 0.5)
     assert column(curves("run", "--x", "env_steps"), "step", series="reward") == [env_steps] * 2
     assert column(curves("run"), "step", series="reward") == [2 if REWARD in logged else 3] * 2
+
+
+@pytest.mark.parametrize("agent", [{}, {"params": {"config": {"horizon_length": 4, "num_actors": 8}}}])
+def test_rl_games_log_gives_its_batch_over_all_gpus_with_or_without_a_config(curves, tmp_path, agent):
+    logged = {"rewards/iter": {2: 1, 3: 1}, "rewards/step": {128: 1, 192: 1}}
+    write_events(write_params(tmp_path / "run", agent={"seed": 1, **agent}), logged)
+    assert column(curves("run", "--x", "env_steps"), "step") == [128, 192]
 
 
 def test_a_resume_with_another_batch_adds_its_own_env_steps(curves, tmp_path):

@@ -17,6 +17,7 @@ from stepgauge.runs import tags
 from stepgauge.runs.attempts import Attempt
 from stepgauge.runs.folder import run_of
 from stepgauge.runs.lineage import Link, clock_tags
+from stepgauge.runs.logs import Log
 
 AXES = {"iterations": tags.ITERATION, "env_steps": tags.ENV_STEP, "time": tags.SECOND}
 """The choices of `--x`, and what each counts."""
@@ -150,8 +151,13 @@ class Ruler:
             if source != self._own_log and (run := run_of(source)) != run_of(self._own_log):
                 configs = saved_configs(run)
             num_envs, rollout = _first_count(configs, _NUM_ENVS), _first_count(configs, _ROLLOUT)
-            gpus = _gpus(link, num_envs * rollout) if num_envs and rollout else 1
-            self._batches[source] = Batch(num_envs and num_envs * gpus, rollout)
+            logged = _logged_batch(link.log)
+            if num_envs and rollout and logged:  # A config gives the envs of one GPU, and not how many GPUs.
+                gpus = logged / (num_envs * rollout)
+                num_envs *= round(gpus) if 1.5 < gpus < 2**16 and abs(gpus - round(gpus)) < 0.05 else 1
+            elif logged and "rewards/step" in link.log.spans:  # rl_games' log is exact, so it needs no config.
+                num_envs, rollout = round(logged), 1
+            self._batches[source] = Batch(num_envs, rollout)
         return self._batches[source]
 
 
@@ -160,18 +166,17 @@ def _first_count(configs: Mapping[str, Any], keys: Sequence[str]) -> int | None:
     return next((value for value in values if type(value) is int and 0 < value < 2**31), None)
 
 
-def _gpus(link: Link, batch: int) -> int:
-    """How many times the configured batch the log shows. A config gives the envs of one GPU, and not how many GPUs."""
-    logged: float = batch
-    curves, spans = {tags.spelling(tag): curve.value for tag, curve in link.log.curves().items()}, link.log.spans
+def _logged_batch(log: Log) -> float | None:
+    """The env steps of an iteration over all GPUs, as the logs of rl_games and rsl_rl show them."""
+    frames, epochs = log.spans.get("rewards/step"), log.spans.get("rewards/iter")
+    if frames and epochs and epochs.last > epochs.first and frames.last > frames.first:
+        return (frames.last - frames.first) / (epochs.last - epochs.first)
+    curves = {tags.spelling(tag): curve.value for tag, curve in log.curves().items()}
     for names in _TIMINGS:
         with suppress(KeyError, ValueError), np.errstate(all="ignore"):
             rate, collection, learning = (curves[name] for name in names)
-            logged = float(np.median(rate * (collection + learning)))
-    if "rewards/step" in spans and "rewards/iter" in spans and link.parent is None:
-        logged = spans["rewards/step"].last / max(1, spans["rewards/iter"].last)
-    ratio = logged / batch
-    return round(ratio) if 1.5 < ratio < 2**16 and abs(ratio - round(ratio)) < 0.05 else 1
+            return float(np.median(rate * (collection + learning)))
+    return None
 
 
 def unlike_batches(sizes: Mapping[str, Sequence[int | None]]) -> str:

@@ -30,6 +30,7 @@ class Logged:
         quantity: `REWARD`, `LENGTH`, `SHARE` or `OTHER`.
         name: The outcome of a share, and otherwise the tag.
         remark: How it was logged, where that decides what it compares with.
+        steps_per_unit: What to divide a checkpoint's number by, to place it on this curve.
     """
 
     attempt: str
@@ -39,6 +40,7 @@ class Logged:
     points: Envelope
     remark: str = ""
     resumes: tuple[float, ...] = ()
+    steps_per_unit: int = 1
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,9 @@ def _curves(label: str, attempt: Attempt, settings: Settings, warnings: list[str
         if series and len(series.x):
             points = Envelope.of(series.x, series.y).thinned(MOST_POINTS)
             remark = "from the logged counts" if quantity == SHARE and progress.counts else ""
-            yield Logged(label, quantity, name, progress.unit, points, remark, tuple(progress.resumes))
+            yield Logged(
+                label, quantity, name, progress.unit, points, remark, tuple(progress.resumes), progress.steps_per_unit
+            )
     drawn = {
         tags.meaning(series.tag) for series in (progress.reward, progress.length, *progress.shares.values()) if series
     }

@@ -121,5 +121,5 @@ def _marks(line: Logged, showings: Sequence[Showing]) -> dict[str, list[tuple[fl
         if estimate and one.iteration is not None:
             terms = [] if told_by_scenario else [f"{name} {getattr(one.contract, name)}" for name in sorted(varying)]
             name = ", ".join(filter(None, ["evaluated", one.scenario, *terms]))
-            found.setdefault(name, []).append((one.iteration, estimate))
+            found.setdefault(name, []).append((one.iteration / line.steps_per_unit, estimate))
     return found
