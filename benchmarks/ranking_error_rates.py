@@ -36,29 +36,36 @@ class World:
     Attributes:
         typical: The return of a success, for each checkpoint, if the metric is the return. A failure returns -5.
         tilt: How much likelier success is in the first env, and less likely in the last, as a fraction of its room.
+        by_start: The fraction of episodes whose luck comes with their start, and so is the same for every checkpoint.
     """
 
     chance: np.ndarray
     typical: np.ndarray | None = None
     tilt: float = 0.0
+    by_start: float = 0.0
 
     @property
     def truth(self):
         return self.chance if self.typical is None else self.chance * self.typical - 5 * (1 - self.chance)
 
-    def play(self, owner, rng, luck=None):
-        """An env succeeds if its `luck`, which is uniform between 0 and 1, is under its owner's chance."""
+    def play(self, owner, rng, starts=None):
+        """An env succeeds if its luck is under its owner's chance. Luck and `starts` are uniform between 0 and 1."""
+        luck = rng.random(len(owner))
+        if self.by_start and starts is not None:
+            luck = np.where(rng.random(len(owner)) < self.by_start, starts, luck)
         chance = self.chance[owner]
         chance = chance + self.tilt * np.minimum(chance, 1 - chance) * np.linspace(1, -1, len(owner))
-        won = (rng.random(len(owner)) if luck is None else luck) < chance
+        won = luck < chance
         typical = 1.0 if self.typical is None else self.typical[owner] + 0.05 - rng.exponential(0.05, len(owner))
         zeros = np.zeros(len(owner))
         basics = {"env": np.arange(len(owner)), "episode": zeros, "length": zeros + 1, "finished": zeros + 1}
         basics |= {"nan": zeros, "return": np.where(won, typical, -5.0)}
         return Episodes.build(basics, {"goal": won, "fall": ~won}, {}, TERMS)
 
-    def whole_batches(self, subjects, rng, num_envs=NUM_ENVS):
-        return [CandidateEpisodes(one, {"": self.play(np.full(num_envs, one.iteration), rng)}) for one in subjects]
+    def whole_batches(self, subjects, rng, num_envs=NUM_ENVS, starts=None):
+        starts = rng.random(num_envs) if starts is None else starts
+        tables = (self.play(np.full(num_envs, one.iteration), rng, starts) for one in subjects)
+        return [CandidateEpisodes(one, {"": table}) for one, table in zip(subjects, tables, strict=True)]
 
 
 def wobble(size, seed):
@@ -77,6 +84,7 @@ WORLDS = {
         np.where(PROGRESS < 0.5, RISE, 0.999) + 0.001 * (PROGRESS == 1), typical=5 - 0.05 * PROGRESS
     ),
     "harder by env index": World(0.6 * np.minimum(PROGRESS * 3 + 0.05, 1) + wobble(0.015, 4), tilt=0.9),
+    "plateau with hard starts": World(0.8 * np.minimum(PROGRESS * 6 + 0.05, 1) + wobble(0.008, 2), by_start=0.9),
     # The hardest case for the shortfall: the best is easily missed, and many others may win by luck.
     "one just ahead": World(np.where(np.arange(CHECKPOINTS) == 17, 0.75, 0.7)),
 }
@@ -90,23 +98,25 @@ def one_ranking(world, method, rng):
     metric = "success_rate" if world.typical is None else "mean_return"
     config = RankConfig(metric, tiebreak="robustness" if method == "tiebreak" else None)
     criteria, rollouts, state = config.criteria(TERMS, []), 0, IMPROVING
+    starts = search_starts = rng.random(NUM_ENVS)
 
-    def play_shared(owner):
-        nonlocal rollouts
+    def play_shared(owner, is_replay):
+        nonlocal rollouts, starts
         rollouts += 1
-        return {"": world.play(owner, rng)}
+        starts = starts if is_replay else rng.random(NUM_ENVS)
+        return {"": world.play(owner, rng, starts)}
 
-    def whole_batches(chosen, attempt=0, where=world):
+    def whole_batches(chosen, attempt=0, where=world, starts=None):
         nonlocal rollouts
         rollouts += len(chosen)
-        return where.whole_batches(chosen, rng)
+        return where.whole_batches(chosen, rng, starts=starts)
 
     if method in ("race", "tiebreak"):
         standings = race(subjects, play_shared, criteria, RaceConfig(NUM_ENVS, BUDGET - 2), rng)
     else:
         entries = []
         while len(entries) < CHECKPOINTS and state == IMPROVING:
-            entries += whole_batches([subjects[len(entries)]])
+            entries += whole_batches([subjects[len(entries)]], starts=search_starts)
             state = trend(entries, config).state if method == "watch" else state
         standings = compare_whole_batches(entries, criteria)
     contracts = {"": Contract("simulated", "", "", "", "cpu", NUM_ENVS, 1, 0, 0, 1, TERMS.success)}
@@ -123,7 +133,8 @@ def simulate(world, repeats, method="race", seed=0):
     for _ in range(repeats):
         ranking, rollouts = one_ranking(world, method, rng)
         truth, pick, comparison = world.truth[: len(ranking.candidates)], int(ranking.pick), ranking.comparison
-        batches = (world.play(np.full(NUM_ENVS, index), rng) for index in range(len(truth)))
+        starts = rng.random(NUM_ENVS)
+        batches = (world.play(np.full(NUM_ENVS, index), rng, starts) for index in range(len(truth)))
         scores = [batch["term/goal" if world.typical is None else "return"].mean() for batch in batches]
         loop_pick = rng.choice(np.flatnonzero(scores == np.max(scores)))
         gap = truth[int(comparison.challenger)] - truth[int(comparison.comparator)]

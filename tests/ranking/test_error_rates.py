@@ -35,7 +35,7 @@ def test_one_that_passes_a_tight_gate_but_scores_far_lower_is_not_tied():
     rng = np.random.default_rng(0)
     subjects = [CheckpointInfo(str(index), str(index)) for index in range(10)]
     criteria = RankConfig("mean_return", gates=["fall<=0.02"]).criteria(TERMS, [])
-    standings = race(subjects, lambda owner: {"": world.play(owner, rng)}, criteria, RaceConfig(1024, 9), rng)
+    standings = race(subjects, lambda owner, _: {"": world.play(owner, rng)}, criteria, RaceConfig(1024, 9), rng)
     assert criteria.objection(standings.entries[0].sample) is None
     assert standings.group
     assert 0 not in standings.group
@@ -72,3 +72,19 @@ def test_a_races_table_does_not_contradict_itself():
         assert all(one.high >= rows[0].estimate.low for one in close)
         undertested += len(tied) - len(close)
     assert undertested
+
+
+def test_finalists_meet_the_same_starts_and_nobody_meets_one_twice():
+    rng, world, seeds = np.random.default_rng(0), WORLDS["plateau"], []
+
+    def play(owner, is_replay):
+        seeds.append(seeds[-1] if is_replay else len(seeds))
+        for env, index in enumerate(owner):
+            met[index].append((seeds[-1], env))
+        return {"": world.play(owner, rng)}
+
+    met, subjects = [[] for _ in range(40)], [CheckpointInfo(str(index), str(index)) for index in range(40)]
+    race(subjects, play, RankConfig(margin=0).criteria(TERMS, []), RaceConfig(1024, 18), rng)
+    assert [len(set(starts)) for starts in met] == list(map(len, met))
+    second, first = map(set, sorted(met, key=len)[-2:])
+    assert len(first & second) > 0.6 * len(second)

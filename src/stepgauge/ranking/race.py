@@ -7,6 +7,10 @@ Because a test reads only the start of each stream, this holds however the strea
 are: that is what lets the play-off spend freely, and a later ranking inherit episodes.
 
 The *play-off* then halves the survivors down to a pick, which carries no guarantee of its own.
+
+A rollout replays the last one's seed for as long as the envs can be dealt so that nobody meets a start twice. The
+finalists so come to have met the same starts, and hard ones no longer decide between them. The tests still take the
+streams to be independent, which makes them cautious.
 """
 
 from __future__ import annotations
@@ -35,8 +39,8 @@ RACE_FRACTION = 0.6
 """The most of the budget that the race may spend. The rest is the play-off's."""
 
 ByScenario = Mapping[str, Episodes]
-PlayShared = Callable[[NDArray[np.intp]], ByScenario]
-"""Plays one rollout in each scenario, on one new seed, in which candidate `owner[i]` drives env i."""
+PlayShared = Callable[[NDArray[np.intp], bool], ByScenario]
+"""Plays a rollout in each scenario, in which candidate `owner[i]` drives env i, from a new seed or the last again."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,25 @@ def deal_out(rollout: ByScenario, owner: NDArray[np.intp], rng: np.random.Genera
     return {index: {name: table.take(own) for name, table in rollout.items()} for index, own in rows.items()}
 
 
+def deal_again(places: NDArray[np.intp], met: NDArray[np.bool_], rng: np.random.Generator) -> NDArray[np.intp] | None:
+    """Each env's owner in a replay, such that none gets a start that it has met. None if that cannot be done.
+
+    Args:
+        places: The candidates, each as often as it is to get an env.
+        met: (candidates, envs): who has played which start of the seed. Those that most have are handed out first.
+        rng: Breaks the ties.
+    """
+    players, counts = np.unique(places, return_counts=True)
+    wanted = np.argsort(rng.random(len(places)) - met[players].sum(axis=0))
+    owner = np.full_like(places, -1)
+    for at in np.argsort(-counts - met[players].sum(axis=1), kind="stable"):  # Those with the least choice go first.
+        own = wanted[((owner < 0) & ~met[players[at]])[wanted]][: counts[at]]
+        if len(own) < counts[at]:
+            return None
+        owner[own] = players[at]
+    return owner
+
+
 class _Race:
     def __init__(
         self,
@@ -90,6 +113,7 @@ class _Race:
         self._alive = list(range(len(subjects)))
         self._details: dict[int, str] = {}
         self._rollouts = 0
+        self._met = np.zeros((len(subjects), config.num_envs), dtype=bool)
         self._level = ALPHA / (max(1, len(subjects) - 1) * STAGES)
         self._race_envs = max(1, math.floor(RACE_FRACTION * config.budget)) * config.num_envs
         first_envs = math.ceil(FIRST_STAGE_ENVS * len(subjects) / config.num_envs) * config.num_envs
@@ -170,9 +194,13 @@ class _Race:
         num_envs = self._config.num_envs
         places = np.array([self._length(index) for index in players])[:, None] + np.arange(num_envs)
         neediest = np.argsort(places, axis=None, kind="stable")[:num_envs] // num_envs
+        dealt = np.asarray(players)[neediest]
+        replay = deal_again(dealt, self._met, self._rng) if self._rollouts else None
         # At random, because difficulty often follows the env index.
-        owner = self._rng.permutation(np.asarray(players)[neediest])
-        for index, block in deal_out(self._play(owner), owner, self._rng).items():
+        owner = self._rng.permutation(dealt) if replay is None else replay
+        self._met &= replay is not None
+        self._met[owner, np.arange(num_envs)] = True
+        for index, block in deal_out(self._play(owner, replay is not None), owner, self._rng).items():
             self._extend(index, [block])
         self._rollouts += 1
 

@@ -167,8 +167,8 @@ class Search:
         weights = [subject.weights_hash for subject in subjects]
         rollouts = SharedRollouts(stores, weights, rules, contract.episode_seed, self._paths.fresh, play_and_save)
 
-        def play(owner: Any) -> ByScenario:
-            rollout = rollouts(owner)
+        def play(owner: Any, is_replay: bool) -> ByScenario:
+            rollout = rollouts(owner, is_replay)
             config.criteria_for(Episodes.join(list(rollout.values())))
             return rollout
 

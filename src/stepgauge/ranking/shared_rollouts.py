@@ -49,7 +49,7 @@ class SharedRollouts:
         self._races = {scenario: store / "races" for scenario, store in stores.items()}
         self._weights, self._episode_seed, self._fresh, self._play = weights, episode_seed, fresh, play
         self._name = fingerprint([weights, rules])
-        self._played = 0
+        self._played = self._seed = 0
         self.rng = np.random.default_rng(derived_seed("deal", episode_seed, self._name))
 
     def inherited(self) -> list[list[ByScenario]]:
@@ -67,17 +67,20 @@ class SharedRollouts:
                 if all(np.array_equal(one.owner, saved[0].owner) for one in saved):
                     rollout = {scenario: one.episodes for scenario, one in zip(self._races, saved, strict=True)}
                     for index, block in deal_out(rollout, saved[0].owner, self.rng).items():
-                        blocks.setdefault(saved[0].weights[index], []).append(block)
+                        # Two files with the same weights may have met the same starts, which must not count twice.
+                        if saved[0].weights.index(weights := saved[0].weights[index]) == index:
+                            blocks.setdefault(weights, []).append(block)
         return [blocks.get(weights, []) for weights in self._weights]
 
-    def __call__(self, owner: NDArray[np.intp]) -> ByScenario:
+    def __call__(self, owner: NDArray[np.intp], is_replay: bool) -> ByScenario:
         self._played += 1
+        if not is_replay:
+            self._seed = derived_seed("rollout", self._episode_seed, self._name, self._played)
         name = f"{self._name}/rollout_{self._played:04}{SUFFIX}"
         files = {scenario: folder / name for scenario, folder in self._races.items()}
         if unsaved := {scenario: file for scenario, file in files.items() if not self._is_saved(file, owner)}:
-            seed = derived_seed("rollout", self._episode_seed, self._name, self._played)
             label = f"Rollout {self._played}, shared by {len(set(owner.tolist()))} checkpoints"
-            self._play(unsaved, owner.tolist(), seed, label)
+            self._play(unsaved, owner.tolist(), self._seed, label)
         return {scenario: SharedRollout.load(file).episodes for scenario, file in files.items()}
 
     def _is_saved(self, file: Path, owner: NDArray[np.intp]) -> bool:

@@ -21,7 +21,7 @@ SCRIPTS = {
     "page_speed": ("browser", "--runs 2 --points 20000 --rounds 1", r"Plotly +\d"),
     "ranking_error_rates": ("figures", "--repeats 2", r"harder by env index \| \d"),
     "ranking_intervals": ("figures", "--repeats 2", r"fall to -1,000 \| \d"),
-    "ranking_shared_starts": ("isaaclab", "RUN --pool 64 --num_envs 64 --repeats 2", r"ideal +regret \d"),
+    "ranking_shared_starts": ("isaaclab", "RUN --pool 64 --num_envs 64 --repeats 2", r"replayed +regret \d"),
     "ranking_speed": ("isaaclab", "RUN --num_envs 16 --steps 300", r"ratio +\d"),
     "startup_time": ("figures", "", r"--help +\d"),
     "step_rate": ("isaaclab", "--pairs 0 --turns 2 --num_envs 16", r"one process +\d"),
