@@ -12,7 +12,8 @@ from stepgauge.agents.registry import LEARNERS
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import StrPath
 from stepgauge.base.plugins import require
-from stepgauge.runs.folder import run_of
+from stepgauge.deploy.bundle import GRAPH, is_bundle
+from stepgauge.runs.folder import BundleRun, run_of
 
 if TYPE_CHECKING:
     import torch
@@ -27,7 +28,7 @@ class PolicyWarning(UserWarning):
 def load_policy(
     path: StrPath, device: str | torch.device = "cpu", activation: str | None = None, *, torchscript: bool = True
 ) -> LoadedPolicy:
-    """Load a checkpoint of rsl_rl, skrl, rl_games or Stable-Baselines3, or an ONNX or TorchScript export.
+    """Load a checkpoint of rsl_rl, skrl, rl_games or Stable-Baselines3, an ONNX or TorchScript export, or a bundle.
 
     Args:
         path: The file. The `params/agent.yaml` of its run is read too.
@@ -49,17 +50,18 @@ def open_policy(
 ) -> LoadedPolicy:
     """`load_policy` without the warnings, for callers that show the policy's `notes` themselves."""
     file = Path(os.path.expanduser(path))
+    file = file / GRAPH if is_bundle(file) else file
     kind = file_kind(file)
     require("torch", "rl", "Running a policy")
     if kind == "checkpoint":
         return open_checkpoint(file, device, activation)
     if kind == "torchscript" and not torchscript:
         raise InputError(f"{file} is TorchScript, and loading it runs its code.", "If you trust it, name the file.")
-    from stepgauge.agents.exported.policy import open_export
+    from stepgauge.agents.exported.policy import open_bundle, open_export
 
-    return open_export(
-        _origin(file, device), kind, run_of(file), lambda path: open_checkpoint(path, device, activation)
-    )
+    if isinstance(run := run_of(file), BundleRun):
+        return open_bundle(_origin(file, device), run.bundle)
+    return open_export(_origin(file, device), kind, run, lambda path: open_checkpoint(path, device, activation))
 
 
 def open_checkpoint(file: Path, device: str | torch.device = "cpu", activation: str | None = None) -> LoadedPolicy:

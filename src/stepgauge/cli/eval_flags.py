@@ -67,6 +67,11 @@ def add_world_flags(group: argparse._ActionsContainer) -> None:
         metavar="NAME[=LEVEL,...]",
         help=f"deal these conditions equally across the envs (repeatable): {', '.join(PERTURBATIONS)}",
     )
+    add_restore_flags(group)
+
+
+def add_restore_flags(group: argparse._ActionsContainer) -> None:
+    """The flags that `export` shares too: what a policy brings along from its run."""
     group.add_argument(
         "--no_restore",
         dest="restore",

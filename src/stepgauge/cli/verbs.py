@@ -22,6 +22,8 @@ VERBS = {
     "eval": "Score one checkpoint",
     "rank": "Rank checkpoints and recommend one",
     "robustness": "Find the delay, noise, push or payload at which a checkpoint breaks",
+    "export": "Bundle a checkpoint for a controller: ONNX, a manifest and a reference trace",
+    "verify": "Check a controller's config or log against a bundle, and name the mistake",
     "curves": "Plot training curves",
     "diff": "Show how two runs' configs differ",
     "inspect": "Show what a run folder or checkpoint holds",

@@ -11,7 +11,7 @@ import numpy as np
 from stepgauge.agents.progress import steps_planned, steps_trained
 from stepgauge.base.errors import InputError
 from stepgauge.protocols import Env
-from stepgauge.runs.folder import Run, run_of
+from stepgauge.runs.folder import BundleRun, Run, run_of
 from stepgauge.runs.scalars import read_folder
 from stepgauge.sims.abilities import CurriculumTerm, HasCurriculum, Stage
 
@@ -30,10 +30,11 @@ def find_stage(asked: str | int, checkpoints: Sequence[Path], planned: bool = Fa
         files.setdefault(run_of(checkpoint), []).append(checkpoint)
     if planned and asked == "trained":
         return Stage("trained", max(filter(None, map(steps_planned, files)), default=None))
-    reached = {run: steps_trained(run, own) for run, own in files.items()}
+    exported = {run: Stage(**run.bundle.manifest.source["stage"]) for run in files if isinstance(run, BundleRun)}
+    reached = {run: exported[run].steps if run in exported else steps_trained(run, own) for run, own in files.items()}
     run = max(reached, key=lambda run: reached[run] or 0)
     if isinstance(asked, str):
-        return Stage("trained", reached[run], _logged(run, 1.0))
+        return exported.get(run) or Stage("trained", reached[run], _logged(run, 1.0))
     total = reached[run]
     return Stage("steps", asked, _logged(run, asked / total) if total and asked <= total else {})
 

@@ -67,6 +67,7 @@ class Evaluator:
         named: Those of them that the user named one by one, which may be TorchScript.
         simulator: The simulator, if `preflight` has already opened it in this process.
         watch: If the env is to be shown or filmed, called just before it is built, to add a viewer to its config.
+        prepare: Called at the same moment, for a change to the config that needs no renderer.
     """
 
     def __init__(
@@ -77,6 +78,7 @@ class Evaluator:
         named: Collection[str] = (),
         simulator: Simulator | None = None,
         watch: Callable[[Simulator, Task], None] | None = None,
+        prepare: Callable[[Simulator, Task], None] | None = None,
     ) -> None:
         self.context, self.config = context, config
         self.env_steps = 0
@@ -97,8 +99,8 @@ class Evaluator:
             require_restored(unbuilt, saved, config.overrides)
         stage = Stage(**config.stage) if config.stage else curriculum.find_stage(config.curriculum, checkpoints)
 
-        if watch is not None:
-            watch(self.simulator, self.task)
+        for change in filter(None, (watch, prepare)):
+            change(self.simulator, self.task)
         self.env = self.task.make_env()
         context.close_later(self.env.close)
         self._snapshots = unbuilt, Snapshot(self.task)

@@ -90,7 +90,26 @@ def evidence(ranking: Ranking) -> list[tuple[str, str]]:
 def commands(ranking: Ranking) -> dict[str, list[str]]:
     """The commands that a reader may want next, by their label among the `evidence`."""
     labelled = {"reproduce": ranking.reproduce, "to break the tie": ranking.break_ties}
-    return {label: words for label, words in labelled.items() if words}
+    return {label: words for label, words in (labelled | {"to export it": _export_words(ranking)}).items() if words}
+
+
+def _export_words(ranking: Ranking) -> list[str]:
+    """The `export` command for the pick, with the words of `reproduce` that say how to build its task."""
+    if ranking.pick is None or Path(ranking.pick).suffix.lower() == ".onnx":
+        return []
+    words, rest = ["stepgauge", "export", "--checkpoint", ranking.pick, "-o", "bundle"], iter(ranking.reproduce[2:])
+    for word in rest:
+        has_value = word.startswith("--") and word not in ("--enable_cameras", "--no_restore", "--fixed_horizon")
+        given = [word, next(rest, "")] if has_value else [word]
+        if not word.startswith("--") or word in (
+            "--task",
+            "--import",
+            "--activation",
+            "--enable_cameras",
+            "--no_restore",
+        ):
+            words += given
+    return words if ranking.reproduce else [*words, "--task", ranking.contract.task]
 
 
 def unseen_text(rate: float) -> str:

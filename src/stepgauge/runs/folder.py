@@ -16,10 +16,11 @@ from stepgauge.base.errors import InputError, did_you_mean
 from stepgauge.base.files import StrPath, absolute_path
 from stepgauge.base.jsontext import read_json
 from stepgauge.base.yamlfile import read_yaml
+from stepgauge.deploy.bundle import ENV_CONFIG, GRAPH, Bundle, is_bundle, load_bundle
 from stepgauge.runs import layout, libraries
 from stepgauge.runs.layout import checkpoint_iteration
 
-__all__ = ["Run", "UnknownRun", "checkpoint_iteration", "find_runs", "open_run", "read_config", "run_of"]
+__all__ = ["BundleRun", "Run", "UnknownRun", "checkpoint_iteration", "find_runs", "open_run", "read_config", "run_of"]
 
 _TIMESTAMP = re.compile(r"(\d{4}-\d\d-\d\d|[A-Z][a-z]{2}\d\d)_\d\d-\d\d-\d\d(-\d+)?_")
 _NAME_SEARCH_DEPTH = 6
@@ -111,6 +112,29 @@ class Run:
         return read_config(file) if file else None
 
 
+class BundleRun(Run):
+    """A bundle, which stands in for the run that it was exported from. Its graph is its one checkpoint."""
+
+    @cached_property
+    def bundle(self) -> Bundle:
+        return load_bundle(self.path)
+
+    @property
+    def checkpoints(self) -> list[Path]:
+        return [self.path / GRAPH]
+
+    @cached_property
+    def task(self) -> str | None:
+        return self.bundle.manifest.task
+
+    @cached_property
+    def iterations(self) -> int | None:
+        return self.bundle.manifest.source.get("run_iterations")
+
+    def env_config(self) -> dict[str, Any] | None:
+        return read_config(self.path / ENV_CONFIG) if (self.path / ENV_CONFIG).is_file() else None
+
+
 def read_config(file: Path) -> dict[str, Any]:
     """A YAML file that must hold settings."""
     config = read_yaml(file)
@@ -127,6 +151,8 @@ def run_of(checkpoint_path: StrPath) -> Run:
     A link such as `best.pt` that lies outside any run belongs to the run of the file that it points to.
     """
     file = absolute_path(checkpoint_path)
+    if file.name == GRAPH and is_bundle(file.parent):
+        return BundleRun(file.parent)
     folder = layout.owner(file.parent)
     if file.is_symlink() and not layout.config_file(folder, "agent"):
         target = layout.owner(Path(os.path.realpath(file)).parent)
@@ -137,6 +163,8 @@ def run_of(checkpoint_path: StrPath) -> Run:
 def find_runs(folder: StrPath) -> list[Run]:
     """Every run at or below a folder, in name order."""
     root = absolute_path(folder)
+    if is_bundle(root):
+        return [BundleRun(root)]
     if root.is_dir() and layout.is_run(above := layout.owner(root)) and above != root and root.name != "wandb":
         return [Run(above)]
     return [Run(path) for path in layout.run_folders(root)]
@@ -156,7 +184,8 @@ def open_run(path_or_name: StrPath, root: StrPath | None = None) -> Run:
         return run_of(path)
     if not os.path.isdir(path):
         return _named(os.fspath(path_or_name), [absolute_path(root)] if root else [absolute_path("logs"), Path.cwd()])
-    runs = [Run(path)] if layout.is_run(path) and not layout.is_part(path) else find_runs(path)
+    is_own = layout.is_run(path) and not layout.is_part(path) and not is_bundle(path)
+    runs = [Run(path)] if is_own else find_runs(path)
     if not runs:
         raise InputError(f"There is no run in {path_or_name}.", _WHAT_A_RUN_HOLDS)
     return _only(runs, f"{path_or_name} holds")

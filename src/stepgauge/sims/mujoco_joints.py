@@ -10,7 +10,7 @@ import numpy as np
 
 from stepgauge.sims.robot import Unavailable, torque_unit
 
-_ONE_DOF = (mujoco.mjtJoint.mjJNT_HINGE.value, mujoco.mjtJoint.mjJNT_SLIDE.value)
+ONE_DOF = (mujoco.mjtJoint.mjJNT_HINGE.value, mujoco.mjtJoint.mjJNT_SLIDE.value)
 
 
 class ActuatedJoints:
@@ -26,8 +26,8 @@ class ActuatedJoints:
         limits: dict[int, float] = {}
         for actuator in actuators:
             joint = int(model.actuator_trnid[actuator, 0])
-            if model.actuator_trntype[actuator] == mujoco.mjtTrn.mjTRN_JOINT and model.jnt_type[joint] in _ONE_DOF:
-                limits[joint] = limits.get(joint, 0.0) + _torque_limit(model, actuator)
+            if model.actuator_trntype[actuator] == mujoco.mjtTrn.mjTRN_JOINT and model.jnt_type[joint] in ONE_DOF:
+                limits[joint] = limits.get(joint, 0.0) + torque_limit(model, actuator)
         if not limits:
             raise Unavailable("no actuator of the robot drives a joint directly")
         self.ids = ids = sorted(limits)
@@ -54,7 +54,7 @@ def can_touch(model: Any) -> bool:
     return not model.opt.disableflags & off and mujoco.mjtJoint.mjJNT_FREE.value in model.jnt_type
 
 
-def _torque_limit(model: Any, actuator: int) -> float:
+def torque_limit(model: Any, actuator: int) -> float:
     force = np.abs(model.actuator_forcerange[actuator]).max() if model.actuator_forcelimited[actuator] else np.inf
     is_motor = model.actuator_biastype[actuator] == mujoco.mjtBias.mjBIAS_NONE
     if is_motor and model.actuator_ctrllimited[actuator]:

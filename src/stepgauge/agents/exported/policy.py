@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from stepgauge.agents.network import NORMALISER, bound, prepare
 from stepgauge.agents.policy import Conventions, LoadedPolicy, NetworkPolicy, Origin, hash_weights
 from stepgauge.agents.registry import LEARNERS
 from stepgauge.base.errors import InputError
+from stepgauge.deploy.bundle import Bundle
 from stepgauge.protocols import Done, PolicyInput
 from stepgauge.runs import layout
 from stepgauge.runs.folder import Run
@@ -58,6 +60,13 @@ class ProcessedPolicy(LoadedPolicy):
         self.num_observations, self.num_actions = graph.num_observations, graph.num_actions
         self.is_recurrent = graph.is_recurrent
         self.notes += [note for note in graph.notes if note not in self.notes]
+
+
+def open_bundle(origin: Origin, bundle: Bundle) -> LoadedPolicy:
+    """A bundle's graph, which already holds all that its run did around the network."""
+    bundle.require_graph()
+    groups = tuple(dict.fromkeys(term.group for term in bundle.manifest.observations))
+    return OnnxPolicy(replace(origin, groups=groups))
 
 
 def open_export(origin: Origin, kind: str, run: Run, open_checkpoint: Callable[[Path], LoadedPolicy]) -> LoadedPolicy:

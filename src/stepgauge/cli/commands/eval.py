@@ -24,7 +24,9 @@ from stepgauge.workflows.evaluate import evaluate_scenarios, rescore
 
 def configure(parser: Parser) -> None:
     source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("--checkpoint", metavar="PATH", help="a checkpoint, an export, or a run folder for its latest")
+    source.add_argument(
+        "--checkpoint", metavar="PATH", help="a checkpoint, an export, a bundle, or a run folder for its latest"
+    )
     source.add_argument("--rescore", metavar="RESULT", help="judge a saved evaluation by --success, with no simulator")
     parser.add_argument("--output_path", metavar="DIR", help="default: <run>/play_model_<N>/<timestamp>_benchmarking")
     add_eval_flags(parser)

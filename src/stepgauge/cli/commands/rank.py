@@ -24,7 +24,7 @@ from stepgauge.workflows.rank import rank
 
 def configure(parser: Parser) -> None:
     add = parser.add_argument
-    add("paths", nargs="+", metavar="PATH", help="run folders, checkpoints or saved evaluations")
+    add("paths", nargs="+", metavar="PATH", help="run folders, checkpoints, bundles or saved evaluations")
     add(
         "--metric",
         help="success_rate, mean_return, mean_length, an outcome or an episode metric "

@@ -26,5 +26,10 @@ def model_to_step(name: str) -> Any:
     return spec.compile()
 
 
+def model_text(name: str) -> str:
+    """The MJCF, which refers to no other file."""
+    return (_MODELS / name).read_text("utf-8")
+
+
 def _spec(name: str) -> Any:
-    return mujoco.MjSpec.from_string((_MODELS / name).read_text("utf-8"))
+    return mujoco.MjSpec.from_string(model_text(name))

@@ -25,7 +25,10 @@ class GymnasiumSimulator:
     """The `Simulator` for any registered Gymnasium env that is not Isaac Lab's."""
 
     name = "gymnasium"
-    extensions: Mapping[str, str] = {"viewer": "stepgauge.sims.gymnasium.viewer:open_viewer"}
+    extensions: Mapping[str, str] = {
+        "viewer": "stepgauge.sims.gymnasium.viewer:open_viewer",
+        "handover": "stepgauge.sims.gymnasium.handover:open_handover",
+    }
 
     def version(self) -> str | None:
         return plugins.installed_version("gymnasium")

@@ -233,6 +233,22 @@ class IsaacLabRobot(ManagedRobot):
             raise Unavailable(NO_GAINS)
         return found
 
+    def servo_settings(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The (N, all joints) stiffness, damping and effort limit. A learnt actuator's gains are NaN."""
+        robot = self._robot
+        stiffness, damping = _tensor(robot.data.joint_stiffness).clone(), _tensor(robot.data.joint_damping).clone()
+        limits = torch.full_like(stiffness, torch.inf)
+        for name, joints in self._groups.items() if robot.cfg.actuators else ():
+            for gains, own, newton in ((stiffness, "stiffness", "kp"), (damping, "damping", "kd")):
+                if "Net" in type(robot.cfg.actuators[name]).__name__:
+                    gains[:, joints] = torch.nan
+                elif name in getattr(robot.actuators, "_native_group_names", ()):
+                    gains[:, joints] = self._newton_gain(name, newton).read()
+                elif not robot.actuators[name].is_implicit_model:
+                    gains[:, joints] = getattr(robot.actuators[name], own)
+            limits[:, self._joints] = self.torque_limits()
+        return stiffness, damping, limits
+
     def _engine_gain(self, name: str) -> PhysicalParameter:
         write = getattr(self._robot, f"write_joint_{name}_to_sim_index")
         return PhysicalParameter(

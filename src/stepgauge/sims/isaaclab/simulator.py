@@ -24,6 +24,8 @@ class IsaacLabSimulator:
     extensions: Mapping[str, str] = {
         "viewer": "stepgauge.sims.isaaclab.viewer:open_viewer",
         "robot": "stepgauge.sims.isaaclab.robot:open_robot",
+        "handover": "stepgauge.sims.isaaclab.handover:IsaacLabHandover",
+        "nominal": "stepgauge.sims.managed.handover:make_nominal",
         "assets": "stepgauge.sims.isaaclab.assets:open_assets",
         "frametime": "stepgauge.sims.isaaclab.frametime:open_frametime",
     }

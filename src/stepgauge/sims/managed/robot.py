@@ -36,6 +36,11 @@ class ManagedRobot(Robot):
             raise Unavailable(f"the task has {'several robots' if self._candidates else 'no articulated robot'}")
         return self._candidates[0]
 
+    @property
+    def articulation(self) -> Any:
+        """The simulator's own object."""
+        return self._robot
+
     @cached_property
     def _floating(self) -> Any:
         """The robot, if its base is free to move."""

@@ -26,6 +26,8 @@ class MjlabSimulator:
     extensions: Mapping[str, str] = {
         "viewer": "stepgauge.sims.mjlab.viewer:open_viewer",
         "robot": "stepgauge.sims.mjlab.robot:open_robot",
+        "handover": "stepgauge.sims.mjlab.handover:MjlabHandover",
+        "nominal": "stepgauge.sims.managed.handover:make_nominal",
         "frametime": "stepgauge.sims.mjlab.frametime:open_frametime",
     }
 

@@ -1,0 +1,302 @@
+"""Comparing what a controller's config states with the bundle's manifest."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from stepgauge.deploy import pipeline
+from stepgauge.deploy.bundle import Bundle
+from stepgauge.deploy.configs import CLIPS, PER_JOINT, Settings
+from stepgauge.deploy.findings import (
+    UNEXPLAINED,
+    Mistake,
+    Verification,
+    factor_text,
+    listed,
+    order_text,
+    pose_text,
+    rate_mistake,
+)
+from stepgauge.deploy.manifest import Manifest, ObservationTerm, limits
+from stepgauge.deploy.pipeline import Floats
+
+_FIELDS = {
+    "default_joint_pos": ("default_pose", "the default pose", 2),
+    "action_offset": ("default_pose", "the action offset", 2),
+    "action_scale": ("action_scale", "the action scale", 2),
+    "stiffness": ("gains", "the stiffness", 3),
+    "damping": ("gains", "the damping", 3),
+    "action_smoothing": ("action_smoothing", "the action smoothing", 3),
+    "scale": ("observation_scale", "the scale", 3),
+}
+"""Each one's kind of finding, its name, and the decimals to which even a small value may be rounded."""
+_SOURCES = {
+    "base_lin_vel": r"(base_)?lin_vel",
+    "base_ang_vel": r"(base_)?ang_vel(_body|_world)?",
+    "projected_gravity": r"projected_gravity|gravity_vec",
+    "command": r"(\w+_)?commands?",
+    "joint_pos": r"(joint|dof)_pos(_rel)?",
+    "joint_vel": r"(joint|dof)_vel(_rel)?",
+    "last_action": r"(last_)?actions?",
+}
+"""What other projects call the terms."""
+_PLACE = "the config"
+
+
+def check_config(bundle: Bundle, settings: Settings, found: Verification) -> None:
+    """Add to `found` all that the config states, and all that it does not."""
+    manifest, stated, unstated = bundle.manifest, [], []
+    if settings.control_dt is None or manifest.control_dt is None:
+        unstated.append("the control rate")
+    else:
+        stated.append("the control rate")
+        if not float(settings.control_dt) > 0:
+            raise ValueError(f"the control period is {settings.control_dt}")
+        if not is_rounding(float(settings.control_dt), manifest.control_dt, 9):
+            found.add("config", _PLACE, rate_mistake(float(settings.control_dt), manifest.control_dt))
+    if manifest.joint_names:
+        found.add("config", _PLACE, *_joint_mistakes(bundle, settings, found))
+        (stated if _named_order(manifest, settings) else unstated).append("the joints' names")
+        for key in (*PER_JOINT[: 5 + any(manifest.action_smoothing)], *CLIPS):
+            if settings.joints.get(key) is not None:
+                stated.append(key)
+            elif key not in settings.joints and (key in PER_JOINT or np.isfinite(limits(getattr(manifest, key))).any()):
+                unstated.append(key)
+    if settings.terms is None:
+        unstated.append("the observations")
+    else:
+        stated.append("the observations' order")
+        _check_terms(bundle, settings.terms, found)
+        for key, what in (("scale", "the observations' scales"), ("lags", "their history")):
+            (stated if all(key in term for term in settings.terms) else unstated).append(what)
+        if any("base_quat" in pipeline.SOURCES.get(term.source, ()) for term in manifest.observations):
+            unstated.append("how the IMU's quaternion is read")
+    if settings.normalizer is not None:
+        own = manifest.normalizer.to_json() if manifest.normalizer else {}
+        given = {key: np.array(values, dtype=float) for key, values in dict(settings.normalizer).items()}
+        if given.keys() != own.keys() or any(len(given[k]) != len(own[k]) or _wrong(given[k], own[k], 3) for k in own):
+            found.add("config", _PLACE, Mistake("normalizer", "the normaliser is not the one in the bundle's graph"))
+    elif manifest.normalizer:
+        unstated.append("the normaliser")
+    found.checked.append(f"The config ({settings.format}) states {', '.join(stated) or 'nothing to compare'}.")
+    found.unchecked += [
+        f"{what[0].upper() * (' ' in what) or what[0]}{what[1:]}: the config does not state it." for what in unstated
+    ]
+    found.unchecked += settings.notes + [
+        f"The {name}: the bundle does not describe it." for name in manifest.undescribed
+    ]
+    if idle := [
+        name for name in manifest.robot.joint_names if name not in manifest.joint_names and manifest.joint_names
+    ]:
+        found.unchecked.append(f"The settings of {listed(idle)}, which the policy does not drive.")
+
+
+def is_rounding(given: float, right: float, decimals: int) -> bool:
+    """Whether `given` is `right`, rounded to the digits that it has. It must keep two of them, or else `decimals`."""
+    written = (
+        10.0 ** int(Decimal(f"{given:.7g}").normalize().as_tuple().exponent) if given and np.isfinite(given) else 1.0
+    )
+    decade = 10.0 ** np.floor(np.log10(abs(right))) if right else 0.0
+    coarsest = max(min(decade / 10, 1), decade / 100, 10.0**-decimals)
+    return bool(abs(given - right) <= min(written, coarsest) / 2 + 2e-6 * abs(right))
+
+
+def compare_values(key: str, names: Sequence[str], given: Any, right: Any) -> list[Mistake]:
+    """The mistake, if any, in one of the lists that have a value for each of `names`."""
+    kind, what, decimals = _FIELDS[key]
+    if not (wrong := _wrong(given, right, decimals)):
+        return []
+    return [
+        Mistake(
+            kind,
+            pose_text(names, given, right, wrong)
+            if kind == "default_pose"
+            else factor_text(what, names, given, right, wrong),
+        )
+    ]
+
+
+def _wrong(given: Any, right: Any, decimals: int) -> list[int]:
+    """A right value that is not known, such as a learnt actuator's gain, allows any."""
+    pairs = enumerate(zip(given, np.array(right, dtype=float), strict=True))
+    return [at for at, (a, b) in pairs if not np.isnan(b) and not is_rounding(float(a), b, decimals)]
+
+
+def _named_order(manifest: Manifest, settings: Settings) -> list[int] | None:
+    """The bundle's index of each of the config's joints, if the config calls them by the same names."""
+    own, theirs = (
+        [name.lower().removesuffix("_joint") for name in names]
+        for names in (manifest.joint_names, settings.joint_names or ())
+    )
+    return (
+        [own.index(name) for name in theirs] if theirs and set(theirs) <= set(own) and len(theirs) == len(own) else None
+    )
+
+
+def _joint_mistakes(bundle: Bundle, settings: Settings, found: Verification) -> Iterator[Mistake]:
+    manifest, names = bundle.manifest, bundle.manifest.joint_names
+    arrays = {key: _numbers(key, values) for key, values in settings.joints.items() if values is not None}
+    sizes = {"joint_names": len(settings.joint_names or names)} | {
+        key: len(one) for key, one in arrays.items() if one.ndim
+    }
+    if odd := [f"{key} has {size}" for key, size in sizes.items() if size != len(names)]:
+        yield Mistake("joint_order", f"the policy drives {len(names)} joints, and {listed(odd)}")
+        return
+    given = {key: np.broadcast_to(one, len(names)) for key, one in arrays.items() if key in PER_JOINT}
+    right = {key: np.array(getattr(manifest, key), dtype=float) for key in given}
+    order, identity = _named_order(manifest, settings), list(range(len(names)))
+    if order is None and (strangers := [name for name in settings.joint_names or () if name not in names]):
+        if len(strangers) < len(names) and (
+            len(strangers) <= len(names) / 2 or set(strangers) <= set(manifest.robot.joint_names)
+        ):
+            yield Mistake("joint_order", f"the joints include {listed(strangers)}, which the policy does not drive")
+        else:
+            found.unchecked.append(
+                f"The order of the joints: the config has other names for them, such as {strangers[0]}."
+            )
+    if order and order != identity:
+        yield Mistake("joint_order", order_text(order))
+    # A list may have been reordered along with the names, or left as it was.
+    off = [
+        key
+        for key in given
+        if all(_wrong(given[key], right[key][one], _FIELDS[key][2]) for one in (identity, order or identity))
+    ]
+    if off and (shuffle := _shuffle({key: given[key] for key in off}, right)) and len(off) > 1:
+        yield Mistake("joint_order", f"going by {listed(off)}, {order_text(shuffle)}")
+        off = []
+    for key in off:
+        options = [
+            compare_values(key, [names[at] for at in one], given[key], right[key][one])
+            for one in (identity, order or identity)
+        ]
+        yield from min(options, key=lambda mistakes: len(mistakes[0].cause))
+    actions = bundle.reference["actions"]
+    inputs = {
+        "action_clip": actions[:, manifest.driving_actions],
+        "target_clip": pipeline.build_targets(manifest, actions),
+    }
+    for key in (key for key in CLIPS if key in arrays):
+        if all(
+            _clips_otherwise(arrays[key], np.array(getattr(manifest, key), dtype=float)[one], inputs[key][:, one])
+            for one in (identity, order or identity)
+        ):
+            yield Mistake("clipping", f"the bounds are not the bundle's {key}")
+
+
+def _numbers(key: str, values: Any) -> Floats:
+    try:
+        return np.array(values, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{key} is not a list of numbers ({error})") from error
+
+
+def _shuffle(given: Mapping[str, Floats], right: Mapping[str, Floats]) -> list[int] | None:
+    """An order of the bundle's joints in which all these lists are right. Joints that look alike move the least."""
+    count = len(next(iter(given.values())))
+
+    def fits(place: int, joint: int) -> bool:
+        return not any(_wrong([values[place]], [right[key][joint]], _FIELDS[key][2]) for key, values in given.items())
+
+    order = [place if fits(place, place) else -1 for place in range(count)]
+    for place in (place for place in range(count) if order[place] < 0):
+        free = [joint for joint in range(count) if joint not in order and fits(place, joint)]
+        if not free:
+            return None
+        order[place] = min(free, key=lambda joint: order[joint] != place)
+    return order
+
+
+def _clips_otherwise(given: Any, right: Any, values: Floats) -> bool:
+    """A bound that the bundle does not have is a safety margin, unless it would cut the reference's own values."""
+    for side, (own, theirs) in enumerate(zip(limits(right), limits(given), strict=True)):
+        own, theirs = np.broadcast_arrays(own, theirs)
+        bites = (values > theirs + 1e-4 if side else values < theirs - 1e-4).any(axis=0)
+        if (bites & np.isinf(own)).any() or _wrong(theirs[np.isfinite(own)], own[np.isfinite(own)], 2):
+            return True
+    return False
+
+
+def _check_terms(bundle: Bundle, stated: Sequence[Mapping[str, Any]], found: Verification) -> None:
+    terms = bundle.manifest.observations
+    matched: list[int | None] = []
+    for given in stated:
+        free = [at for at in range(len(terms)) if at not in matched]
+        named = [at for at in free if terms[at].name == given["name"]]
+        alike = [at for at in free if re.fullmatch(_SOURCES.get(terms[at].source, "$^"), given["name"])]
+        matched.append(next(iter(named or alike), None))
+    for place in (place for place, at in enumerate(matched) if at is None):
+        if (
+            len(stated) == len(terms)
+            and place not in matched
+            and not any(re.fullmatch(one, stated[place]["name"]) for one in _SOURCES.values())
+        ):
+            matched[place] = place
+            found.unchecked.append(f"Whether the config's {stated[place]['name']} is the bundle's {terms[place].name}.")
+    if any(term.source == "undescribed" and term.name == term.group for term in terms) and None in matched:
+        found.unchecked.append("The observations: the bundle does not describe their terms.")
+        return
+    if matched != list(range(len(terms))):
+        theirs, own = ", ".join(term["name"] for term in stated), ", ".join(term.name for term in terms)
+        found.add(
+            "config", _PLACE, Mistake("observation_order", f"the observations are {theirs}, and the bundle's are {own}")
+        )
+    places = pipeline.layout(terms)
+    for given, at in zip(stated, matched, strict=True):
+        if at is not None:
+            values = bundle.reference["observations"][:, places[at][-1]]
+            for mistake in _term_mistakes(terms[at], given, values, len(terms) > 1):
+                is_shared = mistake.kind in ("history_order", "default_pose")
+                found.add("config", _PLACE if is_shared else f"the config's {given['name']}", mistake)
+
+
+def _term_mistakes(
+    term: ObservationTerm, given: Mapping[str, Any], values: Floats, has_others: bool
+) -> Iterator[Mistake]:
+    """`values` are those of the term's latest frame in the reference trace."""
+    names, scale = (
+        term.joints or [f"element {at}" for at in range(term.width)],
+        np.array(term.scale or [1.0] * term.width),
+    )
+    lags, right = list(given.get("lags", range(term.history)[::-1])), list(range(term.history))[::-1]
+    if len(lags) != term.history:
+        yield Mistake("history_order", f"the history's length is {len(lags)}, and the bundle's is {term.history}")
+    elif lags != right:
+        how = "its newest frame first" if lags == right[::-1] else f"the frames of ages {lags}"
+        yield Mistake("history_order", f"the history has {how}, and the bundle's has its oldest first")
+    elif term.history > 1 and has_others and given.get("interleaved", term.interleaved) != term.interleaved:
+        ways = ("term by term", "frame by frame")
+        yield Mistake(
+            "history_order",
+            f"the history is laid out {ways[not term.interleaved]}, and the bundle's {ways[term.interleaved]}",
+        )
+    factors = _numbers("scale", given.get("scale", scale))
+    if (factors.ndim and len(factors) != term.width) or (
+        len(lags) == term.history and given.get("size", term.size) != term.size
+    ):
+        yield Mistake("observation_order", f"the term's size is not the bundle's {term.size}")
+        return
+    yield from compare_values("scale", names, np.broadcast_to(factors, term.width), scale)
+    if (joints := given.get("joints")) and joints != term.joints:
+        is_shuffled = sorted(joints) == sorted(term.joints or ())
+        cause = order_text([names.index(name) for name in joints]) if is_shuffled else "the joints are not the bundle's"
+        yield Mistake("joint_order", cause)
+    elif "source" in given and (given.get("offset") or term.offset):
+        zeros = [0.0] * term.width
+        yield from compare_values("default_joint_pos", names, given.get("offset") or zeros, term.offset or zeros)
+    if given.get("quaternion_order", term.quaternion_order) != term.quaternion_order:
+        yield Mistake(
+            "quaternion_order", f"the order is {given['quaternion_order']}, and the bundle's is {term.quaternion_order}"
+        )
+    if given.get("source", term.source) != term.source:
+        kind = "velocity_frame" if str(given["source"])[-8:] == term.source[-8:] else UNEXPLAINED
+        yield Mistake(kind, f"the source is {given['source']}, and the bundle's is {term.source}")
+    if ("clip" in given and _clips_otherwise(given["clip"], term.clip, values / np.where(scale, scale, 1))) or (
+        "scaled_clip" in given and _clips_otherwise(given["scaled_clip"], None, values)
+    ):
+        yield Mistake("clipping", "the bounds are not the bundle's")

@@ -1,0 +1,140 @@
+"""What `verify` found, and the words for each mistake. Configs and logs share them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stepgauge.base.jsontext import JsonRecord
+
+UNEXPLAINED = "unexplained"
+_MOST_LISTED = 6
+
+
+class Mistake(NamedTuple):
+    """A kind of finding, and its cause as a clause such as "joints 0-5 and 6-11 are swapped"."""
+
+    kind: str
+    cause: str
+
+
+@dataclass(frozen=True)
+class Finding(JsonRecord):
+    """One mistake, wherever it shows.
+
+    Attributes:
+        stage: Where it first shows: "config", "timing", "observation", "action", "target" or "torque".
+        columns: For what is unexplained, the log's columns that differ.
+    """
+
+    kind: str
+    message: str
+    stage: str
+    columns: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Verification:
+    """What `verify` found. Its JSON form is what `--json` prints.
+
+    Attributes:
+        checked: What was compared.
+        unchecked: What could not be, each with the reason. A match says nothing about these.
+    """
+
+    bundle: Path
+    checked: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    _seen: dict[Mistake, list[tuple[str, str, Sequence[str]]]] = field(default_factory=dict, repr=False)
+
+    @property
+    def verdict(self) -> str:
+        return "mismatch" if self._seen else "match"
+
+    @property
+    def findings(self) -> list[Finding]:
+        """In the order of the stages, so the first is where the controller first departs from the bundle."""
+        return [
+            Finding(
+                kind,
+                f"In {listed(list(dict.fromkeys(place for _, place, _ in sightings)))}, {cause}.",
+                sightings[0][0],
+                [column for *_, columns in sightings for column in columns],
+            )
+            for (kind, cause), sightings in self._seen.items()
+        ]
+
+    def add(self, stage: str, place: str, *mistakes: Mistake, columns: Sequence[str] = ()) -> None:
+        """Note mistakes. One that has already shown in another place stays a single finding."""
+        for mistake in mistakes:
+            self._seen.setdefault(mistake, []).append((stage, place, columns))
+
+    def to_json(self) -> dict[str, Any]:
+        lists = {"unchecked": self.unchecked, "checked": self.checked, "warnings": self.warnings}
+        return {"verdict": self.verdict, "findings": self.findings, **lists, "bundle": self.bundle}
+
+
+def listed(items: Sequence[str]) -> str:
+    """ "a, b and c", cut short if it is long."""
+    shown = [*items[:_MOST_LISTED], f"{len(items) - _MOST_LISTED} more"] if len(items) > _MOST_LISTED + 1 else items
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def spans(indices: Sequence[int]) -> str:
+    """ "0-5, 9"."""
+    runs = np.split(np.array(indices), np.flatnonzero(np.diff(indices) != 1) + 1)
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def order_text(sources: Sequence[int], noun: str = "joints") -> str:
+    """How places are mixed up, given for each the place whose value it has."""
+    if any(sources[source] != place for place, source in enumerate(sources)):
+        return f"the {noun} are in the order {spans(sources)}"
+    runs: list[list[int]] = []
+    for place in (place for place, source in enumerate(sources) if place < source):
+        if runs and runs[-1][-1] == place - 1 and sources[place - 1] == sources[place] - 1:
+            runs[-1].append(place)
+        else:
+            runs.append([place])
+    pairs = [f"{spans(run)} and {spans([sources[place] for place in run])}" for run in runs]
+    return f"{noun} {pairs[0]} are swapped" + "".join(f", as are {pair}" for pair in pairs[1:])
+
+
+def factor_text(what: str, names: Sequence[str], given: Any, right: Any, wrong: Sequence[int]) -> str:
+    """A scale or a gain that is off at the `wrong` places, as one factor or one value if that says it all."""
+    given, right = np.asarray(given, dtype=float)[list(wrong)], np.asarray(right, dtype=float)[list(wrong)]
+    where = "" if len(wrong) == len(names) else f" for {listed([names[at] for at in wrong])}"
+    if right.all() and np.allclose(given / right, factor := np.median(given / right), rtol=0.02, atol=1e-4):
+        return f"{what} is {_short(factor)} {'of' if abs(factor) < 1 else 'times'} the bundle's{where}"
+    if len(wrong) > 1 and np.allclose(given, given[0], rtol=1e-3):
+        return (
+            f"{what} is {_short(given[0])}{where}, and the bundle's is {_short(right.min())} to {_short(right.max())}"
+        )
+    return _each_text(what, [names[at] for at in wrong], given, right)
+
+
+def pose_text(names: Sequence[str], given: Any, right: Any, wrong: Sequence[int]) -> str:
+    """A default pose that is off at the `wrong` places."""
+    given, right = np.asarray(given, dtype=float), np.asarray(right, dtype=float)
+    if np.abs(given).max() < 1e-3:
+        return "the default pose is left out"
+    return _each_text("the default pose", [names[at] for at in wrong], given[list(wrong)].round(4), right[list(wrong)])
+
+
+def rate_mistake(given: float, right: float) -> Mistake:
+    """From the two periods, in seconds."""
+    return Mistake("control_rate", f"the control rate is {1 / given:.4g} Hz, and the bundle's is {1 / right:.4g} Hz")
+
+
+def _each_text(what: str, names: Sequence[str], given: Any, right: Any) -> str:
+    each = [f"{name} ({_short(a)} against {_short(b)})" for name, a, b in zip(names, given, right, strict=True)]
+    return f"{what} differs from the bundle's for {listed(each)}"
+
+
+def _short(value: float) -> str:
+    return f"{round(float(value), 6) + 0.0:.3g}"

@@ -1,0 +1,152 @@
+"""What a correct controller computes, for all the T steps of a trace at once. NaN stands for what is not known."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepgauge.deploy.manifest import Manifest, ObservationTerm, limits
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+Columns = Mapping[str, Floats]
+"""A trace or a log: (T, width) by name."""
+
+EPISODE_START = "episode_start"
+
+SOURCES: dict[str, tuple[str, ...]] = {
+    "joint_pos": ("joint_pos",),
+    "joint_vel": ("joint_vel",),
+    "base_height": ("base_pos",),
+    "base_pos": ("base_pos",),
+    "base_quat": ("base_quat",),
+    "projected_gravity": ("base_quat",),
+    "base_lin_vel": ("base_lin_vel",),
+    "base_ang_vel": ("base_ang_vel",),
+    "world_lin_vel": ("base_lin_vel", "base_quat"),
+    "world_ang_vel": ("base_ang_vel", "base_quat"),
+    "last_action": ("actions",),
+    "last_target": ("joint_targets",),
+    "command": (),
+    "sensor": (),
+}
+"""What an observation term can read, and the columns that each needs."""
+
+
+def needs(term: ObservationTerm) -> list[str]:
+    """The columns from which a described term is built."""
+    lever = ["base_ang_vel"] if term.source == "base_lin_vel" and any(term.mount_pos or ()) else []
+    return [*SOURCES[term.source], *lever, *filter(None, [term.column])]
+
+
+def rotate(quaternion: Floats, vector: Floats, inverse: bool = False) -> Floats:
+    """Turn (..., 3) vectors by (..., 4) quaternions whose order is w, x, y, z."""
+    axis = -quaternion[..., 1:] if inverse else quaternion[..., 1:]
+    twice = 2 * np.cross(axis, vector)
+    turned: Floats = vector + quaternion[..., :1] * twice + np.cross(axis, twice)
+    return turned
+
+
+def steps_since_reset(columns: Columns) -> Indices:
+    """(T,). The first row counts as a reset."""
+    rows = np.arange(len(next(iter(columns.values()))))
+    starts = columns[EPISODE_START][:, 0] != 0 if EPISODE_START in columns else rows == 0
+    return rows - np.maximum.accumulate(np.where(starts, rows, 0))
+
+
+def previous(values: Floats, columns: Columns, at_reset: Any) -> Floats:
+    """Each row's predecessor, or `at_reset` where it has none in its episode."""
+    return np.where(steps_since_reset(columns)[:, None] == 0, at_reset, np.roll(values, 1, axis=0))
+
+
+def build_term(manifest: Manifest, term: ObservationTerm, columns: Columns, from_rest: bool = False) -> Floats:
+    """(T, history, width), and all NaN if the term is undescribed or the columns lack what it reads.
+
+    Args:
+        from_rest: Whether the first row is known to follow a reset. A robot's log may begin at any time.
+    """
+    age = steps_since_reset(columns)
+    if term.source not in SOURCES or any(name not in columns for name in needs(term)):
+        return np.full((len(age), term.history, term.width), np.nan)
+    frame = _read(manifest, term, columns) - np.array(term.offset or 0.0)
+    frame = np.clip(frame, *limits(term.clip)) * np.array(term.scale or 1.0)
+    rows, lags = np.arange(len(age))[:, None], np.arange(term.history)[::-1]
+    frames: Floats = frame[rows - np.minimum(lags, age[:, None])]
+    if not from_rest:
+        frames[rows < lags + term.source.startswith("last_")] = np.nan
+    return frames
+
+
+def layout(terms: Sequence[ObservationTerm]) -> list[Indices]:
+    """For each term, the (history, width) columns that it takes in the policy's input."""
+    places, start = [], 0
+    for (interleaved, _), run in groupby(terms, key=lambda term: (term.interleaved, term.group)):
+        members = list(run)
+        for block in [members] if interleaved else [[term] for term in members]:
+            grid = start + np.arange(sum(term.size for term in block)).reshape(block[0].history, -1)
+            places += np.split(grid, np.cumsum([term.width for term in block])[:-1], axis=1)
+            start += grid.size
+    return places
+
+
+def build_observations(manifest: Manifest, columns: Columns, from_rest: bool = False) -> Floats:
+    """(T, observations)."""
+    built = np.empty((len(steps_since_reset(columns)), manifest.num_observations))
+    for term, place in zip(manifest.observations, layout(manifest.observations), strict=True):
+        built[:, place] = build_term(manifest, term, columns, from_rest)
+    return built
+
+
+def driving_actions(manifest: Manifest, actions: Floats) -> Floats:
+    """(T, joints): each driven joint's action, within `action_clip`."""
+    clipped: Floats = np.clip(actions[:, manifest.driving_actions], *limits(manifest.action_clip))
+    return clipped
+
+
+def build_targets(manifest: Manifest, actions: Floats) -> Floats:
+    """(T, joints) before any smoothing."""
+    targets = np.array(manifest.action_offset) + np.array(manifest.action_scale) * driving_actions(manifest, actions)
+    clipped: Floats = np.clip(targets, *limits(manifest.target_clip))
+    return clipped
+
+
+def unsmoothed_targets(manifest: Manifest, columns: Columns) -> Floats:
+    """The `joint_targets` with the smoothing undone. Where there is any, an episode's first row is not known."""
+    kept, targets = np.array(manifest.action_smoothing), columns["joint_targets"]
+    return np.where(kept > 0, (targets - kept * previous(targets, columns, np.nan)) / (1 - kept), targets)
+
+
+def of_joints(manifest: Manifest, values: Floats, joints: Sequence[str]) -> Floats:
+    """Some joints' columns of `joint_pos` or `joint_vel`."""
+    return values[:, [manifest.robot.joint_names.index(name) for name in joints]]
+
+
+def _read(manifest: Manifest, term: ObservationTerm, columns: Columns) -> Floats:
+    joints, first = term.joints or [], term.first_action or 0
+
+    def on_mount(vector: Floats) -> Floats:
+        return rotate(np.array(term.mount_quat), vector, inverse=True) if term.mount_quat else vector
+
+    def linear_velocity() -> Floats:
+        lever = term.mount_pos or ()
+        return on_mount(columns["base_lin_vel"] + (np.cross(columns["base_ang_vel"], lever) if any(lever) else 0))
+
+    readers: dict[str, Callable[[], Floats]] = {
+        "joint_pos": lambda: of_joints(manifest, columns["joint_pos"], joints),
+        "joint_vel": lambda: of_joints(manifest, columns["joint_vel"], joints),
+        "base_height": lambda: columns["base_pos"][:, 2:],
+        "base_pos": lambda: columns["base_pos"],
+        "base_quat": lambda: columns["base_quat"][:, ["wxyz".index(axis) for axis in term.quaternion_order or "wxyz"]],
+        "projected_gravity": lambda: on_mount(rotate(columns["base_quat"], np.array([0.0, 0, -1]), inverse=True)),
+        "base_lin_vel": linear_velocity,
+        "base_ang_vel": lambda: on_mount(columns["base_ang_vel"]),
+        "world_lin_vel": lambda: rotate(columns["base_quat"], columns["base_lin_vel"]),
+        "world_ang_vel": lambda: rotate(columns["base_quat"], columns["base_ang_vel"]),
+        "last_action": lambda: previous(columns["actions"][:, first : first + term.width], columns, 0.0),
+        "last_target": lambda: previous(columns["joint_targets"], columns, 0.0),
+    }
+    return columns[term.column] if term.column else readers[term.source]()

@@ -1,0 +1,210 @@
+"""The worker's side of `export`: record a reference trace, describe the live env, and check both against the trace."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import yaml
+
+from stepgauge import __version__
+from stepgauge.agents.graph import write_graph
+from stepgauge.agents.loading import open_policy
+from stepgauge.agents.policy import LoadedPolicy, NetworkPolicy
+from stepgauge.base.errors import InputError, Refusal
+from stepgauge.base.files import file_sha256, write_text
+from stepgauge.deploy import pipeline
+from stepgauge.deploy.bundle import ENV_CONFIG, GRAPH, MANIFEST, MODEL, REFERENCE, load_bundle
+from stepgauge.deploy.manifest import UNDESCRIBED, Manifest, Normalizer, ObservationTerm
+from stepgauge.deploy.pipeline import Floats
+from stepgauge.evaluation.config import EvalConfig
+from stepgauge.evaluation.evaluator import Evaluator
+from stepgauge.evaluation.preflight import preflight, saved_settings
+from stepgauge.evaluation.restore import mismatches
+from stepgauge.evaluation.rollout import as_tensors
+from stepgauge.protocols import JobContext, Simulator, Task
+from stepgauge.runs.folder import run_of
+from stepgauge.sims.handover import Drive, Handover, on_host
+from stepgauge.sims.registry import extension
+
+TOLERANCE = 1e-5
+"""Between the graph's actions and the checkpoint's. For actions larger than 1, it is relative to the largest."""
+FEW_STEPS = 20
+_TARGETS = "targets of "
+
+
+def write_bundle(context: JobContext, checkpoint: str, named: bool, config: EvalConfig, folder: Path) -> dict[str, Any]:
+    """Fill a folder with all of a bundle but its README. Returns `max_action_error` and `warnings`."""
+    path, trusted = Path(checkpoint), [checkpoint] * named
+    checked = preflight(context, [config], [checkpoint], trusted)
+    checked.require_all()
+    policy, twin = (open_policy(path, "cpu", config.activation, torchscript=named) for _ in range(2))
+    warnings: list[str] = []
+
+    def before_building(simulator: Simulator, task: Task) -> None:
+        write_text(folder / ENV_CONFIG, yaml.safe_dump(task.config(), sort_keys=False))
+        if saved := saved_settings(run_of(path), policy):
+            changed = [
+                one.key for one in mismatches(task, saved, ()) if one not in mismatches(task, saved, config.overrides)
+            ]
+            warnings.extend(f"The bundle has your value of env.{key}, and not the run's." for key in changed)
+        if make_nominal := extension(simulator, "nominal"):
+            make_nominal(task)
+
+    evaluator = Evaluator(context, checked.configs[0], [path], trusted, checked.simulator, prepare=before_building)
+    loaded = evaluator.load(path, named)
+    if not config.restore:
+        warnings.append("The run's settings were not restored, so the bundle describes the task as it is today.")
+    with torch.inference_mode():
+        handover: Handover = (extension(evaluator.simulator, "handover") or Handover)(evaluator.env)
+        seen = policy.origin.select(as_tensors(evaluator.env.reset(config.seed)))
+        groups = {name: tuple(values.shape[1:]) for name, values in seen.items()}
+        terms = [term for name, shape in groups.items() for term in _terms(handover, name, math.prod(shape))]
+        drives = handover.actions()
+        trace = _record(evaluator, handover, policy, drives)
+        manifest, trace = _verified(evaluator, handover, terms, drives, trace)
+    if (steps := len(trace["actions"])) < min(FEW_STEPS, evaluator.contract.benchmark_steps):
+        warnings.append(f"No episode lasted more than {steps} steps, so the reference trace is short.")
+
+    context.progress("Writing the bundle")
+    state = write_graph(twin, groups, folder / GRAPH)
+    model = handover.write_model(folder / MODEL)
+    source = {
+        **asdict(replace(loaded.subject, checkpoint=path.name)),
+        "library": policy.library,
+        "network": policy.description,
+        "stage": evaluator.setup.stage,
+        "simulator_version": evaluator.contract.simulator_version,
+        "stepgauge_version": __version__,
+    }
+    manifest = replace(
+        manifest,
+        recurrent_state=state,
+        model=model and {**model, "file": f"{MODEL}/{model['file']}"},
+        policy_sha256=file_sha256(folder / GRAPH),
+        source=source,
+        normalizer=_normalizer(policy),
+    )
+    write_text(folder / MANIFEST, manifest.to_yaml())
+    arrays: dict[str, Any] = {
+        name: one[:, 0] if name == "time" else one.astype(np.float32) for name, one in trace.items()
+    }
+    np.savez_compressed(folder / REFERENCE, **arrays)
+    return {"max_action_error": _graph_error(folder, path), "warnings": loaded.notes + evaluator.warnings + warnings}
+
+
+def _terms(handover: Handover, group: str, size: int) -> list[ObservationTerm]:
+    terms = handover.observations(group)
+    return terms if sum(term.size for term in terms) == size else [ObservationTerm(group, size, group=group)]
+
+
+def _record(
+    evaluator: Evaluator, handover: Handover, policy: LoadedPolicy, drives: Sequence[Drive]
+) -> dict[str, Floats]:
+    """The first episode of the env in which it lasts longest, without the step that ends it and resets the env."""
+    env, budget = evaluator.env, evaluator.contract.benchmark_steps
+    observations, rows = env.reset(evaluator.config.seed), []
+    lengths, going = np.zeros(env.num_envs, dtype=int), np.ones(env.num_envs, dtype=bool)
+    policy.reset()
+    while going.any() and len(rows) < budget:
+        evaluator.context.progress("Recording the reference trace", len(rows), budget)
+        inputs, clip = as_tensors(observations), policy.clip_actions
+        actions = policy(inputs) if clip is None else policy(inputs).clamp(-clip, clip)
+        values = {**handover.state(), "observations": policy.origin.features(inputs, None), "actions": actions}
+        row = {name: on_host(one).reshape(env.num_envs, -1) for name, one in values.items()}
+        if not np.isfinite(row["actions"][going]).all():
+            raise Refusal(f"{policy.origin.path} gives NaN actions at step {len(rows)}.", "Export another checkpoint.")
+        step = env.step(env.native(actions.argmax(dim=-1) if env.action_space.discrete else actions))
+        rows.append(row | {_TARGETS + term.name: on_host(handover.targets(term)) for term, joints in drives if joints})
+        going &= (on_host(step.terminated) + on_host(step.truncated)) == 0
+        lengths += going
+        observations = step.observations
+    if not lengths.any():
+        raise Refusal("Every episode ended on its first step, so there is no trace to record.", "Check the task.")
+    best = int(lengths.argmax())
+    times = {"time": env.step_dt * np.arange(lengths[best])[:, None]} if env.step_dt else {}
+    return times | {name: np.array([row[name][best] for row in rows[: lengths[best]]]) for name in rows[0]}
+
+
+def _verified(
+    evaluator: Evaluator,
+    handover: Handover,
+    terms: list[ObservationTerm],
+    drives: list[Drive],
+    recorded: Mapping[str, Floats],
+) -> tuple[Manifest, dict[str, Floats]]:
+    """The manifest and its trace, with every term that does not reproduce the trace marked as undescribed."""
+    robot, joints = handover.robot(), [joint for _, driven in drives for joint in driven]
+    ids = [robot.joint_names.index(joint.name) for joint in joints]
+    manifest = Manifest(
+        task=evaluator.task.name,
+        simulator=evaluator.simulator.name,
+        control_dt=evaluator.env.step_dt,
+        physics_dt=handover.physics_dt,
+        joint_names=[joint.name for joint in joints],
+        default_joint_pos=[robot.default_joint_pos[at] for at in ids],
+        action_scale=[joint.scale for joint in joints],
+        action_offset=[joint.offset for joint in joints],
+        stiffness=[robot.stiffness[at] for at in ids],
+        damping=[robot.damping[at] for at in ids],
+        action_clip=[joint.action_clip for joint in joints],
+        target_clip=[joint.target_clip for joint in joints],
+        action_smoothing=[joint.smoothing for joint in joints],
+        actions=[term for term, _ in drives],
+        observations=terms,
+        robot=robot,
+        discrete=evaluator.env.action_space.discrete,
+        commands=handover.commands(),
+    )
+    trace = {name: values for name, values in recorded.items() if not name.startswith(_TARGETS)}
+    parts = [recorded[_TARGETS + term.name] for term, driven in drives if driven]
+    trace["joint_targets"] = np.hstack([trace["actions"][:, :0], *parts])
+    wrong = _differs(pipeline.build_targets(manifest, trace["actions"]), pipeline.unsmoothed_targets(manifest, trace))
+    owners = [at for at, (_, driven) in enumerate(drives) for _ in driven]
+    if wrong.any():
+        at = owners[int(wrong.argmax())]
+        others = [*drives[:at], (replace(drives[at][0], control=UNDESCRIBED), []), *drives[at + 1 :]]
+        return _verified(evaluator, handover, terms, others, recorded)
+    kept = []
+    for term, place in zip(terms, pipeline.layout(terms), strict=True):
+        try:
+            built = pipeline.build_term(manifest, term, trace, from_rest=True)
+            is_right = not np.isnan(built).any() and not _differs(built, trace["observations"][:, place]).any()
+        except ValueError:  # A lab's function has a stock one's name, and another size.
+            is_right = False
+        bare = ObservationTerm(term.name, term.size, UNDESCRIBED, term.group, term.history, term.interleaved)
+        kept.append(term if is_right or term.source == UNDESCRIBED else replace(bare, function=term.function))
+    return replace(manifest, observations=kept), trace
+
+
+def _differs(built: Floats, recorded: Floats) -> Any:
+    """For each column, whether it is further off than the simulator's float32 arithmetic explains."""
+    return (np.abs(built - recorded) > 2e-5 * np.maximum(1, np.abs(built).max(axis=0))).any(axis=0)
+
+
+def _normalizer(policy: LoadedPolicy) -> Normalizer | None:
+    tensors = policy.network.tensors if isinstance(policy, NetworkPolicy) else {}
+    return (
+        Normalizer(*(tensors[name].flatten().tolist() for name in ("mean", "divisor"))) if "mean" in tensors else None
+    )
+
+
+def _graph_error(folder: Path, checkpoint: Path) -> float:
+    """The saved graph's largest departure from the checkpoint's actions, on the saved trace."""
+    bundle = load_bundle(folder)
+    trace, fix = bundle.reference, "No bundle was written. Export it with the code that trained it."
+    try:
+        given = bundle.act(trace["observations"], pipeline.steps_since_reset(trace))
+    except InputError:
+        raise
+    except Exception as error:  # onnxruntime's errors share no base class.
+        raise Refusal(f"The graph traced from {checkpoint} does not run: {error!s:.300}", fix) from error
+    worst = float(np.abs(given - trace["actions"]).max()) if given.shape == trace["actions"].shape else math.inf
+    if not worst <= TOLERANCE * max(1.0, np.abs(trace["actions"]).max()):
+        raise Refusal(f"The graph traced from {checkpoint} gives other actions, by up to {worst:.3g}.", fix)
+    return worst

@@ -1,0 +1,14 @@
+"""A Gymnasium env, described to a controller. Its observation is one array, so that stays undescribed."""
+
+from __future__ import annotations
+
+from stepgauge.base import plugins
+from stepgauge.protocols import Env
+from stepgauge.sims.handover import Handover
+
+
+def open_handover(env: Env) -> Handover:
+    """MuJoCo is imported only for an env that runs on it."""
+    is_mujoco = all(hasattr(env.raw.envs[0].unwrapped, name) for name in ("model", "data", "fullpath"))
+    kind: type[Handover] = plugins.load(f"{__package__}.mujoco_env:MujocoEnvHandover") if is_mujoco else Handover
+    return kind(env)

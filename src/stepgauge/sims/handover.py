@@ -1,0 +1,98 @@
+"""The seam for describing a task to a controller.
+
+A simulator's "handover" extension is `open_handover(env) -> Handover`. Its "nominal" extension, `make_nominal(task)`,
+runs before the env is built, and switches off whatever draws gains, default poses or encoder offsets at random.
+
+An adapter says what it takes each term to be. `export` then rebuilds every term on a recorded trace, and marks as
+undescribed whatever comes out differently.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stepgauge.base.errors import InputError
+from stepgauge.deploy.manifest import ActionTerm, Bounds, ObservationTerm, RobotJoints
+from stepgauge.deploy.pipeline import Floats
+from stepgauge.protocols import Array, Env
+
+
+@dataclass(frozen=True)
+class DrivenJoint:
+    """How one column of the action becomes a joint's target. See `Manifest`."""
+
+    name: str
+    scale: float
+    offset: float = 0.0
+    action_clip: Bounds = field(default_factory=lambda: [None, None])
+    target_clip: Bounds = field(default_factory=lambda: [None, None])
+    smoothing: float = 0.0
+
+
+Drive = tuple[ActionTerm, Sequence[DrivenJoint]]
+"""An action term and its joints. One that is undescribed has none."""
+
+
+class Handover:
+    """A task of which nothing is known. An adapter overrides whatever its simulator can tell, for N envs."""
+
+    physics_dt: float | None = None
+
+    def __init__(self, env: Env) -> None:
+        """The env is to give observations free of noise and delay from here on."""
+        self.env = env
+
+    def robot(self) -> RobotJoints:
+        """It is called after the trace has been recorded."""
+        return RobotJoints()
+
+    def observations(self, group: str) -> list[ObservationTerm]:
+        """A group's terms in order, or none if it is not made of terms."""
+        return []
+
+    def actions(self) -> list[Drive]:
+        return [(ActionTerm("actions", self.env.action_space.size), [])]
+
+    def commands(self) -> dict[str, dict[str, list[float]]]:
+        """For each command's column, the ranges that it is drawn from."""
+        return {}
+
+    def state(self) -> Mapping[str, Array]:
+        """(N, width) for each raw quantity that the latest observations were built from, by its column's name."""
+        return {}
+
+    def targets(self, term: ActionTerm) -> Array:
+        """(N, size): what the last step asked of a described term's joints."""
+        raise NotImplementedError
+
+    def write_model(self, folder: Path) -> dict[str, str] | None:
+        """Save the scene's MuJoCo model in a new folder, and return its `file` there and its robot's name `prefix`."""
+        return None
+
+
+def on_host(array: Array) -> Floats:
+    """A copy of any simulator's array."""
+    array = getattr(array, "torch", array)
+    return np.array(array.detach().cpu() if hasattr(array, "detach") else array, dtype=float)
+
+
+def nominal(what: str, values: Array, shape: Sequence[int]) -> Any:
+    """A number or each env's array as one env's lists of this `shape`, which all the envs must agree on."""
+    array = on_host(values)
+    rows = np.broadcast_to(array, (len(array) if array.ndim > len(shape) else 1, *shape))
+    if not np.allclose(rows, rows[0], rtol=1e-6, atol=0, equal_nan=True):
+        raise InputError(
+            f"The task gives each env its own {what}, so there is no one value to hand over.",
+            "Switch that randomisation off with an override, such as env.events.NAME=null.",
+        )
+    return rows[0].tolist()
+
+
+def finite(values: Iterable[float]) -> list[float | None]:
+    """With None for a bound that is none, or a gain that is not known."""
+    return [float(value) if np.isfinite(value) else None for value in values]

@@ -1,0 +1,88 @@
+"""An mjlab task, described to a controller."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from stepgauge.deploy.manifest import ObservationTerm, RobotJoints
+from stepgauge.protocols import Array, Env
+from stepgauge.sims.handover import finite, nominal
+from stepgauge.sims.managed.handover import ManagedHandover
+from stepgauge.sims.mjlab.robot import MjlabRobot
+from stepgauge.sims.mujoco_handover import joint_servos
+
+_IMU_SOURCES = {
+    mujoco.mjtSensor.mjSENS_GYRO.value: "base_ang_vel",
+    mujoco.mjtSensor.mjSENS_VELOCIMETER.value: "base_lin_vel",
+}
+_TARGETS = {"position": "joint_pos_target", "velocity": "joint_vel_target", "effort": "joint_effort_target"}
+_OPTIONS = (
+    "timestep gravity integrator solver cone jacobian impratio iterations tolerance ls_iterations ls_tolerance "
+    "ccd_iterations disableflags enableflags"
+)
+
+
+class MjlabHandover(ManagedHandover):
+    """Gains are read from the model as it was compiled, which randomisation leaves alone."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env, MjlabRobot(env.raw))
+        self._model = self.raw.sim.mj_model
+
+    def robot(self) -> RobotJoints:
+        if self.asset is None:
+            return RobotJoints()
+        names, data = list(self.asset.joint_names), self.asset.data
+        stiffness, damping, limit = joint_servos(self._model, self.asset.indexing.joint_ids.tolist())
+        for actuator in self.asset.actuators:
+            if hasattr(actuator, "set_gains"):  # A law that runs in torch, and drives a plain motor.
+                ids, is_learnt = actuator.target_ids.tolist(), hasattr(actuator, "network")
+                stiffness[ids] = np.nan if is_learnt else actuator.cfg.stiffness
+                damping[ids] = np.nan if is_learnt else actuator.cfg.damping
+        return RobotJoints(
+            names,
+            nominal("default pose", data.default_joint_pos, [len(names)]),
+            finite(stiffness),
+            finite(damping),
+            finite(limit),
+            self._held(),
+        )
+
+    def write_model(self, folder: Path) -> dict[str, str] | None:
+        scene = self.raw.scene
+        for name in _OPTIONS.split():  # mjlab sets these on the compiled model only.
+            setattr(scene.spec.option, name, getattr(self._model.opt, name))
+        scene.write(folder)
+        prefix = next((f"{name}/" for name, entity in scene.entities.items() if entity is self.asset), "")
+        return {"file": "scene.xml", "prefix": prefix}
+
+    def _base_state(self) -> Mapping[str, Array]:
+        data = self.asset.data
+        return {
+            "base_pos": data.root_link_pos_w - self.raw.scene.env_origins,
+            "base_quat": data.root_link_quat_w,
+            "base_lin_vel": data.root_link_lin_vel_b,
+            "base_ang_vel": data.root_link_ang_vel_b,
+        }
+
+    def _joint_targets(self, control: str) -> Array:
+        return getattr(self.asset.data, _TARGETS[control])
+
+    def _on_base(self, term: ObservationTerm, params: Mapping[str, Any]) -> ObservationTerm | None:
+        sensor = self._model.sensor(params["sensor_name"])
+        if str(term.function).endswith("projected_gravity_from_sensor"):
+            source, kind, index = "projected_gravity", sensor.reftype[0], sensor.refid[0]
+        else:
+            source, kind, index = _IMU_SOURCES.get(sensor.type[0], ""), sensor.objtype[0], sensor.objid[0]
+        if not source or self.asset is None or kind != mujoco.mjtObj.mjOBJ_SITE.value:
+            return None
+        site = self._model.site(index)
+        if site.bodyid[0] != self.asset.indexing.root_body_id:
+            return None
+        return replace(term, source=source, mount_pos=site.pos.tolist(), mount_quat=site.quat.tolist())
