@@ -36,7 +36,11 @@ def inline_jobs(monkeypatch):
     from support.inline import InlineSession, run_inline
 
     jobs = []
-    starters = {"workflows.evaluate.run_job": run_inline, "workflows.sweep.run_job": run_inline}
+    starters = {
+        "workflows.evaluate.run_job": run_inline,
+        "workflows.sweep.run_job": run_inline,
+        "workflows.export.run_job": run_inline,
+    }
     for name, inline in {**starters, "ranking.launches.Session": InlineSession}.items():
         monkeypatch.setattr(f"stepgauge.{name}", lambda job, listener, do=inline: jobs.append(job) or do(job, listener))
     return jobs

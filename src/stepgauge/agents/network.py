@@ -115,7 +115,8 @@ class Network:
                     x, kept = self._recur(index, x, state[index] if state else None)
                     next_state.append(kept)
                 if "norm.weight" in self.tensors:
-                    x = functional.layer_norm(x, x.shape[-1:]) * self.tensors["norm.weight"] + self.tensors["norm.bias"]
+                    width = int(x.shape[-1])  # A traced size is a tensor, which ONNX cannot take here.
+                    x = functional.layer_norm(x, [width]) * self.tensors["norm.weight"] + self.tensors["norm.bias"]
             x = self._linear(f"dense{layer}", x)
         return bound(self.tensors, self._actions(x)), next_state
 

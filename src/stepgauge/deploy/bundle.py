@@ -116,6 +116,8 @@ def open_session(file: Path) -> Any:
 
 def read_arrays(path: Path) -> Mapping[str, Any]:
     """The numeric arrays of an `.npz` file. Pickled objects are left unopened."""
+    if not path.is_file():
+        raise InputError(f"There is no file {path}.", "Check the path.")
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_ARRAY_BYTES:
@@ -126,7 +128,9 @@ def read_arrays(path: Path) -> Mapping[str, Any]:
     except InputError:
         raise
     except Exception as error:  # zipfile and NumPy raise a dozen kinds on damaged input.
-        raise InputError(f"{path} is missing, cut short or damaged ({error!s:.200}).", "Copy it again.") from error
+        raise InputError(
+            f"{path} is cut short, damaged, or not an .npz file ({error!s:.200}).", "Copy it again."
+        ) from error
     return {name: array for name, array in arrays.items() if array.dtype.kind in "fiub"}
 
 

@@ -13,10 +13,12 @@ from stepgauge.deploy import pipeline
 from stepgauge.deploy.bundle import Bundle
 from stepgauge.deploy.configs import CLIPS, PER_JOINT, Settings
 from stepgauge.deploy.findings import (
+    NEWEST_FIRST,
     UNEXPLAINED,
     Mistake,
     Verification,
     factor_text,
+    layout_mistake,
     listed,
     order_text,
     pose_text,
@@ -72,10 +74,10 @@ def check_config(bundle: Bundle, settings: Settings, found: Verification) -> Non
     else:
         stated.append("the observations' order")
         _check_terms(bundle, settings.terms, found)
-        for key, what in (("scale", "the observations' scales"), ("lags", "their history")):
+        for key, what in (("scale", "the observations' scales"), ("lags", "the observations' history")):
             (stated if all(key in term for term in settings.terms) else unstated).append(what)
         if any("base_quat" in pipeline.SOURCES.get(term.source, ()) for term in manifest.observations):
-            unstated.append("how the IMU's quaternion is read")
+            unstated.append("the order of the IMU's quaternion")
     if settings.normalizer is not None:
         own = manifest.normalizer.to_json() if manifest.normalizer else {}
         given = {key: np.array(values, dtype=float) for key, values in dict(settings.normalizer).items()}
@@ -84,9 +86,7 @@ def check_config(bundle: Bundle, settings: Settings, found: Verification) -> Non
     elif manifest.normalizer:
         unstated.append("the normaliser")
     found.checked.append(f"The config ({settings.format}) states {', '.join(stated) or 'nothing to compare'}.")
-    found.unchecked += [
-        f"{what[0].upper() * (' ' in what) or what[0]}{what[1:]}: the config does not state it." for what in unstated
-    ]
+    found.unchecked += [f"The {what.removeprefix('the ')}: the config does not state it." for what in unstated]
     found.unchecked += settings.notes + [
         f"The {name}: the bundle does not describe it." for name in manifest.undescribed
     ]
@@ -149,6 +149,8 @@ def _joint_mistakes(bundle: Bundle, settings: Settings, found: Verification) -> 
         return
     given = {key: np.broadcast_to(one, len(names)) for key, one in arrays.items() if key in PER_JOINT}
     right = {key: np.array(getattr(manifest, key), dtype=float) for key in given}
+    if blank := [key for key in given if (np.isnan(given[key]) & ~np.isnan(right[key]).any()).any()]:
+        raise ValueError(f"{blank[0]} is not a list of numbers")
     order, identity = _named_order(manifest, settings), list(range(len(names)))
     if order is None and (strangers := [name for name in settings.joint_names or () if name not in names]):
         if len(strangers) < len(names) and (
@@ -193,7 +195,7 @@ def _numbers(key: str, values: Any) -> Floats:
     try:
         return np.array(values, dtype=float)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{key} is not a list of numbers ({error})") from error
+        raise ValueError(f"{key} is not a list of numbers") from error
 
 
 def _shuffle(given: Mapping[str, Floats], right: Mapping[str, Floats]) -> list[int] | None:
@@ -267,14 +269,10 @@ def _term_mistakes(
     if len(lags) != term.history:
         yield Mistake("history_order", f"the history's length is {len(lags)}, and the bundle's is {term.history}")
     elif lags != right:
-        how = "its newest frame first" if lags == right[::-1] else f"the frames of ages {lags}"
-        yield Mistake("history_order", f"the history has {how}, and the bundle's has its oldest first")
-    elif term.history > 1 and has_others and given.get("interleaved", term.interleaved) != term.interleaved:
-        ways = ("term by term", "frame by frame")
-        yield Mistake(
-            "history_order",
-            f"the history is laid out {ways[not term.interleaved]}, and the bundle's {ways[term.interleaved]}",
-        )
+        other = Mistake("history_order", f"the history's frames have the ages {lags}, and the bundle's have {right}")
+        yield NEWEST_FIRST if lags == right[::-1] else other
+    if len(lags) == term.history > 1 and has_others and given.get("interleaved", term.interleaved) != term.interleaved:
+        yield layout_mistake(term.interleaved)
     factors = _numbers("scale", given.get("scale", scale))
     if (factors.ndim and len(factors) != term.width) or (
         len(lags) == term.history and given.get("size", term.size) != term.size
@@ -293,6 +291,9 @@ def _term_mistakes(
         yield Mistake(
             "quaternion_order", f"the order is {given['quaternion_order']}, and the bundle's is {term.quaternion_order}"
         )
+    for key, unmoved in (("mount_pos", [0, 0, 0]), ("mount_quat", [1, 0, 0, 0])) if "source" in given else ():
+        if _wrong(given.get(key) or unmoved, getattr(term, key) or unmoved, 3):
+            yield Mistake("velocity_frame", f"the IMU's {key} is not the bundle's")
     if given.get("source", term.source) != term.source:
         kind = "velocity_frame" if str(given["source"])[-8:] == term.source[-8:] else UNEXPLAINED
         yield Mistake(kind, f"the source is {given['source']}, and the bundle's is {term.source}")

@@ -5,35 +5,57 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import product
 
 import numpy as np
 
 from stepgauge.deploy import pipeline
-from stepgauge.deploy.findings import Mistake, Verification, listed, spans
+from stepgauge.deploy.findings import NEWEST_FIRST, Mistake, Verification, layout_mistake, listed
 from stepgauge.deploy.fitting import Explanation, Measured, Rule, explain, propagated
 from stepgauge.deploy.manifest import Manifest, ObservationTerm
 from stepgauge.deploy.pipeline import Columns, Floats, Indices, rotate
 from stepgauge.deploy.recording import Recording
 
-_BEAM = 24
+_BEAM, _HASTY_ROWS, _UNEXPLAINED_COST = 12, 24, 10
 _QUATERNION = Mistake("quaternion_order", "the quaternion's w, x, y, z and x, y, z, w orders are mixed up")
 _NORMALIZED = Mistake("normalizer", "the normaliser has already been applied, and the graph applies it again")
-_NEWEST_FIRST = Mistake(
-    "history_order", "the history has its newest frame first, and the bundle's has its oldest first"
-)
+
+
+_Expected = Sequence[Sequence[tuple[Mistake | None, Measured]]]
+"""For each term, its right values, and then those that each known slip gives."""
 
 
 @dataclass(frozen=True)
-class _Reading:
-    """One way to read the logged observations: where each term is, and what is wrong with it there."""
+class _Layout:
+    """One way to read the logged observations.
 
-    mistakes: list[Mistake]
-    places: list[Indices]
-    terms: list[Explanation]
+    Attributes:
+        assumed: The mistakes that reading them so implies.
+        step: 1 if a history has its oldest frame first, and -1 if its newest.
+        order: The terms' indices, as they follow each other in the log.
+    """
+
+    got: Measured
+    terms: Sequence[ObservationTerm]
+    assumed: Sequence[Mistake]
+    step: int
+    order: Sequence[int]
 
     @property
-    def cost(self) -> float:
-        return len(self.mistakes) + sum(one.cost for one in self.terms)
+    def places(self) -> list[Indices]:
+        """Each term's (history, width) columns."""
+        by_term = dict(zip(self.order, pipeline.layout([self.terms[at] for at in self.order]), strict=True))
+        return [by_term[at] for at in range(len(self.terms))]
+
+    def explain(self, at: int, place: Indices, expected: _Expected, hasty: bool = False) -> Explanation:
+        """What is wrong with a term if it is in these columns. `hasty` looks at a few rows, to rule places out."""
+        rows = slice(None, None, max(1, len(self.got.values) // _HASTY_ROWS) if hasty else 1)
+        best = None
+        for slip, right in expected[at]:
+            one = _explain_term(self.terms[at], self.got[rows][:, place[:: self.step]], right[rows], hasty).given(slip)
+            if (best := min(best or one, one, key=lambda one: one.cost)).cost <= 1:
+                break
+        return best or Explanation()
 
 
 def check_observations(recording: Recording, found: Verification) -> None:
@@ -59,13 +81,23 @@ def check_observations(recording: Recording, found: Verification) -> None:
         return
     rows = recording.telling_rows(wrong)
     expected = [list(_expectations(recording, term, place, rows)) for term, place in zip(terms, places, strict=True)]
-    best = min(_readings(manifest, got[rows], expected), key=lambda reading: reading.cost)
-    found.add("observation", "the observations", *best.mistakes)
-    for term, place, explanation in zip(terms, best.places, best.terms, strict=True):
-        found.add("observation", f"the observation {term.name}", *explanation.mistakes)
+    best = _likeliest(list(_layouts(manifest, got[rows])), expected)
+    moved = [
+        f"{term.name} starts at column {place[0, 0]} and not {home[0, 0]}"
+        for term, place, home in zip(terms, best.places, pipeline.layout(best.terms), strict=True)
+        if place[0, 0] != home[0, 0] and term not in blind
+    ]
+    order = f"the terms are in the order {', '.join(terms[at].name for at in best.order)}"
+    reordered = Mistake("observation_order", f"terms are out of place: {listed(moved)}" if blind else order)
+    found.add("observation", "the observations", *best.assumed, *[reordered] * bool(moved))
+    for at, (term, place) in enumerate(zip(terms, best.places, strict=True)):
+        explanation = best.explain(at, place, expected)
+        found.add("observation", f"the {term.name} observation", *explanation.mistakes)
         if explanation.unexplained:
+            there = Measured(np.full_like(right.values, np.nan), np.zeros_like(right.values))
+            there.values[:, place[:: best.step]] = right.values[:, places[at]]
             columns = sorted(place[:, explanation.unexplained].ravel().tolist())
-            recording.report(found, "observation", f"the observation {term.name}", "observations", right, columns)
+            recording.report(found, "observation", f"the {term.name} observation", "observations", there, columns)
 
 
 def _expectations(
@@ -104,79 +136,52 @@ def _expectations(
             yield Mistake("velocity_frame", "the velocity is the base's, and the bundle's is the IMU's"), built(as_term)
 
 
-def _readings(
-    manifest: Manifest, logged: Measured, expected: Sequence[Sequence[tuple[Mistake | None, Measured]]]
-) -> Iterator[_Reading]:
+def _layouts(manifest: Manifest, logged: Measured) -> Iterator[_Layout]:
     """The bundle's own layout first, and then each other that the known mistakes lead to."""
     terms, views = manifest.observations, [(logged, list[Mistake]())]
     if manifest.normalizer:
         mean, divisor = np.array(manifest.normalizer.mean), np.array(manifest.normalizer.divisor)
         views.append((Measured(logged.values * divisor + mean, logged.slack * (divisor + 1e-2)), [_NORMALIZED]))
     depth, own = max(term.history for term in terms), terms[0].interleaved
-    is_uniform = len({(term.history, term.interleaved, term.group) for term in terms}) == 1
-    for got, assumed in views:
-        for interleaved in [own, not own] if is_uniform and depth > 1 else [None]:
-            for step in (1, -1) if depth > 1 else (1,):
-                ways = ("term by term", "frame by frame")
-                laid_out = Mistake(
-                    "history_order", f"the history is laid out {ways[not own]}, and the bundle's {ways[own]}"
-                )
-                mistakes = [*assumed, *[laid_out] * (interleaved == (not own)), *[_NEWEST_FIRST] * (step < 0)]
-                as_terms = [term if interleaved is None else replace(term, interleaved=interleaved) for term in terms]
-                for reading in _orders(as_terms, got, expected, step):
-                    yield replace(reading, mistakes=mistakes + reading.mistakes)
-                    if not mistakes and not any(one.mistakes or one.unexplained for one in reading.terms):
-                        return
+    arrangements = [(terms, list[Mistake]())]
+    if depth > 1 and len({(term.history, term.interleaved, term.group) for term in terms}) == 1:
+        arrangements.append(([replace(term, interleaved=not own) for term in terms], [layout_mistake(own)]))
+    for (got, seen), (as_terms, laid_out), step in product(views, arrangements, (1, -1)[: 1 + (depth > 1)]):
+        yield _Layout(got, as_terms, [*seen, *laid_out, *[NEWEST_FIRST] * (step < 0)], step, range(len(terms)))
 
 
-def _orders(
-    terms: Sequence[ObservationTerm],
-    got: Measured,
-    expected: Sequence[Sequence[tuple[Mistake | None, Measured]]],
-    step: int,
-) -> Iterator[_Reading]:
-    """The terms in their own order, and in the order that explains the most, found by a beam search."""
+def _likeliest(layouts: Sequence[_Layout], expected: _Expected) -> _Layout:
+    """The first layout that leaves nothing unexplained, or else the one that leaves the least."""
+    best = np.inf, layouts[0]
+    for reorder, layout in product((False, True), layouts):
+        best = min(best, _search(layout, expected, reorder, best[0]), key=lambda one: one[0])
+        if best[0] < _UNEXPLAINED_COST:
+            break
+    return best[1]
 
-    def judge(index: int, place: Indices, give_up: bool) -> Explanation:
-        options = (
-            _explain_term(terms[index], got[:, place[::step]], one, give_up).given(slip)
-            for slip, one in expected[index]
-        )
-        first = next(options)
-        return min([first, *options], key=lambda one: one.cost) if first.cost else first
 
-    def reading(order: Sequence[int]) -> _Reading:
-        by_term = dict(zip(order, pipeline.layout([terms[index] for index in order]), strict=True))
-        places = [by_term[index] for index in range(len(terms))]
-        moved = [
-            f"{term.name} is in columns {spans(place[0])} and belongs in {spans(home[0])}"
-            for term, place, home, (first, *_) in zip(terms, places, homes, expected, strict=True)
-            if place[0, 0] != home[0, 0] and not np.isnan(first[1].values).all()
-        ]
-        mistakes = [Mistake("observation_order", f"the terms are in another order: {'; '.join(moved)}")] * bool(moved)
-        return _Reading(mistakes, places, [judge(index, place, False) for index, place in enumerate(places)])
-
-    homes = pipeline.layout(terms)
-    yield (in_place := reading(range(len(terms))))
+def _search(layout: _Layout, expected: _Expected, reorder: bool, bound: float) -> tuple[float, _Layout]:
+    """The cost of a layout, with its terms in their own order or in the best that a beam search finds under `bound`."""
+    terms, homes = layout.terms, layout.places
     is_interleaved = any(term.interleaved for term in terms)
-    if not in_place.cost or (is_interleaved and len({(term.interleaved, term.group) for term in terms}) > 1):
-        return
 
     @cache
-    def cost(index: int, start: int) -> float:
-        place = homes[index] - homes[index][0, 0] + start
-        return min(10, judge(index, place, True).cost) + 0.01 * (start != homes[index][0, 0])
+    def cost(at: int, start: int) -> float:
+        found = layout.explain(at, homes[at] - homes[at][0, 0] + start, expected, hasty=True)
+        return (_UNEXPLAINED_COST if found.unexplained else found.cost / 2) + 0.01 * bool(start != homes[at][0, 0])
 
-    beam: list[tuple[float, int, tuple[int, ...]]] = [(0, 0, ())]
+    if not reorder or (is_interleaved and len({(term.interleaved, term.group) for term in terms}) > 1):
+        return len(layout.assumed) / 2 + sum(cost(at, home[0, 0]) for at, home in enumerate(homes)), layout
+    beam: list[tuple[float, int, tuple[int, ...]]] = [((len(layout.assumed) + 1) / 2, 0, ())]
     for _ in terms:
         grown = sorted(
-            (so_far + cost(index, start), start + (term.width if is_interleaved else term.size), (*order, index))
+            (so_far + cost(at, start), start + (term.width if is_interleaved else term.size), (*order, at))
             for so_far, start, order in beam
-            for index, term in enumerate(terms)
-            if index not in order
+            for at, term in enumerate(terms)
+            if at not in order
         )
-        beam = sorted({frozenset(one[2]): one for one in reversed(grown)}.values())[:_BEAM]
-    yield reading(beam[0][2])
+        beam = sorted({frozenset(one[2]): one for one in reversed(grown) if one[0] < bound}.values())[:_BEAM]
+    return (beam[0][0], replace(layout, order=beam[0][2])) if beam else (np.inf, layout)
 
 
 def _explain_term(term: ObservationTerm, got: Measured, right: Measured, give_up: bool) -> Explanation:

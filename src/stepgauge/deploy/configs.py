@@ -95,7 +95,7 @@ def _own(document: Mapping[str, Any]) -> Settings:
 
 
 def _unitree(document: Mapping[str, Any], manifest: Manifest) -> Settings:
-    """Poses and actions are in the simulator's order of joints, and gains in the SDK's. The map leads from one to the other."""
+    """Poses and actions are in the simulator's order of joints, and gains in the SDK's. The map joins the two."""
     settings = Settings("unitree_rl_lab deploy.yaml", document.get("step_dt"))
     motors = document.get("joint_ids_map") or range(len(manifest.robot.joint_names))
     actions = [(term, term.get("joint_ids") or range(len(motors))) for term in (document.get("actions") or {}).values()]
@@ -134,7 +134,7 @@ def _unitree(document: Mapping[str, Any], manifest: Manifest) -> Settings:
 
 
 def _rl_sar(own: Mapping[str, Any], path: Path) -> Settings:
-    """Every list is in the policy's order. The robot's `base.yaml`, in a folder above, has the rate and the motors' names."""
+    """Every list is in the policy's order. A `base.yaml` in a folder above has the rate and the motors' names."""
     bases = [file for folder in path.absolute().parents[:3] if (file := folder / "base.yaml").is_file()]
     base = next(iter(read_yaml(bases[0]).values())) if bases else {}
     config = {**{key: base[key] for key in ("dt", "decimation", "joint_names") if key in base}, **own}
@@ -178,7 +178,7 @@ def _rl_sar(own: Mapping[str, Any], path: Path) -> Settings:
 
 
 def _mjlab(metadata: Mapping[str, str], manifest: Manifest) -> Settings:
-    """The names and the pose are of every joint, the gains of those with an actuator, and the scale of the driven ones."""
+    """The names and the pose are of every joint, the gains of the actuated ones, and the scale of the driven."""
 
     def entries(key: str) -> list[list[float]]:
         return (

@@ -22,6 +22,9 @@ class Mistake(NamedTuple):
     cause: str
 
 
+NEWEST_FIRST = Mistake("history_order", "the history has its newest frame first, and the bundle's has its oldest first")
+
+
 @dataclass(frozen=True)
 class Finding(JsonRecord):
     """One mistake, wherever it shows.
@@ -129,6 +132,12 @@ def pose_text(names: Sequence[str], given: Any, right: Any, wrong: Sequence[int]
 def rate_mistake(given: float, right: float) -> Mistake:
     """From the two periods, in seconds."""
     return Mistake("control_rate", f"the control rate is {1 / given:.4g} Hz, and the bundle's is {1 / right:.4g} Hz")
+
+
+def layout_mistake(interleaved: bool) -> Mistake:
+    """A history that is laid out the other way than the bundle's, which is `interleaved` or not."""
+    own, other = ("frame by frame", "term by term")[:: 1 if interleaved else -1]
+    return Mistake("history_order", f"the history is laid out {other}, and the bundle's {own}")
 
 
 def _each_text(what: str, names: Sequence[str], given: Any, right: Any) -> str:

@@ -82,12 +82,13 @@ def explain(got: Measured, raw: Measured, rule: Rule, give_up: bool = False) -> 
     if not wrong:
         return Explanation()
     likeness = np.abs(correlations(got.values, raw.values))
+    steady = [other for other in wrong if not likeness[:, other].any()]
     sources, scales, poses = list(range(len(pose))), rule.scale.copy(), pose.copy()
     clipped, unexplained, rescaled, reposed = [], [], [], []
     for at in wrong:
         alike = [int(other) for other in np.argsort(-likeness[at])[:3] if other != at and likeness[at, other] > 0.9]
         # Constant columns have no correlation, so they are known by equality alone.
-        equal = [other for other in wrong if other not in sources[:at] and not likeness[:, other].any()]
+        equal = [other for other in steady if other not in sources[:at]]
         fits = (
             (freedom, other, *fit)
             for freedom in range(4)

@@ -93,7 +93,7 @@ def read_log(path: Path, bundle: Bundle, warnings: list[str]) -> dict[str, Float
     if not len(next(iter(columns.values()))):
         raise InputError(f"{path} has no rows.", "Record one row for each control step.")
     if "time" in columns and EPISODE_START not in columns:
-        columns[EPISODE_START] = (np.diff(columns["time"], axis=0, prepend=np.inf) < 0).astype(float)
+        columns[EPISODE_START] = np.where(np.diff(columns["time"], axis=0, prepend=np.inf) < 0, np.nan, 0.0)
     return columns
 
 

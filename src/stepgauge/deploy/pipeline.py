@@ -17,6 +17,7 @@ Columns = Mapping[str, Floats]
 """A trace or a log: (T, width) by name."""
 
 EPISODE_START = "episode_start"
+"""1 on the first step after a reset. NaN is a break in the log, at which the controller may have been reset or not."""
 
 SOURCES: dict[str, tuple[str, ...]] = {
     "joint_pos": ("joint_pos",),
@@ -77,7 +78,9 @@ def build_term(manifest: Manifest, term: ObservationTerm, columns: Columns, from
     rows, lags = np.arange(len(age))[:, None], np.arange(term.history)[::-1]
     frames: Floats = frame[rows - np.minimum(lags, age[:, None])]
     if not from_rest:
-        frames[rows < lags + term.source.startswith("last_")] = np.nan
+        starts = rows[:, 0] - age
+        is_unsure = (starts == 0) | np.isnan(columns.get(EPISODE_START, 0 * rows)[starts, 0])
+        frames[is_unsure[:, None] & (age[:, None] < lags + term.source.startswith("last_"))] = np.nan
     return frames
 
 

@@ -59,7 +59,7 @@ class Recording:
         return Measured(np.where(np.isnan(built.values), self.reference["observations"], built.values), built.slack)
 
     def telling_rows(self, wrong: Floats) -> Indices:
-        """A few hundred rows to look for a cause in: some from all over, and the first in which each column is wrong."""
+        """A few hundred rows to look for a cause in: some from all over, and the first where each column is off."""
         bad = np.flatnonzero(wrong.any(axis=1))
         spaced = [rows[:: max(1, len(rows) // _ROWS_FITTED)] for rows in (np.arange(len(wrong)), bad)]
         return np.unique(np.concatenate([*spaced, wrong.argmax(axis=0)]))
@@ -96,7 +96,7 @@ class Recording:
         first = next(name for name in OUTPUTS if name in self.logged)
         got, right = self.logged[first], self.reference[first]
         if len(got) < FEWEST_ROWS:
-            return bool(np.isclose(got, right, atol=1e-3).all(axis=0)[right.any(axis=0)].mean() > 0.5)
+            return bool(np.isclose(got, right, atol=1e-3)[right != 0].mean() > 0.5)
         varying = np.ptp(right, axis=0) > 0
         followed = np.abs(correlations(np.diff(got, axis=0), np.diff(right, axis=0))).max(axis=0) > 0.9999
         return bool(varying.any() and followed[varying].mean() >= 0.25)

@@ -30,7 +30,9 @@ def find_stage(asked: str | int, checkpoints: Sequence[Path], planned: bool = Fa
         files.setdefault(run_of(checkpoint), []).append(checkpoint)
     if planned and asked == "trained":
         return Stage("trained", max(filter(None, map(steps_planned, files)), default=None))
-    exported = {run: Stage(**run.bundle.manifest.source["stage"]) for run in files if isinstance(run, BundleRun)}
+    exported: dict[Run, Stage] = {
+        run: Stage(**run.bundle.manifest.source["stage"]) for run in files if isinstance(run, BundleRun)
+    }
     reached = {run: exported[run].steps if run in exported else steps_trained(run, own) for run, own in files.items()}
     run = max(reached, key=lambda run: reached[run] or 0)
     if isinstance(asked, str):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -31,6 +32,7 @@ from stepgauge.protocols import JobContext, Simulator, Task
 from stepgauge.runs.folder import run_of
 from stepgauge.sims.handover import Drive, Handover, on_host
 from stepgauge.sims.registry import extension
+from stepgauge.sims.robot import Unavailable
 
 TOLERANCE = 1e-5
 """Between the graph's actions and the checkpoint's. For actions larger than 1, it is relative to the largest."""
@@ -73,7 +75,12 @@ def write_bundle(context: JobContext, checkpoint: str, named: bool, config: Eval
 
     context.progress("Writing the bundle")
     state = write_graph(twin, groups, folder / GRAPH)
-    model = handover.write_model(folder / MODEL)
+    try:
+        model = handover.write_model(folder / MODEL)
+    except Unavailable as reason:
+        model = None
+        shutil.rmtree(folder / MODEL, ignore_errors=True)
+        warnings.append(f"The bundle has no MuJoCo model, since {reason}.")
     source = {
         **asdict(replace(loaded.subject, checkpoint=path.name)),
         "library": policy.library,
@@ -108,7 +115,7 @@ def _record(
 ) -> dict[str, Floats]:
     """The first episode of the env in which it lasts longest, without the step that ends it and resets the env."""
     env, budget = evaluator.env, evaluator.contract.benchmark_steps
-    observations, rows = env.reset(evaluator.config.seed), []
+    observations, rows = env.reset(evaluator.config.seed), list[dict[str, Floats]]()
     lengths, going = np.zeros(env.num_envs, dtype=int), np.ones(env.num_envs, dtype=bool)
     policy.reset()
     while going.any() and len(rows) < budget:

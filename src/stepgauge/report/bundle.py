@@ -36,7 +36,7 @@ def bundle_readme(manifest: Manifest, steps: int, error: float, scores: SavedSco
         ("Checkpoint", f"{source['checkpoint']} of the run {source['run']}"),
         ("Checkpoint's SHA-256", source["file_hash"]),
         ("SHA-256 of policy.onnx", manifest.policy_sha256),
-        ("Network", source["network"]),
+        ("Network", source["network"].replace(">", "\u2192")),
         ("Simulator", f"{manifest.simulator} {source['simulator_version']}"),
         ("Control rate", rate_text(manifest)),
         ("Graph against checkpoint", f"within {error:.1e} over the {units.count(steps, 'step')} of reference.npz"),
@@ -157,5 +157,7 @@ def _running(manifest: Manifest) -> list[str]:
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [header, ["---"] * len(header), *([escape(str(cell)) for cell in row] for row in rows)]
+    """A minus sign starts no list inside a cell, so it is left as it is."""
+    cells = ([escape(str(cell)).replace("\\-", "-") for cell in row] for row in rows)
+    lines = [header, ["---"] * len(header), *cells]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)

@@ -71,14 +71,18 @@ class Handover:
         raise NotImplementedError
 
     def write_model(self, folder: Path) -> dict[str, str] | None:
-        """Save the scene's MuJoCo model in a new folder, and return its `file` there and its robot's name `prefix`."""
+        """Save the scene's MuJoCo model in a new folder, and return its `file` there and its robot's name `prefix`.
+
+        Raises:
+            Unavailable: There is such a model, but it cannot be saved.
+        """
         return None
 
 
 def on_host(array: Array) -> Floats:
     """A copy of any simulator's array."""
     array = getattr(array, "torch", array)
-    return np.array(array.detach().cpu() if hasattr(array, "detach") else array, dtype=float)
+    return np.array(array.detach().cpu().numpy() if hasattr(array, "detach") else array, dtype=float)
 
 
 def nominal(what: str, values: Array, shape: Sequence[int]) -> Any:

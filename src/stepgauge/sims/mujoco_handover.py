@@ -80,7 +80,7 @@ class MujocoHandover(Handover, ABC):
 def joint_servos(model: Any, joints: Sequence[int]) -> Floats:
     """The (3, joints) stiffness, damping and effort limit that actuators give joints. NaN gains are of no PD law."""
     found, driven = np.zeros((3, model.njnt)), np.zeros(model.njnt, dtype=bool)
-    for actuator in np.flatnonzero(model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT.value):
+    for actuator in np.flatnonzero(model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT.value).tolist():
         joint, gear = model.actuator_trnid[actuator, 0], model.actuator_gear[actuator, 0]
         control = _control(model, actuator)
         gains = 0.0 if control == "effort" else -model.actuator_biasprm[actuator, 1:3] * gear**2

@@ -6,6 +6,7 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -61,10 +62,9 @@ class ManagedHandover(Handover, ABC):
     def __init__(self, env: Env, robot: ManagedRobot) -> None:
         super().__init__(env)
         self.raw, self.physics_dt = env.raw, env.raw.physics_dt
-        try:
+        self.asset: Any = None
+        with suppress(Unavailable):
             self.asset = robot.articulation
-        except Unavailable:
-            self.asset = None
         self._manager: Any = getattr(self.raw, "observation_manager", None)
         self._actions, self._commands = terms_of(self.raw, "action"), terms_of(self.raw, "command")
         self._readings: dict[str, Callable[[], Array]] = {}
@@ -174,7 +174,7 @@ class ManagedHandover(Handover, ABC):
         classes = [one.__name__ for one in type(action).__mro__]
         term = ActionTerm(name, action.action_dim, function=f"{type(action).__module__}:{classes[0]}")
         control = next((_CONTROLS[one] for one in classes if one in _CONTROLS), None)
-        if control is None or getattr(action, "_asset", getattr(action, "_entity", None)) is not self.asset:
+        if control is None or self.asset is None or not any(held is self.asset for held in vars(action).values()):
             return term, []
         names, size = _joint_names(action), [action.action_dim]
         scale = np.array(nominal("action scale", action._scale, size))

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import mujoco
 import numpy as np
 
+from stepgauge.base.files import safe_name
 from stepgauge.deploy.manifest import ObservationTerm, RobotJoints
 from stepgauge.protocols import Array, Env
 from stepgauge.sims.handover import finite, nominal
 from stepgauge.sims.managed.handover import ManagedHandover
 from stepgauge.sims.mjlab.robot import MjlabRobot
 from stepgauge.sims.mujoco_handover import joint_servos
+from stepgauge.sims.robot import Unavailable
 
 _IMU_SOURCES = {
     mujoco.mjtSensor.mjSENS_GYRO.value: "base_ang_vel",
@@ -58,9 +62,29 @@ class MjlabHandover(ManagedHandover):
         scene = self.raw.scene
         for name in _OPTIONS.split():  # mjlab sets these on the compiled model only.
             setattr(scene.spec.option, name, getattr(self._model.opt, name))
-        scene.write(folder)
+        try:
+            scene.write(folder)
+            self._add_assets(folder / "scene.xml")
+            mujoco.MjModel.from_xml_path(str(folder / "scene.xml"))
+        except (ValueError, mujoco.FatalError) as error:
+            raise Unavailable(f"MuJoCo cannot save it as MJCF ({' '.join(str(error).split())[:200]})") from error
         prefix = next((f"{name}/" for name, entity in scene.entities.items() if entity is self.asset), "")
         return {"file": "scene.xml", "prefix": prefix}
+
+    def _add_assets(self, file: Path) -> None:
+        """mjlab writes only the meshes and textures that it holds in memory, and not those that MuJoCo read itself."""
+        tree = ElementTree.parse(file)
+        for asset in tree.iterfind("asset/*[@file]"):
+            owner, name = asset.get("name", "").partition("/")[0], asset.attrib["file"]
+            if entity := self.raw.scene.entities.get(owner):
+                within = entity.spec.texturedir if asset.tag == "texture" else entity.spec.meshdir
+                if (source := Path(entity.spec.modelfiledir, within, name)).is_file():
+                    asset.set("file", safe_name(asset.attrib["name"]) + source.suffix)
+                    (file.parent / "assets").mkdir(exist_ok=True)
+                    shutil.copyfile(source, file.parent / "assets" / asset.attrib["file"])
+        for compiler in tree.iterfind("compiler"):
+            compiler.set("texturedir", "assets")
+        tree.write(file, encoding="utf-8")
 
     def _base_state(self) -> Mapping[str, Array]:
         data = self.asset.data
