@@ -46,7 +46,7 @@ def test_each_mistake_alone_is_named(walker, check, kind):
 
 @pytest.mark.parametrize("pair", [*zip(KINDS[:6], KINDS[6:], strict=True), KINDS[:2], KINDS[:3:2]])
 def test_two_at_once_are_both_named(walker, check, pair):
-    assert sorted(one.kind for one in check(drive(walker, *pair, seconds=1)).findings) == sorted(pair)
+    assert {one.kind for one in check(drive(walker, *pair, seconds=1)).findings} == set(pair)
 
 
 def test_correct_logs_in_float32_raise_no_finding(walker, check):

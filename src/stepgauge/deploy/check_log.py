@@ -72,7 +72,7 @@ def _check_actions(recording: Recording, found: Verification) -> None:
     is_assumed = not recording.has_inputs and not recording.on_reference and recording.fits_reference
     if "observations" in recording.logged:
         inputs = Measured(recording.logged["observations"], recording.rounding["observations"])
-    elif is_assumed:
+    elif recording.fits_reference and not recording.has_inputs:
         inputs = recording.measured_reference("observations")
     else:
         inputs = recording.right_observations
@@ -86,7 +86,7 @@ def _check_actions(recording: Recording, found: Verification) -> None:
     options = _ways_to_act(recording, inputs)
     right = next(options)[1]
     best = Explanation()
-    if (wrong := got.differs(right)).any() and not recording.repeats_reference("actions"):
+    if (wrong := got.differs(right)).any():
         rows = recording.telling_rows(wrong)
         tried = (explain(got[rows], one[rows], rule).given(slip) for slip, one in [(None, right), *options])
         best = min(tried, key=lambda one: one.cost)
@@ -114,6 +114,8 @@ def _ways_to_act(recording: Recording, inputs: Measured) -> Iterator[tuple[Mista
         return propagated(run, {"obs": inputs.values}, {"obs": inputs.slack + 1e-7 * np.abs(inputs.values)})
 
     yield None, act(np.asarray)
+    if recording.on_reference:  # The network may have been fed the reference's observations, whatever was logged.
+        yield None, recording.measured_reference("actions")
     if manifest.normalizer:
         mean, divisor = np.array(manifest.normalizer.mean), np.array(manifest.normalizer.divisor)
         yield Mistake("normalizer", "the network is run without its normaliser"), act(lambda x: x * divisor + mean)

@@ -113,7 +113,7 @@ def factor_text(what: str, names: Sequence[str], given: Any, right: Any, wrong: 
     given, right = np.asarray(given, dtype=float)[list(wrong)], np.asarray(right, dtype=float)[list(wrong)]
     where = "" if len(wrong) == len(names) else f" for {listed([names[at] for at in wrong])}"
     if right.all() and np.allclose(given / right, factor := np.median(given / right), rtol=0.02, atol=1e-4):
-        return f"{what} is {_short(factor)} {'of' if abs(factor) < 1 else 'times'} the bundle's{where}"
+        return f"{what} is {_short(factor)} {'of' if 0 < factor < 1 else 'times'} the bundle's{where}"
     if len(wrong) > 1 and np.allclose(given, given[0], rtol=1e-3):
         return (
             f"{what} is {_short(given[0])}{where}, and the bundle's is {_short(right.min())} to {_short(right.max())}"

@@ -95,12 +95,12 @@ def explain(got: Measured, raw: Measured, rule: Rule, give_up: bool = False) -> 
             for other in [at, *alike, *(equal if freedom == 0 else ())]
             for fit in _fits(got[:, at], raw[:, other], rule, rule.scale[[at, other]], pose[[at, other]], freedom)
         )
-        if best := next(fits, None):
+        if _is_clipped(got[:, at], right[:, at]):
+            clipped.append(at)
+        elif best := next(fits, None):
             freedom, sources[at], scales[at], poses[at] = best
             reposed += [at] * (freedom in (1, 3))
             rescaled += [at] * (freedom in (2, 3))
-        elif _is_clipped(got[:, at], right[:, at]):
-            clipped.append(at)
         else:
             unexplained.append(at)
             if give_up:
@@ -120,7 +120,11 @@ def explain(got: Measured, raw: Measured, rule: Rule, give_up: bool = False) -> 
     if reposed:
         mistakes.append(Mistake("default_pose", pose_text(rule.names, poses, pose, reposed)))
     if clipped:
-        ends = f"{got.values[:, clipped].min():.3g} to {got.values[:, clipped].max():.3g}"
+        # A column that seldom reaches the bounds, or seldom leaves them, is explained by those that the others show.
+        low, high = got.values[:, clipped].min(), got.values[:, clipped].max()
+        still = got.differs(Measured(right.values.clip(low, high), right.slack)).any(axis=0)
+        unexplained = [at for at in unexplained if still[at]]
+        ends = f"{low:.3g} to {high:.3g}"
         mistakes.append(Mistake("clipping", f"values are clipped more tightly than the bundle's, within {ends}"))
     return Explanation(mistakes, unexplained)
 

@@ -10,6 +10,7 @@ import torch
 import yaml
 from gymnasium import spaces
 
+import stepgauge
 from stepgauge import load_policy
 from stepgauge.agents.loading import open_policy
 from stepgauge.runs.folder import find_runs
@@ -83,3 +84,10 @@ def test_a_leapp_export_acts_and_scores_as_its_checkpoint_does(runs, library):
     flags = ("--num_envs", 16, "--json", "episode_length_s=1")
     scores = [run_stepgauge("eval", "--checkpoint", file, *flags).json["mean_return"] for file in (export, checkpoint)]
     assert scores[0]["value"] == pytest.approx(scores[1]["value"], abs=1e-3)
+
+
+@pytest.mark.parametrize("library", SETTINGS)
+def test_the_bundle_acts_as_the_library_s_player_does(runs, library, tmp_path, inline_jobs):
+    done = stepgauge.export(runs[library].checkpoints[-1], tmp_path / "bundle", device="cpu", steps=30)
+    assert (done.max_action_error < 1e-5, done.manifest.undescribed) == (True, [])
+    learners.assert_plays_like(load_policy(done.bundle), own_player(runs[library]), OBSERVATIONS)

@@ -12,9 +12,15 @@ install_mjlab() {
         tensorboard onnxscript wandb GitPython onnx
 }
 
+install_onnxruntime() {
+    "$PREFIX/bin/pip" install --quiet --no-deps --target "$PREFIX-onnxruntime" onnxruntime flatbuffers
+}
+
 once "$PREFIX" install_mjlab
+once "$PREFIX-onnxruntime" install_onnxruntime
 debian libegl1 libegl-mesa0 libgl1 libgl1-mesa-dri
 add_stepgauge "$PREFIX"
 
 export PATH="$PREFIX/bin:$PATH"
+export PYTHONPATH="$PREFIX-onnxruntime${PYTHONPATH:+:$PYTHONPATH}"
 exec python "$@"

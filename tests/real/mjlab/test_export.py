@@ -1,0 +1,75 @@
+"""Bundles of mjlab's robots, and the example controller on them."""
+
+import itertools
+import shutil
+
+import mujoco
+import numpy as np
+import pytest
+from mjlab.rl.exporter_utils import attach_metadata_to_onnx, get_base_metadata
+
+import stepgauge
+from support.cli import run_stepgauge
+from support.deploy import KINDS, drive
+from support.real_runs import idle_run, open_evaluator
+
+GO1 = "Mjlab-Velocity-Flat-Unitree-Go1"
+
+
+def test_go1_with_a_history_is_described_whole_and_agrees_with_mjlab_s_own_metadata(tmp_path, inline_jobs):
+    settings = ("observations.actor.history_length=2", "observations.actor.terms.joint_vel.scale=0.05")
+    run = idle_run(tmp_path / "run", GO1, 96, 12, *settings, group="actor", gain=0.05)
+    done = stepgauge.export(run, tmp_path / "bundle", steps=25, num_envs=2, device="cpu")
+    assert done.max_action_error < 1e-5
+    assert (done.manifest.undescribed, done.manifest.control_dt, done.steps) == ([], 0.02, 25)
+    with open_evaluator(run, num_envs=2) as (evaluator, _):
+        theirs = shutil.copy(done.bundle / "policy.onnx", tmp_path / "mjlab.onnx")
+        attach_metadata_to_onnx(theirs, get_base_metadata(evaluator.env.raw, "run"))
+        live = evaluator.env.raw.sim.mj_model
+    found = stepgauge.verify(done.bundle, config=theirs)
+    assert found.findings == []
+    assert all(word in found.checked[0] for word in ("names", "stiffness", "damping", "action_scale", "scales", "history"))
+    saved = mujoco.MjModel.from_xml_path(str(done.bundle / "model/scene.xml"))
+    assert (saved.opt.timestep, saved.opt.cone, saved.nmesh) == (live.opt.timestep, live.opt.cone, live.nmesh)
+    np.testing.assert_allclose(saved.body_mass, live.body_mass, rtol=1e-5)
+    for kinds in ((), ("history_order",)):
+        np.savez(tmp_path / "log.npz", **drive(done.bundle, *kinds, seconds=1))
+        assert tuple(one.kind for one in stepgauge.verify(done.bundle, log=tmp_path / "log.npz").findings) == kinds
+
+
+@pytest.mark.full
+def test_an_arm_s_own_terms_are_marked_undescribed(tmp_path, inline_jobs):
+    run = idle_run(tmp_path / "run", "Mjlab-Lift-Cube-Yam", 29, 7, group="actor", gain=0.05)
+    done = stepgauge.export(run, tmp_path / "bundle", steps=20, num_envs=2, device="cpu")
+    assert done.manifest.undescribed == ["observation ee_to_cube", "observation cube_to_goal"]
+    assert (len(done.manifest.joint_names), done.manifest.model["prefix"]) == (7, "robot/")
+
+
+@pytest.mark.full
+class TestSampleHumanoid:
+    @pytest.fixture(scope="class")
+    def bundle(self, samples, tmp_path_factory):
+        folder, run = tmp_path_factory.mktemp("g1") / "bundle", samples / "runs/mjlab-g1/checkpoints"
+        task = ("--task", "Lab-G1-Lower", "--import", samples.parent / "cases/g1_lower.py")
+        assert run_stepgauge("export", "--checkpoint", run, *task, "-o", folder, "--json").json["max_action_error"] < 1e-5
+        return folder
+
+    def kinds(self, bundle, log):
+        np.savez(bundle.parent / "log.npz", **log)
+        return {one.kind for one in stepgauge.verify(bundle, log=bundle.parent / "log.npz").findings}
+
+    def test_it_walks_for_ten_seconds_at_its_commanded_speed(self, bundle):
+        log = drive(bundle, seconds=10, command=(0.8, 0, 0))
+        assert log["base_pos"][:, 2].min() > 0.7
+        assert log["base_lin_vel"][:, :2].mean(axis=0) == pytest.approx([0.8, 0], abs=0.08)
+        assert self.kinds(bundle, log) == set()
+
+    def test_every_mistake_and_every_pair_is_named(self, bundle):
+        kinds = [kind for kind in KINDS if kind != "history_order"]  # It has no history.
+        for planted in (*itertools.combinations(kinds, 1), *itertools.combinations(kinds, 2)):
+            assert self.kinds(bundle, drive(bundle, *planted, swapped=6)) == set(planted)
+
+    def test_a_hundred_correct_logs_in_float32_raise_no_finding(self, bundle):
+        for command in np.random.default_rng(0).uniform([-1, -0.5, -0.7], [2, 0.5, 0.7], (100, 3)):
+            log = drive(bundle, command=command)
+            assert self.kinds(bundle, {name: values.astype(np.float32) for name, values in log.items()}) == set()
