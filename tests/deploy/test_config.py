@@ -157,6 +157,10 @@ def test_each_mistake_is_named(own, compare, form, key, change, kind, cause):
     assert cause in finding.message
 
 
+def test_numbers_may_be_in_quotes(own, compare):
+    assert compare(unitree(own), "joint_ids_map", [str(motor) for motor in MOTORS]).findings == []
+
+
 def test_lists_that_moved_with_their_names_are_one_mistake(own, compare):
     moved = {key: swapped(own[key]) for key in ("joint_names", "default_joint_pos", "action_scale", "stiffness")}
     assert [one.kind for one in compare(moved).findings] == ["joint_order"]

@@ -74,6 +74,8 @@ def test_few_digits_are_no_mismatch_and_hide_no_mistake(walker, own_run, tmp_pat
         (lambda whole: whole.replace("actions_3,", "Actions[2],"), r"ambiguous: columns \d+ and \d+ are 'actions_2'"),
         (lambda whole: whole.replace("joint_torques_7", "actions_8"), "has the column 'actions_8'"),
         (lambda whole: whole.replace("\n0.02,", "\nn/a,"), "line 3: time is 'n/a'"),
+        (lambda whole: whole.replace("\n0.02,", "\n#N/A,"), "line 3: time is '#N/A'"),
+        (lambda whole: whole.replace("\n", ",48\n").replace("\n0.02,", "\n"), r"line 3: there are \d+ cells under"),
         (lambda whole: whole.replace("\n0.02,", "\n,"), "line 3: time is empty"),
         (lambda whole: whole.replace(".", ","), "decimal commas"),
         (lambda whole: whole.partition("\n")[2], "no column of observations"),

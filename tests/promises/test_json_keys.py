@@ -146,6 +146,19 @@ def choosing(cli, fixtures):
     }
 
 
+def handing_over(cli, fixtures):
+    pytest.importorskip("onnxruntime")
+    pytest.importorskip("mujoco")
+    from support.real_runs import idle_run
+
+    run = idle_run(Path("run"), "Gauge-Cartpole", 4, 1)
+    Path("slow.yaml").write_text("control_dt: 1")
+    return {
+        "export": [cli("export", "--checkpoint", run, "-o", "bundle", "--steps", 5, "--json").json],
+        "verify": [cli("verify", "bundle", "--config", "slow.yaml", "--json", expect=1).json],
+    }
+
+
 @pytest.fixture
 def no_workers(monkeypatch, inline_jobs):
     """Every job runs in this process, on a machine with one rival, no GPU and an empty queue."""
@@ -184,7 +197,7 @@ def small_tasks(monkeypatch, fixtures):
     sys.modules.pop("stepgauge_puck", None)
 
 
-@pytest.mark.parametrize("commands", [errors, gates, profiles, records, benchmarks, training, choosing])
+@pytest.mark.parametrize("commands", [errors, gates, profiles, records, benchmarks, training, choosing, handing_over])
 def test_no_key_has_gone(cli, fixtures, no_workers, small_tasks, commands):
     gone = []
     for verb, documents in commands(cli, fixtures).items():

@@ -69,3 +69,20 @@ def test_an_evaluation_opens_at_the_start_of_its_curriculum_and_ranks_only_with_
     save_result(new.to_result(), stored / "new.result")
     refused = cli("rank", old.path, stored / "new.result", "--allow_smoke", expect=1)
     assert "curriculum is start against trained" in refused.err
+
+
+@pytest.mark.parametrize(("name", "joints"), [("cartpole", 1), ("quadruped", 12)])
+def test_a_bundle_opens_and_still_gives_its_trace(fixtures, name, joints):
+    pytest.importorskip("onnxruntime")
+    folder = fixtures / "stored/bundle-1" / name
+    manifest = stepgauge.load_bundle(folder).manifest
+    assert (len(manifest.joint_names), 1 / manifest.control_dt, manifest.undescribed) == (joints, 50, [])
+    found = stepgauge.verify(folder, config=folder / "policy.yaml", log=folder / "reference.npz")
+    assert (found.verdict, len(found.checked)) == ("match", 6)
+
+
+def test_a_bundle_can_still_be_scored(fixtures, tmp_path, inline_jobs):
+    pytest.importorskip("onnxruntime")
+    pytest.importorskip("mujoco")
+    scored = stepgauge.evaluate(fixtures / "stored/bundle-1/cartpole", num_envs=8, output_path=tmp_path)
+    assert scored.scores.success_rate.value == 1

@@ -71,7 +71,9 @@ def test_each_library_s_graph_acts_as_its_checkpoint_does(name, tmp_path):
 
 
 def test_every_activation_can_be_traced(tmp_path):
-    tensors = {f"dense{at}.{part}": torch.randn(rows, 3) for at in (0, 1) for part, rows in (("weight", 3), ("bias", 1))}
+    tensors = {
+        f"dense{at}.{part}": torch.randn(rows, 3) for at in (0, 1) for part, rows in (("weight", 3), ("bias", 1))
+    }
     for name in ACTIVATIONS:
         policy = NetworkPolicy(Origin(tmp_path, torch.device("cpu")), Network(tensors, 2, name))
         assert_graph_acts_like(policy, {"policy": torch.randn(5, 3)}, tmp_path / "a.onnx", steps=1)

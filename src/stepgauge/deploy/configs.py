@@ -11,12 +11,14 @@ import numpy as np
 
 from stepgauge.base.errors import InputError
 from stepgauge.base.yamlfile import read_yaml
+from stepgauge.base.yamltags import bare_scalar
 from stepgauge.deploy.bundle import MANIFEST, open_session
 from stepgauge.deploy.manifest import Manifest
 
 PER_JOINT = ("default_joint_pos", "action_offset", "action_scale", "stiffness", "damping", "action_smoothing")
 CLIPS = ("action_clip", "target_clip")
 _FORMATS = "Give a policy.yaml, unitree_rl_lab's deploy.yaml, rl_sar's config.yaml, or an ONNX file that mjlab wrote."
+_NAMES = ("name", "joint_names", "joints")
 _UNBOUNDED = [None, None]
 _RL_SAR_SCALES = {"commands": "commands_scale", "ang_vel_body": "ang_vel_scale", "ang_vel_world": "ang_vel_scale"}
 
@@ -50,6 +52,7 @@ def read_settings(path: Path, manifest: Manifest) -> Settings:
     document = (
         open_session(path).get_modelmeta().custom_metadata_map if path.suffix.lower() == ".onnx" else read_yaml(path)
     )
+    document = document if path.suffix.lower() == ".onnx" else _unquoted(document)
     keys = set(document) if isinstance(document, Mapping) else set()
     sections = {
         key: one
@@ -214,6 +217,15 @@ def _mjlab(metadata: Mapping[str, str], manifest: Manifest) -> Settings:
             for term, values in zip(settings.terms, entries(f"observation_terms_{key}"), strict=False):
                 term[own] = _oldest_first(values[0]) if own == "lags" else values[0] if len(values) == 1 else values
     return settings
+
+
+def _unquoted(value: Any) -> Any:
+    """With numbers for the ones in quotes, as the controllers' own YAML library reads them."""
+    if isinstance(value, Mapping):
+        return {key: item if key in _NAMES else _unquoted(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_unquoted(item) for item in value]
+    return bare_scalar(value) if isinstance(value, str) else value
 
 
 def _picked(what: str, values: Sequence[Any], indices: Sequence[int]) -> list[Any]:

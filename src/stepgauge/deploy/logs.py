@@ -136,15 +136,18 @@ def _read_csv(path: Path, names: _Names, warnings: list[str]) -> dict[str, Float
         return {}
     places = _places(path, header, names)
     used = sorted({at for found in places.values() for at in found if at is not None})
+    titled = 1 + max(at for at, title in enumerate(header) if title.strip())
     rows: list[list[float]] = []
     for number, cells in enumerate(_cells(lines[1 - row :], separator, path), start=2 - row):
-        if not "".join(cells).strip() or cells[0].startswith("#") or cells == header:
+        if not "".join(cells).strip() or cells == header:
+            continue
+        if re.match(r"#(\s|$)|```", cells[0]):  # Not a bare #, with which a spreadsheet's errors start.
             continue
         if not rows and not any(_number(cell) is not None for cell in cells):  # Units, or a rule under the header.
             continue
-        if number == len(lines) and rows and (len(cells) < len(header) or not cells[used[-1]]):
+        if number == len(lines) and rows and (len(cells) < titled or not cells[used[-1]]):
             warnings.append(f"The last line of {path} is cut short, and was left out.")
-        elif len(cells) <= used[-1] or any(cell.strip() for cell in cells[len(header) :]):
+        elif len(cells) < titled or any(cell.strip() for cell in cells[len(header) :]):
             raise InputError(
                 f"{path}, line {number}: there are {len(cells)} cells under a header of {len(header)}.",
                 "Give every row one cell for each column. With decimal commas, separate cells by semicolons.",

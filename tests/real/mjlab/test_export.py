@@ -28,7 +28,9 @@ def test_go1_with_a_history_is_described_whole_and_agrees_with_mjlab_s_own_metad
         live = evaluator.env.raw.sim.mj_model
     found = stepgauge.verify(done.bundle, config=theirs)
     assert found.findings == []
-    assert all(word in found.checked[0] for word in ("names", "stiffness", "damping", "action_scale", "scales", "history"))
+    assert all(
+        word in found.checked[0] for word in ("names", "stiffness", "damping", "action_scale", "scales", "history")
+    )
     saved = mujoco.MjModel.from_xml_path(str(done.bundle / "model/scene.xml"))
     assert (saved.opt.timestep, saved.opt.cone, saved.nmesh) == (live.opt.timestep, live.opt.cone, live.nmesh)
     np.testing.assert_allclose(saved.body_mass, live.body_mass, rtol=1e-5)
@@ -51,7 +53,9 @@ class TestSampleHumanoid:
     def bundle(self, samples, tmp_path_factory):
         folder, run = tmp_path_factory.mktemp("g1") / "bundle", samples / "runs/mjlab-g1/checkpoints"
         task = ("--task", "Lab-G1-Lower", "--import", samples.parent / "cases/g1_lower.py")
-        assert run_stepgauge("export", "--checkpoint", run, *task, "-o", folder, "--json").json["max_action_error"] < 1e-5
+        assert (
+            run_stepgauge("export", "--checkpoint", run, *task, "-o", folder, "--json").json["max_action_error"] < 1e-5
+        )
         return folder
 
     def kinds(self, bundle, log):

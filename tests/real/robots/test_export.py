@@ -31,8 +31,15 @@ def test_a_quadruped_with_an_interleaved_history_is_described_whole(tmp_path):
     run = idle_run(tmp_path / "run", "Lab-Go2-Flat", 96, 12, *settings, imports=LAB["imports"], gain=0.05)
     done = stepgauge.export(run, tmp_path / "bundle", **LAB)
     manifest = done.manifest
-    assert (manifest.undescribed, {(term.history, term.interleaved) for term in manifest.observations}) == ([], {(2, True)})
-    assert (manifest.stiffness, manifest.damping, manifest.robot.effort_limit) == ([25] * 12, [0.5] * 12, [23.5] * 12)
+    assert (manifest.undescribed, {(term.history, term.interleaved) for term in manifest.observations}) == (
+        [],
+        {(2, True)},
+    )
+    assert (manifest.stiffness, manifest.damping, manifest.robot.effort_limit) == (
+        [25] * 12,
+        [0.5] * 12,
+        pytest.approx([23.7, 23.7, 45.43] * 4),
+    )
     assert stepgauge.verify(done.bundle).verdict == "match"
 
 

@@ -74,11 +74,13 @@ class MjlabHandover(ManagedHandover):
     def _add_assets(self, file: Path) -> None:
         """mjlab writes only the meshes and textures that it holds in memory, and not those that MuJoCo read itself."""
         tree = ElementTree.parse(file)
+        # An entity's own spec forgets its folder once mjlab has fixed it to the world.
+        specs = {name: entity.cfg.spec_fn() for name, entity in self.raw.scene.entities.items()}
         for asset in tree.iterfind("asset/*[@file]"):
             owner, name = asset.get("name", "").partition("/")[0], asset.attrib["file"]
-            if entity := self.raw.scene.entities.get(owner):
-                within = entity.spec.texturedir if asset.tag == "texture" else entity.spec.meshdir
-                if (source := Path(entity.spec.modelfiledir, within, name)).is_file():
+            if spec := specs.get(owner):
+                within = spec.texturedir if asset.tag == "texture" else spec.meshdir
+                if (source := Path(spec.modelfiledir, within, name)).is_file():
                     asset.set("file", safe_name(asset.attrib["name"]) + source.suffix)
                     (file.parent / "assets").mkdir(exist_ok=True)
                     shutil.copyfile(source, file.parent / "assets" / asset.attrib["file"])
