@@ -9,7 +9,7 @@ import yaml
 import stepgauge
 from stepgauge.base.errors import InputError
 from stepgauge.base.trees import lookup
-from stepgauge.deploy.check_config import is_rounding
+from stepgauge.deploy.values import is_rounding
 
 MOTORS = [2, 3, 0, 1, 7, 6, 5, 4]
 SWAP = [1, 0, 2, 3, 4, 5, 6, 7]
@@ -130,6 +130,7 @@ def test_rounding_and_a_joint_map_are_no_mismatch(own, compare, form):
         (dict, "observations.5.joints", swapped, "joint_order", "joint_vel, joints 0 and 1"),
         (dict, "observations.1.source", "world_ang_vel", "velocity_frame", "world_ang_vel"),
         (dict, "observations.0.mount_pos", None, "velocity_frame", "mount_pos"),
+        (dict, "actions.0.control", "velocity", "control_mode", "under velocity control"),
         (dict, "normalizer", None, "normalizer", "not the one"),
         (unitree, "joint_ids_map", list(range(8)), "joint_order", "going by stiffness and damping, joints 4 and 5"),
         (unitree, "stiffness", times(0.9), "gains", "the stiffness is 0.9 of"),

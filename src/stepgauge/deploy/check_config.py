@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -17,26 +16,23 @@ from stepgauge.deploy.findings import (
     UNEXPLAINED,
     Mistake,
     Verification,
-    factor_text,
     layout_mistake,
     listed,
     order_text,
-    pose_text,
     rate_mistake,
+    spans,
 )
 from stepgauge.deploy.manifest import Manifest, ObservationTerm, limits
 from stepgauge.deploy.pipeline import Floats
+from stepgauge.deploy.values import (
+    as_numbers,
+    clips_otherwise,
+    compare_values,
+    is_rounding,
+    order_that_fits,
+    wrong_places,
+)
 
-_FIELDS = {
-    "default_joint_pos": ("default_pose", "the default pose", 2),
-    "action_offset": ("default_pose", "the action offset", 2),
-    "action_scale": ("action_scale", "the action scale", 2),
-    "stiffness": ("gains", "the stiffness", 3),
-    "damping": ("gains", "the damping", 3),
-    "action_smoothing": ("action_smoothing", "the action smoothing", 3),
-    "scale": ("observation_scale", "the scale", 3),
-}
-"""Each one's kind of finding, its name, and the decimals to which even a small value may be rounded."""
 _SOURCES = {
     "base_lin_vel": r"(base_)?lin_vel",
     "base_ang_vel": r"(base_)?ang_vel(_body|_world)?",
@@ -64,6 +60,7 @@ def check_config(bundle: Bundle, settings: Settings, found: Verification) -> Non
     if manifest.joint_names:
         found.add("config", _PLACE, *_joint_mistakes(bundle, settings, found))
         (stated if _named_order(manifest, settings) else unstated).append("the joints' names")
+        (stated if settings.controls else unstated).append("the kind of control")
         for key in (*PER_JOINT[: 5 + any(manifest.action_smoothing)], *CLIPS):
             if settings.joints.get(key) is not None:
                 stated.append(key)
@@ -81,7 +78,9 @@ def check_config(bundle: Bundle, settings: Settings, found: Verification) -> Non
     if settings.normalizer is not None:
         own = manifest.normalizer.to_json() if manifest.normalizer else {}
         given = {key: np.array(values, dtype=float) for key, values in dict(settings.normalizer).items()}
-        if given.keys() != own.keys() or any(len(given[k]) != len(own[k]) or _wrong(given[k], own[k], 3) for k in own):
+        if given.keys() != own.keys() or any(
+            len(given[k]) != len(own[k]) or wrong_places(given[k], own[k], 3) for k in own
+        ):
             found.add("config", _PLACE, Mistake("normalizer", "the normaliser is not the one in the bundle's graph"))
     elif manifest.normalizer:
         unstated.append("the normaliser")
@@ -94,37 +93,6 @@ def check_config(bundle: Bundle, settings: Settings, found: Verification) -> Non
         name for name in manifest.robot.joint_names if name not in manifest.joint_names and manifest.joint_names
     ]:
         found.unchecked.append(f"The settings of {listed(idle)}, which the policy does not drive.")
-
-
-def is_rounding(given: float, right: float, decimals: int) -> bool:
-    """Whether `given` is `right`, rounded to the digits that it has. It must keep two of them, or else `decimals`."""
-    written = (
-        10.0 ** int(Decimal(f"{given:.7g}").normalize().as_tuple().exponent) if given and np.isfinite(given) else 1.0
-    )
-    decade = 10.0 ** np.floor(np.log10(abs(right))) if right else 0.0
-    coarsest = max(min(decade / 10, 1), decade / 100, 10.0**-decimals)
-    return bool(abs(given - right) <= min(written, coarsest) / 2 + 2e-6 * abs(right))
-
-
-def compare_values(key: str, names: Sequence[str], given: Any, right: Any) -> list[Mistake]:
-    """The mistake, if any, in one of the lists that have a value for each of `names`."""
-    kind, what, decimals = _FIELDS[key]
-    if not (wrong := _wrong(given, right, decimals)):
-        return []
-    return [
-        Mistake(
-            kind,
-            pose_text(names, given, right, wrong)
-            if kind == "default_pose"
-            else factor_text(what, names, given, right, wrong),
-        )
-    ]
-
-
-def _wrong(given: Any, right: Any, decimals: int) -> list[int]:
-    """A right value that is not known, such as a learnt actuator's gain, allows any."""
-    pairs = enumerate(zip(given, np.array(right, dtype=float), strict=True))
-    return [at for at, (a, b) in pairs if not np.isnan(b) and not is_rounding(float(a), b, decimals)]
 
 
 def _named_order(manifest: Manifest, settings: Settings) -> list[int] | None:
@@ -140,7 +108,7 @@ def _named_order(manifest: Manifest, settings: Settings) -> list[int] | None:
 
 def _joint_mistakes(bundle: Bundle, settings: Settings, found: Verification) -> Iterator[Mistake]:
     manifest, names = bundle.manifest, bundle.manifest.joint_names
-    arrays = {key: _numbers(key, values) for key, values in settings.joints.items() if values is not None}
+    arrays = {key: as_numbers(key, values) for key, values in settings.joints.items() if values is not None}
     sizes = {"joint_names": len(settings.joint_names or names)} | {
         key: len(one) for key, one in arrays.items() if one.ndim
     }
@@ -149,6 +117,10 @@ def _joint_mistakes(bundle: Bundle, settings: Settings, found: Verification) -> 
         return
     given = {key: np.broadcast_to(one, len(names)) for key, one in arrays.items() if key in PER_JOINT}
     right = {key: np.array(getattr(manifest, key), dtype=float) for key in given}
+    controls = settings.controls or manifest.controls
+    if other := [at for at, (a, b) in enumerate(zip(controls, manifest.controls, strict=False)) if a != b]:
+        kinds = f"{controls[other[0]]} control, and not {manifest.controls[other[0]]}"
+        yield Mistake("control_mode", f"joints {spans(other)} are under {kinds}")
     if blank := [key for key in given if (np.isnan(given[key]) & ~np.isnan(right[key]).any()).any()]:
         raise ValueError(f"{blank[0]} is not a list of numbers")
     order, identity = _named_order(manifest, settings), list(range(len(names)))
@@ -167,9 +139,9 @@ def _joint_mistakes(bundle: Bundle, settings: Settings, found: Verification) -> 
     off = [
         key
         for key in given
-        if all(_wrong(given[key], right[key][one], _FIELDS[key][2]) for one in (identity, order or identity))
+        if all(compare_values(key, names, given[key], right[key][one]) for one in (identity, order or identity))
     ]
-    if off and (shuffle := _shuffle({key: given[key] for key in off}, right)) and len(off) > 1:
+    if off and (shuffle := order_that_fits({key: given[key] for key in off}, right)) and (len(off) > 1 or not order):
         yield Mistake("joint_order", f"going by {listed(off)}, {order_text(shuffle)}")
         off = []
     for key in off:
@@ -185,43 +157,10 @@ def _joint_mistakes(bundle: Bundle, settings: Settings, found: Verification) -> 
     }
     for key in (key for key in CLIPS if key in arrays):
         if all(
-            _clips_otherwise(arrays[key], np.array(getattr(manifest, key), dtype=float)[one], inputs[key][:, one])
+            clips_otherwise(arrays[key], np.array(getattr(manifest, key), dtype=float)[one], inputs[key][:, one])
             for one in (identity, order or identity)
         ):
             yield Mistake("clipping", f"the bounds are not the bundle's {key}")
-
-
-def _numbers(key: str, values: Any) -> Floats:
-    try:
-        return np.array(values, dtype=float)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{key} is not a list of numbers") from error
-
-
-def _shuffle(given: Mapping[str, Floats], right: Mapping[str, Floats]) -> list[int] | None:
-    """An order of the bundle's joints in which all these lists are right. Joints that look alike move the least."""
-    count = len(next(iter(given.values())))
-
-    def fits(place: int, joint: int) -> bool:
-        return not any(_wrong([values[place]], [right[key][joint]], _FIELDS[key][2]) for key, values in given.items())
-
-    order = [place if fits(place, place) else -1 for place in range(count)]
-    for place in (place for place in range(count) if order[place] < 0):
-        free = [joint for joint in range(count) if joint not in order and fits(place, joint)]
-        if not free:
-            return None
-        order[place] = min(free, key=lambda joint: order[joint] != place)
-    return order
-
-
-def _clips_otherwise(given: Any, right: Any, values: Floats) -> bool:
-    """A bound that the bundle does not have is a safety margin, unless it would cut the reference's own values."""
-    for side, (own, theirs) in enumerate(zip(limits(right), limits(given), strict=True)):
-        own, theirs = np.broadcast_arrays(own, theirs)
-        bites = (values > theirs + 1e-4 if side else values < theirs - 1e-4).any(axis=0)
-        if (bites & np.isinf(own)).any() or _wrong(theirs[np.isfinite(own)], own[np.isfinite(own)], 2):
-            return True
-    return False
 
 
 def _check_terms(bundle: Bundle, stated: Sequence[Mapping[str, Any]], found: Verification) -> None:
@@ -273,7 +212,7 @@ def _term_mistakes(
         yield NEWEST_FIRST if lags == right[::-1] else other
     if len(lags) == term.history > 1 and has_others and given.get("interleaved", term.interleaved) != term.interleaved:
         yield layout_mistake(term.interleaved)
-    factors = _numbers("scale", given.get("scale", scale))
+    factors = as_numbers("scale", given.get("scale", scale))
     if (factors.ndim and len(factors) != term.width) or (
         len(lags) == term.history and given.get("size", term.size) != term.size
     ):
@@ -292,12 +231,12 @@ def _term_mistakes(
             "quaternion_order", f"the order is {given['quaternion_order']}, and the bundle's is {term.quaternion_order}"
         )
     for key, unmoved in (("mount_pos", [0, 0, 0]), ("mount_quat", [1, 0, 0, 0])) if "source" in given else ():
-        if _wrong(given.get(key) or unmoved, getattr(term, key) or unmoved, 3):
+        if wrong_places(given.get(key) or unmoved, getattr(term, key) or unmoved, 3):
             yield Mistake("velocity_frame", f"the IMU's {key} is not the bundle's")
     if given.get("source", term.source) != term.source:
         kind = "velocity_frame" if str(given["source"])[-8:] == term.source[-8:] else UNEXPLAINED
         yield Mistake(kind, f"the source is {given['source']}, and the bundle's is {term.source}")
-    if ("clip" in given and _clips_otherwise(given["clip"], term.clip, values / np.where(scale, scale, 1))) or (
-        "scaled_clip" in given and _clips_otherwise(given["scaled_clip"], None, values)
+    if ("clip" in given and clips_otherwise(given["clip"], term.clip, values / np.where(scale, scale, 1))) or (
+        "scaled_clip" in given and clips_otherwise(given["scaled_clip"], None, values)
     ):
         yield Mistake("clipping", "the bounds are not the bundle's")

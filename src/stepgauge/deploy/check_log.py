@@ -9,13 +9,13 @@ import numpy as np
 
 from stepgauge.base.errors import InputError
 from stepgauge.deploy import pipeline
-from stepgauge.deploy.check_config import compare_values
 from stepgauge.deploy.check_observations import check_observations
 from stepgauge.deploy.findings import Mistake, Verification, factor_text, listed, rate_mistake
 from stepgauge.deploy.fitting import Explanation, Measured, Rule, explain, propagated
 from stepgauge.deploy.manifest import limits
 from stepgauge.deploy.pipeline import Columns, Floats
 from stepgauge.deploy.recording import Recording
+from stepgauge.deploy.values import compare_values
 
 RATE_TOLERANCE = 0.02
 GAIN_TOLERANCE = 0.02

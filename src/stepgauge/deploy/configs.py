@@ -13,13 +13,14 @@ from stepgauge.base.errors import InputError
 from stepgauge.base.yamlfile import read_yaml
 from stepgauge.base.yamltags import bare_scalar
 from stepgauge.deploy.bundle import MANIFEST, open_session
-from stepgauge.deploy.manifest import Manifest
+from stepgauge.deploy.manifest import UNDESCRIBED, Manifest
 
 PER_JOINT = ("default_joint_pos", "action_offset", "action_scale", "stiffness", "damping", "action_smoothing")
 CLIPS = ("action_clip", "target_clip")
 _FORMATS = "Give a policy.yaml, unitree_rl_lab's deploy.yaml, rl_sar's config.yaml, or an ONNX file that mjlab wrote."
 _NAMES = ("name", "joint_names", "joints")
 _UNBOUNDED = [None, None]
+_UNITREE_CONTROLS = {"JointPositionAction": "position", "JointVelocityAction": "velocity"}
 _RL_SAR_SCALES = {"commands": "commands_scale", "ang_vel_body": "ang_vel_scale", "ang_vel_world": "ang_vel_scale"}
 
 
@@ -28,7 +29,7 @@ class Settings:
     """A controller's settings. Whatever its format does not state is None, or absent.
 
     Attributes:
-        joint_names: In the order of the actions.
+        joint_names, controls: In the order of the actions.
         joints: For keys of `PER_JOINT` and `CLIPS`, one value for each action, or one for all.
         terms: Each observation term's `name`, with any of the other keys that a manifest has for it. `lags` is the age
             of each frame, in input order.
@@ -41,6 +42,7 @@ class Settings:
     joints: dict[str, Any] = field(default_factory=dict)
     terms: list[dict[str, Any]] | None = None
     normalizer: Any = None
+    controls: list[str] | None = None
     notes: list[str] = field(default_factory=list)
 
 
@@ -94,7 +96,9 @@ def _own(document: Mapping[str, Any]) -> Settings:
     names = None if document.get("joint_names") is None else [str(name) for name in document["joint_names"]]
     joints = {key: document[key] for key in (*PER_JOINT, *CLIPS) if document.get(key) is not None}
     normalizer = document.get("normalizer", None) or ({} if "normalizer" in document else None)
-    return Settings("stepgauge manifest", document.get("control_dt"), names, joints, terms, normalizer)
+    driving = [term for term in document.get("actions") or () if term["control"] != UNDESCRIBED]
+    controls = [term["control"] for term in driving for _ in range(min(term["size"], 10_000))]
+    return Settings("stepgauge manifest", document.get("control_dt"), names, joints, terms, normalizer, controls)
 
 
 def _unitree(document: Mapping[str, Any], manifest: Manifest) -> Settings:
@@ -103,6 +107,9 @@ def _unitree(document: Mapping[str, Any], manifest: Manifest) -> Settings:
     motors = document.get("joint_ids_map") or range(len(manifest.robot.joint_names))
     actions = [(term, term.get("joint_ids") or range(len(motors))) for term in (document.get("actions") or {}).values()]
     driven = [joint for _, joints in actions for joint in joints] or range(len(motors))
+    kinds = [_UNITREE_CONTROLS.get(name, "") for name in document.get("actions") or ()]
+    if all(kinds):
+        settings.controls = [kind for kind, (_, joints) in zip(kinds, actions, strict=True) for _ in joints]
     if pose := document.get("default_joint_pos"):
         settings.joints["default_joint_pos"] = _picked("default_joint_pos", pose, driven)
     for key in filter(document.get, ("stiffness", "damping")):
@@ -155,6 +162,7 @@ def _rl_sar(own: Mapping[str, Any], path: Path) -> Settings:
     settings.joints = {name: config[key] for key, name in keys.items() if key in config}
     if "default_dof_pos" in config:
         wheels = config.get("wheel_indices") or ()  # They are given a speed, with no offset.
+        settings.controls = ["velocity" if at in wheels else "position" for at in range(len(config["default_dof_pos"]))]
         settings.joints["action_offset"] = [
             0 if at in wheels else one for at, one in enumerate(config["default_dof_pos"])
         ]
