@@ -12,7 +12,7 @@ from stepgauge.agents.registry import LEARNERS
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import StrPath
 from stepgauge.base.plugins import require
-from stepgauge.deploy.bundle import GRAPH, is_bundle
+from stepgauge.deploy.layout import GRAPH, is_bundle
 from stepgauge.runs.folder import BundleRun, run_of
 
 if TYPE_CHECKING:

@@ -24,11 +24,10 @@ from stepgauge.base.files import (
     writable_folder,
 )
 from stepgauge.base.plugins import require
+from stepgauge.deploy.layout import ENV_CONFIG, GRAPH, MANIFEST, MODEL, README, REFERENCE, is_bundle
 from stepgauge.deploy.manifest import Manifest, read_manifest
 from stepgauge.deploy.pipeline import Floats, Indices, build_observations, build_targets
 
-GRAPH, MANIFEST, REFERENCE, README = "policy.onnx", "policy.yaml", "reference.npz", "README.md"
-ENV_CONFIG, MODEL = "env_config.yaml", "model"
 MAX_ARRAY_BYTES = 2**30
 _OWN = (GRAPH, MANIFEST, REFERENCE, README, ENV_CONFIG, MODEL)
 _AGAIN = "Copy the bundle again, or export it again."
@@ -84,11 +83,6 @@ class Bundle:
     @cached_property
     def _session(self) -> Any:
         return open_session(self.require_graph())
-
-
-def is_bundle(folder: Path) -> bool:
-    """Judged by names alone, so that a damaged bundle is reported as one."""
-    return os.path.isfile(folder / MANIFEST) and os.path.isfile(folder / REFERENCE)
 
 
 def load_bundle(path: StrPath) -> Bundle:

@@ -12,7 +12,8 @@ import numpy as np
 from stepgauge.base.errors import InputError
 from stepgauge.base.yamlfile import read_yaml
 from stepgauge.base.yamltags import bare_scalar
-from stepgauge.deploy.bundle import MANIFEST, open_session
+from stepgauge.deploy.bundle import open_session
+from stepgauge.deploy.layout import MANIFEST
 from stepgauge.deploy.manifest import UNDESCRIBED, Manifest
 
 PER_JOINT = ("default_joint_pos", "action_offset", "action_scale", "stiffness", "damping", "action_smoothing")

@@ -20,7 +20,8 @@ from stepgauge.agents.policy import LoadedPolicy, NetworkPolicy
 from stepgauge.base.errors import InputError, Refusal
 from stepgauge.base.files import file_sha256, write_text
 from stepgauge.deploy import pipeline
-from stepgauge.deploy.bundle import ENV_CONFIG, GRAPH, MANIFEST, MODEL, REFERENCE, load_bundle
+from stepgauge.deploy.bundle import load_bundle
+from stepgauge.deploy.layout import ENV_CONFIG, GRAPH, MANIFEST, MODEL, REFERENCE
 from stepgauge.deploy.manifest import UNDESCRIBED, Manifest, Normalizer, ObservationTerm
 from stepgauge.deploy.pipeline import Floats
 from stepgauge.evaluation.config import EvalConfig

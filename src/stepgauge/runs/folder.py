@@ -10,15 +10,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stepgauge.base.errors import InputError, did_you_mean
 from stepgauge.base.files import StrPath, absolute_path
 from stepgauge.base.jsontext import read_json
 from stepgauge.base.yamlfile import read_yaml
-from stepgauge.deploy.bundle import ENV_CONFIG, GRAPH, Bundle, is_bundle, load_bundle
+from stepgauge.deploy.layout import ENV_CONFIG, GRAPH, is_bundle
 from stepgauge.runs import layout, libraries
 from stepgauge.runs.layout import checkpoint_iteration
+
+if TYPE_CHECKING:
+    from stepgauge.deploy.bundle import Bundle
 
 __all__ = ["BundleRun", "Run", "UnknownRun", "checkpoint_iteration", "find_runs", "open_run", "read_config", "run_of"]
 
@@ -117,6 +120,8 @@ class BundleRun(Run):
 
     @cached_property
     def bundle(self) -> Bundle:
+        from stepgauge.deploy.bundle import load_bundle
+
         return load_bundle(self.path)
 
     @property

@@ -13,7 +13,8 @@ from stepgauge.agents.checkpoint import file_kind
 from stepgauge.base import plugins
 from stepgauge.base.errors import InputError, Refusal, require_positive
 from stepgauge.base.files import StrPath, absolute_path, file_sha256, unique_token, write_text
-from stepgauge.deploy.bundle import README, load_bundle, staged_bundle
+from stepgauge.deploy.bundle import load_bundle, staged_bundle
+from stepgauge.deploy.layout import README
 from stepgauge.deploy.manifest import Manifest
 from stepgauge.evaluation.config import EvalConfig
 from stepgauge.jobs.job import Job

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from stepgauge.base.errors import InputError, require_positive
 from stepgauge.base.files import StrPath, absolute_path
-from stepgauge.deploy.bundle import REFERENCE, load_bundle
+from stepgauge.deploy.bundle import load_bundle
 from stepgauge.deploy.check_config import check_config
 from stepgauge.deploy.check_log import check_log
 from stepgauge.deploy.configs import read_settings
 from stepgauge.deploy.findings import Verification
+from stepgauge.deploy.layout import REFERENCE
 from stepgauge.deploy.logs import read_log
 from stepgauge.deploy.recording import Recording
 

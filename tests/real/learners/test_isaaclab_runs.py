@@ -86,6 +86,7 @@ def test_a_leapp_export_acts_and_scores_as_its_checkpoint_does(runs, library):
     assert scores[0]["value"] == pytest.approx(scores[1]["value"], abs=1e-3)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("library", SETTINGS)
 def test_the_bundle_acts_as_the_library_s_player_does(runs, library, tmp_path, inline_jobs):
     done = stepgauge.export(runs[library].checkpoints[-1], tmp_path / "bundle", device="cpu", steps=30)
