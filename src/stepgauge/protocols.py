@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -67,6 +67,9 @@ class TaskRequest:
         enable_cameras: Whether camera sensors render.
         training: Whether a learner will use the env. Some tasks then ease their starts.
         render: Whether the env will be shown or filmed.
+        rl_library: The library that `Task.agent_config` is for: "rsl_rl", "skrl", "rl_games" or "sb3".
+        agent: The entry point of the agent config in the task's registration. None takes the library's usual one.
+        kit_args: Command-line arguments for Kit, where it runs.
     """
 
     task: str
@@ -78,6 +81,14 @@ class TaskRequest:
     enable_cameras: bool = False
     training: bool = False
     render: bool = False
+    rl_library: str = "rsl_rl"
+    agent: str | None = None
+    kit_args: str | None = None
+
+    @property
+    def agent_entry_point(self) -> str:
+        """`agent`, or the name under which Isaac Lab's tasks register their config for `rl_library`."""
+        return self.agent or f"{self.rl_library}_cfg_entry_point"
 
 
 @dataclass(frozen=True)
@@ -173,10 +184,21 @@ class Task(Protocol):
         """Change one existing setting, given as the parts of its key, to a plain value."""
 
     def agent_config(self) -> dict[str, Any]:
-        """The rsl_rl runner's config for this task, with the `agent.*` overrides applied."""
+        """The config of the request's RL library for this task, with the `agent.*` overrides applied."""
 
     def make_env(self, phase: PhaseTimer = untimed) -> Env:
         """Seed everything and build the env."""
+
+
+@runtime_checkable
+class TrainsNatively(Protocol):
+    """A `Task` whose simulator has a training script. Any other is trained through stepgauge's own wrappers."""
+
+    def learner_env(self, env: Env, agent: Mapping[str, Any]) -> Any:
+        """`env` inside the wrapper that the script gives to the request's RL library. It steps through `env.step`."""
+
+    def runner_class(self) -> type | None:
+        """The rsl_rl runner that the task is registered with. None leaves it to the agent config's `class_name`."""
 
 
 class Simulator(Protocol):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from stepgauge.base import plugins
@@ -11,6 +13,7 @@ from stepgauge.base.errors import InputError, did_you_mean
 
 if TYPE_CHECKING:
     from stepgauge.agents.policy import Conventions, LoadedPolicy, Origin
+    from stepgauge.agents.session import RunName, Session
     from stepgauge.runs.folder import Run
 
 
@@ -27,6 +30,27 @@ class PolicyReader(Protocol):
 
     def conventions(self, origin: Origin, run: Run) -> Conventions:
         """What the run's config says is done around the network, for scoring an export of it."""
+
+
+class Trainer(Protocol):
+    """A learner's `training` module. Importing it imports the library."""
+
+    SEED_KEY: str
+    DEVICE_KEYS: Sequence[str]
+    """Where the agent config has the seed, and the device that the networks are on."""
+
+    def name_run(self, agent: Mapping[str, Any], task: str) -> RunName:
+        """What Isaac Lab's script calls the run.
+
+        Raises:
+            InputError: The config asks for a kind of training that is not supported.
+        """
+
+    def place_run(self, agent: dict[str, Any], folder: Path) -> None:
+        """Point the config at the run's folder, before the config is saved there."""
+
+    def learn(self, session: Session) -> None:
+        """Train, call `session.report` after each iteration, and leave a last checkpoint even if that stops it."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +80,16 @@ class Learner:
 
     def reader(self) -> PolicyReader:
         module: PolicyReader = plugins.load(f"stepgauge.agents.{self.name}.policy")
+        return module
+
+    def trainer(self) -> Trainer:
+        """Import the library. Call it before building an env, so that a missing one is reported at once."""
+        os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # Or importing rsl_rl fails on a machine without git.
+        plugins.require("torch", "rl", "Training")
+        if self.name == "rsl_rl":
+            plugins.require("rsl_rl.runners", "rl", "Training")
+        self.require(f"Training with {self.name}")
+        module: Trainer = plugins.load(f"stepgauge.agents.{self.name}.training")
         return module
 
 

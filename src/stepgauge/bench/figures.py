@@ -6,6 +6,7 @@ from typing import Any
 
 from stepgauge.bench.clock import PHASES
 from stepgauge.bench.launches import Launches
+from stepgauge.measure.backends.schema import IN_SIMULATION, OUTSIDE_SIMULATION
 from stepgauge.results.measurements import StatisticalMeasurement
 
 _PER_MS = 1e-3
@@ -32,6 +33,11 @@ def train_figures(launches: Launches) -> dict[str, Any]:
         "learning_s": launches.mean("runtime", "Mean Learning Time", _PER_MS),
         "mean_reward": launches.average("train", "Last Reward"),
         "mean_length": launches.average("train", "Last Episode Length"),
+        "iterations": [result.data.get("iterations") for result in launches.results],
+        "success_rate": launches.average("train", "Success Rate (tail mean)"),
+        "success_converged_at": [
+            at if at > 0 else None for at in launches.values("train", "Success Converged At Iter")
+        ],
         "run_dir": launches.last.data["run_dir"],
         "run_dirs": [result.data["run_dir"] for result in launches.results],
         **_while_running(launches),
@@ -88,10 +94,15 @@ def _while_running(launches: Launches) -> dict[str, Any]:
         part: launches.mean("frametime", f"Mean {part.title()} Time", _PER_MS)
         for part in ("physics", "render", "other")
     }
+    synchronized = {
+        part: launches.mean("runtime", f"Mean {name}", _PER_MS)
+        for part, name in (("simulation", IN_SIMULATION), ("outside", OUTSIDE_SIMULATION))
+    }
     return {
         "interval_over": "launches" if len(launches.results) > 1 else "batches",
         "startup_s": {phase: launches.mean("startup", name, _PER_MS) for phase, name in PHASES.items()},
         "frametime_s": parts if parts["other"] is not None else None,
+        "synchronized_s": synchronized if synchronized["simulation"] is not None else None,
         "resources": _resources(launches),
         **launches.to_json(),
     }

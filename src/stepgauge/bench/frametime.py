@@ -9,13 +9,16 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from stepgauge.bench import rates
 from stepgauge.bench.launch import BenchLaunch
 from stepgauge.bench.recording import LaunchBenchmark
-from stepgauge.bench.stepping import time_window
-from stepgauge.protocols import Array, Env
+from stepgauge.measure.backends.schema import IN_SIMULATION, OUTSIDE_SIMULATION, SYNCHRONIZED_RATE, SYNCHRONIZED_STEP
+from stepgauge.protocols import Array, Env, Step
 from stepgauge.sims.registry import extension
 
 Parts = Mapping[str, Sequence[tuple[object, str]]]
@@ -43,11 +46,30 @@ def add_frametime(
         recording.add_samples(f"frametime/{part}_s", seconds)
 
 
+@dataclass
+class Split:
+    """Each step's seconds in each part, in "other", and in all ("step"), and how often each part was entered."""
+
+    seconds: dict[str, list[float]]
+    calls: dict[str, list[int]]
+
+
 def split_steps(
     env: Env, actions: Iterator[Array], steps: int, parts: Parts, clock: Callable[[], float] = time.perf_counter
 ) -> dict[str, list[float]]:
-    """Each step's seconds in each part, in "other", and in all ("step"). A part within another counts for itself."""
-    spent = dict.fromkeys(parts, 0.0)
+    """Take steps of their own, and give their `Split.seconds`."""
+    with splitting(env, parts, clock) as split:
+        for _ in range(steps):
+            env.step(next(actions))
+    return split.seconds
+
+
+@contextmanager
+def splitting(env: Env, parts: Parts, clock: Callable[[], float] = time.perf_counter) -> Iterator[Split]:
+    """Split whatever steps are taken meanwhile. A part within another counts for itself."""
+    split = Split({name: [] for name in (*parts, "other", "step")}, {name: [] for name in parts})
+    spent, calls = dict.fromkeys(parts, 0.0), dict.fromkeys(parts, 0)
+    step = env.step
 
     def timed(part: str, method: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -59,24 +81,53 @@ def split_steps(
                 env.synchronize()
                 nested = sum(spent.values()) - counted
                 spent[part] += clock() - started - nested
+                calls[part] += 1
 
         return call
 
-    rows: dict[str, list[float]] = {name: [] for name in (*parts, "other", "step")}
+    def timed_step(actions: Array) -> Step:
+        for part in parts:
+            spent[part], calls[part] = 0.0, 0
+        env.synchronize()
+        started = clock()
+        outcome = step(actions)
+        env.synchronize()
+        whole = clock() - started
+        for name, seconds in {**spent, "other": whole - sum(spent.values()), "step": whole}.items():
+            split.seconds[name].append(seconds)
+        for part, count in calls.items():
+            split.calls[part].append(count)
+        return outcome
+
     with ExitStack() as stack:
         for part, methods in parts.items():
             for owner, name in methods:
-                stack.enter_context(_replaced(owner, name, timed(part, getattr(owner, name))))
-        for _ in range(steps):
-            spent.update(dict.fromkeys(parts, 0.0))
-            whole = time_window(env, actions, 1, clock=clock).seconds
-            for name, seconds in {**spent, "other": whole - sum(spent.values()), "step": whole}.items():
-                rows[name].append(seconds)
-    return rows
+                stack.enter_context(replaced(owner, name, timed(part, getattr(owner, name))))
+        stack.enter_context(replaced(env, "step", timed_step))
+        yield split
 
 
 @contextmanager
-def _replaced(owner: object, name: str, stand_in: object) -> Iterator[None]:
+def synchronized_steps(launch: BenchLaunch, recording: LaunchBenchmark, env: Env, skip: int) -> Iterator[None]:
+    """`--measure_sync_step`: time the steps taken meanwhile, but for the first `skip`, in and outside the physics."""
+    open_frametime = extension(launch.simulator, "frametime")
+    with splitting(env, open_frametime(env) if open_frametime else {}) as split:
+        yield
+    whole, inside = (np.array(split.seconds.get(name, ())[skip:]) for name in ("step", "physics"))
+    if not inside.any():
+        why = "no step was timed" if open_frametime else f"the {launch.simulator.name} adapter cannot split a step"
+        recording.not_measured("Synchronized simulation time", why)
+        return
+    for name, seconds in ((SYNCHRONIZED_STEP, whole), (IN_SIMULATION, inside), (OUTSIDE_SIMULATION, whole - inside)):
+        recording.add_values("runtime", "ms", rates.spread(name, 1000 * seconds))
+    rate = rates.spread(SYNCHRONIZED_RATE, env.num_envs / whole, env.num_envs / whole.mean())
+    recording.add_values("runtime", "FPS", rate)
+    recording.data["synchronized_calls"] = {"step": len(whole), "simulation": sum(split.calls["physics"][skip:])}
+
+
+@contextmanager
+def replaced(owner: object, name: str, stand_in: object) -> Iterator[None]:
+    """Give one object another method for the length of a `with` block."""
     own = vars(owner).get(name)
     setattr(owner, name, stand_in)
     try:

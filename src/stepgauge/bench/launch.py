@@ -47,6 +47,8 @@ class BenchLaunch:
         self.simulator, self.task = open_task(self.request, self.clock)
         for note in self.task.notes:
             self.context.note(note)
+        if self.request.kit_args and self.simulator.name != "isaaclab":
+            self.context.note(f"--kit_args has no effect: {self.simulator.name} does not start Kit.")
 
     def make_env(self, reset: bool = True) -> Env:
         """Build the env. Its first reset counts as part of that."""
@@ -68,6 +70,9 @@ class BenchLaunch:
 
         what = {"task": self.task.name, "simulator": self.simulator.name, "num_envs": num_envs}
         overrides = redact(sorted(self.request.overrides, key=lambda word: word.partition("=")[0]))
+        settings = {**getattr(self.task, "benchmark_settings", {}), **settings}
+        if self.request.kit_args:
+            settings["kit_args"] = redact(self.request.kit_args.split())
         with LaunchBenchmark(
             BENCHMARK_NAMES[self.workflow],
             self.backends,
@@ -84,6 +89,8 @@ class BenchLaunch:
             },
             command=self.context.command,
         ) as recording:
+            if "schema" in self.backends and hasattr(self.task, "backends"):
+                recording.data["backends"] = self.task.backends()
             yield recording
 
     def add_startup_times(self, recording: LaunchBenchmark) -> None:

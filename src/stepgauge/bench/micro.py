@@ -1,10 +1,10 @@
-"""`bench micro`: the time of each setter, writer and data property of a simulator's assets."""
+"""`bench micro`: the time of each setter, writer and data property of a simulator's assets, or of its sensors."""
 
 from __future__ import annotations
 
 import statistics
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import chain
 
@@ -14,7 +14,7 @@ from stepgauge.bench.launch import BenchLaunch
 from stepgauge.bench.options import MicroOptions
 from stepgauge.bench.recording import LaunchBenchmark
 from stepgauge.measure.timer import in_microseconds, time_calls, timer_overhead_us
-from stepgauge.sims.assets import COMPONENTS, AssetRequest, Assets, Call
+from stepgauge.sims.assets import COMPONENTS, SENSORS, TERRAINS, AssetRequest, Assets, Call, SensorRequest
 from stepgauge.sims.registry import extension
 
 DEFAULT_INSTANCES = 4096
@@ -22,22 +22,12 @@ DEFAULT_INSTANCES = 4096
 
 def measure(launch: BenchLaunch, options: MicroOptions) -> LaunchBenchmark:
     """Time every chosen call. One that fails is reported and left out, and the rest go on."""
-    components = [name for name in COMPONENTS if name in (options.components or COMPONENTS)]
     instances = launch.request.num_envs or DEFAULT_INSTANCES
-    open_assets = extension(launch.simulator, "assets")
-    if open_assets is None:
-        raise InputError(
-            f"{launch.task.name} runs on {launch.simulator.name}, which has no assets to time.",
-            "Give --task an Isaac Lab or built-in task, or time your own objects with MethodBenchmarkRunner.",
-        )
-    launch.context.progress("Building the assets")
-    request = AssetRequest(components, instances, options.num_bodies, options.num_joints, options.mock)
-    assets: Assets = open_assets(launch.task, request, launch.context.close_later)
+    assets, sizes = _open(launch, options, instances)
     calls = _chosen(assets, options)
     first = next(calls)  # Before any file exists, since a selection of nothing is refused here.
-
-    sizes = ("num_iterations", "warmup_steps", "num_bodies", "num_joints", "mock")
-    settings = {**{name: getattr(options, name) for name in sizes}, "physics": assets.physics}
+    settings = {name: getattr(options, name) for name in ("num_iterations", "warmup_steps", *sizes, "mock")}
+    settings["physics"] = assets.physics
     with launch.record(instances, assets.device, settings, {"num_instances": instances, **settings}) as recording:
         recording.add_values("runtime", "us", {"Timer Overhead": timer_overhead_us(assets.synchronize)})
         times: dict[str, list[int]] = {}
@@ -69,6 +59,35 @@ def measure(launch: BenchLaunch, options: MicroOptions) -> LaunchBenchmark:
         for key, taken in times.items():  # Only now, or each background save would write them all again.
             recording.add_samples(f"{key}_ns", taken)
     return recording
+
+
+def _open(launch: BenchLaunch, options: MicroOptions, instances: int) -> tuple[Assets, Sequence[str]]:
+    """The assets or the sensors, and the options that say how large they are."""
+    sensors = [name for name in SENSORS if name in options.components]
+    components = [name for name in COMPONENTS if name in (options.components or COMPONENTS)]
+    if sensors and (components or options.mock):
+        raise InputError(
+            "A sensor is timed in a real scene of its own.",
+            "Leave out --mock, and time the assets with another command.",
+        )
+    kind = "sensors" if sensors else "assets"
+    open_them = extension(launch.simulator, kind)
+    if open_them is None:
+        suitable = "an Isaac Lab task" if sensors else "an Isaac Lab or built-in task"
+        raise InputError(
+            f"{launch.task.name} runs on {launch.simulator.name}, which has no {kind} to time.",
+            f"Give --task {suitable}, or time your own objects with MethodBenchmarkRunner.",
+        )
+    launch.context.progress(f"Building the {kind}")
+    request: AssetRequest | SensorRequest
+    if sensors:
+        sizes: Sequence[str] = ("decimation", "history_length", "grid_size", "grid_resolution")
+        terrains = [name for name in TERRAINS if name in options.terrains] or TERRAINS
+        request = SensorRequest(sensors, instances, terrains=terrains, **{key: getattr(options, key) for key in sizes})
+    else:
+        sizes = ("num_bodies", "num_joints")
+        request = AssetRequest(components, instances, options.num_bodies, options.num_joints, options.mock)
+    return open_them(launch.task, request, launch.context.close_later), sizes
 
 
 def _chosen(assets: Assets, options: MicroOptions) -> Iterator[Call]:

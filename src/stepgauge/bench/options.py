@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from stepgauge.base.errors import InputError, did_you_mean
-from stepgauge.sims.assets import COMPONENTS
+from stepgauge.sims.assets import COMPONENTS, SENSORS, TERRAINS
 
 MOST_REPEATS = 10_000_000
 """The limit on steps and iterations, each of which leaves a sample in the result."""
@@ -19,6 +19,7 @@ MODES = (
     "tensor",
     "mask",
     "property",
+    "sensor",
     "torch_list",
     "torch_tensor",
     "warp_mask",
@@ -27,27 +28,43 @@ MODES = (
     "numpy_mask",
 )
 
-_MOST = {"num_bodies": 100, "num_joints": 100}
-_CHOICES = {"components": COMPONENTS, "modes": MODES}
+_MOST = {"num_bodies": 100, "num_joints": 100, "decimation": 100, "history_length": 1000}
+_FRACTIONS = ("success_threshold", "ema_alpha")
+_CHOICES = {"components": (*COMPONENTS, *SENSORS), "modes": MODES, "terrains": ("all", *TERRAINS)}
 
 
 @dataclass(frozen=True)
 class StepOptions:
-    """`warmup_frames` follow the first step, which is always timed apart."""
+    """`warmup_frames` follow the first step, which is always timed apart.
+
+    `measure_sync_step` waits for the device around each step and each physics step, and reports the two apart.
+    """
 
     num_frames: int = 100
     warmup_frames: int = 20
     sync_each_step: bool = False
+    measure_sync_step: bool = False
 
 
 @dataclass(frozen=True)
 class TrainOptions:
-    """The `warmup_iterations` are among the `max_iterations`, and are left out of the rates."""
+    """The `warmup_iterations` are among the `max_iterations`, and are left out of the rates.
+
+    `warmup_steps` are left out of the times of the env's steps. Success has converged once it has been at least
+    `success_threshold` for `success_window` iterations in a row, and `check_success` ends the training there.
+    """
 
     max_iterations: int = 500
     warmup_iterations: int = 1
     run_name: str | None = None
     log_root: str = "logs"
+    warmup_steps: int = 1
+    measure_sync_step: bool = False
+    check_success: bool = False
+    success_threshold: float = 0.3
+    success_window: int = 20
+    ema_alpha: float = 0.1
+    series: bool = True
 
 
 @dataclass(frozen=True)
@@ -61,7 +78,7 @@ class StartupOptions:
 
 @dataclass(frozen=True)
 class MicroOptions:
-    """Empty `components`, `modes` or `only` (`fnmatch` patterns for names) select all.
+    """Empty `components`, `modes` or `only` (`fnmatch` patterns for names) select all, but for the sensors.
 
     A slow call gets fewer than `num_iterations`: as many as fit in `max_seconds`, and at least ten.
     """
@@ -75,6 +92,11 @@ class MicroOptions:
     modes: Sequence[str] = ()
     only: Sequence[str] = ()
     mock: bool = False
+    decimation: int = 4
+    history_length: int = 0
+    grid_size: float = 1.0
+    grid_resolution: float = 0.25
+    terrains: Sequence[str] = ()
 
 
 Options = StepOptions | TrainOptions | StartupOptions | MicroOptions
@@ -105,8 +127,11 @@ def _checked(name: str, value: Any, annotation: str) -> Any:
     if value is None and optional:
         return None
     if kind == "int":
-        least, most = 0 if name.startswith("warmup") else 1, _MOST.get(name, MOST_REPEATS)
+        least, most = 0 if name.startswith(("warmup", "history")) else 1, _MOST.get(name, MOST_REPEATS)
         valid, wanted = type(value) is int and least <= value <= most, f"a whole number from {least} to {most:,}"
+    elif kind == "float":
+        most = 1 if name in _FRACTIONS else 1000
+        valid, wanted = type(value) in (int, float) and 0 < value <= most, f"a number above 0, up to {most:,}"
     elif kind == "bool":
         valid, wanted = isinstance(value, bool), "true or false"
     elif kind == "str":

@@ -43,7 +43,7 @@ def measure(launch: BenchLaunch, options: StartupOptions) -> LaunchBenchmark:
         for phase in PHASES:
             recording.add_values(phase, "s", {"Wall Clock Time": seconds[phase]})
         recording.add_values("runtime", "s", {"Total Wall Time": sum(seconds.values())})
-        recording.data["startup_s"] = seconds
+        recording.data.update(startup_s=seconds, whitelist=options.whitelist_config)
         if options.profile:
             launch.context.progress("Reading the profiles")
             _add_functions(launch, recording, _own_packages(launch, env), patterns, top_n)

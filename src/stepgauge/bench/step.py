@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from stepgauge.bench import rates
-from stepgauge.bench.frametime import add_frametime
+from stepgauge.bench.frametime import add_frametime, synchronized_steps
 from stepgauge.bench.launch import BenchLaunch, without_gradients
 from stepgauge.bench.options import StepOptions
 from stepgauge.bench.recording import LaunchBenchmark
@@ -26,8 +28,9 @@ def measure(launch: BenchLaunch, options: StepOptions) -> LaunchBenchmark:
     """Time the first step, warm up, then time `num_frames` steps in at least ten windows."""
     env = launch.make_env()
     actions = random_actions(env, launch.task.seed, 1 + options.warmup_frames + options.num_frames)
-    timing = "serialized_synchronized" if options.sync_each_step else "window_synchronized"
+    timing = "serialized_synchronized" if options.sync_each_step or options.measure_sync_step else "window_synchronized"
     settings = {"num_frames": options.num_frames, "warmup_frames": options.warmup_frames, "timing": timing}
+    settings |= {"measure_sync_step": True} if options.measure_sync_step else {}
     facts = {
         "num_steps": options.num_frames,
         "environment_step_warmup_steps": options.warmup_frames,
@@ -40,7 +43,8 @@ def measure(launch: BenchLaunch, options: StepOptions) -> LaunchBenchmark:
             recording.data["first_step_s"] = first_step_s
             windows: list[Window] = []
             try:
-                with BenchmarkMonitor(recording):
+                split = synchronized_steps(launch, recording, env, options.warmup_frames)
+                with BenchmarkMonitor(recording), split if options.measure_sync_step else nullcontext():
                     for window in _timed_windows(launch, recording, env, actions, options):
                         windows.append(window)
                         recording.add_samples("window_s", [window.seconds])
@@ -100,9 +104,16 @@ def add_rates(recording: LaunchBenchmark, windows: Sequence[Window], num_envs: i
         recording.add_values("runtime", "ms", {f"P{rank} Iteration Time": 1000 * s for rank, s in found.items()})
     for name in ("Collection FPS", "Total FPS"):
         recording.add_values("runtime", "FPS", rates.spread(name, num_envs / times, rate.value))
-    host_rate = rates.spread("Environment Step Host-Return FPS", num_envs / returned, num_envs / returned.mean())
-    recording.add_values("runtime", "FPS", host_rate)
+    add_host_return(recording, returned, num_envs)
     per_second = rates.spread("Iterations per Second", 1 / times, rate.value / num_envs)
     recording.add_values("runtime", "iterations/s", per_second)
     if drift := rates.unsettled(env_steps, seconds):
         recording.warn(f"{drift} Raise --warmup_frames or --num_frames.")
+
+
+def add_host_return(recording: LaunchBenchmark, seconds: ArrayLike, num_envs: int) -> None:
+    """How long the env's `step` took to return, whether or not the device had done its work by then."""
+    times = np.asarray(seconds)
+    rate = rates.spread("Environment Step Host-Return FPS", num_envs / times, num_envs / times.mean())
+    recording.add_values("runtime", "FPS", rate)
+    recording.data["host_return_s"] = {"calls": len(times), **rates.spread("Time", times)}

@@ -1,70 +1,111 @@
-"""`bench train`: how fast a task trains with rsl_rl."""
+"""`bench train`: how fast a task trains."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import time
+from array import array
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
 from stepgauge.agents import training
+from stepgauge.agents.session import Iteration, StopTraining
+from stepgauge.base.errors import WorkloadError
 from stepgauge.bench import rates
-from stepgauge.bench.frametime import add_frametime
+from stepgauge.bench.frametime import add_frametime, replaced, synchronized_steps
 from stepgauge.bench.launch import BenchLaunch, without_gradients
 from stepgauge.bench.options import TrainOptions
 from stepgauge.bench.recording import LaunchBenchmark
+from stepgauge.bench.step import add_host_return
 from stepgauge.bench.stepping import random_actions
+from stepgauge.bench.success import SuccessTracker
 from stepgauge.measure.monitor import BenchmarkMonitor
-from stepgauge.protocols import Array, Env, Step
+from stepgauge.measure.secrets import redact
+from stepgauge.protocols import Array, Env, Step, TrainsNatively
 from stepgauge.results.measurements import ListMeasurement
+from stepgauge.runs.folder import open_run
 
-_EMA_WEIGHT = 0.1
 _FRAMETIME_STEPS = 50
 
 
 def measure(launch: BenchLaunch, options: TrainOptions) -> LaunchBenchmark:
-    """Train just as `train` does, and record the times that rsl_rl itself takes of each iteration."""
+    """Train just as `train` does, and record the times of each iteration."""
     with launch.clock("python_imports"):
-        training.load_learner()
+        training.check_agent(launch.task, launch.request)
     env = launch.make_env(reset=False)
-    _time_first_step(launch, env)
+    if getattr(env, "resets_late", False):
+        launch.context.note(training.LATE_RESETS)
     warmup = min(options.warmup_iterations, options.max_iterations - 1)
-    settings = {"max_iterations": options.max_iterations, "warmup_iterations": warmup}
-    iterations: list[training.Iteration] = []
+    facts: dict[str, Any] = {"max_iterations": options.max_iterations, "warmup_iterations": warmup}
+    facts |= {"framework": launch.request.rl_library, "agent": launch.request.agent_entry_point}
+    reads_log = isinstance(launch.task, TrainsNatively)
+    success = SuccessTracker(env, options.success_threshold, options.success_window, reads_log)
+    iterations: list[Iteration] = []
+    step_seconds = array("d")
+    with launch.record(env.num_envs, env.device, {**facts, **_modes(options)}, facts) as recording:
+        recording.data.update(ema_alpha=options.ema_alpha, warmup_steps=options.warmup_steps)
 
-    with launch.record(env.num_envs, env.device, settings, settings) as recording:
-
-        def record(iteration: training.Iteration) -> None:
+        def record(iteration: Iteration) -> None:
             if not iterations:
+                if not step_seconds:  # A multi-agent learner steps the simulator's env directly.
+                    del launch.clock.seconds["first_step"]
                 launch.add_startup_times(recording)
             iterations.append(iteration)
+            success.end_iteration(len(iterations))
             for name in ("collection_s", "learning_s", "mean_reward", "mean_length"):
                 recording.add_samples(name, [getattr(iteration, name)])
             launch.context.progress(f"Training {launch.task.name}", len(iterations), iteration.total)
+            if options.check_success and success.has_converged and len(iterations) > warmup:
+                raise StopTraining
 
         try:
-            with BenchmarkMonitor(recording):
-                recording.data["run_dir"] = training.train(
+            with ExitStack() as stack:
+                stack.enter_context(BenchmarkMonitor(recording))
+                if options.measure_sync_step:
+                    stack.enter_context(synchronized_steps(launch, recording, env, options.warmup_steps))
+                stack.enter_context(replaced(env, "step", _watched_step(launch, env, step_seconds.append, success)))
+                recording.data["run_dir"] = folder = training.train(
                     launch.task,
                     env,
                     launch.request,
                     log_root=options.log_root,
                     max_iterations=options.max_iterations,
                     run_name=options.run_name,
+                    command=redact(launch.context.command),
                     on_iteration=record,
                 )
         finally:
             if iterations[warmup:]:
                 add_rates(recording, iterations[warmup:])
-            add_curve(recording, "Reward", [iteration.mean_reward for iteration in iterations])
-            add_curve(recording, "Episode Length", [iteration.mean_length for iteration in iterations])
+            if step_seconds[options.warmup_steps :] and not options.measure_sync_step:
+                add_host_return(recording, step_seconds[options.warmup_steps :], env.num_envs)
+            add_curve(recording, "Reward", [iteration.mean_reward for iteration in iterations], options)
+            add_curve(recording, "Episode Length", [iteration.mean_length for iteration in iterations], options)
+            _add_success(recording, success, options)
+        if not iterations[warmup:]:
+            raise WorkloadError(
+                f"The runner trained into {folder}, but did not log its iterations' times as rsl_rl's own does.",
+                "Measure it with `stepgauge bench command` or `stepgauge profile run`.",
+            )
+        recording.data.update(iterations=len(iterations), checkpoint=next(reversed(open_run(folder).checkpoints), None))
         with without_gradients():
             actions = random_actions(env, launch.task.seed, _FRAMETIME_STEPS)
             add_frametime(launch, recording, env, actions, _FRAMETIME_STEPS)
     return recording
 
 
-def add_rates(recording: LaunchBenchmark, iterations: Sequence[training.Iteration]) -> None:
+def _modes(options: TrainOptions) -> dict[str, Any]:
+    """The settings that are recorded only when they are on, as the first release had none of them."""
+    modes: dict[str, Any] = {"measure_sync_step": True} if options.measure_sync_step else {}
+    if options.check_success:
+        modes["check_success"] = {"threshold": options.success_threshold, "window": options.success_window}
+    return modes
+
+
+def add_rates(recording: LaunchBenchmark, iterations: Sequence[Iteration]) -> None:
     """The `runtime` phase. An iteration is collection and learning; logging and saving lie between iterations."""
     work = [iteration.env_steps for iteration in iterations]
     collection = np.array([iteration.collection_s for iteration in iterations])
@@ -85,27 +126,48 @@ def add_rates(recording: LaunchBenchmark, iterations: Sequence[training.Iteratio
         recording.warn(f"{drift} A policy that improves resets less often; otherwise raise --warmup_iterations.")
 
 
-def add_curve(recording: LaunchBenchmark, name: str, values: Sequence[float | None]) -> None:
-    """One curve of the `train` phase. As in rsl_rl's log, it begins once an episode has ended."""
-    curve = [value for value in values if value is not None]
+def add_curve(recording: LaunchBenchmark, name: str, values: Sequence[float | None], options: TrainOptions) -> None:
+    """One curve of the `train` phase. As in the library's log, it begins once an episode has ended."""
+    curve, alpha = [value for value in values if value is not None], options.ema_alpha
     if not curve:
         recording.not_measured(name, "no episode ended")
         return
-    smoothed = reduce(lambda so_far, value: so_far + _EMA_WEIGHT * (value - so_far), curve)
-    figures = {f"Last {name}": curve[-1], f"EMA {_EMA_WEIGHT} {name}": smoothed, f"Max {name}s": max(curve)}
+    smoothed = reduce(lambda so_far, value: so_far + alpha * (value - so_far), curve)
+    figures = {f"Last {name}": curve[-1], f"EMA {alpha} {name}": smoothed, f"Max {name}s": max(curve)}
     recording.add_values("train", "float", figures)
-    recording.add_measurement("train", ListMeasurement(f"{name}s", curve))
+    if options.series:
+        recording.add_measurement("train", ListMeasurement(f"{name}s", curve))
 
 
-def _time_first_step(launch: BenchLaunch, env: Env) -> None:
-    """Time the learner's own first step. An extra one would make this run differ from `train`'s."""
-    step = env.step
+def _add_success(recording: LaunchBenchmark, success: SuccessTracker, options: TrainOptions) -> None:
+    """Under Isaac Lab's names, where -1 stands for an iteration that never came."""
+    if success.rate is None:
+        reason = "the task logs no success rate, and no episode ended on a task with a success term"
+        recording.not_measured("Success Rate", reason)
+        if options.check_success:
+            recording.warn(f"--check_success could not stop the training: {reason}.")
+        return
+    add_curve(recording, "Success Rate", success.curve, options)
+    recording.add_values("train", "float", {"Success Rate (tail mean)": success.rate})
+    recording.add_values("train", "int", {"Success Converged At Iter": success.converged_at or -1})
+    recording.add_values("train", "bool", {"Success Passed": int(success.has_converged)})
 
-    def first_step(actions: Array) -> Step:
-        setattr(env, "step", step)  # noqa: B010 - a protocol's method cannot be assigned to
-        with launch.clock("first_step"):
-            outcome = step(actions)
+
+def _watched_step(
+    launch: BenchLaunch, env: Env, add_time: Callable[[float], object], success: SuccessTracker
+) -> Callable[[Array], Step]:
+    """Time the learner's own steps. An extra first one would make this run differ from `train`'s."""
+    step, is_first = env.step, True
+
+    def watched(actions: Array) -> Step:
+        nonlocal is_first
+        started = time.perf_counter()
+        outcome = step(actions)
+        add_time(time.perf_counter() - started)
+        if is_first:
             env.synchronize()
+            is_first, launch.clock.seconds["first_step"] = False, time.perf_counter() - started
+        success.add_step(outcome)
         return outcome
 
-    setattr(env, "step", first_step)  # noqa: B010
+    return watched

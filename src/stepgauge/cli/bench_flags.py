@@ -32,12 +32,22 @@ def add_bench_flags(parser: Parser, backend: str = "json") -> None:
     group.add_argument(
         "--benchmark_backend",
         "--benchmark_formatter",
+        "--backend",
         type=comma_list,
         default=[backend],
         metavar="NAME[,NAME]",
-        help=f"json, osmo, omniperf or summary (default: {backend})",
+        help=f"json, osmo, omniperf, schema or summary (default: {backend})",
     )
-    group.add_argument("--output_path", default=".", metavar="DIR", help="default: the working folder")
+    group.add_argument("--output_path", "--output_dir", default=".", metavar="DIR", help="default: the working folder")
+
+
+def add_sync_flag(parser: Parser) -> None:
+    """`--measure_sync_step`."""
+    parser.add_argument(
+        "--measure_sync_step",
+        action="store_true",
+        help="wait for the device around every step and physics step, and time the two apart; it lowers the rate",
+    )
 
 
 def run_launches(benchmark: str, args: argparse.Namespace) -> Launches:

@@ -6,6 +6,7 @@ import argparse
 import math
 import re
 
+from stepgauge.agents.registry import LEARNERS
 from stepgauge.cli.parser import Parser
 from stepgauge.protocols import TaskRequest
 
@@ -66,8 +67,40 @@ def add_simulator_flags(
     group.add_argument("--headless", action="store_true", help="accepted; it is the default")
     group.add_argument("--enable_cameras", action="store_true", help="render the task's camera sensors")
     group.add_argument("--timeout", type=positive_float, metavar="SECONDS", help="stop the simulator after this long")
+    parser.add_override_flag(
+        group,
+        "--vectorization_mode",
+        "vectorization_mode",
+        choices=("vector_entry_point", "sync"),
+        help="for a Gymnasium env: its own vector version, or a loop over copies (default: its own, if it has one)",
+    )
     add_import_flag(group)
     parser.accept_overrides(after=overrides_after)
+
+
+def add_kit_flag(parser: Parser) -> None:
+    """`--kit_args`."""
+    parser.add_argument("--kit_args", metavar="'ARGS'", help="command-line arguments for Kit, where it runs")
+
+
+def add_learner_flags(parser: Parser) -> None:
+    """The flags of every command that trains."""
+    group = parser.add_argument_group("learner")
+    group.add_argument("--rl_library", choices=list(LEARNERS), default="rsl_rl", help="default: %(default)s")
+    chosen = group.add_mutually_exclusive_group()
+    chosen.add_argument(
+        "--agent", metavar="ENTRY_POINT", help="the task's agent config (default: <library>_cfg_entry_point)"
+    )
+    chosen.add_argument(
+        "--algorithm", dest="agent", type=_skrl_entry_point, metavar="NAME", help="for skrl: PPO, AMP, IPPO or MAPPO"
+    )
+    group.add_argument("--ml_framework", choices=["torch"], help="accepted; it is the only one")
+    for flag, key in (("experiment_name",) * 2, ("logger",) * 2, ("log_project_name", "wandb_project")):
+        parser.add_override_flag(group, f"--{flag}", f"agent.{key}", metavar="NAME", help=f"for rsl_rl: agent.{key}")
+
+
+def _skrl_entry_point(algorithm: str) -> str:
+    return f"skrl_{algorithm.lower()}_cfg_entry_point".replace("_ppo_", "_")
 
 
 def add_import_flag(parser: argparse._ActionsContainer) -> None:
@@ -92,4 +125,5 @@ def task_request(args: argparse.Namespace) -> TaskRequest:
         overrides=args.overrides,
         imports=args.imports,
         enable_cameras=args.enable_cameras,
+        **{name: value for name, value in vars(args).items() if name in ("rl_library", "agent", "kit_args")},
     )

@@ -5,11 +5,11 @@ from __future__ import annotations
 import argparse
 import os
 import re
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from stepgauge.base.errors import InputError, did_you_mean
 
-_OVERRIDE = re.compile(r"[A-Za-z_][^=\s/]*=")
+_OVERRIDE = re.compile(r"\+*[A-Za-z_][^=\s/]*=")
 
 
 class Parser(argparse.ArgumentParser):
@@ -27,11 +27,16 @@ class Parser(argparse.ArgumentParser):
         self._takes_overrides = False
         self._takes_command = False
         self._paths: str | None = None
+        self._override_flags: dict[str, str] = {}
 
     def accept_overrides(self, after: str | None = None) -> None:
         """Collect `key=value` words as `args.overrides`. `after` names a positional list that they may trail."""
         self._takes_overrides, self._paths = True, after
         self.epilog = "Trailing key=value words override the task or the agent: env.decimation=4 agent.seed=2"
+
+    def add_override_flag(self, group: argparse._ActionsContainer, flag: str, key: str, **options: Any) -> None:
+        """A flag that is another way to write the override `key=VALUE`."""
+        self._override_flags[group.add_argument(flag, **options).dest] = key
 
     def accept_command(self) -> None:
         """Collect the words after `--` as `args.command`, which must not be empty."""
@@ -42,6 +47,9 @@ class Parser(argparse.ArgumentParser):
         """Parse a command's own words."""
         split = words.index("--") if "--" in words else len(words)
         own, tail = [self._respell(word) for word in words[:split]], words[split:]
+        if "--kit_args" in own[:-1]:  # Its value begins with dashes.
+            at = own.index("--kit_args")
+            own[at : at + 2] = [f"--kit_args={words[at + 1]}"]
         self._refuse_unknown_flags(own)
         args, extra = self.parse_known_intermixed_args(own if self._takes_command else own + tail)
         if self._takes_command:
@@ -53,6 +61,8 @@ class Parser(argparse.ArgumentParser):
             args.overrides = [word for word in listed + extra if _OVERRIDE.match(word) and not os.path.exists(word)]
             listed[:] = [word for word in listed if word not in args.overrides]
             extra = [word for word in extra if word not in args.overrides]
+            flagged = {key: getattr(args, name) for name, key in self._override_flags.items()}
+            args.overrides += [f"{key}={value}" for key, value in flagged.items() if value is not None]
         if extra:
             self.error(f"unexpected {extra[0]!r}")
         return args

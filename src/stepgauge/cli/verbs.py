@@ -17,7 +17,7 @@ VERBS = {
     "profile check": "Check that every entry of a trace file resolves",
     "profile show": "Show where a profile's time went",
     "profile diff": "Show what changed between profiles",
-    "train": "Train a policy with rsl_rl",
+    "train": "Train a policy with rsl_rl, skrl, rl_games or SB3",
     "play": "Watch or film a checkpoint",
     "eval": "Score one checkpoint",
     "rank": "Rank checkpoints and recommend one",

@@ -12,6 +12,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from stepgauge.agents.registry import LEARNERS
 from stepgauge.base.errors import InputError, did_you_mean
 from stepgauge.base.files import StrPath
 from stepgauge.base.yamlfile import KeyPath, YamlDocument, read_yaml_document
@@ -34,7 +35,7 @@ class SuiteCell:
     """One benchmark of one task, env count and set of overrides.
 
     Attributes:
-        requires: Simulators, "rsl_rl", "cuda" or "cpu". Without all of them the cell is left out.
+        requires: Simulators, RL libraries, "cuda" or "cpu". Without all of them the cell is left out.
         place: Where the file asks for it.
     """
 
@@ -80,6 +81,9 @@ class _Reader:
             "device": self._device,
             "enable_cameras": lambda value, at: self._need(isinstance(value, bool), value, at, "true or false"),
             "imports": lambda value, at: self._each(value, at, self._text, may_be_empty=True),
+            "rl_library": lambda value, at: self._choice(value, at, list(LEARNERS)),
+            "agent": self._text,
+            "kit_args": self._text,
             "timeout": self._seconds,
             "benchmark_backend": lambda value, at: self._placed(at, backend_names, self._each(value, at, self._text)),
             "requires": lambda value, at: self._each(value, at, self._requirement, may_be_empty=True),
@@ -111,7 +115,10 @@ class _Reader:
         if "tasks" not in given:
             raise self._error(at, "no task is named", "Add a line such as `tasks: [Gauge-Cartpole]`.")
         sizes = given.get("num_envs", [None if benchmark == "startup" else 4096])
-        shared = {key: given[key] for key in ("seed", "device", "enable_cameras", "imports") if key in given}
+        shared = {
+            key: given[key] for key in ("seed", "device", "enable_cameras", "imports", "kit_args") if key in given
+        }
+        shared |= {key: given[key] for key in ("rl_library", "agent") if key in given and benchmark == "train"}
         for task, num_envs, overrides in product(given["tasks"], sizes, given.get("overrides", [[]])):
             yield SuiteCell(
                 benchmark,
@@ -188,7 +195,7 @@ class _Reader:
         return self._need(bool(re.fullmatch(r"cpu|cuda(:\d+)?", str(value))), value, at, "cpu, cuda or cuda:N")
 
     def _requirement(self, value: Any, at: KeyPath) -> Any:
-        return self._choice(value, at, [*simulator_names(), "rsl_rl", "cuda", "cpu"])
+        return self._choice(value, at, [*simulator_names(), *LEARNERS, "cuda", "cpu"])
 
     def _choice(self, value: Any, at: KeyPath, choices: list[str]) -> Any:
         return self._need(value in choices, value, at, f"one of: {', '.join(choices)}")

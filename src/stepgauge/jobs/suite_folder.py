@@ -10,7 +10,7 @@ import hashlib
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
@@ -19,16 +19,37 @@ from filelock import FileLock
 from stepgauge.base.errors import WorkloadError
 from stepgauge.base.files import StrPath, safe_name, unique_token, writable_folder
 from stepgauge.base.trees import canonical_text
-from stepgauge.bench.options import parse_options
+from stepgauge.bench.options import MicroOptions, parse_options
 from stepgauge.jobs.suite_file import SuiteCell
 from stepgauge.results.store import SUFFIX
+
+_LATER_SETTINGS = (
+    *("rl_library", "agent", "kit_args", "measure_sync_step", "warmup_steps", "ema_alpha", "series", "check_success"),
+    *(
+        "success_threshold",
+        "success_window",
+        "decimation",
+        "history_length",
+        "grid_size",
+        "grid_resolution",
+        "terrains",
+    ),
+)
 
 
 def cell_name(cell: SuiteCell) -> str:
     """The name of a cell's folder. It changes with anything that changes what is measured."""
-    work = [cell.benchmark, asdict(cell.request), asdict(parse_options(cell.benchmark, cell.options))]
+    work = [cell.benchmark, _chosen(cell.request), _chosen(parse_options(cell.benchmark, cell.options))]
     digest = hashlib.sha256(canonical_text(work).encode()).hexdigest()[:8]
     return f"{cell.benchmark}_{safe_name(cell.request.task, 40)}_{cell.request.num_envs or 'default'}_{digest}"
+
+
+def _chosen(settings: Any) -> dict[str, Any]:
+    """A setting that the first release lacked counts only if it is given, so that its folders can still be resumed."""
+    defaults = {slot.name: slot.default for slot in fields(settings) if slot.name in _LATER_SETTINGS}
+    if isinstance(settings, MicroOptions):
+        del defaults["warmup_steps"]
+    return {name: value for name, value in asdict(settings).items() if name not in defaults or value != defaults[name]}
 
 
 class SuiteFolder:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from stepgauge.base import plugins
+from stepgauge.agents.registry import LEARNERS
 from stepgauge.base.errors import InputError, did_you_mean, require_positive
 from stepgauge.base.limits import require_room
 from stepgauge.bench.options import parse_options
@@ -95,7 +95,8 @@ def variant_labels(planned: dict[str, SuiteCell]) -> dict[str, str]:
 
 
 def _choices(cell: SuiteCell) -> dict[str, Any]:
-    request = {key: getattr(cell.request, key) for key in ("device", "seed", "enable_cameras", "imports")}
+    keys = ("device", "seed", "enable_cameras", "imports", "rl_library", "agent", "kit_args")
+    request = {key: getattr(cell.request, key) for key in keys}
     return request | asdict(parse_options(cell.benchmark, cell.options))
 
 
@@ -120,7 +121,7 @@ def _changed(cell: SuiteCell, changes: SuiteChanges, num_envs: int | None) -> Su
 
 
 def _is_installed(need: str) -> bool:
-    return plugins.is_installed(need) if need == "rsl_rl" else get_simulator(need).version() is not None
+    return (LEARNERS[need] if need in LEARNERS else get_simulator(need)).version() is not None
 
 
 def _sees_gpu() -> bool:

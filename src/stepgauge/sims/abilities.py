@@ -65,6 +65,13 @@ class EndsOnRequest(Protocol):
 
 
 @runtime_checkable
+class ResetsLate(Protocol):
+    resets_late: bool
+    """True if an env that ends shows its last observation, and spends the next step on its reset. That step ignores
+    the action, gives no reward, and belongs to no episode."""
+
+
+@runtime_checkable
 class ReportsSuccess(Protocol):
     """An env whose task says which episodes succeeded, apart from how they ended."""
 

@@ -1,4 +1,4 @@
-"""`key=value` words applied to a config of objects, dicts and lists. A key must already exist."""
+"""`key=value` words applied to a config of objects, dicts and lists. A key must exist, unless it is `+key`."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ class Override:
     key: tuple[str, ...]
     value: Any
     text: str
+    adds: bool = False
 
 
 def parse_overrides(words: Iterable[str]) -> list[Override]:
@@ -28,11 +29,11 @@ def parse_overrides(words: Iterable[str]) -> list[Override]:
     overrides = []
     for word in words:
         name, equals, text = word.partition("=")
-        parts = tuple(name.strip().split("."))
+        parts = tuple(name.strip().lstrip("+").split("."))
         if not equals or not all(parts):
             raise InputError(f"{word!r} is not an override.", "Write it as key=value, such as env.decimation=4.")
         section, key = (parts[0], parts[1:]) if parts[0] in ("env", "agent") and parts[1:] else ("env", parts)
-        overrides.append(Override(section, key, _parse_value(text.strip(), word), text.strip()))
+        overrides.append(Override(section, key, _parse_value(text.strip(), word), text.strip(), word.startswith("+")))
     return overrides
 
 
@@ -45,6 +46,8 @@ def apply_overrides(config: Any, overrides: Iterable[Override], section: str) ->
     """Apply those of `overrides` that belong to a section, "env" or "agent"."""
     for override in overrides:
         if override.section == section:
+            if override.adds and isinstance(parent := get_value(config, override.key[:-1], section), MutableMapping):
+                parent.setdefault(override.key[-1], None)
             # Otherwise a run name of 007 would be 7, one of "no" False, and the pattern (left|right) a list.
             is_text = isinstance(get_value(config, override.key, section), str)
             is_group = override.text.startswith("(") and "," not in override.text

@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from stepgauge.agents.registry import get_learner
 from stepgauge.base.errors import InputError, require_positive
 from stepgauge.base.files import StrPath, absolute_path, safe_name, timestamp, unique_token, writable_folder
 from stepgauge.base.limits import require_room
@@ -17,6 +18,7 @@ from stepgauge.bench.options import Options, StartupOptions, TrainOptions, parse
 from stepgauge.jobs.job import Job
 from stepgauge.jobs.local import run_job
 from stepgauge.measure.backends.registry import backend_names
+from stepgauge.measure.backends.schema import require_bundle
 from stepgauge.protocols import SILENT, Listener, TaskRequest
 from stepgauge.results.store import load_result
 
@@ -43,12 +45,16 @@ def benchmark_job(
     chosen = _with_files_checked(parse_options(benchmark, options or {}))
     require_room(request.num_envs, overrides=request.overrides)
     require_positive(timeout=timeout)
+    get_learner(request.rl_library)
+    names = backend_names(backends or ("omniperf" if benchmark == "startup" else "json"))
+    if "schema" in names:
+        require_bundle(BENCHMARK_NAMES[benchmark])
     folder = Path(output_path).expanduser().absolute()
     arguments = {
         "benchmark": benchmark,
         "request": asdict(replace(request, training=benchmark == "train")),
         "options": asdict(chosen),
-        "backends": backend_names(backends or ("omniperf" if benchmark == "startup" else "json")),
+        "backends": names,
         "output_path": str(folder),
     }
     log = folder / f"{BENCHMARK_NAMES[benchmark]}_{safe_name(request.task)}_{timestamp()}_{unique_token()}.log"

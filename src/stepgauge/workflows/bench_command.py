@@ -12,6 +12,8 @@ from stepgauge.base.files import StrPath, safe_name
 from stepgauge.bench.command import measure
 from stepgauge.bench.launches import Launches
 from stepgauge.bench.recording import LaunchBenchmark
+from stepgauge.measure.backends.registry import backend_names
+from stepgauge.measure.backends.schema import require_bundle
 from stepgauge.measure.secrets import redact
 from stepgauge.results.store import load_result
 
@@ -46,6 +48,8 @@ def bench_command(
             f"{program!r} is not a program that can be run.",
             "Check its name. A script needs its interpreter before it, and a pipe or VAR=value needs `sh -c '...'`.",
         )
+    if "schema" in backend_names(backends or "json"):
+        require_bundle("benchmark_command")
     shown = shlex.join(redact(command))
     done = Launches()
     for _ in range(launches):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -114,6 +115,8 @@ def _from_schema(document: Mapping[str, Any]) -> Record:
     record = Record("schema", "benchmark_" + next((kind for key, kind in kinds.items() if key in document), "runtime"))
     info = {key: run.get(key) for key in ("task", "num_envs", "max_iterations", "framework")}
     info |= {**(run.get("config") or {}), "timestamp": run.get("start_time_utc")}
+    if settings := (document.get("extra") or {}).get("stepgauge_settings"):
+        info["settings"] = json.loads(settings)
     if run.get("status", "completed") != "completed":
         info["benchmark_status"] = "incomplete"
     record.facts = {

@@ -158,6 +158,11 @@ def _settings(main: Record, facts: Mapping[str, dict[str, Any]], readings: Mappi
     stated = main.header.get("settings") or info.get("settings")  # `bench` repeats them for the back ends' files.
     if isinstance(stated, dict):
         settings |= {name: value for name, value in stated.items() if name != "workflow"}
+        # The first release had no choice in these, and so did not record them.
+        if "simulator" in stated and main.workflow == "benchmark_training":
+            settings = {"framework": "rsl_rl", "agent": "rsl_rl_cfg_entry_point"} | settings
+        if stated.get("simulator") == "gymnasium":
+            settings.setdefault("vectorization_mode", "sync")
     if settings["num_envs"] is None and main.workflow == "benchmark_runtime":  # Isaac Lab records only the flag.
         settings["num_envs"] = readings.get(("runtime", "Steps per Iteration"), (None,))[0]
     if isinstance(settings.get("device"), str):

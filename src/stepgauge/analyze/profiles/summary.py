@@ -19,6 +19,8 @@ from stepgauge.base.jsontext import JsonRecord
 from stepgauge.trace.probe.plan import IMPORT_PREFIX, WAITING
 from stepgauge.trace.profile import Integers, Numbering, Profile
 
+_MOST_UNATTRIBUTED = 0.25
+
 
 @dataclass(frozen=True)
 class Times:
@@ -131,6 +133,12 @@ def summarize(profile: Profile, iteration_end: str | None = None, group: bool = 
         warnings.append(
             f"Nothing marks the start of the only iteration, so it covers just {split.ends_with}. "
             "Record more iterations, or use --skip."
+        )
+    if split and split.unattributed_ns > _MOST_UNATTRIBUTED * split.mean_ns:
+        fraction = units.percent(split.unattributed_ns / split.mean_ns)
+        warnings.append(
+            f"{fraction} of an iteration is in no range. An iteration here ends with {split.ends_with}. If a learner "
+            "runs, trace it with --trace, and name its update with --iteration_end."
         )
     return Summary(
         path=profile.path,

@@ -6,7 +6,7 @@ import argparse
 
 from stepgauge.bench.figures import startup_figures
 from stepgauge.cli.bench_flags import add_bench_flags, answer_with, run_launches
-from stepgauge.cli.options import add_simulator_flags, positive_int
+from stepgauge.cli.options import add_kit_flag, add_simulator_flags, positive_int
 from stepgauge.cli.parser import Parser
 from stepgauge.report.terminal.bench import show_startup
 
@@ -24,6 +24,7 @@ def configure(parser: Parser) -> None:
         "--no_profile", dest="profile", action="store_false", help="wall times only, which the profiler would inflate"
     )
     add_bench_flags(parser, backend="omniperf")
+    add_kit_flag(parser)
     add_simulator_flags(parser, num_envs=None)
 
 

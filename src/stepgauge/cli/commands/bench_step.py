@@ -9,8 +9,8 @@ import argparse
 
 from stepgauge.bench.figures import step_figures
 from stepgauge.bench.options import StepOptions
-from stepgauge.cli.bench_flags import add_bench_flags, answer_with, run_launches
-from stepgauge.cli.options import add_simulator_flags, positive_int, whole_number
+from stepgauge.cli.bench_flags import add_bench_flags, add_sync_flag, answer_with, run_launches
+from stepgauge.cli.options import add_kit_flag, add_simulator_flags, positive_int, whole_number
 from stepgauge.cli.parser import Parser
 from stepgauge.report.terminal.bench import show_step
 
@@ -33,7 +33,9 @@ def configure(parser: Parser) -> None:
         help="untimed steps after the first (default: %(default)s)",
     )
     parser.add_argument("--sync_each_step", action="store_true", help="wait for the device after every step")
+    add_sync_flag(parser)
     add_bench_flags(parser)
+    add_kit_flag(parser)
     add_simulator_flags(parser, num_envs=4096)
 
 

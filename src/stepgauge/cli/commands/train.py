@@ -1,11 +1,11 @@
-"""Train a policy with rsl_rl, into logs/rsl_rl/<experiment>/<run>/ as Isaac Lab does."""
+"""Train a policy into logs/<library>/<experiment>/<run>/, as Isaac Lab does."""
 
 from __future__ import annotations
 
 import argparse
 from dataclasses import asdict
 
-from stepgauge.cli.options import add_simulator_flags, positive_int, task_request
+from stepgauge.cli.options import add_kit_flag, add_learner_flags, add_simulator_flags, positive_int, task_request
 from stepgauge.cli.output import answer
 from stepgauge.cli.parser import Parser
 from stepgauge.report.terminal.progress import ProgressDisplay
@@ -17,6 +17,8 @@ def configure(parser: Parser) -> None:
     parser.add_argument("--max_iterations", type=positive_int, metavar="N", help="default: the agent's own")
     parser.add_argument("--run_name", help="added to the run folder's name")
     parser.add_argument("--log_root", default="logs", metavar="DIR", help="default: logs")
+    add_kit_flag(parser)
+    add_learner_flags(parser)
     add_simulator_flags(parser, num_envs=None)
 
 

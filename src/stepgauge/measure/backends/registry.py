@@ -21,6 +21,7 @@ _BUILT_IN = {
     "json": "stepgauge.measure.backends.files:write_json",
     "osmo": "stepgauge.measure.backends.files:write_osmo",
     "omniperf": "stepgauge.measure.backends.files:write_omniperf",
+    "schema": "stepgauge.measure.backends.schema:write_schema",
     "summary": "stepgauge.measure.backends.summary:write_summary",
 }
 

@@ -29,7 +29,9 @@ def show_step(screen: Screen, launches: Launches) -> None:
 def show_train(screen: Screen, launches: Launches) -> None:
     """The answer of `bench train`."""
     found = figures.train_figures(launches)
-    _title(screen, launches, units.count(found["settings"]["max_iterations"], "iteration"))
+    settings = found["settings"]
+    length_of_run = "up to " * ("check_success" in settings) + units.count(settings["max_iterations"], "iteration")
+    _title(screen, launches, f"{length_of_run} of {settings['framework']}")
     reward, length = units.number(found["mean_reward"]), units.number(found["mean_length"])
     rows: Fields = [
         ("Total rate", _rate(found, "env_steps_per_s")),
@@ -37,6 +39,9 @@ def show_train(screen: Screen, launches: Launches) -> None:
         ("Iteration", _shares({"collection": found["collection_s"], "learning": found["learning_s"]})),
         ("At the end", f"mean reward {reward}, mean episode length {length}"),
     ]
+    if found["success_rate"] is not None:
+        ends = [f"converged at iteration {at}" if at else "not converged" for at in found["success_converged_at"]]
+        rows.append(("Success", ", ".join([units.percent(found["success_rate"]), *ends])))
     screen.fields([*rows, *_while_running(found), *(("Run", run) for run in found["run_dirs"]), *_saved(launches)])
 
 
@@ -86,7 +91,7 @@ def show_micro(screen: Screen, launches: Launches) -> None:
         modes = list(dict.fromkeys(mode for row in table.values() for mode in row))
         screen.heading(component)
         rows = ([name, *(row.get(mode, "") for mode in modes)] for name, row in sorted(table.items()))
-        screen.table([kind, *(">time" if mode == "property" else f">{mode}" for mode in modes)], rows)
+        screen.table([kind, *(">time" if mode in ("property", "sensor") else f">{mode}" for mode in modes)], rows)
     screen.line()
     skipped: Fields = [("Skipped", f"{name}: {why}") for name, why in found["skipped"].items()]
     screen.fields([*skipped, ("Timer", f"{units.duration(found['timer_s'])} of each figure"), *_saved(launches)])
@@ -131,6 +136,12 @@ def _while_running(found: Mapping[str, Any]) -> Fields:
     startup = {name: seconds for name, seconds in found["startup_s"].items() if seconds}
     parts = ", ".join(f"{name} {units.duration(seconds)}" for name, seconds in startup.items())
     rows: Fields = [("Within a step", _shares(found["frametime_s"]))] if found["frametime_s"] else []
+    if found["synchronized_s"]:
+        rows.append(("Synchronized step", _shares(found["synchronized_s"])))
+    elif reason := found["unavailable"].get("Synchronized simulation time"):
+        rows.append(("Synchronized step", f"not split: {reason}"))
+    if mode := found["settings"].get("vectorization_mode"):
+        rows.append(("Vectorization", "a loop over copies of the env" if mode == "sync" else "the env's own"))
     return [*rows, ("Start-up", f"{units.duration(sum(startup.values()))}: {parts}"), *_resources(found["resources"])]
 
 

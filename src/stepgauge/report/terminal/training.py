@@ -27,7 +27,7 @@ def show_training(
     screen.fields(
         [
             ("env steps", units.number(env_steps)),
-            ("last 100 episodes", f"return {units.number(mean_reward)}, length {units.number(mean_length)}"),
+            ("last episodes", f"return {units.number(mean_reward)}, length {units.number(mean_length)}"),
             ("run", run_dir),
             ("next", shlex.join(["stepgauge", "rank", run_dir, *["--allow_smoke"] * is_trial])),
         ]

@@ -14,6 +14,7 @@ from stepgauge.base.jsontext import plain
 from stepgauge.protocols import Env, PhaseTimer, TaskRequest, untimed
 from stepgauge.sims.builtin.config import check_types
 from stepgauge.sims.devices import cpu_only
+from stepgauge.sims.learner import agent_for, seed_of
 from stepgauge.sims.overrides import apply_overrides, parse_overrides, set_value
 from stepgauge.sims.registry import import_modules
 from stepgauge.sims.seeding import seed_everything
@@ -83,11 +84,11 @@ class BuiltinTask:
         self._env_type = env_type
         self._training = request.training
         self._config = env_type.config_type()
-        self._agent = env_type.agent_config()
+        self._agent = agent_for(request, env_type.agent_config())
 
         overrides = parse_overrides(request.overrides)
         apply_overrides(self._agent, overrides, "agent")
-        self._config.seed = self._agent["seed"]
+        self._config.seed = seed_of(self._agent)
         apply_overrides(self._config, overrides, "env")
         self._check()
         if request.num_envs is not None:
@@ -96,7 +97,7 @@ class BuiltinTask:
             self._config.seed = request.seed
         self._check()
         self.seed: int = self._config.seed
-        self._agent["seed"] = self.seed
+        self._agent.get("params", self._agent)["seed"] = self.seed
 
     def config(self) -> dict[str, Any]:
         config: dict[str, Any] = plain(asdict(self._config))

@@ -1,8 +1,10 @@
-"""A vector of Gymnasium envs behind the `Env` seam."""
+"""A vector of Gymnasium envs behind the `Env` seam: the env's own vector version, or a loop over copies of it."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -13,6 +15,7 @@ from gymnasium import spaces
 from stepgauge.base import units
 from stepgauge.base.errors import InputError
 from stepgauge.protocols import ActionSpace, Array, Observations, Step
+from stepgauge.sims import devices
 from stepgauge.sims.seeding import seed_everything
 
 _SUCCESS_KEYS = ("is_success", "success")
@@ -42,37 +45,66 @@ class _MemoryCheck:
         return env
 
 
-class GymnasiumEnv:
-    """Steps its envs one after another, resetting each within the step that ends it.
+def make_env(name: str, num_envs: int, limit: int | None, arguments: dict[str, Any], own_vector: bool) -> GymnasiumEnv:
+    """The env, on torch if that is what its observations are.
 
-    An env's own vector version is passed over: those reset a step late, which would add a step of no episode.
+    Args:
+        limit: The most steps in an episode.
+        arguments: For the env's constructor.
+        own_vector: Whether to use its `vector_entry_point`. The loop resets an env within the step that ends it.
+    """
+    if not hasattr(gymnasium.vector, "AutoresetMode"):
+        raise InputError(f"Gymnasium {gymnasium.__version__} is too old.", "Run: pip install 'gymnasium>=1.1'")
+    if not own_vector:
+        same_step = {"autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP}
+        loop = gymnasium.make_vec(name, num_envs, "sync", same_step, [_MemoryCheck(name, num_envs)], max_episode_steps=limit, **arguments)
+        return GymnasiumEnv(name, loop, limit)
+    limited: dict[str, Any] = {} if limit is None else {"max_episode_steps": limit}
+    vector = gymnasium.make_vec(name, num_envs, "vector_entry_point", **limited, **arguments)
+    first = vector.reset(seed=0)[0]
+    while isinstance(first, (Mapping, tuple)):
+        first = next(iter(first.values() if isinstance(first, Mapping) else first))
+    if (torch := sys.modules.get("torch")) and isinstance(first, torch.Tensor):
+        return TorchGymnasiumEnv(name, vector, limit, first.device)
+    return GymnasiumEnv(name, vector, limit)
+
+
+class GymnasiumEnv:
+    """A vector env whose arrays are NumPy's, or can be read as such.
+
+    Attributes:
+        resets_late: Whether an env that ends spends the next step on its reset. See `abilities.ResetsLate`.
     """
 
     device = "cpu"
     terms: Sequence[str] = ("success", "terminated", "time_out")
     time_out_terms: Sequence[str] = ("time_out",)
 
-    def __init__(self, name: str, num_envs: int, max_episode_steps: int | None, arguments: dict[str, Any]) -> None:
-        if not hasattr(gymnasium.vector, "AutoresetMode"):
-            raise InputError(f"Gymnasium {gymnasium.__version__} is too old.", "Run: pip install 'gymnasium>=1.1'")
-        vector: Any = gymnasium.make_vec(
-            name,
-            num_envs,
-            vectorization_mode="sync",
-            vector_kwargs={"autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP},
-            max_episode_steps=max_episode_steps,
-            wrappers=[_MemoryCheck(name, num_envs)],
-            **arguments,
-        )
+    def __init__(self, name: str, vector: Any, limit: int | None) -> None:
         self.raw = vector
-        self.num_envs = num_envs
-        self.max_episode_length = max_episode_steps
-        first = self.raw.envs[0].unwrapped
-        self.step_dt: float | None = getattr(first, "dt", getattr(first, "tau", None))
-        self._space = self.raw.single_action_space
+        self.num_envs: int = vector.num_envs
+        self._is_loop = (
+            type(vector) is gymnasium.vector.SyncVectorEnv and vector.spec.kwargs["vectorization_mode"] == "sync"
+        )
+        inner = vector.envs[0].unwrapped if self._is_loop else vector.unwrapped
+        self.max_episode_length = limit or getattr(inner, "max_episode_steps", None)
+        self.step_dt: float | None = getattr(inner, "dt", getattr(inner, "tau", None))
+        modes = gymnasium.vector.AutoresetMode
+        mode = modes(vector.metadata.get("autoreset_mode", modes.NEXT_STEP))  # Gymnasium's default.
+        if mode == modes.DISABLED:
+            raise InputError(
+                f"The vector version of {name} does not reset its envs.",
+                "Give it an autoreset mode of NEXT_STEP or SAME_STEP, or add --vectorization_mode sync.",
+            )
+        self.resets_late: bool = mode == modes.NEXT_STEP
+        self._space = vector.single_action_space
         self.action_space = _describe(self._space, name)
-        self._last_info: Mapping[str, Any] = {}
-        self._terminated = self._truncated = np.zeros(num_envs, dtype=bool)
+        self._is_box = isinstance(vector.single_observation_space, spaces.Box)
+        self._as_array: Any = np.asarray
+        self._first_choice = int(getattr(self._space, "start", 0))
+        self._bounds = getattr(self._space, "low", None), getattr(self._space, "high", None)
+        self._info: Mapping[str, Any] = {}
+        self._terminated = self._truncated = np.zeros(self.num_envs, dtype=bool)
         self._reports_success: bool | None = None
 
     @property
@@ -83,33 +115,33 @@ class GymnasiumEnv:
         return ("success",) if self._reports_success else ()
 
     def reset(self, seed: int) -> Observations:
-        # Given one integer, Gymnasium seeds env i with seed + i: seeds 0 and 1 would share all episodes but one.
+        # Given one integer, env i is usually seeded with seed + i: seeds 0 and 1 would share all episodes but one.
         seeds = [(seed * self.num_envs + index) % 2**31 for index in range(self.num_envs)]
         seed_everything(seed)  # For envs that draw from the global generators.
-        return self._flatten(self.raw.reset(seed=seeds)[0])
+        return {"policy": self._flatten(self.raw.reset(seed=seeds if self._is_loop else seeds[0])[0])}
 
     def step(self, actions: Array) -> Step:
-        if self.action_space.discrete:
-            actions = actions + self._space.start
-        else:
-            actions = np.clip(actions.reshape(self.num_envs, *self._space.shape), self._space.low, self._space.high)
-        observations, reward, self._terminated, self._truncated, info = self.raw.step(actions)
-        self._last_info = info.get("final_info", {})
-        return Step(self._flatten(observations), reward, self._terminated, self._truncated)
+        if not self.action_space.discrete:
+            actions = actions.reshape(self.num_envs, *self._space.shape).clip(*self._bounds)
+        elif self._first_choice:
+            actions = actions + self._first_choice
+        observations, reward, terminated, truncated, self._info = self.raw.step(actions)
+        self._terminated, self._truncated = self._as_array(terminated), self._as_array(truncated)
+        return Step({"policy": self._flatten(observations)}, self._as_array(reward), self._terminated, self._truncated)
 
     def fired_terms(self) -> Mapping[str, Array]:
-        success = np.zeros(self.num_envs, dtype=bool)
+        success, info = self._terminated & False, self._last_info()
         for key in _SUCCESS_KEYS:
-            if key in self._last_info:
+            if key in info:
                 self._reports_success = True
-                success |= np.asarray(self._last_info[key], dtype=bool).reshape(self.num_envs, -1).all(axis=1)
+                success = success | (self._as_array(info[key]) != 0).reshape(self.num_envs, -1).all(1)
         return {"success": success, "terminated": self._terminated & ~success, "time_out": self._truncated}
 
     def episode_metrics(self) -> Mapping[str, Array]:
         """The numbers under `info["episode_metrics"]` on an episode's last step."""
-        offered = self._last_info.get("episode_metrics", {})
+        offered = self._last_info().get("episode_metrics", {})
         return {
-            name: np.where(offered[f"_{name}"], values, np.nan)
+            name: self._where_given(offered[f"_{name}"], values) if f"_{name}" in offered else self._as_array(values)
             for name, values in offered.items()
             if not name.startswith("_")
         }
@@ -118,46 +150,93 @@ class GymnasiumEnv:
         return np.asarray(array, dtype=self._space.dtype)
 
     def synchronize(self) -> None:
-        pass
+        devices.synchronize(self.device)
 
     def freeze_curriculum(self) -> None:
         pass
 
     def stagger_episodes(self) -> None:
-        """Left undone: the time limit is a wrapper's own."""
+        """Left undone: the time limit is the env's own, or a wrapper's."""
 
     def training_log(self) -> Mapping[str, Any]:
         ended = self._terminated | self._truncated
         if not ended.any():
             return {}
-        shares = {name: float(fired[ended].mean()) for name, fired in self.fired_terms().items()}
+        shares = {name: int(fired[ended].sum()) / int(ended.sum()) for name, fired in self.fired_terms().items()}
         if not self._reports_success:
             del shares["success"]
         return {f"Episode_Termination/{name}": share for name, share in shares.items()}
 
+    def render(self, index: int) -> Any:
+        """One env's frame, or None if it draws none."""
+        if self._is_loop:
+            return self.raw.envs[index].render()
+        frames = self.raw.render()
+        return None if frames is None else np.asarray(getattr(frames[index], "cpu", lambda: frames[index])())
+
     def close(self) -> None:
         self.raw.close()
 
-    def _flatten(self, batch: Any) -> Observations:
-        space = self.raw.single_observation_space
-        if not isinstance(space, spaces.Box):
-            batch = [
-                spaces.flatten(space, one) for one in gymnasium.vector.utils.iterate(self.raw.observation_space, batch)
-            ]
-        return {"policy": np.asarray(batch, dtype=np.float32).reshape(self.num_envs, -1)}
+    def _last_info(self) -> Mapping[str, Any]:
+        """What the last step said of the episodes that it ended. The loop's `info` is of their successors."""
+        info: Mapping[str, Any] = self._info.get("final_info", {} if self._is_loop else self._info)
+        return info
+
+    def _where_given(self, given: Array, values: Array) -> Array:
+        return np.where(given, values, np.nan)
+
+    def _flatten(self, batch: Any) -> Array:
+        if not self._is_box:
+            space, each = self.raw.single_observation_space, gymnasium.vector.utils.iterate
+            batch = [spaces.flatten(space, one) for one in each(self.raw.observation_space, batch)]
+        batch = np.asarray(batch, np.float32)
+        return batch if batch.ndim == 2 else batch.reshape(self.num_envs, -1)
 
     def _probe_for_success(self) -> bool:
-        """Play one episode at random in the first env. Whatever follows starts with a reset."""
-        env = self.raw.envs[0]
+        """Play at random until an episode ends, in one env if that can be done. Whatever follows starts with a reset."""
+        env = self.raw.envs[0] if self._is_loop else self.raw
         env.reset(seed=0)
         env.action_space.seed(0)
         for _ in range(_PROBE_STEPS):
-            *_, terminated, truncated, info = env.step(env.action_space.sample())
-            if any(key in info for key in _SUCCESS_KEYS):
+            actions = env.action_space.sample()
+            *_, terminated, truncated, info = env.step(actions if self._is_loop else self.native(actions))
+            if any(key in info or key in info.get("final_info", ()) for key in _SUCCESS_KEYS):
                 return True
-            if terminated or truncated:
+            if self._as_array(terminated).any() or self._as_array(truncated).any():
                 break
         return False
+
+
+class TorchGymnasiumEnv(GymnasiumEnv):
+    """A vector env that takes and gives tensors, which stay on its device."""
+
+    def __init__(self, name: str, vector: Any, limit: int | None, device: Any) -> None:
+        import torch
+
+        super().__init__(name, vector, limit)
+        self._torch, self.device = torch, str(device)
+        self._as_array = partial(torch.as_tensor, device=device)
+        self._action_type = torch.from_numpy(np.zeros(0, self._space.dtype)).dtype
+        if not self.action_space.discrete:
+            self._bounds = self.native(self._space.low), self.native(self._space.high)
+
+    def native(self, array: Array) -> Array:
+        return self._as_array(array, dtype=self._action_type)
+
+    def _where_given(self, given: Array, values: Array) -> Array:
+        return self._torch.where(self._as_array(given), self._as_array(values), np.nan)
+
+    def _flatten(self, batch: Any, space: Any = None) -> Array:
+        """In the order of Gymnasium's `flatten`, so that a policy sees the same from the loop."""
+        space = self.raw.single_observation_space if space is None else space
+        if isinstance(space, (spaces.Dict, spaces.Tuple)):
+            parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+            return self._torch.cat([self._flatten(batch[key], part) for key, part in parts], dim=1)
+        if isinstance(space, spaces.Discrete):
+            batch = self._torch.nn.functional.one_hot(batch.long() - int(space.start), int(space.n))
+        elif not isinstance(space, (spaces.Box, spaces.MultiBinary)):
+            raise InputError(f"Tensors of a {type(space).__name__} space cannot be flattened.", "Give them as a Box.")
+        return batch.reshape(self.num_envs, -1).float()
 
 
 def _describe(space: gymnasium.Space[Any], name: str) -> ActionSpace:

@@ -13,12 +13,13 @@ from stepgauge.base.errors import InputError, did_you_mean
 from stepgauge.base.jsontext import plain
 from stepgauge.protocols import Env, PhaseTimer, Task, TaskRequest, untimed
 from stepgauge.sims import devices
-from stepgauge.sims.learner import ppo_config
+from stepgauge.sims.learner import agent_for, ppo_config, seed_of
 from stepgauge.sims.overrides import apply_overrides, parse_overrides, set_value
 from stepgauge.sims.registry import import_modules
 from stepgauge.sims.seeding import seed_everything
 
 _DEFAULT_NUM_ENVS = 64
+_MODE, _OWN, _LOOP = "vectorization_mode", "vector_entry_point", "sync"
 
 
 class GymnasiumSimulator:
@@ -35,7 +36,6 @@ class GymnasiumSimulator:
         return sorted(name for name, spec in registry.items() if "env_cfg_entry_point" not in spec.kwargs)
 
     def load_task(self, request: TaskRequest, phase: PhaseTimer = untimed) -> Task:
-        devices.cpu_only(request.device, "Gymnasium")
         module, _, name = request.task.rpartition(":")
         with phase("python_imports"):
             import_modules([*request.imports, *filter(None, [module])])
@@ -47,10 +47,14 @@ class GymnasiumSimulator:
 
 
 class GymnasiumTask:
-    """The `Task` of a Gymnasium env."""
+    """The `Task` of a Gymnasium env.
+
+    Attributes:
+        benchmark_settings: What a benchmark's result records besides the request, so that unlike ones never compare.
+    """
 
     notes: Sequence[str] = ()
-    incidental_settings: Sequence[str] = ("seed", "num_envs")
+    incidental_settings: Sequence[str] = ("seed", "num_envs", "device")
 
     def __init__(self, request: TaskRequest) -> None:
         import gymnasium
@@ -58,13 +62,27 @@ class GymnasiumTask:
         self.name = request.task  # With its `module:` prefix, which is how a run finds the env again.
         self._spec = gymnasium.spec(request.task.rpartition(":")[2])
         self._render = request.render
-        self._defaults = _constructor_arguments(self._spec)
+        overrides = parse_overrides(request.overrides)
+        modes = [one for one in overrides if (one.section, one.key) == ("env", (_MODE,))]
+        overrides = [one for one in overrides if one not in modes]
+        self._mode = _vectorization(self._spec, modes[-1].text if modes else None)
+        self.benchmark_settings = {_MODE: self._mode}
+        self._defaults = _constructor_arguments(self._spec, self._mode)
+        # Only a vector version can keep its envs on a GPU, and it then usually takes the device as an argument.
+        self._placement = (
+            {"device": devices.choose_device(request.device)}
+            if request.device and self._mode == _OWN and "device" in self._defaults
+            else {}
+        )
+        if not self._placement:
+            devices.cpu_only(request.device, "Gymnasium")
+        limit = self._defaults.pop("max_episode_steps", None) if self._mode == _OWN else None
         self._settings = {
             **copy.deepcopy(self._defaults),
-            "max_episode_steps": self._spec.max_episode_steps,
+            "max_episode_steps": self._spec.max_episode_steps or limit,
             "num_envs": _DEFAULT_NUM_ENVS,
         }
-        self._agent = ppo_config(
+        ppo = ppo_config(
             self._spec.name.lower(),
             max_iterations=100,
             save_interval=10,
@@ -72,18 +90,19 @@ class GymnasiumTask:
             hidden_dims=[64, 64],
             use_clipped_value_loss=False,
         )
-        overrides = parse_overrides(request.overrides)
+        self._agent = agent_for(request, ppo)
         apply_overrides(self._settings, overrides, "env")
         apply_overrides(self._agent, overrides, "agent")
         self._settings["num_envs"] = request.num_envs or self._settings["num_envs"]
-        self.seed: int = self._agent["seed"] if request.seed is None else request.seed
+        self.seed: int = (seed_of(self._agent) or 0) if request.seed is None else request.seed
         words = ("obs", "action", "decimation", "frame_skip")
         self.policy_settings: Sequence[str] = [
             key for key in self._defaults if key == "dt" or (any(w in key for w in words) and "obstacle" not in key)
         ]
 
     def config(self) -> dict[str, Any]:
-        return {**self._settings, "seed": self.seed}
+        # The loop is left unsaid, as in the first release, so that its saved evaluations still match.
+        return {**self._settings, **({_MODE: _OWN} if self._mode == _OWN else {}), "seed": self.seed}
 
     def set(self, key: Sequence[str], value: Any) -> None:
         set_value(self._settings, key, value)
@@ -92,7 +111,7 @@ class GymnasiumTask:
         return copy.deepcopy(self._agent)
 
     def make_env(self, phase: PhaseTimer = untimed) -> Env:
-        from stepgauge.sims.gymnasium.env import GymnasiumEnv
+        from stepgauge.sims.gymnasium.env import make_env
 
         changed = {
             key: self._settings[key] for key, default in self._defaults.items() if self._settings[key] != default
@@ -101,15 +120,29 @@ class GymnasiumTask:
             changed["render_mode"] = "rgb_array"
         with phase("env_creation"):
             seed_everything(self.seed)
-            return GymnasiumEnv(self._spec.id, self._settings["num_envs"], self._settings["max_episode_steps"], changed)
+            sizes = self._settings["num_envs"], self._settings["max_episode_steps"]
+            return make_env(self._spec.id, *sizes, changed | self._placement, own_vector=self._mode == _OWN)
 
 
-def _constructor_arguments(spec: Any) -> dict[str, Any]:
+def _vectorization(spec: Any, asked: str | None) -> str:
+    """Gymnasium cannot put the wrappers of a registration around a vector version, so those take the loop."""
+    possible = [_OWN] * (spec.vector_entry_point is not None and not spec.additional_wrappers)
+    possible += [_LOOP] * (spec.entry_point is not None)
+    if not possible or asked not in (None, *possible):
+        raise InputError(
+            f"{spec.id} cannot be vectorized with {_MODE}={asked or _OWN}.",
+            f"Give --{_MODE} {' or '.join(possible)}." if possible else "Register it with an entry_point.",
+        )
+    return asked or possible[0]
+
+
+def _constructor_arguments(spec: Any, mode: str) -> dict[str, Any]:
     """The arguments that have a plain value by default or from the registration."""
     from gymnasium.error import DependencyNotInstalled
 
+    entry_point = spec.vector_entry_point if mode == _OWN else spec.entry_point
     try:
-        constructor = plugins.load(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+        constructor = plugins.load(entry_point) if isinstance(entry_point, str) else entry_point
     except (DependencyNotInstalled, ModuleNotFoundError) as error:
         raise InputError(f"{spec.id} needs a package that is not installed: {error}") from error
     parameters = inspect.signature(constructor).parameters.values()
@@ -120,5 +153,6 @@ def _constructor_arguments(spec: Any) -> dict[str, Any]:
     for name, value in {**defaults, **spec.kwargs}.items():
         with suppress(TypeError):
             arguments[name] = value if isinstance(value, float) else plain(value)
-    arguments.pop("render_mode", None)
+    for name in ("render_mode", *["num_envs"] * (mode == _OWN)):
+        arguments.pop(name, None)
     return arguments

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import importlib
+from functools import partial
+from typing import cast
 
 from gymnasium.error import DependencyNotInstalled
 
 from stepgauge.base.errors import InputError
 from stepgauge.protocols import Array, Env, Task
+from stepgauge.sims.gymnasium.env import GymnasiumEnv
 from stepgauge.sims.viewing import View, Viewer, no_window
 
 
@@ -22,7 +25,7 @@ class GymnasiumViewer:
         self._name, self._view = name, view
 
     def attach(self, env: Env) -> None:
-        self._env = env.raw.envs[self._view.env_index]
+        self._render = partial(cast(GymnasiumEnv, env).render, self._view.env_index)
         if self._view.live:
             try:
                 self._pygame = importlib.import_module("pygame")
@@ -31,7 +34,7 @@ class GymnasiumViewer:
 
     def frame(self) -> Array:
         try:
-            frame = self._env.render()
+            frame = self._render()
         except DependencyNotInstalled as error:
             raise InputError(f"{self._name} cannot be drawn: {error}") from error
         except NotImplementedError:

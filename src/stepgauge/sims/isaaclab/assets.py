@@ -22,23 +22,29 @@ _PHYSICS = {"Newton": "newton_mjwarp", "Physx": "physx", "OvPhysx": "ovphysx"}
 
 def open_assets(task: Any, request: AssetRequest, close_later: Callable[[Callable[[], object]], None]) -> Assets:
     """The task gives only the physics back end, its settings and the device."""
-    if not hasattr(importlib.import_module("isaaclab.app"), "launch_simulation"):
-        raise InputError("`bench micro` needs Isaac Lab 3.0 or later.", "Time 2.x assets with MethodBenchmarkRunner.")
-    config = task.raw
-    device = config.sim.device
-    ancestry = [kind.__name__ for kind in type(config.sim.physics).__mro__]
-    physics = next((_PHYSICS[start] for name in ancestry for start in _PHYSICS if name.startswith(start)), "physx")
+    physics, device = physics_of(task, real=not request.mock), task.raw.sim.device
     closers = ExitStack()
     close_later(closers.close)
     if request.mock:
         calls = _over_stand_ins(physics, request, device, closers)
-    elif physics != "newton_mjwarp" and not any(map(plugins.is_installed, ("isaacsim", "ovphysx"))):
-        raise InputError(
-            "PhysX needs Isaac Sim or ovphysx, and neither is installed.", "Add --mock to time its Python side alone."
-        )
     else:
-        calls = _in_scene(build_scene(config, request, closers), physics, request, config.sim.dt)
+        task.launch(closers)
+        calls = _in_scene(build_scene(task.raw, request, closers), physics, request, task.raw.sim.dt)
     return Assets(device, physics.partition("_")[0], partial(devices.synchronize, device), calls)
+
+
+def physics_of(task: Any, real: bool = True) -> str:
+    """The name of a task's physics back end, once it is known that micro-benchmarks can run on it."""
+    if not hasattr(importlib.import_module("isaaclab.app"), "launch_simulation"):
+        raise InputError("`bench micro` needs Isaac Lab 3.0 or later.", "Time 2.x assets with MethodBenchmarkRunner.")
+    ancestry = [kind.__name__ for kind in type(task.raw.sim.physics).__mro__]
+    physics = next((_PHYSICS[start] for name in ancestry for start in _PHYSICS if name.startswith(start)), "physx")
+    if real and physics != "newton_mjwarp" and not any(map(plugins.is_installed, ("isaacsim", "ovphysx"))):
+        raise InputError(
+            "PhysX needs Isaac Sim or ovphysx, and neither is installed.",
+            "Add --mock to time the Python side of its assets alone.",
+        )
+    return physics
 
 
 def _in_scene(scene: Any, physics: str, request: AssetRequest, dt: float) -> Iterator[Call]:

@@ -43,11 +43,7 @@ _LINK_LENGTH = 0.1
 
 
 def build_scene(env_config: Any, request: AssetRequest, closers: ExitStack) -> Any:
-    """Launch the simulator that an env config calls for, and give a scene with an asset named after each component."""
-    from isaaclab.app import launch_simulation
-
-    closers.enter_context(launch_simulation(env_config, {"device": env_config.sim.device}))
-
+    """A scene with an asset named after each component. The simulator has been launched."""
     from isaaclab.scene import InteractiveScene, InteractiveSceneCfg
     from isaaclab.sim import SimulationContext
 

@@ -7,12 +7,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from stepgauge.base.errors import InputError
+from stepgauge.base.errors import InputError, did_you_mean
 from stepgauge.protocols import TaskRequest
 from stepgauge.sims.overrides import Override, apply_overrides, get_value, parse_overrides, set_value
 
 ENV_ENTRY = "env_cfg_entry_point"
-AGENT_ENTRY = "rsl_rl_cfg_entry_point"
 
 _SELECTORS = ("physics=", "renderer=", "presets=")
 
@@ -35,7 +34,9 @@ def load_for_3x(name: str, request: TaskRequest) -> tuple[Any, Any]:
     configs = resolve()
     plain = []
     for override in overrides:
-        if isinstance(override.value, str):  # It may name a preset, which only Isaac Lab can tell.
+        if (
+            isinstance(override.value, str) and not override.adds
+        ):  # It may name a preset, which only Isaac Lab can tell.
             get_value(configs[override.section], override.key, override.section)
             words.append(f"{override.section}.{'.'.join(override.key)}={override.value}")
             before, configs = configs, resolve()
@@ -68,6 +69,10 @@ def _agent_entry(name: str, request: TaskRequest, overrides: list[Override]) -> 
 
     if not request.training and all(override.section != "agent" for override in overrides):
         return None
-    if AGENT_ENTRY not in gymnasium.spec(name).kwargs:
-        raise InputError(f"{name} has no rsl_rl agent config.", f"Register the task with an {AGENT_ENTRY}.")
-    return AGENT_ENTRY
+    entry = request.agent_entry_point
+    registered = [key for key in gymnasium.spec(name).kwargs if key.endswith("_entry_point") and key != ENV_ENTRY]
+    if entry not in gymnasium.spec(name).kwargs or entry == ENV_ENTRY:
+        listing = f"Choose with --rl_library and --agent among: {', '.join(registered)}."
+        fix = f"{did_you_mean(entry, registered) if request.agent else ''} {listing}".strip()
+        raise InputError(f"{name} has no agent config {entry}.", fix if registered else f"Register it with a {entry}.")
+    return entry

@@ -13,7 +13,7 @@ from stepgauge.base.errors import InputError, did_you_mean
 from stepgauge.protocols import PhaseTimer, Task, TaskRequest, untimed
 from stepgauge.sims import devices
 from stepgauge.sims.isaaclab import configs
-from stepgauge.sims.isaaclab.task import IsaacLabTask
+from stepgauge.sims.isaaclab.task import IsaacLabTask, kit_flags
 from stepgauge.sims.registry import import_modules
 
 
@@ -25,6 +25,7 @@ class IsaacLabSimulator:
         "viewer": "stepgauge.sims.isaaclab.viewer:open_viewer",
         "robot": "stepgauge.sims.isaaclab.robot:open_robot",
         "assets": "stepgauge.sims.isaaclab.assets:open_assets",
+        "sensors": "stepgauge.sims.isaaclab.sensors:open_sensors",
         "frametime": "stepgauge.sims.isaaclab.frametime:open_frametime",
     }
 
@@ -57,7 +58,7 @@ class IsaacLabSimulator:
             needs_kit_first = self._needs_kit_first()
         if needs_kit_first:
             with phase("app_launch"):
-                self._start_kit(request.device or "cuda:0", request.enable_cameras or request.render)
+                self._start_kit(request.device or "cuda:0", request.enable_cameras or request.render, request.kit_args)
         module, _, typed = request.task.rpartition(":")
         with phase("python_imports"):
             device = devices.choose_device(request.device)
@@ -72,11 +73,13 @@ class IsaacLabSimulator:
         """Told by the layout: a 2.x checkout gives its `isaaclab` package a version such as 0.41.3."""
         return self._kit_started or not hasattr(importlib.import_module("isaaclab.app"), "launch_simulation")
 
-    def _start_kit(self, device: str, cameras: bool) -> None:
+    def _start_kit(self, device: str, cameras: bool, kit_args: str | None = None) -> None:
         if not self._kit_started:
             from isaaclab.app import AppLauncher
 
-            app = AppLauncher({"headless": True, "device": device, "enable_cameras": cameras}).app
+            app = AppLauncher(
+                {"headless": True, "device": device, "enable_cameras": cameras, **kit_flags(kit_args)}
+            ).app
             self._closers.callback(app.close)
             self._kit_started = True
 

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 from stepgauge.base import plugins
 from stepgauge.protocols import Env, PhaseTimer, TaskRequest, untimed
+from stepgauge.sims.learner import seed_of
 from stepgauge.sims.managed.config import as_saved, robot_settings
 from stepgauge.sims.managed.env import ManagedEnv
 from stepgauge.sims.overrides import set_value
 from stepgauge.sims.seeding import seed_everything
 
 _DEFAULT_SEED = 42
+_TEAMS = ("IPPO", "MAPPO")
 _POLICY_WORDS = {"action", "actions", "obs", "observation", "observations"}
 _TRAINING_WORDS = {"rew", "reward", "penalty", "cost", "weight", "critic", "privileged", "teacher"}
 
@@ -54,7 +57,8 @@ class IsaacLabTask:
         self.name = name
         typed = request.task.rpartition(":")[2]
         self.notes: Sequence[str] = [] if typed == name else [f"{typed} is called {name} in this Isaac Lab."]
-        seeds = (request.seed, getattr(agent_config, "seed", None), env_config.seed, _DEFAULT_SEED)
+        agent_seed = seed_of(agent_config) if isinstance(agent_config, dict) else getattr(agent_config, "seed", None)
+        seeds = (request.seed, agent_seed, env_config.seed, _DEFAULT_SEED)
         self.seed: int = next(seed for seed in seeds if seed is not None and seed >= 0)
         self.raw = env_config
         self._agent = agent_config
@@ -77,22 +81,58 @@ class IsaacLabTask:
 
     def agent_config(self) -> dict[str, Any]:
         agent = self._agent
+        if isinstance(agent, dict):
+            return as_saved(agent)
         modernise = getattr(importlib.import_module("isaaclab_rl.rsl_rl"), "handle_deprecated_rsl_rl_cfg", None)
-        if modernise is not None:
-            agent = modernise(agent, plugins.installed_version("rsl-rl-lib"))
+        if modernise is not None and hasattr(agent, "num_steps_per_env"):
+            # It refuses to go back to one `policy` section for a release before 4.0, which training does itself.
+            has_policy = hasattr(getattr(agent, "policy", None), "class_name")
+            version = plugins.installed_version("rsl-rl-lib") or "5.0.0"
+            agent = modernise(agent, version if has_policy or int(version.partition(".")[0]) >= 4 else "5.0.0")
         return as_saved(agent.to_dict())
+
+    def learner_env(self, env: Any, agent: Mapping[str, Any]) -> Any:
+        library = self._request.rl_library
+        wrappers, inner = importlib.import_module(f"isaaclab_rl.{library}"), env.as_gymnasium()
+        if library == "rsl_rl":
+            return wrappers.RslRlVecEnvWrapper(inner, clip_actions=agent.get("clip_actions"))
+        if library == "skrl":  # Its multi-agent learners take the agents apart.
+            return wrappers.SkrlVecEnvWrapper(env.raw if agent["agent"]["class"].upper() in _TEAMS else inner)
+        if library == "sb3":
+            return wrappers.Sb3VecEnvWrapper(inner)
+        given = agent["params"].get("env", {})
+        limits = [given.get(name, math.inf) for name in ("clip_observations", "clip_actions")]
+        groups = [given["obs_groups"], given.get("concate_obs_groups", True)] if given.get("obs_groups") else []
+        return wrappers.RlGamesVecEnvWrapper(inner, agent["params"]["config"]["device"], *limits, *groups)
+
+    def runner_class(self) -> type | None:
+        """A task names its runner in its agent config."""
+        return None
+
+    def backends(self) -> dict[str, str]:
+        """The physics and rendering back ends, as Isaac Lab's benchmark files name them."""
+        if self._launched:
+            physics, rendering = "physx", "isaacsim_rtx" if self._request.enable_cameras else "none"
+        else:
+            found = plugins.load("isaaclab.benchmark.capture:run_config_from_env_cfg")(self.raw)
+            physics, rendering = found.physics_backend, found.rendering_backend
+        return {"physics_backend": physics, "rendering_backend": rendering}
+
+    def launch(self, closers: ExitStack, cameras: bool = False) -> None:
+        """Start what the config calls for, in 3.x."""
+        from isaaclab.app import launch_simulation
+
+        flags = {"device": self.raw.sim.device, "enable_cameras": cameras, **kit_flags(self._request.kit_args)}
+        closers.enter_context(launch_simulation(self.raw, flags))
 
     def make_env(self, phase: PhaseTimer = untimed) -> Env:
         import gymnasium
 
         if not self._launched:
             with phase("app_launch"):
-                from isaaclab.app import launch_simulation
-
                 viewers = self.raw.sim.visualizer_cfgs if self._request.render else ()
                 films_in_kit = any(viewer.visualizer_type == "kit" for viewer in viewers)  # Which takes cameras.
-                flags = {"device": self.raw.sim.device, "enable_cameras": self._request.enable_cameras or films_in_kit}
-                self._closers.enter_context(launch_simulation(self.raw, flags))
+                self.launch(self._closers, self._request.enable_cameras or films_in_kit)
         with phase("env_creation"):
             seed_everything(self.seed)
             # In 3.x frames come from a visualizer in the config, not from a render mode.
@@ -103,6 +143,11 @@ class IsaacLabTask:
 
                 return ManagedEnv(multi_agent_to_single_agent(env), self._closers.close, raw=env.unwrapped)
             return ManagedEnv(env, self._closers.close)
+
+
+def kit_flags(kit_args: str | None) -> dict[str, str]:
+    """What `--kit_args` adds to a launcher's arguments."""
+    return {"kit_args": kit_args} if kit_args else {}
 
 
 def _robot_settings(config: Any) -> list[str]:

@@ -169,6 +169,10 @@ class ManagedEnv:
     def training_log(self) -> Mapping[str, Any]:
         return dict(self._extras.get("log", {}))
 
+    def as_gymnasium(self) -> Any:
+        """The env as a simulator's wrappers for the RL libraries take it, with every step passing through `step`."""
+        return _ThroughStep(self)
+
     def close(self) -> None:
         try:
             self._env.close()
@@ -186,6 +190,20 @@ class ManagedEnv:
         result = reset(env_ids)
         self.raw.episode_length_buf[slice(None) if env_ids is None else env_ids] = 0
         return result
+
+
+class _ThroughStep:
+    """Lets a benchmark see a learner's steps, whichever wrapper makes them."""
+
+    def __init__(self, managed: ManagedEnv) -> None:
+        self._managed = managed
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._managed._env, name)
+
+    def step(self, actions: Array) -> tuple[Any, ...]:
+        managed = self._managed
+        return *managed.step(actions.reshape(-1) if managed.action_space.discrete else actions), managed._extras
 
 
 def _action_space(space: Any) -> ActionSpace:

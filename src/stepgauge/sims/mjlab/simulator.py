@@ -12,6 +12,7 @@ from stepgauge.base import plugins
 from stepgauge.base.errors import InputError, did_you_mean
 from stepgauge.protocols import Env, PhaseTimer, Task, TaskRequest, untimed
 from stepgauge.sims import devices
+from stepgauge.sims.learner import require_usual_agent
 from stepgauge.sims.managed.config import as_saved, robot_settings
 from stepgauge.sims.mjlab.env import MjlabEnv
 from stepgauge.sims.overrides import apply_overrides, parse_overrides, set_value
@@ -71,6 +72,9 @@ class MjlabTask:
     def __init__(self, name: str, request: TaskRequest, device: str) -> None:
         from mjlab.tasks.registry import load_env_cfg, load_rl_cfg
 
+        require_usual_agent(request)
+        if request.rl_library != "rsl_rl":
+            raise InputError(f"mjlab's tasks have no agent config for {request.rl_library}.", "Leave out --rl_library.")
         self.name = name
         self.raw, self._agent = load_env_cfg(name), load_rl_cfg(name)
         self._agent.logger = "tensorboard"  # mjlab's default uploads to W&B: that takes `agent.logger=wandb`.
@@ -104,6 +108,19 @@ class MjlabTask:
             for key in unused:
                 model.pop(key, None)
         return config
+
+    def learner_env(self, env: Any, agent: Mapping[str, Any]) -> Any:
+        from mjlab.rl import RslRlVecEnvWrapper
+
+        return RslRlVecEnvWrapper(env.as_gymnasium(), clip_actions=agent["clip_actions"])
+
+    def runner_class(self) -> type | None:
+        """Even mjlab's plainest runner saves the step counter, from which a resumed run's curriculum goes on."""
+        from mjlab.rl import MjlabOnPolicyRunner
+        from mjlab.tasks.registry import load_runner_cls
+
+        runner: type = load_runner_cls(self.name) or MjlabOnPolicyRunner
+        return runner
 
     def make_env(self, phase: PhaseTimer = untimed) -> Env:
         with phase("env_creation"):

@@ -23,6 +23,13 @@ def _grouped_terms(manager: Any, group_name: str = "", *args: Any, **kwargs: Any
     return zip([f"{group_name}.{name}" for name in names], configs)
 
 
+def _event_terms(manager: Any, mode: str = "", *args: Any, **kwargs: Any) -> Iterable[tuple[str, Any]]:
+    names = getattr(manager, "_mode_term_names", {}).get(mode, ())
+    configs = getattr(manager, "_mode_term_cfgs", {}).get(mode, ())
+    # A term that is still a class is about to be replaced by its instance.
+    return [(name, config) for name, config in zip(names, configs) if not isinstance(config.func, type)]
+
+
 def _terms(prefix: str, find: Callable[..., Iterable[tuple[str, Any]]]) -> Any:
     """Time each term of a manager of Isaac Lab's or mjlab's, by the name that the task's config gives it.
 
@@ -53,6 +60,36 @@ def _terms(prefix: str, find: Callable[..., Iterable[tuple[str, Any]]]) -> Any:
     return around
 
 
+def _term_objects(prefix: str, methods: dict[str, str]) -> Any:
+    """As `_terms`, for a manager whose terms are objects. `methods` gives each one's name and the end of its range's."""
+
+    def around(site: Site, timing: Timing, original: Any) -> Any:
+        classes: dict[str, type[Proxy]] = {}
+
+        def call(manager: Any, *args: Any, **kwargs: Any) -> Any:
+            swapped = []
+            try:
+                for name, term in getattr(manager, "_terms", {}).items():
+                    for method, ending in methods.items():
+                        label, own = f"{prefix}.{name}{ending}", vars(term).get(method)
+                        if label not in classes:
+                            classes[label] = proxy_class(Site(label, site.domain, site.color), timing)
+                        if not issubclass(type(own), Proxy):  # A subclass's manager may call its base's.
+                            vars(term)[method] = classes[label](getattr(term, method))
+                            swapped.append((vars(term), method, own))
+                return original(manager, *args, **kwargs)
+            finally:
+                for members, method, own in swapped:
+                    if own is None:
+                        del members[method]
+                    else:
+                        members[method] = own
+
+        return call
+
+    return around
+
+
 def _warp_module(site: Site, timing: Timing, original: Any) -> Any:
     """Say which of Warp's modules is being compiled."""
     known: dict[str, Edges] = {}
@@ -74,6 +111,10 @@ DETAILS: dict[str, Callable[[Site, Timing, Any], Any]] = {
     "reward_terms": _terms("reward", _listed_terms),
     "termination_terms": _terms("termination", _listed_terms),
     "observation_terms": _terms("observation", _grouped_terms),
+    "event_terms": _terms("event", _event_terms),
+    "curriculum_terms": _terms("curriculum", _listed_terms),
+    "command_terms": _term_objects("command", {"compute": "", "reset": ".reset"}),
+    "action_terms": _term_objects("action", {"process_actions": ".process", "apply_actions": ".apply"}),
     "warp_module": _warp_module,
 }
 """Each takes the traced call's site, the timing and the original function, and returns what to call instead."""
