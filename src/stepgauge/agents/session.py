@@ -16,7 +16,7 @@ from stepgauge.protocols import Env, Task, TaskRequest, TrainsNatively
 
 @dataclass(frozen=True)
 class Iteration:
-    """One iteration of learning. The means are the library's own, over recent episodes, and None until one has ended."""
+    """One iteration. The means are the library's own, over recent episodes, and None until one has ended."""
 
     index: int
     total: int
@@ -104,7 +104,7 @@ class Session:
             else:
                 original(obj, f, *args, **kwargs)
 
-        torch.save = save  # type: ignore[assignment]
+        torch.save = save
         try:
             yield
         finally:

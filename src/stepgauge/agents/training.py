@@ -21,8 +21,8 @@ from stepgauge.protocols import Env, Task, TaskRequest
 from stepgauge.runs import libraries
 
 LATE_RESETS = (
-    "This env spends a step on each reset. The learner counts it, so the episode lengths that it logs are one too long. "
-    "Those of `eval` are not."
+    "This env spends a step on each reset. The learner counts it, so the episode lengths that it logs are one too "
+    "long. Those of `eval` are not."
 )
 
 

@@ -110,7 +110,8 @@ class Evaluator:
         self.terms = task_terms(self.env, config.fixed_horizon).with_success(config.success)
 
         limit = self.env.max_episode_length
-        needed = None if limit is None else limit * config.episodes_per_env
+        late_resets = (config.episodes_per_env - 1) * getattr(self.env, "resets_late", False)
+        needed = None if limit is None else limit * config.episodes_per_env + late_resets
         if (steps := config.benchmark_steps or needed) is None:
             raise InputError(f"{self.task.name} has no episode limit.", "Give a step budget with --benchmark_steps.")
         horizon = Horizon(steps, config.episodes_per_env, config.fixed_horizon)
@@ -263,7 +264,7 @@ class Evaluator:
         self._robot_metrics = RobotMetrics(self.env, robot, own, self.config.episodes_per_env > 1)
         taken = [*own, *self._robot_metrics.units, *self.terms.names, *_SCORES]
         custom = CustomMetrics(self.env, self.config.metric_specs, taken)
-        if custom.signals and not isinstance(self.env, ShowsLastStep):
+        if custom.signals and not (isinstance(self.env, ShowsLastStep) or getattr(self.env, "resets_late", False)):
             self._warnings.append("This env resets before it can be read, so custom metrics miss each last step.")
         return [one for one in (self._robot_metrics, custom) if one.signals]
 

@@ -21,7 +21,7 @@ from stepgauge.evaluation.metrics.base import StepMetric, Totals
 from stepgauge.evaluation.perturbations.base import Perturbation
 from stepgauge.protocols import Env, Observations, Policy, Step
 from stepgauge.results.episodes import METRIC, TERM, Episodes, Terms
-from stepgauge.sims.abilities import EndsOnRequest, ShowsLastStep
+from stepgauge.sims.abilities import EndsOnRequest, ResetsLate, ShowsLastStep
 
 TIME_OUT = "time_out"
 """The term with which a fixed horizon ends an episode, on a task that has no time limit of its own."""
@@ -59,6 +59,7 @@ class Rollouts:
         self._env, self._terms, self._horizon, self._metrics = env, terms, horizon, metrics
         self._measure: Callable[[], object] = lambda: None
         self._sees_last_step = isinstance(env, ShowsLastStep)
+        self._resets_late = isinstance(env, ResetsLate) and env.resets_late
         if metrics and isinstance(env, ShowsLastStep):
             env.before_reset(lambda: self._measure())
 
@@ -87,6 +88,7 @@ class Rollouts:
         totals = Totals(self._metrics, env.num_envs, env.device) if self._metrics else None
         policy.reset()
         taken, is_over = 0, False
+        idle: Tensor | None = None  # The envs that spend this step on a late reset.
         with ExitStack() as undo:
             undo.callback(setattr, self, "_measure", lambda: None)
             for perturbation in perturbations:
@@ -97,25 +99,30 @@ class Rollouts:
                 chosen, applied, sound = _act(policy, observations, clip_actions, perturbations)
                 if horizon.fixed and taken == horizon.steps and isinstance(env, EndsOnRequest):
                     env.time_out_next_step()
-                step, done = self._step(chosen, applied, totals)
-                any_done, is_over = table.add_step(sound, step.reward, done)
+                step, done = self._step(chosen, applied, totals, idle)
+                any_done, is_over = table.add_step(sound, step.reward, done, idle)
                 if any_done:
                     table.end_episodes(done, totals)
-                    policy.reset(done)
+                ended = done if any_done else None
+                restarted, idle = (idle, ended) if self._resets_late else (ended, None)
+                if restarted is not None:
+                    policy.reset(restarted)
                     for perturbation in perturbations:
-                        perturbation.reset(done)
+                        perturbation.reset(restarted)
                 observations = step.observations
                 on_step(taken, step)
         cut_off_as = next(iter(env.time_out_terms), TIME_OUT) if horizon.fixed else None
         return table.episodes(self._terms, totals, cut_off_as), taken
 
-    def _step(self, chosen: Tensor, applied: Tensor, totals: Totals | None) -> tuple[Step, Tensor]:
+    def _step(self, chosen: Tensor, applied: Tensor, totals: Totals | None, idle: Tensor | None) -> tuple[Step, Tensor]:
         env = self._env
         if totals:
             self._measure = lambda: totals.add(chosen)
         step = env.step(env.native(applied.argmax(dim=-1) if env.action_space.discrete else applied))
         done = torch.as_tensor(step.terminated, device=env.device) | torch.as_tensor(step.truncated, device=env.device)
-        if totals and not self._sees_last_step:  # A finished env already shows the start of its next episode.
+        if totals and self._resets_late:
+            totals.add(chosen, skipped=idle)
+        elif totals and not self._sees_last_step:  # A finished env already shows the start of its next episode.
             totals.add(chosen, skipped=done)
         return step, done
 
@@ -168,12 +175,14 @@ class _EpisodeTable:
         self._nan = torch.zeros_like(self._episode, dtype=torch.bool)
         self._blocks: dict[tuple[str, ...], Tensor] = {}
 
-    def add_step(self, sound: Tensor, reward: Any, done: Tensor) -> list[bool]:
+    def add_step(self, sound: Tensor, reward: Any, done: Tensor, idle: Tensor | None) -> list[bool]:
         """Whether any episode ended with this step, and whether nothing is left to play."""
         reward = torch.as_tensor(reward, device=self._env.device)
-        self._nan |= ~(sound & reward.isfinite())
-        self._return += torch.where(self._nan, 0.0, reward)
-        self._length += ~self._nan
+        faulty = ~(sound & reward.isfinite())
+        self._nan |= faulty if idle is None else faulty & ~idle
+        uncounted = self._nan if idle is None else self._nan | idle
+        self._return += torch.where(uncounted, 0.0, reward)
+        self._length += ~uncounted
         is_through = self._episode + (done | self._nan) >= self._slots
         flags: list[bool] = torch.stack([done.any(), is_through.all()]).tolist()
         return flags

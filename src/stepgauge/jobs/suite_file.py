@@ -115,10 +115,9 @@ class _Reader:
         if "tasks" not in given:
             raise self._error(at, "no task is named", "Add a line such as `tasks: [Gauge-Cartpole]`.")
         sizes = given.get("num_envs", [None if benchmark == "startup" else 4096])
-        shared = {
-            key: given[key] for key in ("seed", "device", "enable_cameras", "imports", "kit_args") if key in given
-        }
-        shared |= {key: given[key] for key in ("rl_library", "agent") if key in given and benchmark == "train"}
+        keys = ["seed", "device", "enable_cameras", "imports", "kit_args"]
+        keys += ["rl_library", "agent"] if benchmark == "train" else []
+        shared = {key: given[key] for key in keys if key in given}
         for task, num_envs, overrides in product(given["tasks"], sizes, given.get("overrides", [[]])):
             yield SuiteCell(
                 benchmark,

@@ -92,7 +92,8 @@ def _runner_class(session: Session) -> Any:
 
 
 def _heirs(base: type) -> list[type]:
-    return [heir for child in base.__subclasses__() for heir in (child, *_heirs(child))]
+    children: list[type] = base.__subclasses__()
+    return [heir for child in children for heir in (child, *_heirs(child))]
 
 
 def _report_iterations(logger: Any, session: Session) -> None:

@@ -15,6 +15,7 @@ from stepgauge.analyze.profiles.iterations import IterationSplit, is_named, spli
 from stepgauge.analyze.profiles.nesting import Nesting, sum_by
 from stepgauge.analyze.profiles.numbered import grouped
 from stepgauge.analyze.profiles.tree import CallNode, call_tree
+from stepgauge.base import units
 from stepgauge.base.jsontext import JsonRecord
 from stepgauge.trace.probe.plan import IMPORT_PREFIX, WAITING
 from stepgauge.trace.profile import Integers, Numbering, Profile

@@ -58,7 +58,7 @@ def make_env(name: str, num_envs: int, limit: int | None, arguments: dict[str, A
     if not own_vector:
         same_step = {"autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP}
         loop = gymnasium.make_vec(name, num_envs, "sync", same_step, [_MemoryCheck(name, num_envs)], max_episode_steps=limit, **arguments)
-        return GymnasiumEnv(name, loop, limit)
+        return GymnasiumEnv(name, loop, limit, is_loop=True)
     limited: dict[str, Any] = {} if limit is None else {"max_episode_steps": limit}
     vector = gymnasium.make_vec(name, num_envs, "vector_entry_point", **limited, **arguments)
     first = vector.reset(seed=0)[0]
@@ -80,12 +80,10 @@ class GymnasiumEnv:
     terms: Sequence[str] = ("success", "terminated", "time_out")
     time_out_terms: Sequence[str] = ("time_out",)
 
-    def __init__(self, name: str, vector: Any, limit: int | None) -> None:
+    def __init__(self, name: str, vector: Any, limit: int | None, is_loop: bool = False) -> None:
         self.raw = vector
         self.num_envs: int = vector.num_envs
-        self._is_loop = (
-            type(vector) is gymnasium.vector.SyncVectorEnv and vector.spec.kwargs["vectorization_mode"] == "sync"
-        )
+        self._is_loop = is_loop
         inner = vector.envs[0].unwrapped if self._is_loop else vector.unwrapped
         self.max_episode_length = limit or getattr(inner, "max_episode_steps", None)
         self.step_dt: float | None = getattr(inner, "dt", getattr(inner, "tau", None))
@@ -193,7 +191,7 @@ class GymnasiumEnv:
         return batch if batch.ndim == 2 else batch.reshape(self.num_envs, -1)
 
     def _probe_for_success(self) -> bool:
-        """Play at random until an episode ends, in one env if that can be done. Whatever follows starts with a reset."""
+        """Play at random until an episode ends, in one env if possible. Whatever follows starts with a reset."""
         env = self.raw.envs[0] if self._is_loop else self.raw
         env.reset(seed=0)
         env.action_space.seed(0)

@@ -61,7 +61,7 @@ def _terms(prefix: str, find: Callable[..., Iterable[tuple[str, Any]]]) -> Any:
 
 
 def _term_objects(prefix: str, methods: dict[str, str]) -> Any:
-    """As `_terms`, for a manager whose terms are objects. `methods` gives each one's name and the end of its range's."""
+    """As `_terms`, for a manager whose terms are objects. `methods` maps a method to the end of its range's name."""
 
     def around(site: Site, timing: Timing, original: Any) -> Any:
         classes: dict[str, type[Proxy]] = {}
