@@ -17,6 +17,7 @@ SCRIPTS = {
     "gating_history": ("figures", "--count 200", r"json files alone .* \[30\]"),
     "gating_launches": ("figures", "--rounds 10 --repeats 2", r"stepgauge compare +\d"),
     "gating_simulation": ("figures", "--repeats 2", r"stepgauge compare +\d"),
+    "gymnasium_rate": ("figures", "--num_envs 16 --steps 50 --pairs 2", r"16 +[\d,]+ +[\d,]+ +\d"),
     "library_cost": ("isaaclab", "--imports 1 --seconds 2", r"(?i)monitor.* \d"),
     "page_speed": ("browser", "--runs 2 --points 20000 --rounds 1", r"Plotly +\d"),
     "ranking_error_rates": ("figures", "--repeats 2", r"harder by env index \| \d"),
@@ -26,6 +27,7 @@ SCRIPTS = {
     "startup_time": ("figures", "", r"--help +\d"),
     "step_rate": ("isaaclab", "--pairs 0 --turns 2 --num_envs 16", r"one process +\d"),
     "tracing": ("nsys", "step", r"slower with the presets by [+-]\d"),
+    "train_rate": ("isaaclab", "--libraries sb3 --pairs 2 --iterations 2 --num_envs 16", r"sb3 +[\d,]+ +\d"),
 }
 
 

@@ -38,6 +38,8 @@ def open_sensors(task: Any, request: SensorRequest, close_later: Callable[[Calla
             f"That is {rays:,.0f} rays, and the limit is {_MOST_RAYS:,}.",
             "Raise --grid_resolution, or lower --num_envs.",
         )
+    if "ray_caster" in request.components and not plugins.is_installed("trimesh"):
+        raise InputError("Isaac Lab's ray caster needs trimesh, which is not installed.", "Run: pip install trimesh")
     physics, device = physics_of(task), task.raw.sim.device
     closers = ExitStack()
     close_later(closers.close)

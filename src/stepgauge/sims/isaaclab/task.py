@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import importlib
 import math
 from collections.abc import Mapping, Sequence
@@ -80,7 +81,7 @@ class IsaacLabTask:
         set_value(self.raw, key, value)
 
     def agent_config(self) -> dict[str, Any]:
-        agent = self._agent
+        agent = copy.deepcopy(self._agent)  # Isaac Lab can bring a config up to date only once.
         if isinstance(agent, dict):
             return as_saved(agent)
         modernise = getattr(importlib.import_module("isaaclab_rl.rsl_rl"), "handle_deprecated_rsl_rl_cfg", None)
