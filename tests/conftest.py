@@ -1,5 +1,7 @@
+import io
 import os
 import signal
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import pytest
@@ -40,6 +42,19 @@ def inline_jobs(monkeypatch):
     for name, inline in {**starters, "ranking.launches.Session": InlineSession}.items():
         monkeypatch.setattr(f"stepgauge.{name}", lambda job, listener, do=inline: jobs.append(job) or do(job, listener))
     return jobs
+
+
+@pytest.fixture
+def inline_benchmarks(monkeypatch):
+    """Do launches in this process and without the wait for rivals, where neither is what is tested."""
+    from support.inline import run_inline
+
+    def run_job(job, listener):
+        with redirect_stdout(io.StringIO()):
+            return run_inline(job, listener)
+
+    monkeypatch.setattr("stepgauge.workflows.bench.run_job", run_job)
+    monkeypatch.setattr("stepgauge.measure.competing.ProcessWatch.wait_until_sure", lambda self: None)
 
 
 @pytest.fixture(scope="session")

@@ -9,6 +9,7 @@ import pytest
 
 from stepgauge import InputError, load_result
 from stepgauge.protocols import TaskRequest
+from stepgauge.results.store import save_result
 from stepgauge.workflows.bench import benchmark_job
 from support.benchmarks import strict, values, wait_for
 from support.timed_tasks import TASK
@@ -109,7 +110,7 @@ def test_sigterm_leaves_the_files_marked_incomplete(tmp_path):
         (("--num_frames", 0), "1 or more"),
         (("--num_frames", 10**8), "10,000,000"),
         (("--launches", 0), "1 or more"),
-        (("--benchmark_backend", "JSON"), "json, osmo, omniperf, summary"),
+        (("--benchmark_backend", "JSON"), "json, osmo, omniperf, schema, summary"),
         (("--output_path", "/dev/null/x"), "Cannot write"),
         (("--task", "Gauge-Cartpol"), "Did you mean Gauge-Cartpole"),
         (("decimaton=2",), "Did you mean decimation"),
@@ -131,3 +132,29 @@ def test_a_job_is_built_alike_each_time_and_its_options_are_checked():
     ]:
         with pytest.raises(InputError, match=message):
             benchmark_job(benchmark, request, options)
+
+
+def test_gymnasium_s_vector_version_and_the_loop_are_never_compared_in_silence(cli, inline):
+    words = ("bench", "step", "--task", "CartPole-v1", "--num_envs", 4, "--num_frames", 10, "--json", "--output_path")
+    assert cli(*words, "own").json["settings"]["vectorization_mode"] == "vector_entry_point"
+    loop = Path(cli(*words, "loop", "--vectorization_mode", "sync").json["result"])
+    assert "vectorization_mode" in cli("compare", "loop", "own", expect=2).err
+    first_release = load_result(loop)
+    del first_release.settings["vectorization_mode"]
+    save_result(first_release, Path("old", loop.name))
+    assert "vectorization_mode" in cli("compare", "old", "own", expect=2).err
+    assert cli("compare", "old", loop, "--json", expect=None).json["verdict"] == "inconclusive"  # One launch a side.
+
+
+def test_measure_sync_step_splits_the_timed_steps_themselves(cli, inline):
+    words = ("bench", "step", "--num_envs", 16, "--num_frames", 10, "--measure_sync_step", "--json", "--task")
+    answer = cli(*words, "Gauge-Cartpole").json
+    assert 0 < sum(answer["synchronized_s"].values()) <= answer["step_time_s"]["mean"]
+    assert load_result(answer["result"]).data["synchronized_calls"]["step"] == 10
+    assert "cannot split" in cli(*words, "CartPole-v1").json["unavailable"]["Synchronized simulation time"]
+
+
+def test_kit_args_may_begin_with_dashes_and_are_recorded(cli, inline):
+    done = cli("bench", "step", "--task", "CartPole-v1", "--num_envs", 2, "--kit-args", "--no-window", "--json")
+    assert done.json["settings"]["kit_args"] == ["--no-window"]
+    assert "does not start Kit" in done.err

@@ -187,3 +187,16 @@ def test_deleting_a_launch_has_it_measured_again(cli):
 def test_too_many_launches_are_refused():
     with pytest.raises(InputError, match="over the limit"):
         plan_suite(read_suite("micro"), SuiteChanges(launches=10**9))
+
+
+def test_a_folder_of_the_first_release_is_still_resumed_and_each_library_is_a_cell_of_its_own(tmp_path):
+    from stepgauge.jobs.suite_file import read_suite
+    from stepgauge.jobs.suite_folder import cell_name
+
+    digests = [cell_name(read_suite(name)[0])[-8:] for name in ("non_rl", "training", "micro")]
+    assert digests == ["62d7076e", "eaac7f31", "8b4792a3"]
+    path = tmp_path / "libraries.yaml"
+    path.write_text("benchmark: train\ntasks: CartPole-v1\nbenchmarks:\n- rl_library: skrl\n- rl_library: sb3\n")
+    cells = read_suite(path)
+    assert [cell.request.rl_library for cell in cells] == ["skrl", "sb3"]
+    assert len(set(map(cell_name, cells))) == 2

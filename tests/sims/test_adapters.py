@@ -20,6 +20,10 @@ class TestGymnasiumDiscrete(AdapterSuite):
     setting = ("max_episode_steps", 7)
 
 
+class TestGymnasiumLoop(TestGymnasiumDiscrete):
+    overrides = ("max_episode_steps=20", "vectorization_mode=sync")
+
+
 class TestGymnasiumContinuous(AdapterSuite):
     task, simulator, overrides = "Pendulum-v1", "gymnasium", ("max_episode_steps=10",)
     setting = ("max_episode_steps", 7)

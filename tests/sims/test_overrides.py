@@ -58,3 +58,11 @@ def test_a_value_takes_the_type_of_its_setting(word, read, expected):
 def test_a_bad_override_is_refused(word, message):
     with pytest.raises(InputError, match=message):
         overridden(word)
+
+
+def test_a_plus_adds_a_key_to_a_mapping_as_it_does_for_hydra():
+    config = {"params": {"lr": 0.1}}
+    apply_overrides(config, parse_overrides(["+agent.params.compile=false", "+agent.params.lr=1"]), "agent")
+    assert config == {"params": {"lr": 1.0, "compile": False}}
+    with pytest.raises(InputError, match="Did you mean params"):
+        apply_overrides(config, parse_overrides(["+agent.param.compile=false"]), "agent")

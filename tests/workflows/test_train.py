@@ -9,7 +9,9 @@ import torch
 import yaml
 
 import stepgauge
+from stepgauge.agents.session import Session
 from support.cli import run_stepgauge
+from support.inline import run_inline
 
 
 @pytest.fixture(scope="module")
@@ -63,3 +65,55 @@ def test_the_command_that_a_trial_run_advises_works(cli, inline_jobs):
     shown = cli("train", "--task", "Gauge-Cartpole", "--num_envs", 8, "--max_iterations", 1).out
     advised = shlex.split(shown.partition("stepgauge rank")[2])
     assert cli("rank", *advised, "--num_envs", 8, "--json").json["decision"] == "recommend"
+
+
+LAB = """
+from pathlib import Path
+from rsl_rl.runners import OnPolicyRunner
+
+class LabRunner(OnPolicyRunner):
+    def save(self, path, infos=None):
+        super().save(path, {"by": "the lab"})
+        Path(path).with_suffix(".txt").write_text(str(Path(path).stat().st_size))
+"""
+
+
+@pytest.fixture
+def inline_training(monkeypatch):
+    monkeypatch.setattr("stepgauge.workflows.train.run_job", run_inline)
+
+
+@pytest.mark.parametrize(
+    "words", [("agent.class_name=lab_a:LabRunner",), ("agent.class_name=LabRunner", "--import", "lab_b")]
+)
+def test_a_lab_s_own_runner_trains_and_sees_its_checkpoint_s_real_path(cli, tmp_path, inline_training, words):
+    for name in ("lab_a", "lab_b"):
+        (tmp_path / f"{name}.py").write_text(LAB)
+    cli("train", "--task", "Gauge-Cartpole", "--num_envs", 4, "--max_iterations", 1, *words)
+    (checkpoint,) = tmp_path.glob("logs/**/model_0.pt")
+    assert torch.load(checkpoint)["infos"] == {"by": "the lab"}
+    assert checkpoint.with_suffix(".txt").read_text() == str(checkpoint.stat().st_size)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["agent.class_name=NoSuchRunner"], "--import MODULE"),
+        (["agent.class_name=DistillationRunner"], "distil"),
+        (["--agent", "rsl_rl_other_cfg_entry_point"], "only Isaac Lab's tasks register several"),
+        (["--rl_library", "torchrl"], "invalid choice"),
+        (["--rl_library", "sb3", "agent.num_steps_per_env=4"], "no setting agent.num_steps_per_env"),
+    ],
+)
+def test_a_learner_that_cannot_be_had_is_refused_and_leaves_no_run(cli, tmp_path, inline_training, words, message):
+    assert message in cli("train", "--task", "Gauge-Cartpole", "--num_envs", 4, *words, expect=2).err
+    assert not list(tmp_path.glob("logs/**/run.json"))
+
+
+def test_a_checkpoint_that_fails_half_way_leaves_the_one_before(tmp_path):
+    session = Session(None, None, None, {}, {}, tmp_path, 1, 1, print)
+    with session.atomic_checkpoints():
+        torch.save({"iter": 1}, tmp_path / "best.pt")
+        with pytest.raises(Exception, match=r"pickle|local object"):
+            torch.save({"iter": lambda: 2}, tmp_path / "best.pt")
+    assert [(path.name, torch.load(path)) for path in tmp_path.iterdir()] == [("best.pt", {"iter": 1})]

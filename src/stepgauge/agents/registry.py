@@ -14,6 +14,7 @@ from stepgauge.base.errors import InputError, did_you_mean
 if TYPE_CHECKING:
     from stepgauge.agents.policy import Conventions, LoadedPolicy, Origin
     from stepgauge.agents.session import RunName, Session
+    from stepgauge.protocols import Task, TaskRequest
     from stepgauge.runs.folder import Run
 
 
@@ -39,7 +40,7 @@ class Trainer(Protocol):
     DEVICE_KEYS: Sequence[str]
     """Where the agent config has the seed, and the device that the networks are on."""
 
-    def name_run(self, agent: Mapping[str, Any], task: str) -> RunName:
+    def name_run(self, agent: Mapping[str, Any], task: Task, request: TaskRequest) -> RunName:
         """What Isaac Lab's script calls the run.
 
         Raises:

@@ -109,7 +109,7 @@ def _checked(trainer: Trainer, task: Task, request: TaskRequest) -> tuple[dict[s
             f"agent.{key} is {lookup(agent, key)!r}, and an iteration needs a whole number of steps above 0.",
             "Set it. For an off-policy agent, which has no iterations, use the simulator's training script.",
         )
-    return agent, trainer.name_run(agent, task.name), rollout_length
+    return agent, trainer.name_run(agent, task, request), rollout_length
 
 
 def _put(config: dict[str, Any], key: str, value: Any) -> None:

@@ -69,8 +69,10 @@ class BenchLaunch:
         from stepgauge.measure.secrets import redact
 
         what = {"task": self.task.name, "simulator": self.simulator.name, "num_envs": num_envs}
-        overrides = redact(sorted(self.request.overrides, key=lambda word: word.partition("=")[0]))
-        settings = {**getattr(self.task, "benchmark_settings", {}), **settings}
+        own = getattr(self.task, "benchmark_settings", {})
+        words = [word for word in self.request.overrides if word.partition("=")[0].removeprefix("env.") not in own]
+        overrides = redact(sorted(words, key=lambda word: word.partition("=")[0]))
+        settings = {**own, **settings}
         if self.request.kit_args:
             settings["kit_args"] = redact(self.request.kit_args.split())
         with LaunchBenchmark(

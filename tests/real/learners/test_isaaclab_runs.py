@@ -1,5 +1,7 @@
 """Runs that Isaac Lab's own script trained with skrl, rl_games and Stable-Baselines3, each with its normaliser on."""
 
+import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,10 +12,11 @@ import torch
 import yaml
 from gymnasium import spaces
 
-from stepgauge import load_policy
+from stepgauge import load_policy, read_scalars
 from stepgauge.agents.loading import open_policy
-from stepgauge.runs.folder import find_runs
+from stepgauge.runs.folder import find_runs, open_run
 from support import learners
+from support.bundles import read_bundle
 from support.cli import run_stepgauge
 
 TASK = ("--task", "Isaac-Cartpole", "--device", "cpu")
@@ -68,6 +71,74 @@ def test_the_three_runs_are_ranked_together(runs):
     ranked = {Path(one["checkpoint"]) for one in ranking["candidates"] if one["scores"]["mean_return"]}
     assert all(ranked & set(run.checkpoints) for run in runs.values())
     assert all("weights" in one["reason"] for one in ranking["skipped"])  # A best checkpoint is a copy of another.
+
+
+def files_of(run):
+    """Without what evaluations add, and without the time and host in the name of an event file."""
+    names = (str(path.relative_to(run.path)) for path in run.path.rglob("*") if path.is_file())
+    return {name.partition(".tfevents.")[0] for name in names if not name.startswith("play_")}
+
+
+def assert_trains_as_isaac_lab_does(theirs, words, cli):
+    flags = ("--num_envs", 32, "--max_iterations", 10, "--benchmark_backend", "schema", "physics=newton_mjwarp")
+    answer = cli("bench", "train", "--rl_library", theirs.library, *TASK, *flags, *words, "--json").json
+    ours = open_run(answer["run_dir"])
+    assert files_of(ours) == files_of(theirs)
+    assert (ours.path.parts[-3:-1], ours.path.name[19:]) == (theirs.path.parts[-3:-1], theirs.path.name[19:])
+    assert load_policy(ours.checkpoints[-1]).weights_hash == load_policy(theirs.checkpoints[-1]).weights_hash
+    manifests = [json.loads((run.path / "run.json").read_text()) for run in (ours, theirs)]
+    assert manifests[0]["metadata"].items() >= manifests[1]["metadata"].items()
+    bundle = read_bundle(answer["files"][0], "TrainingBundle")
+    assert (bundle.run.framework, bundle.run.config.physics_backend) == (theirs.library, "newton_mjwarp")
+    assert (bundle.runtime.iterations_completed, bundle.checkpoint_path) == (9, str(ours.checkpoints[-1]))
+    return bundle
+
+
+@pytest.mark.parametrize("library", SETTINGS)
+def test_bench_train_leaves_the_same_files_and_the_very_same_weights(runs, library, cli, inline_benchmarks):
+    assert_trains_as_isaac_lab_does(runs[library], SETTINGS[library], cli)
+
+
+@pytest.mark.full
+def test_so_it_does_with_rsl_rl_and_another_of_the_task_s_agents(tmp_path_factory, cli, inline_benchmarks):
+    folder = tmp_path_factory.mktemp("rsl_rl")
+    words = (
+        "--agent",
+        "rsl_rl_with_symmetry_cfg_entry_point",
+        "agent.device=cpu",
+        "agent.actor.obs_normalization=True",
+    )
+    isaaclab("train", "--rl_library", "rsl_rl", *TASK, "--num_envs", 32, "--max_iterations", 10, *words, cwd=folder)
+    (theirs,) = find_runs(folder / "logs")
+    shutil.rmtree(theirs.path / "git", ignore_errors=True)
+    bundle = assert_trains_as_isaac_lab_does(theirs, words, cli)
+    logged = read_scalars(theirs.path)["Metrics/success_rate"].value
+    assert bundle.learning.success_rate.series_per_iter == pytest.approx(logged.tolist(), abs=1e-5)
+
+
+@pytest.mark.full
+def test_robustness_takes_each_library_s_run(runs, cli, inline_jobs):
+    checkpoints = [word for run in runs.values() for word in ("--checkpoint", run.checkpoints[-1])]
+    flags = ("--num_envs", 16, "--json", "episode_length_s=1")
+    sweeps = cli("robustness", *checkpoints, "--perturb", "action_scale=0,1", *flags).json["sweeps"]
+    assert [sweep["checkpoint"] for sweep in sweeps] == list(map(str, checkpoints[1::2]))
+    for sweep in sweeps:
+        assert len({level["mean_return"]["value"] for level in sweep["levels"]}) == 2
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("library", SETTINGS)
+def test_a_profile_s_iterations_are_the_library_s_own(library, tmp_path):
+    command = ("isaaclab", "train", "--rl_library", library, *TASK, "--num_envs", 32, "--max_iterations", 5)
+    words = ("-o", "profile", "--skip", 1, "--iterations", 3, "--json", "--", *command, *SETTINGS[library])
+    document = run_stepgauge("profile", "run", *words, "physics=newton_mjwarp", cwd=tmp_path).json
+    called, split = {row["name"]: row["calls"] for row in document["ranges"]}, document["iteration"]
+    steps = called["isaaclab.envs.manager_based_rl_env.ManagerBasedRLEnv.step"]
+    assert (split["count"], steps, called["action.joint_effort.process"]) == (3, 3 * 16, 3 * 16)
+    assert called["event.reset_cart_position"] > 0
+    assert split["unattributed_ns"] < 0.1 * split["mean_ns"]
+    assert split["domains"]["Learner"] > 0
+    assert document["warnings"] == []
 
 
 @pytest.mark.full

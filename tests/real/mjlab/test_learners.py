@@ -4,9 +4,11 @@ import subprocess
 import sys
 from dataclasses import asdict
 
+import pytest
 import torch
 from tensordict import TensorDict
 
+from support.cli import run_stepgauge
 from support.event_files import write_params
 
 LOAD = """
@@ -41,3 +43,26 @@ def test_a_network_that_mjlab_ships_needs_no_import_and_a_file_can_import_nothin
     done = subprocess.run([sys.executable, "-c", LOAD], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "mjlab.scripts.train:TrainConfig, which is not a model class" in done.stdout
+
+
+@pytest.mark.full
+def test_the_task_s_own_runner_trains_so_mjlab_resumes_its_curriculum_and_terms_get_ranges(tmp_path):
+    from mjlab.envs import ManagerBasedRlEnv
+    from mjlab.rl import RslRlVecEnvWrapper
+    from mjlab.tasks.registry import load_env_cfg, load_rl_cfg, load_runner_cls
+
+    name = "Mjlab-Velocity-Flat-Unitree-Go1"
+    train = ("-m", "stepgauge", "train", "--task", name, "--num_envs", 2, "--max_iterations", 2, "episode_length_s=0.2")
+    profile = run_stepgauge("profile", "run", "--json", "-o", "go1", "--", sys.executable, *train, cwd=tmp_path).json
+    called = {row["name"]: row["calls"] for row in profile["ranges"]}
+    assert (
+        called["action.joint_pos.process"] == 2 * 24 == called["action.joint_pos.apply"] / 4 <= called["command.twist"]
+    )
+    assert called["curriculum.command_vel"] == called["event.reset_base"] == called["command.twist.reset"] > 1
+    (run,) = tmp_path.glob("logs/rsl_rl/*/*")
+    assert (run / f"{run.name}.onnx").is_file()  # Only this task's runner exports.
+    config = load_env_cfg(name)
+    config.scene.num_envs = 2
+    env = ManagerBasedRlEnv(config, "cpu")
+    load_runner_cls(name)(RslRlVecEnvWrapper(env), asdict(load_rl_cfg(name))).load(str(run / "model_1.pt"))
+    assert env.common_step_counter == 2 * 24

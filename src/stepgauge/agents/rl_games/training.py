@@ -17,6 +17,7 @@ from stepgauge.agents.session import RunName, Session, StopTraining
 from stepgauge.agents.tensor_env import TensorEnv, box
 from stepgauge.base.errors import InputError
 from stepgauge.base.trees import lookup
+from stepgauge.protocols import Task, TaskRequest
 
 SEED_KEY = "params.seed"
 DEVICE_KEYS = ("params.config.device", "params.config.device_name")
@@ -24,7 +25,7 @@ DEVICE_KEYS = ("params.config.device", "params.config.device_name")
 _REGISTERED_AS = "stepgauge"
 
 
-def name_run(agent: Mapping[str, Any], task: str) -> RunName:
+def name_run(agent: Mapping[str, Any], task: Task, request: TaskRequest) -> RunName:
     for key in ("params.load_checkpoint", "params.config.multi_gpu", "pbt.enabled"):
         if lookup(agent, key):
             raise InputError(

@@ -14,7 +14,7 @@ from stepgauge.agents.session import RunName, Session, StopTraining, mean
 from stepgauge.agents.tensor_env import TensorEnv
 from stepgauge.base import plugins
 from stepgauge.base.errors import InputError, require_positive
-from stepgauge.protocols import TrainsNatively
+from stepgauge.protocols import Task, TaskRequest, TrainsNatively
 
 SEED_KEY = "seed"
 DEVICE_KEYS = ("device",)
@@ -23,7 +23,7 @@ _VERSION = tuple(int(part) for part in (plugins.installed_version("rsl-rl-lib") 
 _STOCK = "OnPolicyRunner"
 
 
-def name_run(agent: Mapping[str, Any], task: str) -> RunName:
+def name_run(agent: Mapping[str, Any], task: Task, request: TaskRequest) -> RunName:
     if _VERSION < (2, 3):
         raise InputError(
             f"Training needs rsl-rl-lib 2.3 or later, and {plugins.installed_version('rsl-rl-lib')} is installed.",
@@ -35,6 +35,13 @@ def name_run(agent: Mapping[str, Any], task: str) -> RunName:
             "`train` starts a new run. Use the simulator's training script for the rest.",
         )
     require_positive(save_interval=agent["save_interval"])
+    _runner_class(agent, task, request)
+    if (
+        _VERSION < (4, 0)
+        and "policy" not in agent
+        and {agent[part]["class_name"] for part in ("actor", "critic")} != {"MLPModel"}
+    ):
+        raise InputError("This task's networks need rsl-rl-lib 4 or later.", "Upgrade it, or choose another --agent.")
     return RunName(agent["experiment_name"], agent.get("run_name") or "")
 
 
@@ -45,7 +52,7 @@ def place_run(agent: dict[str, Any], folder: Path) -> None:
 
 
 def learn(session: Session) -> None:
-    agent, runner_class = session.agent, _runner_class(session)
+    agent, runner_class = session.agent, _runner_class(session.agent, session.task, session.request)
     native = session.native_env()
     env = _VecEnv(session) if native is None else native
     runner = runner_class(
@@ -69,14 +76,14 @@ def learn(session: Session) -> None:
             writer.close()  # rsl_rl leaves the last seconds of curves in a buffer.
 
 
-def _runner_class(session: Session) -> Any:
+def _runner_class(agent: Mapping[str, Any], task: Task, request: TaskRequest) -> Any:
     """The task's registered runner, or the one that `class_name` gives as `module:Class` or by its bare name."""
-    name = session.agent.get("class_name") or _STOCK
-    registered = session.task.runner_class() if isinstance(session.task, TrainsNatively) else None
+    name = agent.get("class_name") or _STOCK
+    registered = task.runner_class() if isinstance(task, TrainsNatively) else None
     if registered is not None and name == _STOCK:
         return registered
     module, _, bare = name.replace(":", ".").rpartition(".")
-    imported = [Path(one).stem if one.endswith(".py") else one for one in session.request.imports]
+    imported = [Path(one).stem if one.endswith(".py") else one for one in request.imports]
     try:
         homes = [plugins.import_named(module)] if module else [runners, *map(sys.modules.get, imported)]
     except ModuleNotFoundError as error:
@@ -117,8 +124,6 @@ def _report_iterations(logger: Any, session: Session) -> None:
 def _as_one_policy(agent: dict[str, Any]) -> None:
     """Before 4.0 one `policy` section describes both networks."""
     actor, critic = agent.pop("actor"), agent.pop("critic")
-    if {actor["class_name"], critic["class_name"]} != {"MLPModel"}:
-        raise InputError("This task's networks need rsl-rl-lib 4 or later.", "Upgrade it, or choose another --agent.")
     agent["policy"] = {
         "class_name": "ActorCritic",
         "init_noise_std": actor["distribution_cfg"]["init_std"],

@@ -17,6 +17,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize
 
 from stepgauge.agents.session import RunName, Session, StopTraining, mean
 from stepgauge.agents.tensor_env import TensorEnv
+from stepgauge.protocols import Task, TaskRequest
 
 SEED_KEY = "seed"
 DEVICE_KEYS = ("device",)
@@ -26,8 +27,8 @@ _SAVE_EVERY = 1000
 _SCHEDULED = ("learning_rate", "clip_range", "clip_range_vf")
 
 
-def name_run(agent: Mapping[str, Any], task: str) -> RunName:
-    return RunName(task)
+def name_run(agent: Mapping[str, Any], task: Task, request: TaskRequest) -> RunName:
+    return RunName(task.name)
 
 
 def place_run(agent: dict[str, Any], folder: Path) -> None:

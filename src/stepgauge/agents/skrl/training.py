@@ -12,6 +12,7 @@ from skrl.utils.runner.torch import Runner
 
 from stepgauge.agents.session import RunName, Session, StopTraining, mean
 from stepgauge.agents.tensor_env import TensorEnv
+from stepgauge.protocols import Task, TaskRequest
 
 SEED_KEY = "seed"
 DEVICE_KEYS = ()  # It learns on the env's device.
@@ -21,10 +22,10 @@ _AUTO_POINTS = 100
 """With `write_interval: auto` skrl logs this often, and never in a training of fewer steps."""
 
 
-def name_run(agent: Mapping[str, Any], task: str) -> RunName:
+def name_run(agent: Mapping[str, Any], task: Task, request: TaskRequest) -> RunName:
     algorithm, experiment = str(agent["agent"]["class"]).lower(), agent["agent"].get("experiment", {})
     return RunName(
-        Path(experiment.get("directory") or task).name,
+        Path(experiment.get("directory") or task.name).name,
         experiment.get("experiment_name") or "",
         f"{algorithm}_torch",
         {"algorithm": algorithm, "ml_framework": "torch"},
