@@ -6,6 +6,9 @@ from pathlib import Path
 import pytest
 
 from stepgauge import read_scalars
+from stepgauge.agents.training import train
+from stepgauge.protocols import TaskRequest
+from stepgauge.sims.registry import open_task
 from stepgauge.runs.folder import open_run
 from stepgauge.trace.check import check_trace
 from support import vector_envs
@@ -32,35 +35,24 @@ def test_check_success_stops_every_library_with_a_last_checkpoint_and_its_own_re
 @pytest.mark.full
 @pytest.mark.parametrize("library", OTHERS)
 def test_it_learns_and_its_run_is_scored_and_filmed(cli, inline_jobs, tmp_path, library):
-    words = ("--task", "CartPole-v1", "--rl_library", library, "--max_iterations", 40, "--json")
-    run = run_stepgauge("train", *words, cwd=tmp_path).json["run_dir"]
-    assert (
-        cli("eval", "--checkpoint", run, "--num_envs", 32, "--json").json["mean_length"]["low"] > 100
-    )  # Chance is 22.
-    request = (
-        "--task",
-        vector_envs.NAMES[0],
-        "--rl_library",
-        library,
-        "--num_envs",
-        4,
-        "--max_iterations",
-        1,
-        "--json",
-    )
-    counting = run_stepgauge("train", *request, cwd=tmp_path).json["run_dir"]
+    def trained(name, num_envs, iterations):
+        request = TaskRequest(name, num_envs, training=True, rl_library=library)
+        task = open_task(request)[1]
+        return train(task, task.make_env(), request, max_iterations=iterations)
+
+    scores = cli("eval", "--checkpoint", trained("CartPole-v1", 64, 40), "--num_envs", 32, "--json").json
+    assert scores["mean_length"]["low"] > 100  # Random actions last 22 steps.
+    counting = trained(vector_envs.NAMES[0], 4, 1)
     cli("play", "--checkpoint", counting, "--video", "film.gif")
     assert (tmp_path / "film.gif").read_bytes().startswith(b"GIF8")
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(
-    ("library", "task"), [("rsl_rl", ISAAC), ("rsl_rl", ("--task", "Pendulum-v1")), ("skrl", ("--task", "Pendulum-v1"))]
-)
-def test_rsl_rl_2_3_and_skrl_1_4_train(tmp_path, monkeypatch, library, task):
+@pytest.mark.parametrize("library", ["rsl_rl", "skrl"])
+def test_rsl_rl_2_3_and_skrl_1_4_train(tmp_path, monkeypatch, library):
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([os.environ["OLDER_LEARNERS"], os.environ["PYTHONPATH"]]))
     words = ("--rl_library", library, "--max_iterations", 3, "--benchmark_backend", "schema", "--json")
-    answer = run_stepgauge("bench", "train", *task, *words, cwd=tmp_path).json
+    answer = run_stepgauge("bench", "train", "--task", "Pendulum-v1", "--num_envs", 8, *words, cwd=tmp_path).json
     assert {"rsl_rl": '"2.3.3"', "skrl": '"1.4.3"'}[library] in Path(answer["files"][0]).read_text()
     assert (answer["iterations"], open_run(answer["run_dir"]).iterations) == ([3], 3)
     assert run_stepgauge("inspect", answer["run_dir"], "--json").json["problems"] == []

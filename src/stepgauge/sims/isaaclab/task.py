@@ -86,10 +86,7 @@ class IsaacLabTask:
             return as_saved(agent)
         modernise = getattr(importlib.import_module("isaaclab_rl.rsl_rl"), "handle_deprecated_rsl_rl_cfg", None)
         if modernise is not None and hasattr(agent, "num_steps_per_env"):
-            # It refuses to go back to one `policy` section for a release before 4.0, which training does itself.
-            has_policy = hasattr(getattr(agent, "policy", None), "class_name")
-            version = plugins.installed_version("rsl-rl-lib") or "5.0.0"
-            agent = modernise(agent, version if has_policy or int(version.partition(".")[0]) >= 4 else "5.0.0")
+            agent = modernise(agent, plugins.installed_version("rsl-rl-lib"))
         return as_saved(agent.to_dict())
 
     def learner_env(self, env: Any, agent: Mapping[str, Any]) -> Any:
