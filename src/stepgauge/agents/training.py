@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import shlex
+import shutil
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timezone
 from pathlib import Path
@@ -90,8 +91,13 @@ def train(
     session = Session(
         task, env, request, config, copy.deepcopy(agent), folder, iterations, rollout_length, on_iteration
     )
-    with session.atomic_checkpoints():
-        trainer.learn(session)
+    try:
+        with session.atomic_checkpoints():
+            trainer.learn(session)
+    except InputError:
+        if not session.done:  # The config was refused, and its folder would pass for a run that died.
+            shutil.rmtree(folder)
+        raise
     return folder
 
 

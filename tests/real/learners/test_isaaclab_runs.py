@@ -1,7 +1,6 @@
-"""Runs that Isaac Lab's own script trained with skrl, rl_games and Stable-Baselines3, each with its normaliser on."""
+"""Runs that Isaac Lab's own script trained with each of the four libraries, with their normalisers on."""
 
 import json
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -18,6 +17,7 @@ from stepgauge.runs.folder import find_runs, open_run
 from support import learners
 from support.bundles import read_bundle
 from support.cli import run_stepgauge
+from support.policies import batch
 
 TASK = ("--task", "Isaac-Cartpole", "--device", "cpu")
 OBSERVATIONS = spaces.Box(-np.inf, np.inf, (4,))
@@ -26,7 +26,9 @@ SETTINGS = {
     "skrl": ["agent.agent.state_preprocessor=RunningStandardScaler"],
     "rl_games": [*(f"agent.params.config.{word}" for word in RL_GAMES), "+agent.params.config.torch_compile=False"],
     "sb3": ["agent.device=cpu", "+agent.normalize_input=True"],
+    "rsl_rl": ["--agent", "rsl_rl_with_symmetry_cfg_entry_point", "agent.device=cpu", "agent.actor.obs_normalization=True"],
 }
+OTHERS = ["skrl", "rl_games", "sb3"]
 
 
 def isaaclab(*words, cwd):
@@ -45,6 +47,13 @@ def runs(tmp_path_factory):
 
 def own_player(run):
     config, checkpoint = yaml.safe_load((run.path / "params/agent.yaml").read_text()), run.checkpoints[-1]
+    if run.library == "rsl_rl":
+        from rsl_rl.models import MLPModel
+
+        settings = {key: config["actor"][key] for key in ("hidden_dims", "activation", "obs_normalization", "distribution_cfg")}
+        actor = MLPModel(batch({"policy": torch.zeros(1, 4)}), {"actor": ["policy"]}, "actor", 1, **settings).eval()
+        actor.load_state_dict(torch.load(checkpoint)["actor_state_dict"])
+        return lambda observations, *state: actor(batch({"policy": torch.as_tensor(observations)})).detach()
     if run.library == "skrl":
         agent = learners.skrl_agent(config, OBSERVATIONS, spaces.Box(-np.inf, np.inf, (1,)))
         agent.load(str(checkpoint))
@@ -64,7 +73,7 @@ def test_the_last_checkpoint_acts_as_the_library_s_player_does(runs, library):
     learners.assert_plays_like(policy, own_player(runs[library]), OBSERVATIONS)
 
 
-def test_the_three_runs_are_ranked_together(runs):
+def test_the_four_runs_are_ranked_together(runs):
     ranking = run_stepgauge(
         "rank", *(run.path for run in runs.values()), "--num_envs", 16, "--json", "episode_length_s=1"
     ).json
@@ -74,12 +83,14 @@ def test_the_three_runs_are_ranked_together(runs):
 
 
 def files_of(run):
-    """Without what evaluations add, and without the time and host in the name of an event file."""
+    """Without what evaluations add, the diffs of checkouts, and the time and host in the name of an event file."""
     names = (str(path.relative_to(run.path)) for path in run.path.rglob("*") if path.is_file())
-    return {name.partition(".tfevents.")[0] for name in names if not name.startswith("play_")}
+    return {name.partition(".tfevents.")[0] for name in names if not name.startswith(("play_", "git/"))}
 
 
-def assert_trains_as_isaac_lab_does(theirs, words, cli):
+@pytest.mark.parametrize("library", ["rsl_rl", *(pytest.param(name, marks=pytest.mark.full) for name in OTHERS)])
+def test_bench_train_leaves_the_same_files_and_the_very_same_weights(runs, library, cli, inline_benchmarks):
+    theirs, words = runs[library], SETTINGS[library]
     flags = ("--num_envs", 32, "--max_iterations", 10, "--benchmark_backend", "schema", "physics=newton_mjwarp")
     answer = cli("bench", "train", "--rl_library", theirs.library, *TASK, *flags, *words, "--json").json
     ours = open_run(answer["run_dir"])
@@ -91,47 +102,27 @@ def assert_trains_as_isaac_lab_does(theirs, words, cli):
     bundle = read_bundle(answer["files"][0], "TrainingBundle")
     assert (bundle.run.framework, bundle.run.config.physics_backend) == (theirs.library, "newton_mjwarp")
     assert (bundle.runtime.iterations_completed, bundle.checkpoint_path) == (9, str(ours.checkpoints[-1]))
-    return bundle
-
-
-@pytest.mark.parametrize("library", SETTINGS)
-def test_bench_train_leaves_the_same_files_and_the_very_same_weights(runs, library, cli, inline_benchmarks):
-    assert_trains_as_isaac_lab_does(runs[library], SETTINGS[library], cli)
+    if library == "rsl_rl":
+        logged = read_scalars(theirs.path)["Metrics/success_rate"].value
+        assert bundle.learning.success_rate.series_per_iter == pytest.approx(logged.tolist(), abs=1e-5)
 
 
 @pytest.mark.full
-def test_so_it_does_with_rsl_rl_and_another_of_the_task_s_agents(tmp_path_factory, cli, inline_benchmarks):
-    folder = tmp_path_factory.mktemp("rsl_rl")
-    words = (
-        "--agent",
-        "rsl_rl_with_symmetry_cfg_entry_point",
-        "agent.device=cpu",
-        "agent.actor.obs_normalization=True",
-    )
-    isaaclab("train", "--rl_library", "rsl_rl", *TASK, "--num_envs", 32, "--max_iterations", 10, *words, cwd=folder)
-    (theirs,) = find_runs(folder / "logs")
-    shutil.rmtree(theirs.path / "git", ignore_errors=True)
-    bundle = assert_trains_as_isaac_lab_does(theirs, words, cli)
-    logged = read_scalars(theirs.path)["Metrics/success_rate"].value
-    assert bundle.learning.success_rate.series_per_iter == pytest.approx(logged.tolist(), abs=1e-5)
-
-
-@pytest.mark.full
-def test_robustness_takes_each_library_s_run(runs, cli, inline_jobs):
+def test_robustness_takes_each_library_s_run(runs):
     checkpoints = [word for run in runs.values() for word in ("--checkpoint", run.checkpoints[-1])]
     flags = ("--num_envs", 16, "--json", "episode_length_s=1")
-    sweeps = cli("robustness", *checkpoints, "--perturb", "action_scale=0,1", *flags).json["sweeps"]
+    sweeps = run_stepgauge("robustness", *checkpoints, "--perturb", "action_scale=0,1", *flags).json["sweeps"]
     assert [sweep["checkpoint"] for sweep in sweeps] == list(map(str, checkpoints[1::2]))
     for sweep in sweeps:
         assert len({level["mean_return"]["value"] for level in sweep["levels"]}) == 2
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("library", SETTINGS)
+@pytest.mark.parametrize("library", OTHERS)
 def test_a_profile_s_iterations_are_the_library_s_own(library, tmp_path):
     command = ("isaaclab", "train", "--rl_library", library, *TASK, "--num_envs", 32, "--max_iterations", 5)
     words = ("-o", "profile", "--skip", 1, "--iterations", 3, "--json", "--", *command, *SETTINGS[library])
-    document = run_stepgauge("profile", "run", *words, "physics=newton_mjwarp", cwd=tmp_path).json
+    document = run_stepgauge("profile", "run", *words, "physics=newton_mjwarp", "env.episode_length_s=0.3", cwd=tmp_path).json
     called, split = {row["name"]: row["calls"] for row in document["ranges"]}, document["iteration"]
     steps = called["isaaclab.envs.manager_based_rl_env.ManagerBasedRLEnv.step"]
     assert (split["count"], steps, called["action.joint_effort.process"]) == (3, 3 * 16, 3 * 16)
@@ -142,7 +133,7 @@ def test_a_profile_s_iterations_are_the_library_s_own(library, tmp_path):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("library", SETTINGS)
+@pytest.mark.parametrize("library", OTHERS)
 def test_a_leapp_export_acts_and_scores_as_its_checkpoint_does(runs, library):
     run, checkpoint = runs[library], runs[library].checkpoints[-1]
     flags = ("--rl_library", library, *TASK, "--checkpoint", checkpoint, "--disable_graph_visualization")

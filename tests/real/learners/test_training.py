@@ -22,7 +22,8 @@ ISAAC = ("--task", "Isaac-Cartpole", "--device", "cpu", "--num_envs", 8, "physic
 @pytest.mark.parametrize("library", OTHERS)
 def test_check_success_stops_every_library_with_a_last_checkpoint_and_its_own_reward(cli, inline_benchmarks, library):
     words = ("--rl_library", library, "--num_envs", 4, "--check_success", "--success_window", 2, "--json")
-    answer = cli("bench", "train", "--task", vector_envs.NAMES[3], "--run_name", "short", *words).json
+    schedule = ["agent.learning_rate=null", "agent.learning_rate=lin_1e-3"] if library == "sb3" else []
+    answer = cli("bench", "train", "--task", vector_envs.NAMES[3], "--run_name", "short", *words, *schedule).json
     run = open_run(answer["run_dir"])
     assert (answer["iterations"], run.iterations, run.library) == ([2], 2, library)
     assert run.path.name.endswith("_short")
@@ -34,7 +35,7 @@ def test_check_success_stops_every_library_with_a_last_checkpoint_and_its_own_re
 
 @pytest.mark.full
 @pytest.mark.parametrize("library", OTHERS)
-def test_it_learns_and_its_run_is_scored_and_filmed(cli, inline_jobs, tmp_path, library):
+def test_it_learns_and_its_run_is_scored_and_filmed(cli, inline_jobs, tmp_path, monkeypatch, library):
     def trained(name, num_envs, iterations):
         request = TaskRequest(name, num_envs, training=True, rl_library=library)
         task = open_task(request)[1]
@@ -43,6 +44,7 @@ def test_it_learns_and_its_run_is_scored_and_filmed(cli, inline_jobs, tmp_path, 
     scores = cli("eval", "--checkpoint", trained("CartPole-v1", 64, 40), "--num_envs", 32, "--json").json
     assert scores["mean_length"]["low"] > 100  # Random actions last 22 steps.
     counting = trained(vector_envs.NAMES[0], 4, 1)
+    monkeypatch.setenv("PYTHONPATH", str(Path(vector_envs.__file__).parents[1]), prepend=os.pathsep)
     cli("play", "--checkpoint", counting, "--video", "film.gif")
     assert (tmp_path / "film.gif").read_bytes().startswith(b"GIF8")
 
@@ -104,3 +106,4 @@ def test_a_misspelt_agent_and_a_batch_that_rl_games_cannot_split_get_their_fixes
         "+agent.params.config.minibatch_size=64",
     )
     assert "minibatch_size=32" in cli("bench", "train", *words, expect=2).err
+    assert not list(Path("logs").rglob("run.json"))
