@@ -57,7 +57,10 @@ def main():
 
     print(f"{'envs':>6}{'bench step':>13}{'bare loop':>13}   {'ratio (95% interval)':<24}{'sync':>9}")
     for num_envs in args.num_envs:
-        sides = [lambda n: bench_step(args.cpu_clock, n, args.steps), lambda n: output(args.cpu_clock, "-c", BARE, n, args.steps)]
+        sides = [
+            lambda n: bench_step(args.cpu_clock, n, args.steps),
+            lambda n: output(args.cpu_clock, "-c", BARE, n, args.steps),
+        ]
         rates = {side: [] for side in sides}
         for pair in range(args.pairs):
             for side in sides[:: 1 if pair % 2 else -1]:

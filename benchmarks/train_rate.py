@@ -35,7 +35,11 @@ time.time = lambda: epoch + time.process_time()
 def use_cpu_clock(folder):
     """The environment in which every Python process does."""
     Path(folder, "sitecustomize.py").write_text(CPU_CLOCK)
-    return {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join([folder, os.environ.get("PYTHONPATH", folder)])}
+    return {
+        **os.environ,
+        "OMP_NUM_THREADS": "1",
+        "PYTHONPATH": os.pathsep.join([folder, os.environ.get("PYTHONPATH", folder)]),
+    }
 
 
 def overrides(library, device):

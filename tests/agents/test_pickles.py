@@ -123,5 +123,7 @@ def test_no_command_runs_what_a_checkpoint_holds(cli, fixtures, tmp_path, inline
         ("rank", run.path, "--allow_smoke", *task),
     ):
         outcome = cli(*words, expect=None)
-        assert words[0] not in ("eval", "robustness", "rank") or "observations, but was given" in outcome.err + outcome.out
+        assert (
+            words[0] not in ("eval", "robustness", "rank") or "observations, but was given" in outcome.err + outcome.out
+        )
     assert not marker.exists()

@@ -26,7 +26,12 @@ SETTINGS = {
     "skrl": ["agent.agent.state_preprocessor=RunningStandardScaler"],
     "rl_games": [*(f"agent.params.config.{word}" for word in RL_GAMES), "+agent.params.config.torch_compile=False"],
     "sb3": ["agent.device=cpu", "+agent.normalize_input=True"],
-    "rsl_rl": ["--agent", "rsl_rl_with_symmetry_cfg_entry_point", "agent.device=cpu", "agent.actor.obs_normalization=True"],
+    "rsl_rl": [
+        "--agent",
+        "rsl_rl_with_symmetry_cfg_entry_point",
+        "agent.device=cpu",
+        "agent.actor.obs_normalization=True",
+    ],
 }
 OTHERS = ["skrl", "rl_games", "sb3"]
 
@@ -50,7 +55,9 @@ def own_player(run):
     if run.library == "rsl_rl":
         from rsl_rl.models import MLPModel
 
-        settings = {key: config["actor"][key] for key in ("hidden_dims", "activation", "obs_normalization", "distribution_cfg")}
+        settings = {
+            key: config["actor"][key] for key in ("hidden_dims", "activation", "obs_normalization", "distribution_cfg")
+        }
         actor = MLPModel(batch({"policy": torch.zeros(1, 4)}), {"actor": ["policy"]}, "actor", 1, **settings).eval()
         actor.load_state_dict(torch.load(checkpoint)["actor_state_dict"])
         return lambda observations, *state: actor(batch({"policy": torch.as_tensor(observations)})).detach()
@@ -122,7 +129,9 @@ def test_robustness_takes_each_library_s_run(runs):
 def test_a_profile_s_iterations_are_the_library_s_own(library, tmp_path):
     command = ("isaaclab", "train", "--rl_library", library, *TASK, "--num_envs", 32, "--max_iterations", 5)
     words = ("-o", "profile", "--skip", 1, "--iterations", 3, "--json", "--", *command, *SETTINGS[library])
-    document = run_stepgauge("profile", "run", *words, "physics=newton_mjwarp", "env.episode_length_s=0.3", cwd=tmp_path).json
+    document = run_stepgauge(
+        "profile", "run", *words, "physics=newton_mjwarp", "env.episode_length_s=0.3", cwd=tmp_path
+    ).json
     called, split = {row["name"]: row["calls"] for row in document["ranges"]}, document["iteration"]
     steps = called["isaaclab.envs.manager_based_rl_env.ManagerBasedRLEnv.step"]
     assert (split["count"], steps, called["action.joint_effort.process"]) == (3, 3 * 16, 3 * 16)

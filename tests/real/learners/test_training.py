@@ -8,8 +8,8 @@ import pytest
 from stepgauge import read_scalars
 from stepgauge.agents.training import train
 from stepgauge.protocols import TaskRequest
-from stepgauge.sims.registry import open_task
 from stepgauge.runs.folder import open_run
+from stepgauge.sims.registry import open_task
 from stepgauge.trace.check import check_trace
 from support import vector_envs
 from support.bundles import read_bundle

@@ -57,7 +57,9 @@ def make_env(name: str, num_envs: int, limit: int | None, arguments: dict[str, A
         raise InputError(f"Gymnasium {gymnasium.__version__} is too old.", "Run: pip install 'gymnasium>=1.1'")
     if not own_vector:
         same_step = {"autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP}
-        loop = gymnasium.make_vec(name, num_envs, "sync", same_step, [_MemoryCheck(name, num_envs)], max_episode_steps=limit, **arguments)
+        loop = gymnasium.make_vec(
+            name, num_envs, "sync", same_step, [_MemoryCheck(name, num_envs)], max_episode_steps=limit, **arguments
+        )
         return GymnasiumEnv(name, loop, limit, is_loop=True)
     limited: dict[str, Any] = {} if limit is None else {"max_episode_steps": limit}
     vector = gymnasium.make_vec(name, num_envs, "vector_entry_point", **limited, **arguments)
