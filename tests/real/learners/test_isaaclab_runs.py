@@ -51,7 +51,7 @@ def runs(tmp_path_factory):
 
 
 def own_player(run):
-    config, checkpoint = yaml.safe_load((run.path / "params/agent.yaml").read_text()), run.checkpoints[-1]
+    config, checkpoint = yaml.full_load((run.path / "params/agent.yaml").read_text()), run.checkpoints[-1]
     if run.library == "rsl_rl":
         from rsl_rl.models import MLPModel
 
