@@ -108,7 +108,7 @@ def test_gymnasium_envs_that_would_not_fit_are_refused_after_the_first_few(monke
     import gymnasium
     from gymnasium.envs.classic_control import PendulumEnv
 
-    from stepgauge.sims.gymnasium.env import GymnasiumEnv
+    from stepgauge.sims.gymnasium.env import make_env
 
     built = []
 
@@ -119,7 +119,7 @@ def test_gymnasium_envs_that_would_not_fit_are_refused_after_the_first_few(monke
     monkeypatch.setitem(gymnasium.registry, "Heavy-v0", gymnasium.envs.registration.EnvSpec("Heavy-v0", heavy))
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=2**29))
     with pytest.raises(InputError, match=r"128 envs of Heavy-v0 would take about"):
-        GymnasiumEnv("Heavy-v0", 128, 10, {})
+        make_env("Heavy-v0", 128, 10, {}, own_vector=False)
     assert len(built) == 34
 
 

@@ -77,3 +77,10 @@ def test_only_the_vector_version_changes_the_config_that_evaluations_are_matched
     )
     assert own.config() == {**loop.config(), "vectorization_mode": "vector_entry_point"}
     assert loop.config() == {"sutton_barto_reward": False, "max_episode_steps": 500, "num_envs": 64, "seed": 42}
+
+
+def test_an_argument_that_the_vector_version_lacks_is_named(monkeypatch):
+    spec = gymnasium.envs.registration.EnvSpec("Bare-v0", vector_entry_point=lambda num_envs: None, max_episode_steps=5)
+    monkeypatch.setitem(gymnasium.registry, "Bare-v0", spec)
+    with pytest.raises(InputError, match="does not take the argument max_episode_steps"):
+        make("Bare-v0")

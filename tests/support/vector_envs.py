@@ -11,7 +11,7 @@ from gymnasium.vector.utils import batch_space
 
 
 class Countdown(VectorEnv):
-    def __init__(self, num_envs, mode, on_torch, max_episode_steps=20, device="cpu"):
+    def __init__(self, num_envs, mode, on_torch, max_episode_steps=20, device="cpu", render_mode=None):
         self.num_envs, self.metadata = num_envs, {"autoreset_mode": AutoresetMode[mode]}
         self.single_observation_space = spaces.Dict({"age": spaces.Box(0, 99, (1,))})
         self.single_action_space = spaces.Box(-9.0, 9.0, (1,))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -62,7 +63,15 @@ def make_env(name: str, num_envs: int, limit: int | None, arguments: dict[str, A
         )
         return GymnasiumEnv(name, loop, limit, is_loop=True)
     limited: dict[str, Any] = {} if limit is None else {"max_episode_steps": limit}
-    vector = gymnasium.make_vec(name, num_envs, "vector_entry_point", **limited, **arguments)
+    try:
+        vector = gymnasium.make_vec(name, num_envs, "vector_entry_point", **limited, **arguments)
+    except TypeError as error:
+        if not (refused := re.search(r"unexpected keyword argument '(\w+)'", str(error))):
+            raise
+        raise InputError(
+            f"The vector version of {name} does not take the argument {refused[1]}.",
+            "Add it to its constructor, or give --vectorization_mode sync.",
+        ) from error
     first = vector.reset(seed=0)[0]
     while isinstance(first, (Mapping, tuple)):
         first = next(iter(first.values() if isinstance(first, Mapping) else first))
