@@ -15,9 +15,12 @@ from stepgauge.analyze.profiles.iterations import IterationSplit, is_named, spli
 from stepgauge.analyze.profiles.nesting import Nesting, sum_by
 from stepgauge.analyze.profiles.numbered import grouped
 from stepgauge.analyze.profiles.tree import CallNode, call_tree
+from stepgauge.base import units
 from stepgauge.base.jsontext import JsonRecord
 from stepgauge.trace.probe.plan import IMPORT_PREFIX, WAITING
 from stepgauge.trace.profile import Integers, Numbering, Profile
+
+_MOST_UNATTRIBUTED = 0.25
 
 
 @dataclass(frozen=True)
@@ -131,6 +134,12 @@ def summarize(profile: Profile, iteration_end: str | None = None, group: bool = 
         warnings.append(
             f"Nothing marks the start of the only iteration, so it covers just {split.ends_with}. "
             "Record more iterations, or use --skip."
+        )
+    if split and split.unattributed_ns > _MOST_UNATTRIBUTED * split.mean_ns:
+        fraction = units.percent(split.unattributed_ns / split.mean_ns)
+        warnings.append(
+            f"{fraction} of an iteration is in no range. An iteration here ends with {split.ends_with}. If a learner "
+            "runs, trace it with --trace, and name its update with --iteration_end."
         )
     return Summary(
         path=profile.path,
