@@ -4,13 +4,11 @@ import io
 from types import SimpleNamespace
 
 import numpy as np
-import pytest
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from stepgauge.deploy.logs import read_log
 from support.properties import REFUSED, for_all, mistyped, read_or_refused
-
-read_log = pytest.importorskip("stepgauge.deploy.logs").read_log
 
 WIDTHS = {"observations": 3, "actions": 2, "joint_targets": 2}
 TITLES = [f"{name}_{index}" for name, width in WIDTHS.items() for index in range(width)]
