@@ -51,6 +51,7 @@ _PUBLIC = {
     "stepgauge.workflows.compare": ("compare",),
     "stepgauge.workflows.play": ("play", "replay"),
     "stepgauge.workflows.profile_show": ("summarize_profile", "diff_profiles"),
+    "stepgauge.workflows.self_test.run": ("self_test",),
     "stepgauge.results.result": ("Result",),
     "stepgauge.results.evaluation": ("load_evaluation",),
     "stepgauge.results.ranking": ("load_ranking",),

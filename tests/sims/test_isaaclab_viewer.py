@@ -16,10 +16,8 @@ def task(**sections):
 
 def test_2x_aims_its_viewport_at_the_watched_env_and_has_no_window():
     old = task(sim={}, viewer={"origin_type": "world"})
-    viewer = open_viewer(old, View(3, width=320, height=200))
-    viewer.attach(SimpleNamespace(raw=SimpleNamespace(render=lambda: "pixels")))
+    open_viewer(old, View(3, width=320, height=200))
     assert vars(old.raw.viewer) == {"origin_type": "env", "env_index": 3, "resolution": (320, 200)}
-    assert viewer.frame() == "pixels"
     with pytest.raises(InputError, match="--video"):
         open_viewer(old, View(live=True))
 

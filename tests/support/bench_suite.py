@@ -10,9 +10,11 @@ from support.cli import run_stepgauge
 class BenchSuite:
     task: str
     simulator: str
+    overrides = ()
 
     def bench(self, folder, *words):
-        answer = run_stepgauge("bench", *words, "--task", self.task, "--num_envs", 8, "--json", cwd=folder).json
+        flags = ("--task", self.task, "--num_envs", 8, "--json")
+        answer = run_stepgauge("bench", *words, *flags, *self.overrides, cwd=folder).json
         assert (answer["settings"]["simulator"], answer["settings"]["num_envs"]) == (self.simulator, 8)
         assert load_result(answer["result"]).complete
         return answer

@@ -115,7 +115,7 @@ def go2_rough():
 @register("Lab-Anymal-Direct", "IsaacContrib-Velocity-Flat-AnymalC-Direct")
 def anymal_direct():
     config = AnymalCFlatEnvCfg()
-    config.sim.physics = resolve_task_config("Isaac-Velocity-Flat-UnitreeGo2", None, overrides=[])[0].sim.physics
+    config.sim.physics = UnitreeGo2FlatEnvCfg().sim.physics
     config.scene.robot.spawn.usd_path = usd_robots.quadruped(usd_robots.ANYMAL)
     config.scene.robot.init_state.pos = (0.0, 0.0, 0.42)
     legs = ImplicitActuatorCfg(joint_names_expr=[".*"], stiffness=60.0, damping=2.0, joint_effort_limit=30.0)

@@ -28,8 +28,9 @@ def add_frametime(
     launch: BenchLaunch, recording: LaunchBenchmark, env: Env, actions: Iterator[Array], steps: int
 ) -> None:
     """Add the `frametime` phase if the `summary` back end is on. Its waits slow a step, so it has steps of its own."""
-    if "summary" not in launch.backends or recording.has_kit_frametimes:
+    if "summary" not in launch.backends:
         return
+    recording.stop_kit_frametimes()
     open_frametime = extension(launch.simulator, "frametime")
     if open_frametime is None:
         recording.not_measured("frametime", f"the {launch.simulator.name} adapter cannot split a step")

@@ -91,6 +91,7 @@ class BenchLaunch:
             },
             command=self.context.command,
         ) as recording:
+            recording.data["physics"] = getattr(self.task, "physics", None)
             if "schema" in self.backends and hasattr(self.task, "backends"):
                 recording.data["backends"] = self.task.backends()
             yield recording

@@ -75,6 +75,7 @@ class Launches:
         """The keys that every `bench` command prints."""
         return {
             "settings": self.last.settings,
+            "physics": self.last.data.get("physics"),
             "launches": len(self.results),
             "unavailable": self.last.data.get("unavailable", {}),
             "warnings": self.warnings,

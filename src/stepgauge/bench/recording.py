@@ -23,10 +23,9 @@ class LaunchBenchmark(Benchmark):
         self.add_measurement("benchmark_info", metadata=DictMetadata("settings", self._result.settings))
         return self
 
-    @property
-    def has_kit_frametimes(self) -> bool:
-        """Whether Isaac Sim's own recorders are filling the `frametime` phase."""
-        return bool(getattr(self._manual_recorders.get("KitFrametime"), "is_collecting", False))
+    def stop_kit_frametimes(self) -> None:
+        """Keep the steps that follow out of Isaac Sim's own frame times."""
+        self._recorders.stop("KitFrametime")
 
     def add_values(self, phase_name: str, unit: str, values: Mapping[str, float | None]) -> None:
         """Add single measurements of one unit, by name."""

@@ -147,6 +147,7 @@ class Evaluator:
             fixed_horizon=config.fixed_horizon,
             perturbations=tuple(map(str, self._conditions)),
             world_hash=fingerprint([world, config.restore]),
+            physics=getattr(self.task, "physics", ""),
         )
         code = code_hash()
         self.setup = Setup(

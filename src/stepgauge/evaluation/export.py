@@ -88,6 +88,7 @@ def write_bundle(context: JobContext, checkpoint: str, named: bool, config: Eval
         "network": policy.description,
         "stage": evaluator.setup.stage,
         "simulator_version": evaluator.contract.simulator_version,
+        "physics": evaluator.contract.physics,
         "stepgauge_version": __version__,
     }
     manifest = replace(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from stepgauge.base import units
 from stepgauge.deploy.manifest import UNDESCRIBED, Manifest
-from stepgauge.report.estimates import breaking_text, contract_text, estimate_text
+from stepgauge.report.estimates import breaking_text, contract_text, estimate_text, with_engine
 from stepgauge.report.markdown import escape
 from stepgauge.results.evaluation import Evaluation
 from stepgauge.results.ranking import Ranking, estimate_in, scores_json
@@ -37,7 +37,7 @@ def bundle_readme(manifest: Manifest, steps: int, error: float, scores: SavedSco
         ("Checkpoint's SHA-256", source["file_hash"]),
         ("SHA-256 of policy.onnx", manifest.policy_sha256),
         ("Network", source["network"].replace(">", "\u2192")),
-        ("Simulator", f"{manifest.simulator} {source['simulator_version']}"),
+        ("Simulator", f"{manifest.simulator} {source['simulator_version']}{with_engine(source.get('physics'))}"),
         ("Control rate", rate_text(manifest)),
         ("Graph against checkpoint", f"within {error:.1e} over the {units.count(steps, 'step')} of reference.npz"),
     ]

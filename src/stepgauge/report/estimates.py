@@ -39,6 +39,11 @@ def estimate_text(estimate: Estimate | None, is_rate: bool = False, signed: bool
     return f"{value} ({interval})" if interval else value
 
 
+def with_engine(physics: str | None) -> str:
+    """What follows a simulator's name if it has a choice of physics engines."""
+    return f" with {physics}" if physics else ""
+
+
 def contract_text(contract: Contract) -> str:
     """A contract on one line."""
     stage = {"trained": ""}.get(contract.curriculum, f", curriculum at {contract.curriculum}")
@@ -47,8 +52,8 @@ def contract_text(contract: Contract) -> str:
     each = f", {contract.episodes_per_env} episodes each" if contract.episodes_per_env > 1 else ""
     episode_seed = f", episode seed {contract.episode_seed}" if contract.episode_seed != contract.seed else ""
     return (
-        f"{contract.task} on {contract.simulator} {contract.simulator_version} ({contract.device}), "
-        f"{units.count(contract.num_envs, 'env')}{each}, {steps}, "
+        f"{contract.task} on {contract.simulator} {contract.simulator_version}{with_engine(contract.physics)} "
+        f"({contract.device}), {units.count(contract.num_envs, 'env')}{each}, {steps}, "
         f"seed {contract.seed}{episode_seed}{stage}{perturbed}, config {contract.env_config_hash[:8]}"
     )
 

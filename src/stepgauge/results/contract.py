@@ -25,6 +25,7 @@ class Contract(JsonRecord):
         perturbations: The conditions that were dealt across the envs, such as "action_delay=2".
         world_hash: As `env_config_hash`, before anything was restored from a run. It is equal for policies that
             bring different settings of their own to the same world. The first release left it empty.
+        physics: The physics engine, for a simulator that has several. The first release left it empty.
     """
 
     task: str
@@ -42,14 +43,18 @@ class Contract(JsonRecord):
     fixed_horizon: bool = False
     perturbations: tuple[str, ...] = ()
     world_hash: str = ""
+    physics: str = ""
 
     def differences(self, other: Contract) -> list[tuple[str, Any, Any]]:
         """Each field that differs, with this contract's value and the other's.
 
-        `world_hash` is never one of them, since `env_config_hash` covers it. See `same_world`.
+        `world_hash` is never one of them, since `env_config_hash` covers it. See `same_world`. Nor is `physics`, where
+        one of the two does not name it.
         """
         mine, theirs = self.to_json(), other.to_json()
         del mine["world_hash"]
+        if not (self.physics and other.physics):
+            del mine["physics"]
         return [(name, mine[name], theirs[name]) for name in mine if mine[name] != theirs[name]]
 
     def same_world(self, other: Contract) -> bool:

@@ -24,6 +24,12 @@ def choose_device(asked: str | None) -> str:
     return f"cuda:{index}"
 
 
+def named_device(asked: str | None) -> str:
+    """ "cpu" or "cuda:N", for a program that must be told before torch is imported. It may not exist."""
+    index = _gpu_index(asked or "cuda")
+    return "cpu" if index is None else f"cuda:{index}"
+
+
 def cpu_only(asked: str | None, simulator: str) -> str:
     """The device of a simulator that cannot use a GPU."""
     if asked is not None and _gpu_index(asked) is not None:

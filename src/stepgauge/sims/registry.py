@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol, runtime_checkable
 
 from stepgauge.base import plugins
 from stepgauge.base.errors import InputError, did_you_mean
@@ -19,7 +19,20 @@ _BUILT_IN = {
     "mjlab": "stepgauge.sims.mjlab.simulator:MjlabSimulator",
 }
 _PREFIXES = {"gauge-": "builtin", "isaac-": "isaaclab", "isaaccontrib-": "isaaclab", "mjlab-": "mjlab"}
-_KIT_PACKAGES = ("omni", "carb", "pxr", "isaacsim")
+
+
+@runtime_checkable
+class StartsToList(Simulator, Protocol):
+    """A `Simulator` that may have to be running before it knows its tasks, as Isaac Lab 2.x does.
+
+    Only `load_task` knows how the user wants it started, so it is given any task that no other simulator has.
+    """
+
+    def must_start_to_list(self) -> bool:
+        """Whether that holds for the installed version."""
+
+    def import_before_starting(self, modules: Sequence[str]) -> bool:
+        """Import a lab's modules, or return False if they need this simulator running."""
 
 
 def simulator_names() -> list[str]:
@@ -54,6 +67,14 @@ def import_modules(modules: Iterable[str]) -> None:
             ) from error
 
 
+def try_import(modules: Sequence[str], simulators: Sequence[Simulator]) -> bool:
+    """As `import_modules`, but return False if they need one of these simulators running, and it is not."""
+    if modules and (waiting := _unstarted(simulators)):
+        return waiting.import_before_starting(modules)
+    import_modules(modules)
+    return True
+
+
 def reserved_owner(task: str) -> Simulator | None:
     """The simulator that a task's prefix is reserved for, installed or not, found with no heavy import."""
     name = task.rpartition(":")[2].casefold()
@@ -73,24 +94,24 @@ def _search(request: TaskRequest) -> Simulator:
     module, _, name = request.task.rpartition(":")
     simulators = [get_simulator(simulator) for simulator in simulator_names()]
     installed = [simulator for simulator in simulators if simulator.version() is not None]
-    try:
-        import_modules([*request.imports, *filter(None, [module])])
-    except InputError as error:
-        # Under Isaac Lab 2.x a lab's module can be imported only once Kit is running.
-        needs_kit = str(getattr(error.__cause__, "name", "")).partition(".")[0] in _KIT_PACKAGES
-        for simulator in installed:
-            if needs_kit and simulator.name == "isaaclab":
-                return simulator
-        raise
+    last_resort = _unstarted(installed)
+    if not try_import([*request.imports, *filter(None, [module])], installed) and last_resort:
+        return last_resort
     known: list[str] = []
-    for simulator in installed:
+    for simulator in (one for one in installed if one is not last_resort):
         if name in (tasks := simulator.tasks()):
             return simulator
         known += tasks
+    if last_resort is not None:
+        return last_resort
     fix = "`stepgauge tasks` lists them; --import MODULE registers your own."
     if missing := [simulator.name for simulator in simulators if simulator not in installed]:
         fix += f" Not installed here: {', '.join(missing)}."
     raise InputError(f"There is no task {request.task!r}.", f"{did_you_mean(name, known)} {fix}".strip())
+
+
+def _unstarted(simulators: Sequence[Simulator]) -> StartsToList | None:
+    return next((one for one in simulators if isinstance(one, StartsToList) and one.must_start_to_list()), None)
 
 
 def _references() -> dict[str, str]:

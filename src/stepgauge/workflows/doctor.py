@@ -132,7 +132,8 @@ def list_tasks(context: JobContext, simulator: str, imports: list[str]) -> list[
     """The worker's side of `find_tasks`. The first listing starts Kit where a lab's modules need it running."""
     adapter = registry.get_simulator(simulator)
     adapter.tasks()
-    registry.import_modules(imports)
+    for module in imports:  # Every other simulator passes over a module that needs Kit.
+        registry.try_import([module], [registry.get_simulator("isaaclab")])
     return sorted(adapter.tasks())
 
 

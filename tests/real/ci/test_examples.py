@@ -59,6 +59,7 @@ def test_gitlab_ci(project):
 def test_osmo(tmp_path):
     text = (EXAMPLES / "osmo-workflow.yaml").read_text()
     values = {**yaml.safe_load(text)["default-values"], "image": "image", "launches": 2, "output": tmp_path}
+    values |= {"python": "python", "task": "Gauge-Cartpole", "num_envs": 256}
     [task] = yaml.safe_load(Template(text, undefined=StrictUndefined).render(values))["workflow"]["tasks"]
     subprocess.run(task["command"] + task["args"], check=True)
     assert [json.loads(path.read_text())["Mean Total FPS"] > 0 for path in tmp_path.glob("*_runtime.json")] == [

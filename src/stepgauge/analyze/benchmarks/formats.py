@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from stepgauge.analyze.benchmarks import isaaclab2
 from stepgauge.analyze.benchmarks.metrics import RATE, START_TIME, WALL_TIME
 from stepgauge.protocols import PHASES
 
@@ -61,6 +62,11 @@ def from_document(document: Any) -> Record | None:
     Raises:
         LookupError, TypeError, AttributeError: It looks like one, but is damaged.
     """
+    record = _as_written(document)
+    return record and isaaclab2.correct(record, document)
+
+
+def _as_written(document: Any) -> Record | None:
     if isinstance(document, list) and document and isinstance(document[0], dict) and "phase_name" in document[0]:
         return _from_json(document)
     if not isinstance(document, dict) or not document:

@@ -177,7 +177,7 @@ def _environment(provenance: Mapping[str, Any], facts: Mapping[str, dict[str, An
     found = {name: hardware.get(name) for name in _HARDWARE}
     if isinstance(found["total_ram_gb"], float):
         found["total_ram_gb"] = round(found["total_ram_gb"], 1)
-    if found["cpu_name"]:
+    if found["cpu_name"] or hardware.get("gpu_devices"):
         found["gpus"] = [gpu.get("name") for gpu in (hardware.get("gpu_devices") or {}).values()]
     found |= {name[:-8]: text for name, text in facts.get("version_info", {}).items() if name.endswith("_version")}
     return {name: value for name, value in found.items() if value is not None}

@@ -37,10 +37,10 @@ class RecorderGroup:
                 with self._surviving(name):
                     recorder.update()
 
-    def stop(self) -> None:
-        """Tell those that have a `stop` method that the benchmark is over."""
+    def stop(self, only: str | None = None) -> None:
+        """Tell those that have a `stop` method, or only the one of that name, that the benchmark is over."""
         for name, recorder in list(self.recorders.items()):
-            if hasattr(recorder, "stop"):
+            if hasattr(recorder, "stop") and only in (None, name):
                 with self._surviving(name):
                     recorder.stop()
 

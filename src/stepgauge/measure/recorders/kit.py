@@ -41,16 +41,18 @@ class KitFrametimeRecorder(MeasurementDataRecorder):
         except Exception as error:
             self._data = MeasurementData(unavailable={"Kit frame times": str(error)})
 
-    @property
-    def is_collecting(self) -> bool:
-        return bool(self._recorders)
-
     def stop(self) -> None:
         """End the collection. Only then do Kit's recorders have figures."""
         recorders, self._recorders = self._recorders, []
         for recorder in recorders:
             recorder.stop_collecting()
-            self._data.measurements = [*self._data.measurements, *recorder.get_data().measurements]
+            found = recorder.get_data().measurements
+            # A recorder that saw no frame gives zeros, as that of the application's updates does in headless steps.
+            means = {one.name.removeprefix("Mean "): one.value for one in found if one.name.startswith("Mean ")}
+            unseen = [quantity for quantity, mean in means.items() if not mean]
+            kept = [one for one in found if not any(quantity in one.name for quantity in unseen)]
+            self._data.measurements = [*self._data.measurements, *kept]
+            self._data.unavailable = {**self._data.unavailable, **dict.fromkeys(unseen, "Kit recorded no such frame")}
 
     def get_data(self) -> MeasurementData:
         return self._data

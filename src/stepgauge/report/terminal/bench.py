@@ -9,6 +9,7 @@ from typing import Any
 from stepgauge.base import units
 from stepgauge.bench import figures
 from stepgauge.bench.launches import Launches
+from stepgauge.report.estimates import with_engine
 from stepgauge.report.terminal.screen import Screen
 from stepgauge.stats.intervals import Estimate
 
@@ -110,7 +111,8 @@ def show_command(screen: Screen, launches: Launches) -> None:
 def _title(screen: Screen, launches: Launches, what: str, noun: str = "env") -> None:
     settings, count = launches.last.settings, len(launches.results)
     parts = [units.count(settings["num_envs"], noun), what, *([f"{count} launches"] if count > 1 else [])]
-    screen.line(f"{settings['task']} on {settings['simulator']} ({settings['device']}): {', '.join(parts)}", "bold")
+    simulator = settings["simulator"] + with_engine(launches.last.data.get("physics"))
+    screen.line(f"{settings['task']} on {simulator} ({settings['device']}): {', '.join(parts)}", "bold")
 
 
 def _estimate(estimate: Estimate, spell: Callable[[float], str]) -> str:

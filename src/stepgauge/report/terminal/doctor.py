@@ -36,6 +36,16 @@ def show_doctor(screen: Screen, found: Mapping[str, Any]) -> None:
     screen.fields(found["versions"].items())
 
 
+def show_self_test(screen: Screen, found: Mapping[str, Any]) -> None:
+    """`found` is the JSON form of what `self_test` gives."""
+    checks, styles = found["checks"], {"passed": "", "failed": "bold red", "not_run": "dim"}
+    rows = [(check["name"], check["status"].replace("_", " "), check["detail"]) for check in checks]
+    screen.table(["Check", "Result", "Finding"], rows, [styles[check["status"]] for check in checks])
+    counts = [f"{sum(check['status'] == status for check in checks)} {status.replace('_', ' ')}" for status in styles]
+    screen.heading(f"{', '.join(counts)}, in {units.duration(found['seconds'])}.")
+    screen.line(f"To report a problem, attach {found['file']}")
+
+
 def show_tasks(screen: Screen, tasks: Sequence[Mapping[str, str]]) -> None:
     """One task a line, so that it can be piped into `grep`."""
     width = max((len(task["name"]) for task in tasks), default=0)

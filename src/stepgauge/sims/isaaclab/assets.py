@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -13,8 +12,10 @@ from stepgauge.base import plugins
 from stepgauge.base.errors import InputError
 from stepgauge.sims import devices
 from stepgauge.sims.assets import AssetRequest, Assets, Call
+from stepgauge.sims.isaaclab import kit
 from stepgauge.sims.isaaclab.assets_calls import method_calls, property_calls
 from stepgauge.sims.isaaclab.assets_scene import build_scene
+from stepgauge.sims.isaaclab.task import allow_physx_without_cuda
 
 # How a physics config's class name begins, and a name of that back end in Isaac Lab's selector.
 _PHYSICS = {"Newton": "newton_mjwarp", "Physx": "physx", "OvPhysx": "ovphysx"}
@@ -35,7 +36,7 @@ def open_assets(task: Any, request: AssetRequest, close_later: Callable[[Callabl
 
 def physics_of(task: Any, real: bool = True) -> str:
     """The name of a task's physics back end, once it is known that micro-benchmarks can run on it."""
-    if not hasattr(importlib.import_module("isaaclab.app"), "launch_simulation"):
+    if kit.is_2x():
         raise InputError("`bench micro` needs Isaac Lab 3.0 or later.", "Time 2.x assets with MethodBenchmarkRunner.")
     ancestry = [kind.__name__ for kind in type(task.raw.sim.physics).__mro__]
     physics = next((_PHYSICS[start] for name in ancestry for start in _PHYSICS if name.startswith(start)), "physx")
@@ -61,14 +62,11 @@ def _age(data: Any, dt: float) -> None:
 
 def _over_stand_ins(physics: str, request: AssetRequest, device: str, closers: ExitStack) -> Iterator[Call]:
     """Each physics package brings stand-ins for its views. All stay open: later ones rely on the first's patches."""
-    import warp
     from isaaclab.benchmark import MethodBenchmarkRunnerConfig
     from isaaclab.benchmark.asset_suites.dispatch import get_asset_benchmark_adapter
     from isaaclab.benchmark.asset_suites.types import AssetBenchmarkRequest
 
-    if not warp.is_cuda_available():  # PhysX's assets ask for pinned memory, which only CUDA can give.
-        host = warp.get_device("cpu")
-        host.pinned_allocator = host.default_allocator
+    allow_physx_without_cuda()
     for component in request.components:
         joints = request.num_joints if component == "articulation" else 0
         bodies = request.num_bodies if component == "rigid_object_collection" else joints + 1

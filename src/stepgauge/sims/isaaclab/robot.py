@@ -1,4 +1,4 @@
-"""An Isaac Lab task's robot. It can be measured on 2.x and 3.x, and perturbed on 3.x."""
+"""An Isaac Lab task's robot, on 2.x and on each of 3.x's physics engines."""
 
 from __future__ import annotations
 
@@ -130,8 +130,12 @@ class IsaacLabRobot(ManagedRobot):
         return torch.where(limits.abs() < _NO_LIMIT, limits, limits.new_tensor([-np.inf, np.inf]))
 
     def mass(self) -> Tensor:
+        return self._masses().sum(dim=1)
+
+    def _masses(self) -> Tensor:
+        """(N, bodies). 2.x keeps them on the host."""
         masses = self._robot.data.body_mass if self._is_3x else self._robot.root_physx_view.get_masses()
-        return _tensor(masses).to(self._env.device).sum(dim=1)
+        return _tensor(masses).to(self._env.device)
 
     def friction(self) -> Tensor:
         self._require_contacts()
@@ -146,17 +150,20 @@ class IsaacLabRobot(ManagedRobot):
         return [int(kind) for kind in np.searchsorted(fractions / fractions[-1], middles, side="right")]
 
     def pusher(self) -> Callable[[Tensor], object]:
-        robot, to_warp = self._changeable(self._floating), plugins.load("warp:from_torch")
+        robot, to_warp = self._floating, plugins.load("warp:from_torch")
 
         def push(velocity: Tensor) -> None:
             changed = _tensor(robot.data.root_com_vel_w) + torch.nn.functional.pad(velocity, (0, 4))
-            robot.write_root_velocity_to_sim_mask(root_velocity=changed, env_mask=to_warp(velocity.ne(0).any(dim=1)))
+            if self._is_3x:
+                pushed = to_warp(velocity.ne(0).any(dim=1))
+                robot.write_root_velocity_to_sim_mask(root_velocity=changed, env_mask=pushed)
+            else:  # It takes no mask, and finding the pushed envs would wait for the device.
+                robot.write_root_velocity_to_sim(changed)
 
         return push
 
     def contact_friction(self) -> Sequence[PhysicalParameter]:
         self._require_contacts()
-        self._changeable(self._robot)
         if self._newton:
             return [self._solver_friction()]
         # PhysX has one ground for all envs, so the robot's own coefficient has to decide.
@@ -202,30 +209,35 @@ class IsaacLabRobot(ManagedRobot):
             return materials
 
         def write(values: Tensor) -> None:
-            assert warp is not None
             materials = read().clone()
             materials[..., :2] = values
             envs = torch.arange(len(materials), dtype=torch.int32, device=materials.device)
-            put(warp.from_torch(materials), warp.from_torch(envs))
+            put(*(map(warp.from_torch, (materials, envs)) if warp else (materials, envs)))
 
         return PhysicalParameter(lambda: read()[..., :2].to(self._env.device, copy=True), write)
 
     def base_mass(self) -> PhysicalParameter:
-        robot = self._changeable(self._floating)
-        return PhysicalParameter(
-            lambda: _tensor(robot.data.body_mass)[:, 0].clone(),
-            lambda values: robot.set_masses_index(masses=values[:, None].contiguous(), body_ids=[0]),
-        )
+        robot = self._floating
+
+        def write(values: Tensor) -> None:
+            if self._is_3x:
+                robot.set_masses_index(masses=values[:, None].contiguous(), body_ids=[0])
+            else:
+                masses = robot.root_physx_view.get_masses()
+                masses[:, 0] = values.cpu()
+                robot.root_physx_view.set_masses(masses, torch.arange(len(masses)))
+
+        return PhysicalParameter(lambda: self._masses()[:, 0].clone(), write)
 
     def gains(self) -> Sequence[PhysicalParameter]:
-        robot = self._changeable(self._robot)
+        robot = self._robot
         found = [self._engine_gain(name) for name in ("stiffness", "damping")]  # Zero for the joints of other models.
         for name, actuator in robot.actuators.items():
             if "Net" in type(robot.cfg.actuators[name]).__name__:
                 raise Unavailable(f"the actuator group {name} is a learnt model, which has no gains")
             if name in getattr(robot.actuators, "_native_group_names", ()):
                 found += [self._newton_gain(name, gain) for gain in ("kp", "kd")]
-            elif not actuator.is_implicit_model:
+            elif not (self._is_3x and actuator.is_implicit_model):  # 2.x estimates an implicit torque from a copy.
                 found += [
                     PhysicalParameter.within(partial(getattr, actuator, gain)) for gain in ("stiffness", "damping")
                 ]
@@ -250,7 +262,7 @@ class IsaacLabRobot(ManagedRobot):
         return stiffness, damping, limits
 
     def _engine_gain(self, name: str) -> PhysicalParameter:
-        write = getattr(self._robot, f"write_joint_{name}_to_sim_index")
+        write = getattr(self._robot, f"write_joint_{name}_to_sim{'_index' if self._is_3x else ''}")
         return PhysicalParameter(
             lambda: _tensor(getattr(self._robot.data, f"joint_{name}")).clone(), lambda values: write(**{name: values})
         )
@@ -271,11 +283,6 @@ class IsaacLabRobot(ManagedRobot):
         """Newton's physics manager, or None on PhysX."""
         manager = getattr(self._env.sim, "physics_manager", None)
         return manager if hasattr(manager, "add_model_change") else None
-
-    def _changeable(self, robot: Any) -> Any:
-        if not self._is_3x:
-            raise Unavailable("changing one env's physics needs Isaac Lab 3")
-        return robot
 
     def _require_contacts(self) -> None:
         if self._robot.is_fixed_base and not self._env.scene.rigid_objects:

@@ -5,15 +5,15 @@ from __future__ import annotations
 import importlib
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
 from stepgauge.base import plugins
 from stepgauge.base.errors import InputError, did_you_mean
 from stepgauge.protocols import PhaseTimer, Task, TaskRequest, untimed
 from stepgauge.sims import devices
-from stepgauge.sims.isaaclab import configs
-from stepgauge.sims.isaaclab.task import IsaacLabTask, kit_flags
+from stepgauge.sims.isaaclab import configs, kit
+from stepgauge.sims.isaaclab.task import IsaacLabTask
 from stepgauge.sims.registry import import_modules
 
 
@@ -31,9 +31,11 @@ class IsaacLabSimulator:
         "frametime": "stepgauge.sims.isaaclab.frametime:open_frametime",
     }
 
+    _kit_started = False
+    """Of the class, since a process can start Kit only once."""
+
     def __init__(self) -> None:
         self._closers = ExitStack()
-        self._kit_started = False
 
     def version(self) -> str | None:
         if not plugins.is_installed("isaaclab"):
@@ -41,14 +43,20 @@ class IsaacLabSimulator:
         return plugins.installed_version("isaaclab") or "unknown"
 
     def tasks(self) -> list[str]:
-        if self._needs_kit_first():
-            self._start_kit("cuda:0", cameras=False)
-        importlib.import_module("isaaclab_tasks")
-        for reference in plugins.entry_points("isaaclab.tasks").values():
-            plugins.load(reference)
+        self._start_kit(TaskRequest(""))
+        with kit.launching():
+            importlib.import_module("isaaclab_tasks")
+            for reference in plugins.entry_points("isaaclab.tasks").values():
+                plugins.load(reference)
         import gymnasium
 
         return sorted(name for name, spec in gymnasium.registry.items() if configs.ENV_ENTRY in spec.kwargs)
+
+    def must_start_to_list(self) -> bool:
+        return kit.is_2x() and not self._kit_started
+
+    def import_before_starting(self, modules: Sequence[str]) -> bool:
+        return kit.import_without_kit(modules)
 
     def load_task(self, request: TaskRequest, phase: PhaseTimer = untimed) -> Task:
         if self.version() is None:
@@ -56,13 +64,9 @@ class IsaacLabSimulator:
                 f"{request.task} is an Isaac Lab task, and Isaac Lab is not installed for {sys.executable}.",
                 "Install stepgauge into Isaac Lab's environment and run it there: ./isaaclab.sh -p -m stepgauge ...",
             )
-        with phase("python_imports"):
-            needs_kit_first = self._needs_kit_first()
-        if needs_kit_first:
-            with phase("app_launch"):
-                self._start_kit(request.device or "cuda:0", request.enable_cameras or request.render, request.kit_args)
+        self._start_kit(request, phase)
         module, _, typed = request.task.rpartition(":")
-        with phase("python_imports"):
+        with phase("python_imports"), kit.launching():
             device = devices.choose_device(request.device)
             import_modules([*request.imports, *filter(None, [module])])
             name = _registered_name(typed, self.tasks())
@@ -71,19 +75,20 @@ class IsaacLabSimulator:
             env_config, agent_config = load(name, request)
             return IsaacLabTask(name, request, device, env_config, agent_config, self._closers, self._kit_started)
 
-    def _needs_kit_first(self) -> bool:
-        """Told by the layout: a 2.x checkout gives its `isaaclab` package a version such as 0.41.3."""
-        return self._kit_started or not hasattr(importlib.import_module("isaaclab.app"), "launch_simulation")
-
-    def _start_kit(self, device: str, cameras: bool, kit_args: str | None = None) -> None:
-        if not self._kit_started:
-            from isaaclab.app import AppLauncher
-
-            app = AppLauncher(
-                {"headless": True, "device": device, "enable_cameras": cameras, **kit_flags(kit_args)}
-            ).app
-            self._closers.callback(app.close)
-            self._kit_started = True
+    def _start_kit(self, request: TaskRequest, phase: PhaseTimer = untimed) -> None:
+        """In 2.x, once. Its device and its cameras cannot be changed afterwards."""
+        if self._kit_started or not kit.is_2x():
+            return
+        flags = {
+            "headless": True,
+            "device": devices.named_device(request.device),
+            "enable_cameras": request.enable_cameras or request.render,
+            "video": request.render,  # Without it the viewport is switched off, and every frame is black.
+            **kit.kit_flags(request.kit_args),
+        }
+        with phase("app_launch"), kit.launching():
+            self._closers.callback(plugins.load("isaaclab.app:AppLauncher")(flags).app.close)
+        IsaacLabSimulator._kit_started = True
 
 
 def _registered_name(typed: str, registered: list[str]) -> str:

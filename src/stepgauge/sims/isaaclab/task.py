@@ -11,6 +11,7 @@ from typing import Any
 
 from stepgauge.base import plugins
 from stepgauge.protocols import Env, PhaseTimer, TaskRequest, untimed
+from stepgauge.sims.isaaclab import kit
 from stepgauge.sims.learner import seed_of
 from stepgauge.sims.managed.config import as_saved, robot_settings
 from stepgauge.sims.managed.env import ManagedEnv
@@ -18,6 +19,13 @@ from stepgauge.sims.overrides import set_value
 from stepgauge.sims.seeding import seed_everything
 
 _DEFAULT_SEED = 42
+_ENGINES = {
+    "ovphysx": "ovphysx",
+    "physx": "physx",
+    "mjwarp": "newton_mjwarp",
+    "kamino": "newton_kamino",
+    "newton": "newton",
+}
 _TEAMS = ("IPPO", "MAPPO")
 _POLICY_WORDS = {"action", "actions", "obs", "observation", "observations"}
 _TRAINING_WORDS = {"rew", "reward", "penalty", "cost", "weight", "critic", "privileged", "teacher"}
@@ -107,21 +115,30 @@ class IsaacLabTask:
         """A task names its runner in its agent config."""
         return None
 
+    @property
+    def physics(self) -> str:
+        """The engine, as Isaac Lab's benchmark files name it. `physics=physx` is settled only by the launch."""
+        config = getattr(self.raw.sim, "physics", None)
+        if config is None:
+            return "physx"
+        classes = f"{type(config).__name__} {type(getattr(config, 'solver_cfg', None)).__name__}".lower()
+        return next((name for word, name in _ENGINES.items() if word in classes), type(config).__name__)
+
     def backends(self) -> dict[str, str]:
         """The physics and rendering back ends, as Isaac Lab's benchmark files name them."""
         if self._launched:
-            physics, rendering = "physx", "isaacsim_rtx" if self._request.enable_cameras else "none"
+            rendering = "isaacsim_rtx" if self._request.enable_cameras else "none"
         else:
-            found = plugins.load("isaaclab.benchmark.capture:run_config_from_env_cfg")(self.raw)
-            physics, rendering = found.physics_backend, found.rendering_backend
-        return {"physics_backend": physics, "rendering_backend": rendering}
+            rendering = plugins.load("isaaclab.benchmark.capture:run_config_from_env_cfg")(self.raw).rendering_backend
+        return {"physics_backend": self.physics, "rendering_backend": rendering}
 
     def launch(self, closers: ExitStack, cameras: bool = False) -> None:
         """Start what the config calls for, in 3.x."""
-        from isaaclab.app import launch_simulation
-
-        flags = {"device": self.raw.sim.device, "enable_cameras": cameras, **kit_flags(self._request.kit_args)}
-        closers.enter_context(launch_simulation(self.raw, flags))
+        flags = {"device": self.raw.sim.device, "enable_cameras": cameras, **kit.kit_flags(self._request.kit_args)}
+        with kit.launching():
+            closers.enter_context(plugins.load("isaaclab.app:launch_simulation")(self.raw, flags))
+        if "physx" in self.physics:
+            allow_physx_without_cuda()
 
     def make_env(self, phase: PhaseTimer = untimed) -> Env:
         import gymnasium
@@ -143,9 +160,13 @@ class IsaacLabTask:
             return ManagedEnv(env, self._closers.close)
 
 
-def kit_flags(kit_args: str | None) -> dict[str, str]:
-    """What `--kit_args` adds to a launcher's arguments."""
-    return {"kit_args": kit_args} if kit_args else {}
+def allow_physx_without_cuda() -> None:
+    """PhysX's assets ask Warp for pinned memory, which only CUDA can give. With no GPU to copy to, any will do."""
+    import warp
+
+    if not warp.is_cuda_available():
+        host = warp.get_device("cpu")
+        host.pinned_allocator = host.default_allocator
 
 
 def _robot_settings(config: Any) -> list[str]:

@@ -6,9 +6,11 @@ import sys
 from typing import Any
 
 from stepgauge.base import plugins
-from stepgauge.base.errors import InputError
+from stepgauge.base.errors import InputError, WorkloadError
 from stepgauge.protocols import Array, Env
 from stepgauge.sims.viewing import View, Viewer, no_window
+
+_MOST_WARM_UP_FRAMES = 100
 
 
 def open_viewer(task: Any, view: View) -> Viewer:
@@ -69,6 +71,11 @@ class Viewport:
 
     def attach(self, env: Env) -> None:
         self._env = env.raw
+        for _ in range(_MOST_WARM_UP_FRAMES):  # The renderer's first frames are black. Drawing moves no physics.
+            self._env.sim.render()
+            if self._env.render().any():
+                return
+        raise WorkloadError("Kit's viewport gives only black frames.", "Look for the renderer's errors in the log.")
 
     def frame(self) -> Array:
         return self._env.render()

@@ -140,6 +140,7 @@ def fill_modules():
     )
     events = SimpleNamespace(PLAY=PLAY, STOP=1)
     members = {
+        "carb": {"Float3": lambda *parts: parts},
         "carb.settings": {"get_settings": lambda: settings},
         "omni.timeline": {"get_timeline_interface": lambda: timeline, "TimelineEventType": events},
         "omni.kit.app": {"get_app": lambda: app, "get_app_interface": lambda: app},

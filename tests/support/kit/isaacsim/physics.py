@@ -67,7 +67,10 @@ class ArticulationView:
         drive += s.dof_dampings * (s.dof_velocity_targets - s.dof_velocities)
         s.dof_velocities += dt * self.accelerations(drive + s.dof_actuation_forces, s.dof_positions, s.dof_velocities)
         s.dof_positions += dt * s.dof_velocities
-        s.root_transforms[:, :2] += dt * s.root_velocities[:, :2]
+        if not self.fixed_base:
+            push = s.dof_actuation_forces[:, :2] - 20 * s.material_properties[:, :1, 1] * s.root_velocities[:, :2]
+            s.root_velocities[:, :2] += dt * push / s.masses.sum(dim=1, keepdim=True)
+            s.root_transforms[:, :2] += dt * s.root_velocities[:, :2]
 
 
 class Cartpole(ArticulationView):
@@ -85,7 +88,10 @@ class Cartpole(ArticulationView):
 
 
 class Go2(ArticulationView):
-    """The names of Unitree's Go2 on a body that glides, with its feet on the ground and each joint a flywheel."""
+    """The names of Unitree's Go2 on a body that glides with its feet on the ground. Each joint is a flywheel.
+
+    Two of the joints' torques also push the body, against a drag that grows with its friction.
+    """
 
     joints = tuple(f"{leg}_{part}_joint" for part in ("hip", "thigh", "calf") for leg in LEGS)
     links = ("base", *(f"{leg}_{part}" for part in ("hip", "thigh", "calf", "foot") for leg in LEGS))
@@ -94,7 +100,15 @@ class Go2(ArticulationView):
         return forces / 0.05
 
 
-ROBOTS = {"cartpole.usd": Cartpole, "go2.usd": Go2}
+class DoublePendulum(ArticulationView):
+    joints, fixed_base = ("slider_to_cart", "cart_to_pole", "pole_to_pendulum"), True
+    links = ("slider", "cart", "pole", "pendulum")
+
+    def accelerations(self, forces, positions, velocities):
+        return forces
+
+
+ROBOTS = {"cartpole.usd": Cartpole, "cart_double_pendulum.usd": DoublePendulum, "go2.usd": Go2}
 
 
 class World:
@@ -102,9 +116,13 @@ class World:
 
     def __init__(self):
         self.device, self.robots, self._backend = "cpu", [], Anything()
+        self.gravity = 0.0, 0.0, -GRAVITY
 
     def get_gravity(self):
-        return 0.0, 0.0, -GRAVITY
+        return self.gravity
+
+    def set_gravity(self, gravity):
+        self.gravity = gravity
 
     def create_articulation_view(self, pattern):
         prims = _matching(pattern)
