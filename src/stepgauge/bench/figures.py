@@ -7,6 +7,7 @@ from typing import Any
 from stepgauge.bench.clock import PHASES
 from stepgauge.bench.launches import Launches
 from stepgauge.measure.backends.schema import IN_SIMULATION, OUTSIDE_SIMULATION
+from stepgauge.results import counts
 from stepgauge.results.measurements import StatisticalMeasurement
 
 _PER_MS = 1e-3
@@ -21,6 +22,23 @@ def step_figures(launches: Launches) -> dict[str, Any]:
         "first_step_s": launches.mean("startup", PHASES["first_step"], _PER_MS),
         "step_time_s": {"mean": launches.mean("runtime", "Mean Iteration Time", _PER_MS), **percentiles},
         **_while_running(launches),
+    }
+
+
+def ops_figures(launches: Launches) -> dict[str, Any]:
+    """The last launch's counts: in all, for each term, and at each line."""
+    sites = counts.read_sites(launches.last.data)
+    has_reset = "Reset step" not in launches.last.data.get("unavailable", {})
+    return {
+        "per_step": counts.totals(sites),
+        "per_reset": counts.totals(sites, "per_reset") if has_reset else None,
+        "steps_with_resets": int(launches.values("runtime", counts.STEPS_WITH_RESETS)[-1]),
+        "terms": [
+            {"manager": group[0].manager, "term": group[0].term, **counts.totals(group)}
+            for group in counts.by_term(sites)
+        ],
+        "sites": [site._asdict() for site in sites],
+        **launches.to_json(),
     }
 
 

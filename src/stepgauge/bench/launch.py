@@ -25,6 +25,7 @@ BENCHMARK_NAMES = {
     "train": "benchmark_training",
     "startup": "benchmark_startup",
     "micro": "benchmark_micro",
+    "ops": "benchmark_ops",
 }
 """The `workflow_name` in each one's files, which for the first three is Isaac Lab's."""
 

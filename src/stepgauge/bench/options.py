@@ -47,6 +47,14 @@ class StepOptions:
 
 
 @dataclass(frozen=True)
+class OpsOptions:
+    """The `warmup_frames` are not counted. They fill caches, and let TorchScript settle on its graphs."""
+
+    num_frames: int = 50
+    warmup_frames: int = 5
+
+
+@dataclass(frozen=True)
 class TrainOptions:
     """The `warmup_iterations` are among the `max_iterations`, and are left out of the rates.
 
@@ -99,10 +107,11 @@ class MicroOptions:
     terrains: Sequence[str] = ()
 
 
-Options = StepOptions | TrainOptions | StartupOptions | MicroOptions
+Options = StepOptions | OpsOptions | TrainOptions | StartupOptions | MicroOptions
 
 OPTIONS: dict[str, type[Options]] = {
     "step": StepOptions,
+    "ops": OpsOptions,
     "train": TrainOptions,
     "startup": StartupOptions,
     "micro": MicroOptions,

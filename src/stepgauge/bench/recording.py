@@ -12,6 +12,7 @@ from stepgauge.measure.recorders.cpu import CPUInfoRecorder
 from stepgauge.measure.recorders.gpu import GPUInfoRecorder
 from stepgauge.measure.recorders.memory import MemoryInfoRecorder
 from stepgauge.measure.tree import ProcessTree
+from stepgauge.results import counts
 from stepgauge.results.measurements import DictMetadata, SingleMeasurement
 
 
@@ -48,6 +49,8 @@ class LaunchBenchmark(Benchmark):
         self.update_manual_recorders()
 
     def _write(self, stopped_because: str | None) -> tuple[Path, ...]:
+        if self.benchmark_name == counts.WORKFLOW:  # Other processes cannot change a count.
+            self._watch = None
         if self._watch is not None and stopped_because is None:
             self._watch.wait_until_sure()
         with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):

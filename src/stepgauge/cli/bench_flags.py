@@ -9,8 +9,8 @@ from dataclasses import fields
 from typing import Any
 
 from stepgauge.bench.launches import Launches
-from stepgauge.bench.options import OPTIONS
-from stepgauge.cli.options import comma_list, positive_int, task_request
+from stepgauge.bench.options import OPTIONS, OpsOptions, StepOptions
+from stepgauge.cli.options import comma_list, positive_int, task_request, whole_number
 from stepgauge.cli.output import answer
 from stepgauge.cli.parser import Parser
 from stepgauge.measure.backends.summary import summary_text
@@ -48,6 +48,15 @@ def add_sync_flag(parser: Parser) -> None:
         action="store_true",
         help="wait for the device around every step and physics step, and time the two apart; it lowers the rate",
     )
+
+
+def add_frame_flags(parser: Parser, defaults: StepOptions | OpsOptions, measured: str, warmup: str) -> None:
+    """How many steps to measure and to warm up with, given the help for each."""
+    for flags, kind, default, text in (
+        (("--num_frames", "--num_steps"), positive_int, defaults.num_frames, measured),
+        (("--warmup_frames", "--warmup_steps"), whole_number, defaults.warmup_frames, warmup),
+    ):
+        parser.add_argument(*flags, type=kind, default=default, metavar="N", help=f"{text} (default: {default})")
 
 
 def run_launches(benchmark: str, args: argparse.Namespace) -> Launches:

@@ -7,6 +7,7 @@ VERBS = {
     "bench step": "Measure how fast a task steps",
     "bench train": "Measure how fast a task trains",
     "bench startup": "Show where start-up time goes",
+    "bench ops": "Count a step's operations and GPU syncs, by source line",
     "bench micro": "Time an asset's setters, writers and properties",
     "bench command": "Measure the time and resources of any command",
     "suite": "Run a set of benchmarks, here or on Slurm",

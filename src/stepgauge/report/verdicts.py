@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from stepgauge.base import units
 from stepgauge.results.comparison import Cause, Comparison, MetricVerdict
+from stepgauge.results.counts import COUNTS, count_text
 from stepgauge.stats.ratios import geometric_mean
 
 COLUMNS = ("Cell", "Metric", ">Baseline", ">Candidate", ">Change", ">95% interval", ">Launches", "Verdict")
@@ -15,9 +16,10 @@ def headline(comparison: Comparison) -> str:
     scope = f"{units.count(len(rows), 'metric')} in {units.count(len({row.cell for row in rows}), 'cell')}"
     limit = f"{100 * comparison.threshold:g}%"
     count = sum(row.verdict == verdict for row in rows)
+    stalled = ", or by a sync or a loop" if any(row.name in COUNTS and row.verdict == verdict for row in rows) else ""
     return {
         "pass": f"pass: no regression past {limit} among {scope}",
-        "regression": f"regression: {count} of {scope} worsened by more than {limit}",
+        "regression": f"regression: {count} of {scope} worsened by more than {limit}{stalled}",
         "inconclusive": f"inconclusive: no regression shown, but {count} of {scope} could not be cleared",
         "broken": f"broken: the candidate has no usable result for {count} of {scope}",
     }[verdict]
@@ -37,11 +39,11 @@ def cells(row: MetricVerdict) -> list[str]:
         row.cell,
         row.label,
         *(
-            quantity(geometric_mean(side), row.unit) if side else units.MISSING
+            _level(side, row) if side else units.MISSING
             for side in (row.baseline, row.candidate)
         ),
         change(row.ratio),
-        interval,
+        "exact" if row.exact else interval,
         f"{len(row.baseline)} + {len(row.candidate)}",
         "pass (improved)" if row.improved else row.verdict,
     ]
@@ -49,7 +51,7 @@ def cells(row: MetricVerdict) -> list[str]:
 
 def explanation(row: MetricVerdict) -> str:
     """Why a row did not pass, or nothing."""
-    if row.verdict != "regression":
+    if row.verdict != "regression" or row.reason:
         return row.reason
     return "; ".join([f"{change(row.ratio)} ({cells(row)[5]})", *map(cause_text, row.causes)])
 
@@ -76,6 +78,10 @@ def change(ratio: float | None) -> str:
 
 def quantity(value: float, unit: str) -> str:
     return f"{units.number(value)} {unit}".strip()
+
+
+def _level(values: list[float], row: MetricVerdict) -> str:
+    return count_text(sum(values) / len(values)) if row.name in COUNTS else quantity(geometric_mean(values), row.unit)
 
 
 def _decides(row: MetricVerdict) -> bool:

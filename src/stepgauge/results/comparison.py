@@ -51,7 +51,9 @@ class MetricVerdict(MetricKey):
         ratio: Candidate over baseline, of geometric means. `low` and `high` are its 95% interval.
         p_value: For the claim that it got worse, adjusted for the number of metrics.
         improved: Whether it got better, by the same test that finds a regression.
-        reason: Why it is broken or inconclusive.
+        reason: Why it is broken or inconclusive, or how a count rose.
+        exact: It is a count, on which each side's launches agree. It then has no interval.
+        sites: For a count that rose, the lines at which it did, each with the count `added`.
     """
 
     headline: bool
@@ -65,9 +67,13 @@ class MetricVerdict(MetricKey):
     improved: bool = False
     reason: str = ""
     causes: list[Cause] = field(default_factory=list)
+    exact: bool = False
+    sites: list[dict[str, Any]] = field(default_factory=list)
 
     def slowdown_bound(self) -> float:
         """The worst that the interval allows, as a share: 0.08 for a rate that may have fallen by 8%."""
+        if self.exact and self.ratio is not None:
+            return self.ratio - 1
         if self.low is None or self.high is None:
             return math.inf
         return 1 - self.low if self.higher_is_better else self.high - 1

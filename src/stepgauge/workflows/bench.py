@@ -35,7 +35,7 @@ def benchmark_job(
     """The job for one launch, checked but not run. Its value has `result`, the saved path, and `files`.
 
     Args:
-        benchmark: "step", "train", "startup" or "micro".
+        benchmark: "step", "ops", "train", "startup" or "micro".
         request: The task. For "micro" it picks the simulator, and `num_envs` is the number of instances.
         options: Fields of the benchmark's class in `stepgauge.bench.options`.
         backends: The default is "json", or "omniperf" for "startup".

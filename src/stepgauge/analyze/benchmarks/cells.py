@@ -36,8 +36,9 @@ class Cell:
         return sorted(found.values(), key=lambda metric: metric.role != "headline")
 
     def values(self, metric: CostMetric) -> list[float]:
-        """The usable samples: those of complete launches that are above zero."""
-        return [value for one in self.launches if one.complete and (value := one.value(metric)) and value > 0]
+        """The usable samples: those of complete launches that are above zero, and counts of zero."""
+        found = (one.value(metric) for one in self.launches if one.complete)
+        return [value for value in found if value is not None and (value > 0 or (value == 0 and metric.is_count))]
 
     def subject(self, metric: CostMetric) -> dict[str, Any]:
         """The fields of a `Subject`."""

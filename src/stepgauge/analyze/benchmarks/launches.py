@@ -20,6 +20,7 @@ from stepgauge.analyze.benchmarks.metrics import (
     unit_factor,
 )
 from stepgauge.protocols import PHASES
+from stepgauge.results.counts import WORKFLOW, CountSite, read_sites
 
 # The metadata that says what was measured. Anything else may be a build number, which differs every time.
 _SETTINGS = {
@@ -54,6 +55,7 @@ class SavedLaunch:
         unmatched: Whitelist patterns that matched no function.
         others: Its other numbers, which the units or the names in another form may show to be metrics.
         statistical: The keys of its statistical measurements.
+        sites: The counts at each line, if it is a result of `bench ops`.
     """
 
     source: str
@@ -69,6 +71,7 @@ class SavedLaunch:
     shared_machine: bool = False
     others: dict[tuple[str, str], float] = field(default_factory=dict)
     statistical: frozenset[tuple[str, str]] = frozenset()
+    sites: list[CountSite] | None = None
 
     def value(self, metric: CostMetric) -> float | None:
         """In the metric's unit. None if it was not measured. A number without a unit is never converted."""
@@ -111,6 +114,7 @@ def build_launch(files: Sequence[tuple[str, Record]]) -> SavedLaunch:
         shared_machine=bool(data.get("rivals")),
         others={key: _number(value) for key, value in _others(main, readings, facts).items() if key not in metrics},
         statistical=frozenset(main.statistical),
+        sites=read_sites(data) if main.workflow == WORKFLOW and "sites" in data else None,
     )
 
 
@@ -119,7 +123,7 @@ def _others(
 ) -> dict[tuple[str, str], Any]:
     """Of a flat form, every number. Of another, only what a flat form would judge: a history holds many launches."""
     numbers = {key: value for key, (value, _) in readings.items()}
-    if main.format in FLAT_FORMATS:
+    if main.format in FLAT_FORMATS or main.workflow == WORKFLOW:
         return numbers
     for phase in [phase for phase in facts if phase not in INFO_PHASES]:
         numbers = {

@@ -12,6 +12,7 @@ from functools import lru_cache
 from typing import Literal
 
 from stepgauge.protocols import PHASES
+from stepgauge.results import counts
 
 Role = Literal["headline", "secondary", "part", "function"]
 
@@ -50,6 +51,7 @@ class CostMetric:
         part_of: The name of the metric that this one helps to explain.
         floor: In `unit`, a change too small to matter whatever its ratio.
         unit_is_guessed: The file has no unit, so `unit` is the usual one for this name, if any.
+        is_count: It has no noise, and 0 is a value like any other.
     """
 
     phase: str
@@ -60,6 +62,7 @@ class CostMetric:
     part_of: str | None = None
     floor: float = 0.0
     unit_is_guessed: bool = False
+    is_count: bool = False
 
     @property
     def key(self) -> tuple[str, str]:
@@ -96,6 +99,8 @@ def _fraction(unit: str) -> tuple[str, str]:
 def find_metrics(workflow: str, readings: tuple[tuple[str, str, str], ...]) -> dict[tuple[str, str], CostMetric]:
     """The metrics among a launch's `(phase, name, unit)`, headlines first. The unit is empty where a file has none."""
     names = {name for _, name, _ in readings}
+    if workflow == counts.WORKFLOW and not names.isdisjoint(counts.COUNTS):
+        return {("runtime", name): CostMetric("runtime", name, "", is_count=True) for name in counts.COUNTS if name in names}
     is_stock = workflow in ("benchmark_runtime", "benchmark_training", "benchmark_play", "benchmark_startup")
     is_stock = is_stock and not names.isdisjoint((RATE, WALL_TIME))
     # A program's other phases measure other things, even under names that are like the rate's.

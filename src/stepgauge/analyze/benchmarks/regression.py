@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from stepgauge.analyze.benchmarks.causes import find_causes
 from stepgauge.analyze.benchmarks.cells import Cell, environment_changes, group_cells, setting_text
+from stepgauge.analyze.benchmarks.counts import count_rows
 from stepgauge.analyze.benchmarks.launches import SavedLaunch
 from stepgauge.analyze.benchmarks.metrics import CostMetric
 from stepgauge.analyze.benchmarks.pairing import pair_cells
@@ -64,6 +65,9 @@ def judge(
     pairs = pair_cells(group_cells(baseline), candidate_cells, vary)
     tests = []
     for before, after in pairs:
+        if after and not _cell_fault(after) and any(metric.is_count for metric in before.metrics()):
+            comparison.metrics += count_rows(before, after, comparison.threshold, comparison.warnings)
+            continue
         for metric, row in _rows(before, after, comparison.warnings):
             comparison.metrics.append(row)
             if after is not None and not row.reason:

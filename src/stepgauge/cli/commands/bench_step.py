@@ -9,29 +9,14 @@ import argparse
 
 from stepgauge.bench.figures import step_figures
 from stepgauge.bench.options import StepOptions
-from stepgauge.cli.bench_flags import add_bench_flags, add_sync_flag, answer_with, run_launches
-from stepgauge.cli.options import add_kit_flag, add_simulator_flags, positive_int, whole_number
+from stepgauge.cli.bench_flags import add_bench_flags, add_frame_flags, add_sync_flag, answer_with, run_launches
+from stepgauge.cli.options import add_kit_flag, add_simulator_flags
 from stepgauge.cli.parser import Parser
 from stepgauge.report.terminal.bench import show_step
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument(
-        "--num_frames",
-        "--num_steps",
-        type=positive_int,
-        default=StepOptions.num_frames,
-        metavar="N",
-        help="steps to time (default: %(default)s)",
-    )
-    parser.add_argument(
-        "--warmup_frames",
-        "--warmup_steps",
-        type=whole_number,
-        default=StepOptions.warmup_frames,
-        metavar="N",
-        help="untimed steps after the first (default: %(default)s)",
-    )
+    add_frame_flags(parser, StepOptions(), "steps to time", "untimed steps after the first")
     parser.add_argument("--sync_each_step", action="store_true", help="wait for the device after every step")
     add_sync_flag(parser)
     add_bench_flags(parser)

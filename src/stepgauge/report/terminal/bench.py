@@ -10,9 +10,13 @@ from stepgauge.base import units
 from stepgauge.bench import figures
 from stepgauge.bench.launches import Launches
 from stepgauge.report.terminal.screen import Screen
+from stepgauge.results import counts
 from stepgauge.stats.intervals import Estimate
 
 Fields = list[tuple[str, object]]
+
+_MOST_TERMS = 15
+_MOST_SITES = 30
 
 
 def show_step(screen: Screen, launches: Launches) -> None:
@@ -24,6 +28,30 @@ def show_step(screen: Screen, launches: Launches) -> None:
         times += f" (no percentiles: {reason})"
     rows: Fields = [("Step time", times), ("First step", units.duration(found["first_step_s"]))]
     screen.fields([("Rate", _rate(found, "env_steps_per_s")), *rows, *_while_running(found), *_saved(launches)])
+
+
+def show_ops(screen: Screen, launches: Launches) -> None:
+    """The answer of `bench ops`: the busiest terms, each sync and loop, and last the totals."""
+    found, sites = figures.ops_figures(launches), counts.read_sites(launches.last.data)
+    terms = [[group[0].owner, *map(counts.count_text, counts.totals(group).values())] for group in counts.by_term(sites)]
+    stalls = [
+        [site.call, *map(counts.count_text, (site.per_step, site.per_reset)), site.owner, site.place, site.code]
+        for site in counts.stalls(sites)
+    ]
+    for columns, rows, most in (
+        (["A step, by term", ">Operations", ">Launches", ">Syncs"], terms, _MOST_TERMS),
+        (["Sync or loop", ">A step", ">Reset step", "Term", "Line", "Code"], stalls, _MOST_SITES),
+    ):
+        if rows:
+            screen.table(columns, rows[:most])
+            screen.line(f"{len(rows) - most:,} more are in the output of --json.\n" if rows[most:] else "", "dim")
+    _title(screen, launches, f"{units.count(found['settings']['num_frames'], 'step')}, {found['steps_with_resets']} with resets")
+    totals: Fields = [
+        (label, "{} operations, {} launches, {} syncs".format(*map(counts.count_text, found[key].values())))
+        for label, key in (("A step", "per_step"), ("Reset step", "per_reset"))
+        if found[key]
+    ]
+    screen.fields([*totals, *_saved(launches)])
 
 
 def show_train(screen: Screen, launches: Launches) -> None:

@@ -1,0 +1,28 @@
+"""Count each step's torch operations, Warp launches and GPU syncs, by manager term and by source line.
+
+It needs no GPU: on a CPU it counts the calls that would wait on one. Counts repeat exactly, so `compare` can gate on
+one launch a side.
+"""
+
+from __future__ import annotations
+
+import argparse
+
+from stepgauge.bench.figures import ops_figures
+from stepgauge.bench.options import OpsOptions
+from stepgauge.cli.bench_flags import add_bench_flags, add_frame_flags, answer_with, run_launches
+from stepgauge.cli.options import add_kit_flag, add_simulator_flags
+from stepgauge.cli.parser import Parser
+from stepgauge.report.terminal.bench import show_ops
+
+
+def configure(parser: Parser) -> None:
+    add_frame_flags(parser, OpsOptions(), "steps to count", "steps before those")
+    add_bench_flags(parser)
+    add_kit_flag(parser)
+    add_simulator_flags(parser, num_envs=64)
+
+
+def run(args: argparse.Namespace) -> int:
+    answer_with(args, run_launches("ops", args), ops_figures, show_ops)
+    return 0
