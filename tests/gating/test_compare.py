@@ -1,7 +1,9 @@
 import itertools
 import json
 import math
+import os
 import shutil
+from dataclasses import replace
 import sys
 from xml.etree import ElementTree
 
@@ -10,6 +12,8 @@ from markdown_it import MarkdownIt
 
 import stepgauge
 from stepgauge.results.comparison import Comparison
+from stepgauge.analyze.benchmarks.launch_files import find_launches
+from stepgauge.results.store import save_result
 from support.launches import WOBBLE, write_launch, write_side
 
 START = "Total Start Time (Launch to Train)"
@@ -363,3 +367,49 @@ def test_what_osmo_cannot_hold_is_inconclusive_and_what_it_could_is_broken(tmp_p
     assert "osmo files hold no statistical measurements" in rows[0].reason
     rows = stepgauge.compare(baseline, own_side(tmp_path / "c", "osmo", lambda factor: measure(factor)[:1])).metrics
     assert {row.name: row.verdict for row in rows} == {"step time": "inconclusive", "fps": "broken"}
+
+
+@pytest.mark.parametrize("formats", ["result", "result,json", "json", "omniperf"])
+@pytest.mark.parametrize("repeat", [os.symlink, os.link, shutil.copy])
+def test_a_link_or_a_renamed_copy_does_not_turn_noise_into_a_regression(tmp_path, formats, repeat):
+    a, b = tmp_path / "a", tmp_path / "b"
+    for folder, fps in ((a, 1000), (b, 900)):
+        write_launch(folder, fps, formats)
+        (folder / "kept").mkdir()
+        for path in list(folder.glob("*.*")):
+            repeat(path, folder / f"latest{path.suffix}")
+            repeat(path, folder / "kept" / f"best{path.suffix}")
+    [row] = stepgauge.compare(a, b).metrics
+    assert (row.baseline, row.candidate, row.verdict) == ([1000], [900], "inconclusive")
+
+
+def test_a_copy_of_an_undated_file_or_of_an_early_save_is_no_launch(tmp_path):
+    for name in ("one.json", "two.json"):
+        (tmp_path / name).write_text('{"workflow_name": "w", "phase": "runtime", "Mean Total FPS": 100.25}')
+    whole = stepgauge.load_result(write_launch(tmp_path, 1000))
+    save_result(replace(whole, complete=False, phases=whole.phases[:2]), tmp_path / "a_backup.result")
+    assert [launch.complete for launch in find_launches(tmp_path).launches] == [True, True]
+
+
+@pytest.mark.parametrize(("before", "after"), [((1.0, 1.01), (1.3, 3.0)), ((0.9, 1.1), (3.7, 4.5))])
+def test_a_secondary_metric_that_looks_far_worse_is_no_pass(cli, before, after):
+    for side, sizes in (("a", before), ("b", after)):
+        for size, fps in zip(sizes, (1000, 1001), strict=True):
+            write_launch(side, fps, extra=[("runtime", "System Memory RSS peak", size, "GB")])
+    done = cli("compare", "a", "b", "--strict", "--junit", "j.xml", expect=1)
+    assert done.out.splitlines()[-1].startswith("inconclusive: ")
+    assert ElementTree.parse("j.xml").find("testsuite").get("failures") == "1"
+    cli("compare", "a", "b")
+
+
+def test_a_pass_owns_up_to_rows_that_are_noisy_or_too_small_to_count(cli):
+    for side, start, sizes in (("a", 20, (1, 1, 1, 1, 1)), ("b", 82, (0.7, 1.4, 1, 0.8, 1.3))):
+        for factor, size in zip(WOBBLE, sizes, strict=True):
+            extra = [("startup", START, start * factor, "ms"), ("runtime", "System Memory RSS peak", size, "GB")]
+            write_launch(side, 1000 * factor, extra=extra)
+    shown = cli("compare", "a", "b", "--strict").out
+    assert "pass (by under 100 ms)" in shown
+    assert shown.splitlines()[-1] == (
+        "pass: 1 of 3 metrics in 1 configuration stayed within 5% or improved; "
+        "1 secondary metric could not be judged; 1 rose by an amount too small to count"
+    )

@@ -1,9 +1,11 @@
 import math
 from datetime import datetime, timedelta, timezone
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from stepgauge.stats.changepoints import recent_change
 from support.launches import write_launch, write_side
 
 
@@ -58,3 +60,23 @@ def test_too_few_launches_do_not_pass_for_no_change(cli):
     assert "A change takes 6 launches to show" in cli("history", "past").err
     write_launch("past/5", 102)
     assert cli("history", "past", "--json").json["warnings"] == []
+
+
+@pytest.mark.parametrize("nights", [1, 2])
+def test_the_last_nights_at_half_speed_are_shown_as_now(cli, nights):
+    noise = np.random.default_rng(0).lognormal(0, 0.01, 30)
+    for day in range(30):
+        write_launch("past", 500 if day >= 30 - nights else 1000 * noise[day], commit=f"c{day}")
+    [series] = cli("history", "past", "--json").json["series"]
+    assert (series["level"], series["change_points"]) == (pytest.approx(500), [])
+    assert (series["recent"]["after"]["commit"], series["recent"]["worse"]) == (f"c{30 - nights}", True)
+    shown = cli("history", "past").out
+    assert all(text in shown for text in ("500 FPS", "worse, not yet confirmed", "1 step too recent to confirm"))
+    cli("report", "past", "-o", "page.html")
+    assert "Unconfirmed regression" in Path("page.html").read_text()
+
+
+@pytest.mark.parametrize("length", [4, 10, 60])
+def test_noise_is_seldom_taken_for_a_recent_step(length):
+    histories = np.random.default_rng(0).normal(0, 0.1, (2000, length))
+    assert sum(recent_change(logs, [], 0.05, 0.02) is not None for logs in histories) <= 0.025 * len(histories)

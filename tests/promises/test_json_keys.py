@@ -102,11 +102,13 @@ def benchmarks(cli, fixtures):
         "{task: Gauge-Cartpole, num_envs: [2, 4], num_frames: 5, overrides: {decimation: [1, 2]}}"
     )
     micro = ("--num_iterations", 3, "--component", "rigid_object")
+    sweep = ("--num_envs", "2,4")
     return {
         "doctor": [cli("doctor", "--json").json],
         "tasks": [cli("tasks", "--simulator", "builtin", "--json").json],
-        "bench step": [cli("bench", "step", *TASK, "--json").json],
-        "bench startup": [cli("bench", "startup", *TASK, "--json").json],
+        "bench step": [cli("bench", "step", *TASK, *words, "--json").json for words in ([], sweep)],
+        "bench startup": [cli("bench", "startup", *TASK, *words, "--json").json for words in ([], sweep)],
+        "bench ops": [cli("bench", "ops", *TASK, "--json").json],
         "bench micro": [cli("bench", "micro", *TASK, *micro, "--json").json],
         "suite": [cli("suite", "s.yaml", "out", "--launches", 2, "--json").json],
     }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -12,6 +13,11 @@ from pathlib import Path
 from typing import Any
 
 GRACE_S = 5
+
+_OUT_OF_MEMORY = re.compile(
+    r"out.?of.?memory|MemoryError|bad_alloc|too little memory|(can.?t|cannot|could not|failed to|unable to) allocate",
+    re.IGNORECASE,
+)
 
 # Waits for its input to close. That happens early only if we are killed outright, and then it ends the group.
 _GUARD = f'read -r _ || {{ kill -s TERM -- "-$0" && sleep {GRACE_S} && kill -s KILL -- "-$0"; }}'
@@ -116,10 +122,16 @@ def describe_exit(code: int) -> str:
     return f"was killed by signal {-code}"
 
 
-def last_words(log_path: Path) -> str:
-    """A sentence quoting a log's last line, with a space before it. Empty if the log is."""
+def is_out_of_memory(text: str) -> bool:
+    """Whether an error or a log tells of too little memory, in the words of Python, torch, Warp, C++ or the kernel."""
+    return _OUT_OF_MEMORY.search(text) is not None
+
+
+def last_words(log_path: Path, count: int = 1) -> str:
+    """A sentence quoting a log's last lines, with a space before it. Empty if the log is."""
     with suppress(OSError), log_path.open("rb") as log:
         log.seek(max(0, log_path.stat().st_size - 2000))
         if lines := log.read().decode(errors="replace").strip().splitlines():
-            return f" It last printed: {lines[-1][:300]}"
+            quoted = [line[:300] for line in lines[-count:]]
+            return " It last printed:" + ("\n  " if quoted[1:] else " ") + "\n  ".join(quoted)
     return ""

@@ -34,6 +34,7 @@ def measure(launch: BenchLaunch, options: OpsOptions) -> LaunchBenchmark:
 
     settings = {"num_frames": options.num_frames, "warmup_frames": options.warmup_frames}
     with without_gradients(), launch.record(env.num_envs, env.device, settings, settings) as recording:
+        recording.expect_competition()
         launch.context.progress("Warming up")
         for batch in itertools.islice(actions, options.warmup_frames):
             env.step(batch)

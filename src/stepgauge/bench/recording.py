@@ -12,12 +12,11 @@ from stepgauge.measure.recorders.cpu import CPUInfoRecorder
 from stepgauge.measure.recorders.gpu import GPUInfoRecorder
 from stepgauge.measure.recorders.memory import MemoryInfoRecorder
 from stepgauge.measure.tree import ProcessTree
-from stepgauge.results import counts
 from stepgauge.results.measurements import DictMetadata, SingleMeasurement
 
 
 class LaunchBenchmark(Benchmark):
-    """Prints nothing, since the command shows the saved result, and always looks for competing processes."""
+    """Prints nothing, since the command shows the saved result, and by default looks for competing processes."""
 
     def __enter__(self) -> LaunchBenchmark:
         # Also here, so that a back end's file can be compared without the result beside it.
@@ -48,9 +47,11 @@ class LaunchBenchmark(Benchmark):
         self._manual_recorders["CPUInfo"].saw_earlier(cpu_seconds, wall_seconds)
         self.update_manual_recorders()
 
+    def expect_competition(self) -> None:
+        """Do not warn of other processes, because they cannot spoil this benchmark."""
+        self._watch = None
+
     def _write(self, stopped_because: str | None) -> tuple[Path, ...]:
-        if self.benchmark_name == counts.WORKFLOW:  # Other processes cannot change a count.
-            self._watch = None
         if self._watch is not None and stopped_because is None:
             self._watch.wait_until_sure()
         with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):

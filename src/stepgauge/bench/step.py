@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from stepgauge.bench import rates
 from stepgauge.bench.frametime import add_frametime, synchronized_steps
+from stepgauge.bench.interleaved import Turns, find_referee
 from stepgauge.bench.launch import BenchLaunch, without_gradients
 from stepgauge.bench.options import StepOptions
 from stepgauge.bench.recording import LaunchBenchmark
@@ -25,11 +26,16 @@ _MOST_LAG = 0.1
 
 
 def measure(launch: BenchLaunch, options: StepOptions) -> LaunchBenchmark:
-    """Time the first step, warm up, then time `num_frames` steps in at least ten windows."""
+    """Time the first step, warm up, then time `num_frames` steps in at least ten windows.
+
+    Under `ab --interleave` the windows are turns, and the referee says how many steps to take.
+    """
     env = launch.make_env()
+    turns = Turns(address, launch) if (address := find_referee(launch.output_path)) else None
     actions = random_actions(env, launch.task.seed, 1 + options.warmup_frames + options.num_frames)
     timing = "serialized_synchronized" if options.sync_each_step or options.measure_sync_step else "window_synchronized"
     settings = {"num_frames": options.num_frames, "warmup_frames": options.warmup_frames, "timing": timing}
+    settings |= {"interleaved": True} if turns else {}
     settings |= {"measure_sync_step": True} if options.measure_sync_step else {}
     facts = {
         "num_steps": options.num_frames,
@@ -37,18 +43,20 @@ def measure(launch: BenchLaunch, options: StepOptions) -> LaunchBenchmark:
         "environment_step_measurement_mode": timing,
     }
     with without_gradients():
-        first_step_s = launch.clock.seconds["first_step"] = time_window(env, actions, 1).seconds
+        first_step = time_window(env, actions, 1, keep=turns.fingerprint.keep if turns else None)
+        first_step_s = launch.clock.seconds["first_step"] = first_step.seconds
         with launch.record(env.num_envs, env.device, settings, facts) as recording:
             launch.add_startup_times(recording)
             recording.data["first_step_s"] = first_step_s
             windows: list[Window] = []
             try:
                 split = synchronized_steps(launch, recording, env, options.warmup_frames)
-                with BenchmarkMonitor(recording), split if options.measure_sync_step else nullcontext():
-                    for window in _timed_windows(launch, recording, env, actions, options):
-                        windows.append(window)
-                        recording.add_samples("window_s", [window.seconds])
-                        recording.add_samples("window_steps", [len(window.step_seconds)])
+                with split if options.measure_sync_step else nullcontext():
+                    if turns:
+                        turns.take(recording, env, actions, options, windows)
+                    else:
+                        with BenchmarkMonitor(recording):
+                            _time_windows(launch, recording, env, actions, options, windows)
             finally:
                 if windows:
                     add_rates(recording, windows, env.num_envs)
@@ -56,9 +64,9 @@ def measure(launch: BenchLaunch, options: StepOptions) -> LaunchBenchmark:
     return recording
 
 
-def _timed_windows(
-    launch: BenchLaunch, recording: LaunchBenchmark, env: Env, actions: Iterator[Array], options: StepOptions
-) -> Iterator[Window]:
+def _time_windows(
+    launch: BenchLaunch, recording: LaunchBenchmark, env: Env, actions: Iterator[Array], options: StepOptions, windows: list[Window]
+) -> None:
     pace = 0.0
     for done, steps in _split(options.warmup_frames, 4):
         launch.context.progress("Warming up", done, options.warmup_frames)
@@ -68,7 +76,9 @@ def _timed_windows(
         launch.context.progress(f"Stepping {launch.task.name}", done, options.num_frames)
         with recording.undisturbed():
             window = time_window(env, actions, steps, options.sync_each_step)
-        yield window
+        windows.append(window)
+        recording.add_samples("window_s", [window.seconds])
+        recording.add_samples("window_steps", [len(window.step_seconds)])
 
 
 def _split(total: int, parts: int) -> Iterator[tuple[int, int]]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stepgauge.protocols import Array, Env
+from stepgauge.protocols import Array, Env, Step
 
 _POOL_BYTES = 64 * 2**20
 _POOL_SIZES = (16, 1024)
@@ -51,13 +51,16 @@ def time_window(
     steps: int,
     sync_each_step: bool = False,
     clock: Callable[[], float] = time.perf_counter,
+    keep: Callable[[Step], None] | None = None,
 ) -> Window:
-    """Take `steps` steps with nothing between them but a reading of the clock."""
+    """Take `steps` steps with nothing between them but a reading of the clock, and a call of `keep` if it is given."""
     batches = list(itertools.islice(actions, steps))
     env.synchronize()
     ticks = [clock()]
     for batch in batches:
-        env.step(batch)
+        step = env.step(batch)
+        if keep:
+            keep(step)
         if sync_each_step:
             env.synchronize()
         ticks.append(clock())

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
 
-from stepgauge.bench.launches import Launches
+from stepgauge.analyze.benchmarks.summary import Launches
 from stepgauge.bench.options import OPTIONS, OpsOptions, StepOptions
 from stepgauge.cli.options import comma_list, positive_int, task_request, whole_number
 from stepgauge.cli.output import answer
@@ -16,7 +16,9 @@ from stepgauge.cli.parser import Parser
 from stepgauge.measure.backends.summary import summary_text
 from stepgauge.report.terminal.progress import ProgressDisplay
 from stepgauge.report.terminal.screen import Screen
-from stepgauge.workflows.bench import bench
+from stepgauge.workflows.bench import bench, sweep_env_counts
+from stepgauge.base.errors import WorkloadError
+from stepgauge.report.terminal.env_counts import show_sweep
 
 
 def add_bench_flags(parser: Parser, backend: str = "json") -> None:
@@ -27,7 +29,7 @@ def add_bench_flags(parser: Parser, backend: str = "json") -> None:
         type=positive_int,
         default=1,
         metavar="N",
-        help="fresh processes to run, each one sample with a result of its own (default: 1)",
+        help="how many fresh processes to measure; each saves its own result (default: 1)",
     )
     group.add_argument(
         "--benchmark_backend",
@@ -61,18 +63,27 @@ def add_frame_flags(parser: Parser, defaults: StepOptions | OpsOptions, measured
 
 def run_launches(benchmark: str, args: argparse.Namespace) -> Launches:
     """Run a benchmark whose options are flags of the same names."""
-    options = {slot.name: getattr(args, slot.name) for slot in fields(OPTIONS[benchmark])}
     with ProgressDisplay() as display:
-        return bench(
-            benchmark,
-            task_request(args),
-            options,
-            launches=args.launches,
-            backends=args.benchmark_backend,
-            output_path=args.output_path,
-            timeout=args.timeout,
-            listener=display,
-        )
+        return bench(benchmark, task_request(args), listener=display, **_launch_flags(benchmark, args))
+
+
+def run_sweep(benchmark: str, args: argparse.Namespace) -> int:
+    """Answer a command that was given several env counts. Running out of memory is a finding, and not a failure."""
+    with ProgressDisplay() as display:
+        flags = _launch_flags(benchmark, args)
+        sweep = sweep_env_counts(benchmark, task_request(args), args.num_envs, listener=display, **flags)
+    for point in sweep.points:
+        _print_summaries(args, point.launches)
+    answer(args, sweep, lambda screen: show_sweep(screen, sweep), sweep.warnings)
+    return WorkloadError.exit_code if any(point.status == "failed" for point in sweep.points) else 0
+
+
+def _launch_flags(benchmark: str, args: argparse.Namespace) -> dict[str, Any]:
+    return {
+        "options": {slot.name: getattr(args, slot.name) for slot in fields(OPTIONS[benchmark])},
+        "backends": args.benchmark_backend,
+        **{name: getattr(args, name) for name in ("launches", "output_path", "timeout")},
+    }
 
 
 def answer_with(
@@ -82,7 +93,10 @@ def answer_with(
     show: Callable[[Screen, Launches], None],
 ) -> None:
     """Print the `summary` back end's reports, which the worker could not, and then the answer."""
-    if "summary" in args.benchmark_backend:
-        for result in launches.results:
-            print(summary_text(result), end="\n\n", file=sys.stderr if args.json else sys.stdout, flush=True)
+    _print_summaries(args, launches)
     answer(args, figures(launches), lambda screen: show(screen, launches), launches.warnings)
+
+
+def _print_summaries(args: argparse.Namespace, launches: Launches) -> None:
+    for result in launches.results if "summary" in args.benchmark_backend else ():
+        print(summary_text(result), end="\n\n", file=sys.stderr if args.json else sys.stdout, flush=True)

@@ -41,6 +41,11 @@ def comma_list(text: str) -> list[str]:
     return [item.strip() for item in text.split(",") if item.strip()]
 
 
+def _env_counts(text: str) -> int | list[int]:
+    counts = sorted({positive_int(word) for word in comma_list(text) or [text]})
+    return counts if counts[1:] else counts[0]
+
+
 def add_simulator_flags(
     parser: Parser,
     *,
@@ -48,6 +53,7 @@ def add_simulator_flags(
     seed: int | None = None,
     default_task: str | None = None,
     overrides_after: str | None = None,
+    sweeps: bool = False,
 ) -> None:
     """The flags of every command that starts a simulator.
 
@@ -56,12 +62,17 @@ def add_simulator_flags(
         num_envs, seed: Their defaults. None means the task's own.
         default_task: What is used without `--task`, in words. None makes the flag required.
         overrides_after: See `Parser.accept_overrides`.
+        sweeps: Whether `--num_envs` also takes several counts, which it then gives as a list.
     """
     group = parser.add_argument_group("simulator")
     task_help = f"default: {default_task}" if default_task else "`stepgauge tasks` lists them"
     group.add_argument("--task", required=not default_task, help=f"the task's name; {task_help}")
     for flag, kind, default in (("--num_envs", positive_int, num_envs), ("--seed", whole_number, seed)):
         shown = "the task's own" if default is None else default
+        if sweeps and flag == "--num_envs":
+            text = f"one count, or several to sweep, such as 256,1024,4096 (default: {shown})"
+            group.add_argument(flag, type=_env_counts, default=default, metavar="N[,N]", help=text)
+            continue
         group.add_argument(flag, type=kind, default=default, metavar="N", help=f"default: {shown}")
     group.add_argument("--device", help="cpu, cuda or cuda:N (default: CUDA if present, else the CPU)")
     group.add_argument("--headless", action="store_true", help="accepted; it is the default")

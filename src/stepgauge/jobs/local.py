@@ -20,6 +20,7 @@ from stepgauge.base.files import writable_folder
 from stepgauge.base.processes import describe_exit, last_words, own_environment, supervised
 from stepgauge.base.streams import bounded_log
 from stepgauge.jobs.job import SERVE, Job, JobFolder
+from stepgauge.jobs.threads import thread_settings
 from stepgauge.protocols import SILENT, Listener
 
 CLOSE_LIMIT_S = 10.0
@@ -101,7 +102,7 @@ class _Worker(ExitStack):
                     stdin=subprocess.DEVNULL,
                     stdout=self._log,
                     stderr=subprocess.STDOUT,
-                    env={**own_environment(), **(environment or {})},
+                    env={**own_environment(), **thread_settings(job), **(environment or {})},
                 )
             )
             self.push(stack.pop_all())

@@ -29,7 +29,8 @@ def junit_report(comparison: Comparison) -> str:
                 element.set("type", row.verdict)
         figures = zip(verdicts.COLUMNS[2:], verdicts.cells(row)[2:], strict=True)
         ElementTree.SubElement(case, "system-out").text = "\n".join(f"{a.removeprefix('>')}: {b}" for a, b in figures)
-    ElementTree.SubElement(suite, "system-err").text = "\n".join(comparison.warnings)
+    tasks = [f"{check.cell}: {verdicts.task_text(check)}." for check in comparison.tasks]
+    ElementTree.SubElement(suite, "system-err").text = "\n".join([*tasks, *comparison.warnings])
     for element in (root, suite):
         element.attrib.update(tests=str(len(comparison.metrics)), failures=str(counts["failure"]), errors="0")
     suite.set("skipped", str(counts["skipped"]))

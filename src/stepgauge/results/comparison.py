@@ -46,7 +46,7 @@ class MetricVerdict(MetricKey):
     """How one metric of one cell fared.
 
     Attributes:
-        headline: Whether the benchmark exists to measure it. Others can fail the gate, but never leave it open.
+        headline: Whether the benchmark exists to measure it. Mere noise in another leaves no gate open.
         baseline: One value a launch, and so is `candidate`.
         ratio: Candidate over baseline, of geometric means. `low` and `high` are its 95% interval.
         p_value: For the claim that it got worse, adjusted for the number of metrics.
@@ -54,6 +54,9 @@ class MetricVerdict(MetricKey):
         reason: Why it is broken or inconclusive, or how a count rose.
         exact: It is a count, on which each side's launches agree. It then has no interval.
         sites: For a count that rose, the lines at which it did, each with the count `added`.
+        suspect: It is inconclusive, but looks so much worse that even a secondary metric keeps the gate from passing.
+        floor: In `unit`, the smallest change that counts, where that is why a row past the threshold passes.
+        paired: The two sides' launches took turns, and were tested pair by pair.
     """
 
     headline: bool
@@ -69,6 +72,14 @@ class MetricVerdict(MetricKey):
     causes: list[Cause] = field(default_factory=list)
     exact: bool = False
     sites: list[dict[str, Any]] = field(default_factory=list)
+    suspect: bool = False
+    floor: float | None = None
+    paired: bool = False
+
+    @property
+    def decides(self) -> bool:
+        """Whether its verdict counts towards the comparison's."""
+        return self.headline or self.suspect or self.verdict != "inconclusive"
 
     def slowdown_bound(self) -> float:
         """The worst that the interval allows, as a share: 0.08 for a rate that may have fallen by 8%."""
@@ -77,6 +88,27 @@ class MetricVerdict(MetricKey):
         if self.low is None or self.high is None:
             return math.inf
         return 1 - self.low if self.higher_is_better else self.high - 1
+
+
+@dataclass(frozen=True)
+class TaskCheck:
+    """Whether the two sides gave the same observations, rewards and episode ends for the same seed and actions.
+
+    Attributes:
+        steps: How many steps were compared.
+        first_step: The step at which the sides first differ, counted from 1.
+        signals: What differs at that step.
+        difference: The largest relative difference there between the two sums of absolute values.
+        reason: Why it is unknown.
+    """
+
+    cell: str
+    verdict: Literal["unchanged", "changed", "unknown"]
+    steps: int = 0
+    first_step: int | None = None
+    signals: list[str] = field(default_factory=list)
+    difference: float | None = None
+    reason: str = ""
 
 
 @dataclass
@@ -91,6 +123,7 @@ class Comparison:
         functions: The functions that slowed most in the attached profiles.
         skipped: Files that were passed over, and why.
         path: Where it was saved, if it was.
+        tasks: For each cell whose launches took turns, whether the task itself is unchanged.
     """
 
     baseline: str
@@ -104,11 +137,12 @@ class Comparison:
     skipped: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     path: Path | None = None
+    tasks: list[TaskCheck] = field(default_factory=list)
 
     @property
     def verdict(self) -> Verdict:
         """The worst of the metrics' verdicts."""
-        found = {row.verdict for row in self.metrics if row.headline or row.verdict != "inconclusive"}
+        found = {row.verdict for row in self.metrics if row.decides}
         order: tuple[Verdict, ...] = ("broken", "regression", "inconclusive", "pass")
         return next((verdict for verdict in order if verdict in found), "inconclusive")
 
@@ -119,7 +153,7 @@ class Comparison:
 
     def fails_on(self, row: MetricVerdict) -> bool:
         """Whether this metric alone would stop the change."""
-        return row.verdict in ("broken", "regression") or (self.strict and row.headline and row.verdict != "pass")
+        return row.verdict in ("broken", "regression") or (self.strict and row.decides and row.verdict != "pass")
 
     def to_json(self) -> dict[str, Any]:
         document = asdict(self)
@@ -138,6 +172,7 @@ class Comparison:
 
         comparison: Comparison = build(cls, {**result.data, "warnings": result.warnings, "path": result.path})
         comparison.functions = [build(Cause, cause) for cause in result.data["functions"]]
+        comparison.tasks = [build(TaskCheck, check) for check in result.data.get("tasks", ())]
         comparison.metrics = [
             build(MetricVerdict, {**row, "causes": [build(Cause, cause) for cause in row["causes"]]})
             for row in result.data["metrics"]

@@ -11,6 +11,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from stepgauge.stats.intervals import t_quantile
 from stepgauge.stats.ratios import LEAST_SPREAD, Noise
 
 SHORTEST_LEVEL = 3
@@ -44,6 +45,30 @@ def change_points(logs: ArrayLike, least_step: float, alpha: float) -> list[int]
     edges.sort()
     _settle(sums, edges, range(1, len(edges) - 1))
     return _prune(series, sums, edges, least_step, alpha)
+
+
+def recent_change(logs: ArrayLike, changes: list[int], least_step: float, alpha: float) -> int | None:
+    """Where the last one or two points leave their level, if they do. It is too early to call that a change.
+
+    Args:
+        logs: The logarithms of the values, in order of time.
+        changes: What `change_points` found in them.
+        least_step: Each of those points must be this far from the level, on the same side.
+        alpha: The chance that noise alone puts them so far out.
+    """
+    series, start = np.asarray(logs, dtype=np.float64), changes[-1] if changes else 0
+    for count in range(SHORTEST_LEVEL - 1, 0, -1):
+        level, degrees = series[start:-count], series.size - count - len(changes) - 1
+        if level.size < 2:
+            continue
+        squares = sum(float(part.var()) * part.size for part in np.split(series[:-count], changes))
+        error = max(math.sqrt(squares / degrees), LEAST_SPREAD) * math.sqrt(1 + 1 / level.size)
+        # For two points in a row to be out by chance, each need only be as unlikely as the root of alpha.
+        bar = max(least_step, error * t_quantile(1 - (alpha / 4) ** (1 / count), degrees))
+        steps = series[-count:] - level.mean()
+        if ((steps > bar).all() or (steps < -bar).all()) and abs(steps[-1] - steps[0]) < abs(steps[0]):
+            return series.size - count
+    return None
 
 
 def noise_within_levels(logs: ArrayLike, changes: list[int]) -> Noise | None:

@@ -65,6 +65,13 @@ def log_ratio(baseline: Sequence[float], candidate: Sequence[float], noise: Nois
     return LogRatio(value, math.sqrt(max(sum(shares), total / degrees * reach)), welch)
 
 
+def paired_log_ratio(baseline: Sequence[float], candidate: Sequence[float]) -> LogRatio:
+    """Candidate over baseline from two or more pairs of positive values. Noise that a pair shares cancels."""
+    logs = np.log(np.divide(candidate, baseline))
+    spread = max(float(logs.std(ddof=1)), LEAST_SPREAD)
+    return LogRatio(float(logs.mean()), spread / math.sqrt(logs.size), logs.size - 1)
+
+
 def holm(p_values: Sequence[float], weights: Sequence[float]) -> list[float]:
     """p-values adjusted by Holm's weighted method.
 

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from stepgauge.agents.registry import get_learner
-from stepgauge.base.errors import InputError, require_positive
+from stepgauge.base.errors import InputError, StepgaugeError, WorkloadError, require_positive
 from stepgauge.base.files import StrPath, absolute_path, safe_name, timestamp, unique_token, writable_folder
 from stepgauge.base.limits import require_room
+from stepgauge.analyze.benchmarks.env_counts import EnvCountSweep, SweepPoint
+from stepgauge.base.processes import is_out_of_memory
 from stepgauge.bench import whitelist
 from stepgauge.bench.launch import BENCHMARK_NAMES
-from stepgauge.bench.launches import Launches
+from stepgauge.analyze.benchmarks.summary import Launches
 from stepgauge.bench.options import Options, StartupOptions, TrainOptions, parse_options
 from stepgauge.jobs.job import Job
 from stepgauge.jobs.local import run_job
 from stepgauge.measure.backends.registry import backend_names
 from stepgauge.measure.backends.schema import require_bundle
 from stepgauge.protocols import SILENT, Listener, TaskRequest
-from stepgauge.results.store import load_result
 
 
 def benchmark_job(
@@ -77,12 +80,61 @@ def bench(
     done = Launches()
     for number in range(1, launches + 1):
         job = benchmark_job(benchmark, request, options, backends=backends, output_path=output_path, timeout=timeout)
-        if benchmark == "train":
-            writable_folder(job.arguments["options"]["log_root"])
-        value = run_job(job, _Numbered(listener, f"Launch {number} of {launches}: " if launches > 1 else ""))
-        done.results.append(load_result(value["result"], with_samples=False))
-        done.files += map(Path, value["files"])
+        _launch(job, done, _Numbered(listener, f"Launch {number} of {launches}: " if launches > 1 else ""))
     return done
+
+
+def sweep_env_counts(
+    benchmark: str,
+    request: TaskRequest,
+    env_counts: Sequence[int],
+    options: Mapping[str, Any] | None = None,
+    *,
+    launches: int = 1,
+    backends: str | Sequence[str] | None = None,
+    output_path: StrPath = ".",
+    timeout: float | None = None,
+    listener: Listener = SILENT,
+) -> EnvCountSweep:
+    """Run a benchmark at each env count. A count that fails is noted, and the rest go on.
+
+    Every count has its first launch before any has its second, so that a slow spell of the machine is shared out.
+    The other arguments are those of `bench`.
+
+    Raises:
+        StepgaugeError: The request is wrong, or no count could be measured.
+    """
+
+    def job_at(num_envs: int, folder: StrPath = output_path) -> Job:
+        sized = replace(request, num_envs=num_envs)
+        return benchmark_job(benchmark, sized, options, backends=backends, output_path=folder, timeout=timeout)
+
+    require_positive(launches=launches, num_envs=len(env_counts))
+    sweep = EnvCountSweep(benchmark, [SweepPoint(count) for count in sorted(set(env_counts))])
+    job_at(sweep.points[-1].num_envs)  # A count that is past the limit is refused before anything runs.
+    if benchmark == "startup":  # Compiling kernels would otherwise be charged to the smallest count.
+        with tempfile.TemporaryDirectory() as scratch, suppress(WorkloadError):
+            _launch(job_at(sweep.points[0].num_envs, scratch), Launches(), _Numbered(listener, "Filling caches: "))
+    errors = []
+    for _ in range(launches):
+        for point in sweep.done:
+            try:
+                _launch(job_at(point.num_envs), point.launches, _Numbered(listener, f"{point.num_envs:,} envs: "))
+            except StepgaugeError as error:
+                if isinstance(error, InputError) and not any(other.launches.results for other in sweep.points):
+                    raise
+                point.error, point.out_of_memory = str(error), is_out_of_memory(error.problem)
+                errors.append(error)
+    if not sweep.done:
+        raise errors[0]
+    return sweep
+
+
+def _launch(job: Job, done: Launches, listener: Listener) -> None:
+    if job.arguments["benchmark"] == "train":
+        writable_folder(job.arguments["options"]["log_root"])
+    value = run_job(job, listener)
+    done.add(value["result"], value["files"])
 
 
 def _with_files_checked(options: Options) -> Options:

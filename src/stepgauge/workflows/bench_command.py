@@ -10,12 +10,11 @@ from pathlib import Path
 from stepgauge.base.errors import InputError, require_positive
 from stepgauge.base.files import StrPath, safe_name
 from stepgauge.bench.command import measure
-from stepgauge.bench.launches import Launches
+from stepgauge.analyze.benchmarks.summary import Launches
 from stepgauge.bench.recording import LaunchBenchmark
 from stepgauge.measure.backends.registry import backend_names
 from stepgauge.measure.backends.schema import require_bundle
 from stepgauge.measure.secrets import redact
-from stepgauge.results.store import load_result
 
 
 def bench_command(
@@ -62,8 +61,7 @@ def bench_command(
             settings={"workflow": "command", "command": name or shown},
         ) as recording:
             code = measure(recording, command, interval, timeout, stdout)
-        done.results.append(load_result(recording.result_path, with_samples=False))
-        done.files += recording.finalize()
+        done.add(recording.result_path, recording.finalize())
         if code != 0:
             break
     return done

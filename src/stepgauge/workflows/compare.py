@@ -14,6 +14,7 @@ from stepgauge.analyze.benchmarks.launch_files import Findings, find_launches
 from stepgauge.analyze.benchmarks.launches import SavedLaunch
 from stepgauge.analyze.benchmarks.pairing import check_vary
 from stepgauge.analyze.benchmarks.regression import ALPHA, check_threshold, judge
+from stepgauge.analyze.benchmarks.task_checks import check_tasks
 from stepgauge.base.errors import InputError, StepgaugeError
 from stepgauge.base.files import StrPath, write_text
 from stepgauge.report.junit import junit_report
@@ -66,10 +67,11 @@ def compare(
     comparison = Comparison(str(baseline), str(candidate), threshold, ALPHA, strict)
     comparison.skipped = list(dict.fromkeys(before.skipped + after.skipped + past.skipped))
     comparison.warnings = [f"Skipped: {reason}" for reason in comparison.skipped]
-    if {one.source for one in before.launches} & {one.source for one in after.launches}:
+    if {one.id or one.source for one in before.launches} & {one.id or one.source for one in after.launches}:
         comparison.warnings.append("Some launches are on both sides, which hides any difference.")
     noise = PastNoise(past.launches, threshold) if past.launches else None
     judge(comparison, before.launches, after.launches + _unfinished(candidate, after), vary, noise)
+    comparison.tasks = check_tasks(before.launches, after.launches)
     if profiles:
         blame_functions(comparison, [(profiles[0], profiles[1])])
     else:

@@ -10,7 +10,7 @@ from pathlib import Path
 from stepgauge.base.errors import InputError, WorkloadError
 from stepgauge.base.files import StrPath, writable_folder
 from stepgauge.base.processes import own_python
-from stepgauge.bench.launches import Launches
+from stepgauge.analyze.benchmarks.summary import Launches
 from stepgauge.protocols import SILENT, Listener, TaskRequest
 from stepgauge.results.ranking import Ranking
 from stepgauge.workflows.bench import bench

@@ -15,6 +15,7 @@ SCRIPTS = {
     "event_reader": ("figures", "--scalars 5000 --rounds 1", r"EventAccumulator +\d"),
     "excavator_learning": ("figures", "--seeds 1 --max_iterations 1", "Missed on seed 1: at least 85%"),
     "gating_history": ("figures", "--count 200", r"json files alone .* \[30\]"),
+    "gating_interleave": ("figures", "--tests 2 --pair_time 0.1 --max_pairs 2 --neighbours 1", r"Times narrower.*: \d"),
     "gating_launches": ("figures", "--rounds 10 --repeats 2", r"stepgauge compare +\d"),
     "gating_simulation": ("figures", "--repeats 2", r"stepgauge compare +\d"),
     "gymnasium_rate": ("figures", "--num_envs 16 --steps 50 --pairs 2", r"16 +[\d,]+ +[\d,]+ +\d"),
@@ -26,6 +27,7 @@ SCRIPTS = {
     "ranking_speed": ("isaaclab", "RUN --num_envs 16 --steps 300", r"ratio +\d"),
     "startup_time": ("figures", "", r"--help +\d"),
     "step_rate": ("isaaclab", "--pairs 0 --turns 2 --num_envs 16", r"one process +\d"),
+    "thread_spinning": ("figures", "idle --iterations 1 --rounds 1", r"rank +long spin +\d"),
     "tracing": ("nsys", "step", r"slower with the presets by [+-]\d"),
     "train_rate": ("isaaclab", "--libraries sb3 --pairs 2 --iterations 2 --num_envs 16", r"sb3 +[\d,]+ +\d"),
 }

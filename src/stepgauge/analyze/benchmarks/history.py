@@ -16,7 +16,7 @@ from stepgauge.analyze.benchmarks.launches import SavedLaunch
 from stepgauge.analyze.benchmarks.metrics import CostMetric
 from stepgauge.base.jsontext import JsonRecord
 from stepgauge.results.comparison import MetricKey
-from stepgauge.stats.changepoints import change_points, noise_within_levels
+from stepgauge.stats.changepoints import change_points, noise_within_levels, recent_change
 from stepgauge.stats.ratios import Noise, geometric_mean
 
 ALPHA = 0.02
@@ -59,8 +59,9 @@ class MetricHistory(MetricKey, JsonRecord):
     """One metric of one cell, a value a launch, oldest first.
 
     Attributes:
-        level: The geometric mean since the last change.
+        level: The geometric mean since the last change, which may be the `recent` one.
         spread: How far single launches scatter about their level, as a share. None for under three.
+        recent: A step in the last one or two points. It takes three to confirm a change point.
     """
 
     level: float
@@ -69,6 +70,12 @@ class MetricHistory(MetricKey, JsonRecord):
     values: list[float]
     times: list[str | None]
     commits: list[str | None]
+    recent: ChangePoint | None = None
+
+    @property
+    def steps(self) -> list[ChangePoint]:
+        """The change points, and then the recent step if there is one."""
+        return [*self.change_points, *filter(None, [self.recent])]
 
 
 @dataclass
@@ -131,7 +138,9 @@ def _series(cell: Cell, metric: CostMetric, threshold: float, alpha: float) -> M
     logs, starts = np.log(values), _sittings(launches)
     means = np.add.reduceat(logs, starts) / np.diff([*starts, len(values)])
     least_step = math.log1p(max(threshold, metric.floor / geometric_mean(values)))
-    changes = [starts[index] for index in change_points(means, least_step, alpha)]
+    confirmed = change_points(means, least_step, alpha)
+    recent = recent_change(means, confirmed, least_step, alpha)
+    changes = [starts[index] for index in [*confirmed, *filter(None, [recent])]]
     levels = [geometric_mean(values[start:stop]) for start, stop in pairwise([0, *changes, len(values)])]
     times = [one.time.isoformat() if one.time else None for one in launches]
     points = []
@@ -148,7 +157,8 @@ def _series(cell: Cell, metric: CostMetric, threshold: float, alpha: float) -> M
         **cell.subject(metric),
         level=levels[-1],
         spread=noise.spread if noise else None,
-        change_points=points,
+        change_points=points[: len(confirmed)],
+        recent=points[-1] if recent else None,
         values=values,
         times=times,
         commits=[one.commit for one in launches],

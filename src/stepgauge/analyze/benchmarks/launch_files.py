@@ -1,10 +1,11 @@
-"""Finding the launches in a folder. One launch is one sample, however many files it wrote."""
+"""Finding the launches in a folder. One launch is one sample, however many files, copies and links it has."""
 
 from __future__ import annotations
 
 import json
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -47,27 +48,76 @@ def find_launches(path: StrPath) -> Findings:
     if not os.path.isdir(root):
         findings.launches += _read_one(root, findings.skipped)
         return findings
-    seen: dict[str, SavedLaunch] = {}
 
     def refused(error: OSError) -> None:
         findings.skipped.append(f"Cannot read {error.filename}: {error.strerror}.")
 
-    for place, _, names in walk(root, refused):
-        folder = str(place)
+    listing = [(str(place), names) for place, _, names in walk(root, refused)]
+    found: list[tuple[str, SavedLaunch]] = []
+    for folder, names in _without_links(listing):
         findings.profiles += [Path(folder, name) for name in names if name.endswith(_PROFILES)]
-        for stem, launch in _read_folder(folder, names, findings.skipped):
-            unique = _UNIQUE_STEM.match(stem)
-            first = seen.setdefault(unique[0], launch) if unique else launch
-            if first is launch or not _same_figures(first, launch):  # Otherwise it is a copy.
-                findings.launches.append(launch)
+        found += _read_folder(folder, names, findings.skipped)
+    findings.launches = _without_copies(found)
     return findings
+
+
+def read_launch(path: StrPath) -> SavedLaunch:
+    """The launch that one saved result holds, with all of its numbers."""
+    record = _read(os.fspath(path))
+    if record is None:
+        raise _no_benchmark(os.fspath(path))
+    return build_launch([(os.fspath(path), record)], every_number=True)
+
+
+def _without_links(listing: list[tuple[str, list[str]]]) -> list[tuple[str, list[str]]]:
+    """Leave out each link, such as `latest.json`, whose target is listed under its own name."""
+    links = {path for folder, names in listing for name in names if os.path.islink(path := os.path.join(folder, name))}
+    if not links:
+        return listing
+    listed = {os.path.join(real, name) for at, names in listing for real in [os.path.realpath(at)] for name in names}
+    repeats = {link for link in links if os.path.isfile(link) and os.path.realpath(link) in listed}
+    return [(at, [name for name in names if os.path.join(at, name) not in repeats]) for at, names in listing]
+
+
+def _without_copies(found: list[tuple[str, SavedLaunch]]) -> list[SavedLaunch]:
+    """Keep the best form of each launch: a complete one, then a result, then one under its original name."""
+
+    def rank(index: int) -> tuple[bool, ...]:
+        stem, launch = found[index]
+        return not launch.complete, launch.id is None, _UNIQUE_STEM.match(stem) is None
+
+    seen: defaultdict[str, list[tuple[SavedLaunch, list[str | None]]]] = defaultdict(list)
+    kept = []
+    for index in sorted(range(len(found)), key=rank):
+        stem, launch = found[index]
+        unique = _UNIQUE_STEM.match(stem)
+        marks = [launch.id, unique[0] if unique else None, launch.stamp]
+        if not any(marks):  # Two real launches never agree in every digit.
+            marks.append(repr((launch.settings, launch.values, launch.others)))
+        alike = (other for mark in filter(None, marks) for other in seen[mark])
+        if not any(_is_copy(launch, marks, *other) for other in alike):
+            kept.append(index)
+            for mark in filter(None, marks):
+                seen[mark].append((launch, marks))
+    return [found[index][1] for index in sorted(kept)]
+
+
+def _is_copy(a: SavedLaunch, a_marks: list[str | None], b: SavedLaunch, b_marks: list[str | None]) -> bool:
+    """The surest mark that both have decides. One that was saved before its launch ended has other figures."""
+    is_named_alike = next((x == y for x, y in zip(a_marks, b_marks, strict=False) if x and y), False)
+    is_early_save = a.complete != b.complete and a.id is not None and a.id == b.id
+    return is_named_alike and (is_early_save or _same_figures(a, b))
+
+
+def _no_benchmark(path: str) -> InputError:
+    return InputError(f"{path} is a result, but not of a benchmark.", "Give what `bench` or `suite` saved.")
 
 
 def _read_one(path: str, skipped: list[str]) -> list[SavedLaunch]:
     """One of osmo's files stands for its whole launch."""
     record = _read(path)
     if record is None:
-        raise InputError(f"{path} is a result, but not of a benchmark.", "Give what `bench` or `suite` saved.")
+        raise _no_benchmark(path)
     if record.format != "osmo":
         return [_build([(path, record)])]
     folder, name = os.path.split(path)

@@ -21,6 +21,7 @@ from stepgauge.analyze.benchmarks.metrics import (
 )
 from stepgauge.protocols import PHASES
 from stepgauge.results.counts import WORKFLOW, CountSite, read_sites
+from stepgauge.results.interleaving import PAIR
 
 # The metadata that says what was measured. Anything else may be a build number, which differs every time.
 _SETTINGS = {
@@ -56,6 +57,9 @@ class SavedLaunch:
         others: Its other numbers, which the units or the names in another form may show to be metrics.
         statistical: The keys of its statistical measurements.
         sites: The counts at each line, if it is a result of `bench ops`.
+        id: The random name that its result was given, which every copy of the result keeps.
+        stamp: The time at which it began, as written in each of its forms.
+        pair: Under `ab --interleave`, the name that it shares with the launch that it took turns with.
     """
 
     source: str
@@ -72,6 +76,9 @@ class SavedLaunch:
     others: dict[tuple[str, str], float] = field(default_factory=dict)
     statistical: frozenset[tuple[str, str]] = frozenset()
     sites: list[CountSite] | None = None
+    id: str | None = None
+    stamp: str | None = None
+    pair: str | None = None
 
     def value(self, metric: CostMetric) -> float | None:
         """In the metric's unit. None if it was not measured. A number without a unit is never converted."""
@@ -82,8 +89,11 @@ class SavedLaunch:
         return self.values[own.key] * (1.0 if as_it_is else unit_factor(own.unit, metric.unit))
 
 
-def build_launch(files: Sequence[tuple[str, Record]]) -> SavedLaunch:
-    """One launch from all of its files. The figures come from the richest form, and the facts from every one."""
+def build_launch(files: Sequence[tuple[str, Record]], every_number: bool = False) -> SavedLaunch:
+    """One launch from all of its files. The figures come from the richest form, and the facts from every one.
+
+    Numbers that are never judged are kept only with `every_number`, since a history holds many launches.
+    """
     ordered = sorted(files, key=lambda file: _PREFERENCE.index(file[1].format))
     source, main = ordered[0]
     readings: dict[tuple[str, str], tuple[Any, str]] = {}
@@ -94,9 +104,13 @@ def build_launch(files: Sequence[tuple[str, Record]]) -> SavedLaunch:
         for phase, known in record.facts.items():
             facts[phase] = {**known, **facts[phase]} if phase in facts else known
     _derive(main.workflow, readings)
+    info = facts.get("benchmark_info", {})
+    if PAIR in info:  # The two sides start at the same time and slow each other, so only their turns are judged.
+        readings = {key: reading for key, reading in readings.items() if every_number or key[0] != "startup"}
     metrics = find_metrics(main.workflow, tuple((*key, unit) for key, (_, unit) in readings.items()))
+    others = {key: value for key, (value, _) in readings.items()} if every_number else _others(main, readings, facts)
     provenance, data = main.header.get("provenance") or {}, main.header.get("data") or {}
-    stamp = main.header.get("created_at") or facts.get("benchmark_info", {}).get("timestamp")
+    stamp = main.header.get("created_at") or info.get("timestamp")
     git = provenance.get("git") or facts.get("version_info", {}).get("dev") or {}
     commit = git.get("commit") or git.get("commit_hash")
     stopped = any(known.get("benchmark_status") == "incomplete" for known in facts.values())
@@ -112,16 +126,19 @@ def build_launch(files: Sequence[tuple[str, Record]]) -> SavedLaunch:
         values={key: _number(readings[key][0]) for key in metrics},
         unmatched=tuple(pattern for patterns in data.get("unmatched", {}).values() for pattern in patterns),
         shared_machine=bool(data.get("rivals")),
-        others={key: _number(value) for key, value in _others(main, readings, facts).items() if key not in metrics},
+        others={key: _number(value) for key, value in others.items() if key not in metrics},
         statistical=frozenset(main.statistical),
         sites=read_sites(data) if main.workflow == WORKFLOW and "sites" in data else None,
+        id=_text(main.header.get("id")),
+        stamp=_text(info.get("timestamp")),
+        pair=_text(info.get(PAIR)),
     )
 
 
 def _others(
     main: Record, readings: Mapping[tuple[str, str], tuple[Any, str]], facts: Mapping[str, dict[str, Any]]
 ) -> dict[tuple[str, str], Any]:
-    """Of a flat form, every number. Of another, only what a flat form would judge: a history holds many launches."""
+    """Of a flat form, every number. Of another, only what a flat form would judge."""
     numbers = {key: value for key, (value, _) in readings.items()}
     if main.format in FLAT_FORMATS or main.workflow == WORKFLOW:
         return numbers
@@ -130,6 +147,10 @@ def _others(
             (phase, name): value for name, value in facts[phase].items() if type(value) in (int, float)
         } | numbers
     return {key: numbers[key] for key in find_metrics(main.workflow, tuple([(*key, "") for key in numbers]))}
+
+
+def _text(value: Any) -> str | None:
+    return value if isinstance(value, str) and value else None
 
 
 def _number(value: Any) -> float:

@@ -15,7 +15,7 @@ from stepgauge.analyze.benchmarks.pairing import pair_cells
 from stepgauge.base import units
 from stepgauge.base.errors import InputError
 from stepgauge.results.comparison import Comparison, MetricVerdict
-from stepgauge.stats.ratios import LogRatio, Noise, geometric_mean, holm, log_ratio
+from stepgauge.stats.ratios import LogRatio, Noise, geometric_mean, holm, log_ratio, paired_log_ratio
 
 ALPHA = 0.02
 """The most that the chance of any false regression in a whole comparison can be."""
@@ -71,14 +71,19 @@ def judge(
         for metric, row in _rows(before, after, comparison.warnings):
             comparison.metrics.append(row)
             if after is not None and not row.reason:
-                change = log_ratio(row.baseline, row.candidate, noise(before, metric) if noise else None)
+                if turns := _paired_values(before, after, metric):
+                    row.paired, change = True, paired_log_ratio(*turns)
+                else:
+                    change = log_ratio(row.baseline, row.candidate, noise(before, metric) if noise else None)
+                test = _Test(row, metric, (before, after), -change if metric.higher_is_better else change)
                 estimate = change.estimate()
                 row.ratio = estimate.value
                 if math.isinf(change.error):
                     row.reason = f"one launch a side cannot show the noise; {advice}"
+                    row.suspect = _is_suspect(test, comparison.threshold)
                 else:
                     row.low, row.high = estimate.low, estimate.high
-                    tests.append(_Test(row, metric, (before, after), -change if metric.higher_is_better else change))
+                    tests.append(test)
     _decide(tests, comparison.threshold, comparison.alpha)
     _point_out(comparison, pairs, candidate_cells)
     return comparison
@@ -129,6 +134,16 @@ def _rows(before: Cell, after: Cell | None, warnings: list[str]) -> Iterator[tup
         yield metric, row
 
 
+def _paired_values(before: Cell, after: Cell, metric: CostMetric) -> tuple[list[float], list[float]] | None:
+    """Each side's values pair by pair, if every launch took turns with one of the other side's."""
+    if not all(one.pair for one in (*before.launches, *after.launches)):
+        return None
+    old, new = (
+        {one.pair: value for one in cell.launches for value in Cell([one]).values(metric)} for cell in (before, after)
+    )
+    return (list(old.values()), [new[pair] for pair in old]) if len(old) > 1 and old.keys() == new.keys() else None
+
+
 def _could_hold(launch: SavedLaunch, metric: CostMetric, baseline: Cell) -> bool:
     """Whether it would be the launch's fault, and not its format's, to lack the metric."""
     if launch.formats[0] != "osmo" or launch.value(metric) is not None:
@@ -166,17 +181,27 @@ def _decide(tests: list[_Test], threshold: float, alpha: float) -> None:
             row.verdict, row.causes = "regression", find_causes(test.metric, *test.cells)
         elif test.worsening.value > limit:
             row.reason = "past the threshold, but within the noise; add launches"
+            row.suspect = _is_suspect(test, threshold)
         elif (-test.worsening).p_above(-2 * limit) > _PASS_ALPHA:
             row.reason = "too noisy to rule out twice the threshold; add launches"
         else:
             row.verdict = "pass"
+            if test.worsening.value > _limit(test, threshold, with_floor=False):
+                row.floor = test.metric.floor
 
 
-def _limit(test: _Test, threshold: float) -> float:
+def _is_suspect(test: _Test, threshold: float) -> bool:
+    """Whether it is past the threshold with an interval that excludes no change, or is past twice the threshold."""
+    worsening = test.worsening
+    is_large = worsening.value > 2 * _limit(test, threshold, with_floor=False)
+    return worsening.value > _limit(test, threshold) and (is_large or worsening.p_above(0) < _PASS_ALPHA / 2)
+
+
+def _limit(test: _Test, threshold: float, with_floor: bool = True) -> float:
     """The logarithm of the smallest worsening that counts."""
     if test.metric.higher_is_better:
         return -math.log1p(-threshold)
-    return math.log1p(max(threshold, test.metric.floor / geometric_mean(test.row.baseline)))
+    return math.log1p(max(threshold, with_floor * test.metric.floor / geometric_mean(test.row.baseline)))
 
 
 def _point_out(comparison: Comparison, pairs: list[tuple[Cell, Cell | None]], candidate: list[Cell]) -> None:

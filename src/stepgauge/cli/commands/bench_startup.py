@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-from stepgauge.bench.figures import startup_figures
-from stepgauge.cli.bench_flags import add_bench_flags, answer_with, run_launches
+from stepgauge.analyze.benchmarks.figures import startup_figures
+from stepgauge.cli.bench_flags import add_bench_flags, answer_with, run_launches, run_sweep
 from stepgauge.cli.options import add_kit_flag, add_simulator_flags, positive_int
 from stepgauge.cli.parser import Parser
 from stepgauge.report.terminal.bench import show_startup
@@ -25,9 +25,11 @@ def configure(parser: Parser) -> None:
     )
     add_bench_flags(parser, backend="omniperf")
     add_kit_flag(parser)
-    add_simulator_flags(parser, num_envs=None)
+    add_simulator_flags(parser, num_envs=None, sweeps=True)
 
 
 def run(args: argparse.Namespace) -> int:
+    if isinstance(args.num_envs, list):
+        return run_sweep("startup", args)
     answer_with(args, run_launches("startup", args), startup_figures, show_startup)
     return 0

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import argparse
 
-from stepgauge.bench.figures import step_figures
+from stepgauge.analyze.benchmarks.figures import step_figures
 from stepgauge.bench.options import StepOptions
-from stepgauge.cli.bench_flags import add_bench_flags, add_frame_flags, add_sync_flag, answer_with, run_launches
+from stepgauge.cli.bench_flags import add_bench_flags, add_frame_flags, add_sync_flag, answer_with, run_launches, run_sweep
 from stepgauge.cli.options import add_kit_flag, add_simulator_flags
 from stepgauge.cli.parser import Parser
 from stepgauge.report.terminal.bench import show_step
@@ -21,9 +21,11 @@ def configure(parser: Parser) -> None:
     add_sync_flag(parser)
     add_bench_flags(parser)
     add_kit_flag(parser)
-    add_simulator_flags(parser, num_envs=4096)
+    add_simulator_flags(parser, num_envs=4096, sweeps=True)
 
 
 def run(args: argparse.Namespace) -> int:
+    if isinstance(args.num_envs, list):
+        return run_sweep("step", args)
     answer_with(args, run_launches("step", args), step_figures, show_step)
     return 0

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import argparse
 
-from stepgauge.bench.figures import train_figures
+from stepgauge.analyze.benchmarks.figures import train_figures
 from stepgauge.bench.options import TrainOptions
-from stepgauge.cli.bench_flags import add_bench_flags, add_sync_flag, answer_with, run_launches
+from stepgauge.cli.bench_flags import add_bench_flags, add_sync_flag, answer_with, run_launches, run_sweep
 from stepgauge.cli.options import (
     add_kit_flag,
     add_learner_flags,
@@ -50,9 +50,11 @@ def configure(parser: Parser) -> None:
     add_learner_flags(parser)
     add_bench_flags(parser)
     add_kit_flag(parser)
-    add_simulator_flags(parser, num_envs=4096)
+    add_simulator_flags(parser, num_envs=4096, sweeps=True)
 
 
 def run(args: argparse.Namespace) -> int:
+    if isinstance(args.num_envs, list):
+        return run_sweep("train", args)
     answer_with(args, run_launches("train", args), train_figures, show_train)
     return 0

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from stepgauge.base import units
-from stepgauge.bench import figures
-from stepgauge.bench.launches import Launches
+from stepgauge.analyze.benchmarks import figures
+from stepgauge.analyze.benchmarks.summary import Launches
 from stepgauge.report.terminal.screen import Screen
 from stepgauge.results import counts
 from stepgauge.stats.intervals import Estimate

@@ -23,4 +23,5 @@ def show_comparison(screen: Screen, comparison: Comparison) -> None:
         screen.line(line)
     if comparison.path:
         screen.line(f"Saved {comparison.path}", "dim")
-    screen.line(verdicts.headline(comparison), f"bold {_STYLES[comparison.verdict]}")
+    is_doubtful = comparison.verdict == "pass" and any(check.verdict == "changed" for check in comparison.tasks)
+    screen.line(verdicts.headline(comparison), f"bold {'yellow' if is_doubtful else _STYLES[comparison.verdict]}")

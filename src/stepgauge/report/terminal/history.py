@@ -19,7 +19,7 @@ def show_history(screen: Screen, history: History) -> None:
     """A row for each series, then each change with what lies on either side of it."""
     bars = _BARS if screen.console.encoding.startswith("utf") else _ASCII_BARS
     screen.table(
-        ("Cell", "Metric", ">Launches", "Oldest to newest", ">Now", ">Spread", ">Changes"),
+        ("Configuration", "Metric", ">Launches", "Oldest to newest", ">Now", ">Spread", ">Changes"),
         (
             (
                 series.cell,
@@ -28,17 +28,20 @@ def show_history(screen: Screen, history: History) -> None:
                 _sparkline(series.values, bars),
                 quantity(series.level, series.unit),
                 units.percent(series.spread),
-                len(series.change_points) or "",
+                " and ".join(filter(None, [str(len(series.change_points) or ""), series.recent and "1 unconfirmed"])),
             )
             for series in history.series
         ),
     )
     for series in history.series:
-        for point in series.change_points:
+        for point in series.steps:
             _show_change(screen, series, point)
     screen.line()
     changes = sum(len(series.change_points) for series in history.series)
-    screen.line(f"{units.count(changes, 'change point')} in {units.count(history.launches, 'launch', 'launches')}.")
+    found = f"{units.count(changes, 'change point')} in {units.count(history.launches, 'launch', 'launches')}"
+    if recent := sum(series.recent is not None for series in history.series):
+        found += f", and {units.count(recent, 'step')} too recent to confirm. It takes three points on a new level"
+    screen.line(f"{found}.")
 
 
 def _show_change(screen: Screen, series: MetricHistory, point: ChangePoint) -> None:
@@ -46,7 +49,8 @@ def _show_change(screen: Screen, series: MetricHistory, point: ChangePoint) -> N
         commit = f"commit {where.commit[:12]}" if where.commit else "no commit recorded"
         return f"{quantity(where.level, series.unit)}; {(where.time or 'undated')[:16].replace('T', ' ')}, {commit}"
 
-    screen.heading(f"{series.cell}, {series.label}: {change(point.ratio)} ({'worse' if point.worse else 'better'})")
+    kind = ("worse" if point.worse else "better") + (", not yet confirmed" if point is series.recent else "")
+    screen.heading(f"{series.cell}, {series.label}: {change(point.ratio)} ({kind})")
     moved = [(item["name"], f"{item['before']} -> {item['after']}") for item in point.differences]
     screen.fields([("before", side(point.before)), ("after", side(point.after)), *moved])
 

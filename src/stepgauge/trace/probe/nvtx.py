@@ -82,8 +82,9 @@ class Nvtx(Sink):
         self._mark = PYFUNCTYPE(None, c_void_p, c_void_p)(functions[1])
         self._start = PYFUNCTYPE(c_int64, c_void_p, c_void_p)(functions[2])
         self._end = PYFUNCTYPE(None, c_void_p, c_int64)(functions[3])
-        self._push = PYFUNCTYPE(c_int, c_void_p, c_void_p)(functions[4])
-        self._pop = PYFUNCTYPE(c_int, c_void_p, ctypes.py_object)(functions[5])  # Ignores its second argument.
+        # These two run at every call. Declared argument types would have ctypes check and convert each time, which
+        # costs more than the profiler's own work, so `_edges` converts once. Pop ignores the None that push returns.
+        self._push, self._pop = PYFUNCTYPE(None)(functions[4]), PYFUNCTYPE(None)(functions[5])
         self._name_category = PYFUNCTYPE(None, c_void_p, c_uint32, c_char_p)(functions[8])
         self._register = PYFUNCTYPE(c_void_p, c_void_p, c_char_p)(functions[10])
         self._create_domain = PYFUNCTYPE(c_void_p, c_char_p)(functions[12])
@@ -122,7 +123,8 @@ class Nvtx(Sink):
         if site.kind != CALL:
             attributes.payload_type, attributes.payload = _INT64, site.kind
         enter, leave = (self._start, self._end) if site.kind == WAITING else (self._push, self._pop)
-        return Edges(partial(enter, domain, ctypes.byref(attributes)), partial(leave, domain))
+        handle = c_void_p.from_param(domain.value)
+        return Edges(partial(enter, handle, ctypes.byref(attributes)), partial(leave, handle))
 
     def _emit(self, text: bytes) -> None:
         attributes = self._attributes(_ASCII, ctypes.cast(c_char_p(text), c_void_p).value)

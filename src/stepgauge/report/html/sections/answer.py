@@ -151,7 +151,7 @@ def _comparison(report_data: ReportData) -> Card | None:
 def _history(report_data: ReportData) -> Card | None:
     if report_data.history is None:
         return None
-    changed = [(one, one.change_points[-1]) for one in report_data.history.series if one.change_points]
+    changed = [(one, one.steps[-1]) for one in report_data.history.series if one.steps]
     worse = sorted((pair for pair in changed if pair[1].worse), key=lambda pair: -abs(math.log(pair[1].ratio)))
     if not worse:
         title = "Last change was for the better" if changed else "No change found"
@@ -162,7 +162,8 @@ def _history(report_data: ReportData) -> Card | None:
     since = f"commit {point.after.commit[:8]}" if point.after.commit else (point.after.time or "an undated launch")[:10]
     more = f" {units.count(len(worse) - 1, 'other series', 'other series')} worsened too." if len(worse) > 1 else ""
     note = f"{series.cell}, {series.label}, since {since}.{more}"
-    return Card("Over time", f"Regression, {verdicts.change(point.ratio)}", "history", "bad", note=note)
+    kind = "Unconfirmed regression" if point is series.recent else "Regression"
+    return Card("Over time", f"{kind}, {verdicts.change(point.ratio)}", "history", "bad", note=note)
 
 
 def _speed(report_data: ReportData) -> Card | None:

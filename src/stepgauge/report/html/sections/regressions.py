@@ -74,7 +74,7 @@ def _table(rows: Sequence[MetricVerdict], threshold: float) -> Table:
 def history(report_data: ReportData) -> list[Block]:
     if report_data.history is None:
         return []
-    series = sorted(report_data.history.series, key=lambda one: not one.change_points)
+    series = sorted(report_data.history.series, key=lambda one: not one.steps)
     charts = [_chart(one) for one in series[:_MOST_CHARTS]]
     legend = [("launches", "c0"), ("level between changes", "c1")]
     blocks: list[Block] = [Charts(legend, charts[:_CHARTS_IN_VIEW], charts[_CHARTS_IN_VIEW:])]
@@ -90,7 +90,7 @@ def history(report_data: ReportData) -> list[Block]:
             Cell(note="; ".join(f"{item['name']} {item['before']} to {item['after']}" for item in point.differences)),
         ]
         for one in series
-        for point in one.change_points
+        for point in one.steps
     ]
     columns = ["Metric", ">Change", "For the", "First seen", "Commits", "Changed with it"]
     filled = [at for at in range(len(columns)) if any(row[at].text or row[at].note for row in rows)]
@@ -104,7 +104,7 @@ def _chart(series: MetricHistory) -> Chart:
     x = dated if by_date else [float(number) for number in range(1, len(series.values) + 1)]
     commits = [f"commit {commit[:8]}" if commit else "" for commit in series.commits]
     traces = [Trace(0, "", x, series.values, style="dots", labels=commits if any(commits) else ())]
-    points = series.change_points
+    points = series.steps
     levels = [*(point.before.level for point in points), series.level]
     for (start, stop), level in zip(pairwise([0, *(point.index for point in points), len(x)]), levels, strict=True):
         traces.append(Trace(1, "the level", [x[start], x[stop - 1]], [level, level]))

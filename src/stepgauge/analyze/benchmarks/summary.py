@@ -1,15 +1,21 @@
-"""The saved results of one benchmark's launches, read together."""
+"""What a `bench` command has just measured. Its launches are read and averaged by the code that `compare` uses."""
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from stepgauge.results.measurements import SingleMeasurement, StatisticalMeasurement
+from stepgauge.analyze.benchmarks.cells import Cell
+from stepgauge.analyze.benchmarks.launch_files import read_launch
+from stepgauge.analyze.benchmarks.launches import SavedLaunch
+from stepgauge.analyze.benchmarks.metrics import CostMetric
+from stepgauge.base.files import StrPath
 from stepgauge.results.result import Result
+from stepgauge.results.store import load_result
 from stepgauge.stats.intervals import Estimate, mean_interval
 from stepgauge.stats.ratios import geometric_interval
 
@@ -25,6 +31,13 @@ class Launches:
 
     results: list[Result] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)
+    _saved: list[SavedLaunch] = field(default_factory=list, repr=False)
+
+    def add(self, path: StrPath, files: Iterable[StrPath] = ()) -> None:
+        """Take in one launch, given its result and its back ends' files."""
+        self.results.append(load_result(path, with_samples=False))
+        self._saved.append(read_launch(path))
+        self.files += map(Path, files)
 
     @property
     def last(self) -> Result:
@@ -44,13 +57,9 @@ class Launches:
 
     def values(self, phase_name: str, name: str) -> list[float]:
         """A measurement's value, or its mean, in each launch that has it. One that failed counts only if all did."""
-        results = [result for result in self.results if result.complete] or self.results
-        phases = (phase for result in results for phase in result.phases if phase.phase_name == phase_name)
-        found = []
-        for item in (phase.get_measurement(name) for phase in phases):
-            if isinstance(item, (SingleMeasurement, StatisticalMeasurement)):
-                found.append(item.value if isinstance(item, SingleMeasurement) else item.mean)
-        return [value for value in found if value is not None]
+        metric = CostMetric(phase_name, name, "", unit_is_guessed=True)
+        found = (launch.value(metric) for launch in self._cell().launches)
+        return [value for value in found if value is not None and not math.isnan(value)]
 
     def mean(self, phase_name: str, name: str, scale: float = 1.0) -> float | None:
         """The geometric mean of a time or a size over the launches, as `suite` and `compare` quote it."""
@@ -64,12 +73,14 @@ class Launches:
 
     def across(self, phase_name: str, name: str, scale: float = 1.0) -> Estimate | None:
         """`mean` with its interval, each launch being one sample. One launch leaves the interval open."""
-        return _positive_mean(value * scale for value in self.values(phase_name, name))
+        usable = self._cell().values(CostMetric(phase_name, name, "", unit_is_guessed=True))
+        # A phase that the simulator lacks takes no time in any launch.
+        return geometric_interval([value * scale for value in usable]) or mean_interval(self.values(phase_name, name))
 
     def rate(self, key: str = "env_steps_per_s") -> Estimate | None:
         """A rate, with the interval across launches if there are several, and otherwise the one within the launch."""
         rates = [rate for result in self.results if (rate := Estimate.from_json(result.data.get(key)))]
-        return rates[0] if len(rates) == 1 else _positive_mean(rate.value for rate in rates)
+        return rates[0] if len(rates) == 1 else geometric_interval([rate.value for rate in rates])
 
     def to_json(self) -> dict[str, Any]:
         """The keys that every `bench` command prints."""
@@ -83,11 +94,6 @@ class Launches:
             "files": self.files,
         }
 
-
-def _positive_mean(values: Iterable[float]) -> Estimate | None:
-    """Geometric, unless a value is zero, as that of a phase which a simulator lacks."""
-    sample = list(values)
-    if all(value > 0 for value in sample):
-        return geometric_interval(sample)
-    estimate = mean_interval(sample)
-    return replace(estimate, low=max(0.0, estimate.low)) if estimate and len(sample) > 1 else estimate
+    def _cell(self) -> Cell:
+        complete = [launch for launch in self._saved if launch.complete]
+        return Cell(complete or [replace(launch, complete=True) for launch in self._saved])
