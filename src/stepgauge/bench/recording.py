@@ -16,7 +16,7 @@ from stepgauge.results.measurements import DictMetadata, SingleMeasurement
 
 
 class LaunchBenchmark(Benchmark):
-    """Prints nothing, since the command shows the saved result, and always looks for competing processes."""
+    """Prints nothing, since the command shows the saved result, and by default looks for competing processes."""
 
     def __enter__(self) -> LaunchBenchmark:
         # Also here, so that a back end's file can be compared without the result beside it.
@@ -45,6 +45,10 @@ class LaunchBenchmark(Benchmark):
         """Record the resources of work that had to end before any recorder could be imported."""
         self._manual_recorders["CPUInfo"].saw_earlier(cpu_seconds, wall_seconds)
         self.update_manual_recorders()
+
+    def expect_competition(self) -> None:
+        """Do not warn of other processes, because they cannot spoil this benchmark."""
+        self._watch = None
 
     def _write(self, stopped_because: str | None) -> tuple[Path, ...]:
         if self._watch is not None and stopped_because is None:
