@@ -1,1 +1,1 @@
-"""One offline page. `sections/` turn `ReportData` into blocks, and `page` turns blocks into HTML."""
+"""One offline HTML report. `sections/` turn `ReportData` into blocks, and `page` turns blocks into HTML."""

@@ -1,4 +1,4 @@
-"""What a page is made of. All text in a block is plain text: only the templates write markup.
+"""What a report is made of. All text in a block is plain text: only the templates write markup.
 
 A `tone` is the name of a colour in page.css: "good", "bad", "warn", "muted", or "c0" to "c9" for series.
 """
@@ -49,8 +49,8 @@ class Axis:
         return Whisker(self._place(estimate.low), self._place(estimate.value), self._place(estimate.high), band)
 
     def _place(self, number: float) -> float:
-        share = (number - self.low) / (self.high - self.low) if self.high > self.low else 0.5
-        return round(100 * min(1, max(0, share)), 2)
+        fraction = (number - self.low) / (self.high - self.low) if self.high > self.low else 0.5
+        return round(100 * min(1, max(0, fraction)), 2)
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Slice:
     """A part of a stacked bar. `text` is its amount in words."""
 
     label: str
-    share: float
+    fraction: float
     tone: str
     text: str = ""
 
@@ -135,7 +135,7 @@ class Filter:
 
 @dataclass(frozen=True)
 class Frame:
-    """A box of a flame graph. `start` and `width` are shares of the whole."""
+    """A box of a flame graph. `start` and `width` are fractions of the whole."""
 
     name: str
     depth: int
@@ -172,7 +172,7 @@ Block = Heading | Text | Command | Facts | Table | Legend | Filter | Charts | Fl
 
 @dataclass(frozen=True)
 class Card:
-    """One answer, at the top of the page. `link` is the id of the section that has its evidence."""
+    """One answer, at the top of the report. `link` is the id of the section that has its evidence."""
 
     label: str
     title: str

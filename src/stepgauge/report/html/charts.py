@@ -55,7 +55,7 @@ class Chart:
     """
     Attributes:
         x_kind: "linear", "log", or "time" for seconds since 1970, shown in UTC.
-        y_kind: "linear", "zero" for an axis that starts there, "share" for percentages, or "level" for one that is
+        y_kind: "linear", "zero" for an axis that starts there, "fraction" for percentages, or "level" for one that is
             never so short that a steady series looks restless.
         rules: Places on the x axis to mark, each with its label.
     """

@@ -1,4 +1,4 @@
-"""Everything that a page may show, already read and analysed."""
+"""Everything that a report may show, already read and analysed."""
 
 from __future__ import annotations
 
@@ -19,16 +19,16 @@ from stepgauge.results.robustness import Robustness
 from stepgauge.runs.folder import Run
 from stepgauge.stats.intervals import Estimate
 
-REWARD, LENGTH, SHARE, OTHER = "reward", "length", "share", "other"
+REWARD, LENGTH, FRACTION, OTHER = "reward", "length", "fraction", "other"
 
 
 @dataclass(frozen=True)
-class Logged:
+class LoggedCurve:
     """One curve of one attempt.
 
     Attributes:
-        quantity: `REWARD`, `LENGTH`, `SHARE` or `OTHER`.
-        name: The outcome of a share, and otherwise the tag.
+        quantity: `REWARD`, `LENGTH`, `FRACTION` or `OTHER`.
+        name: The outcome of a fraction, and otherwise the tag.
         remark: How it was logged, where that decides what it compares with.
         steps_per_unit: What to divide a checkpoint's number by, to place it on this curve.
     """
@@ -44,12 +44,12 @@ class Logged:
 
 
 @dataclass(frozen=True)
-class Training:
-    """A run's folder. `name` tells it from the others on the page."""
+class TrainingRun:
+    """A run's folder. `name` tells it from the others on the report."""
 
     name: str
     run: Run
-    curves: list[Logged]
+    curves: list[LoggedCurve]
 
     @property
     def task(self) -> str:
@@ -58,11 +58,11 @@ class Training:
 
 
 @dataclass(frozen=True)
-class Showing:
+class CheckpointScores:
     """One checkpoint's scores under one contract, from an evaluation or from the search of a `ranking`.
 
     Attributes:
-        run: The name of its run on the page.
+        run: The name of its run on the report.
         scores: As `eval --json` prints them.
         metric_units, absent_metrics: Each robot metric's unit, or why it was not measured.
     """
@@ -89,15 +89,15 @@ class ReportData:
         rankings: Newest first, without those that a newer one of the same runs and terms replaces.
         sweeps: Robustness sweeps, newest first, without those that a newer one of the same kind replaces.
         varied: The settings that differ among the runs of each task, and `config_warnings` what else their diffs said.
-        results: By file: the saved results behind `rankings`, `showings` and `benchmarks`.
+        results: By file: the saved results behind `rankings`, `evaluations` and `benchmarks`.
         videos: Each file with its bytes.
         warnings: What could not be read, or was left out.
     """
 
     inputs: list[Path] = field(default_factory=list)
-    trainings: list[Training] = field(default_factory=list)
+    trainings: list[TrainingRun] = field(default_factory=list)
     rankings: list[Ranking] = field(default_factory=list)
-    showings: list[Showing] = field(default_factory=list)
+    evaluations: list[CheckpointScores] = field(default_factory=list)
     sweeps: list[Robustness] = field(default_factory=list)
     varied: dict[str, list[Varied]] = field(default_factory=dict)
     config_warnings: list[str] = field(default_factory=list)
@@ -111,11 +111,11 @@ class ReportData:
 
     @property
     def run_names(self) -> list[str]:
-        return list(dict.fromkeys([*(one.name for one in self.trainings), *(one.run for one in self.showings)]))
+        return list(dict.fromkeys([*(one.name for one in self.trainings), *(one.run for one in self.evaluations)]))
 
     def run_of(self, ranking: Ranking) -> dict[str, str]:
         """The name of the run of each of a ranking's checkpoints."""
-        return {one.checkpoint: one.run for one in self.showings if one.ranking is ranking}
+        return {one.checkpoint: one.run for one in self.evaluations if one.ranking is ranking}
 
     def runs_in(self, ranking: Ranking) -> list[str]:
         return list(dict.fromkeys(self.run_of(ranking).values()))

@@ -1,10 +1,11 @@
-"""What is on a page, in order."""
+"""What is on a report, in order."""
 
 from __future__ import annotations
 
 from stepgauge.base import units
 from stepgauge.report.html.blocks import Section
 from stepgauge.report.html.data import ReportData
+from stepgauge.report.html.formatting import listing
 from stepgauge.report.html.sections import (
     benchmarks,
     configs,
@@ -18,7 +19,6 @@ from stepgauge.report.html.sections import (
     regressions,
     robustness,
 )
-from stepgauge.report.html.spelling import listing
 
 _SECTIONS = (
     ("leaderboard", "Leaderboard", leaderboard.leaderboard),
@@ -45,9 +45,9 @@ def sections_of(report_data: ReportData) -> list[Section]:
 
 
 def default_title(report_data: ReportData) -> str:
-    """The tasks that the page is about, or else what it was made from."""
+    """The tasks that the report is about, or else what it was made from."""
     tasks = [
-        *(one.contract.task for one in report_data.showings),
+        *(one.contract.task for one in report_data.evaluations),
         *(one.contract.task for one in report_data.sweeps),
         *(one.run.task for one in report_data.trainings),
         *(one.cell.settings["task"] for one in report_data.benchmarks),
@@ -61,7 +61,7 @@ def contents_text(report_data: ReportData) -> str:
     runs = report_data.run_names
     counts = {
         "run": len(runs) if len(runs) > 1 else 0,
-        "scored checkpoint": len({(one.run, one.checkpoint) for one in report_data.showings}),
+        "scored checkpoint": len({(one.run, one.checkpoint) for one in report_data.evaluations}),
         "robustness sweep": len(report_data.sweeps),
         "benchmark": len(report_data.benchmarks),
         "comparison": len(report_data.comparisons),

@@ -1,1 +1,1 @@
-"""Making the page: finding its files, reading them, and writing it."""
+"""Making the report: finding its files, reading them, and writing it."""

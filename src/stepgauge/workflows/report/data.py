@@ -1,4 +1,4 @@
-"""Reading and analysing the files of a page."""
+"""Reading and analysing the files of a report."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ def _read_videos(files: Files, report_data: ReportData) -> None:
             limit = MOST_VIDEO_BYTES if path in files.inputs else _FOUND_VIDEO_BYTES
             if path.stat().st_size + sum(map(len, report_data.videos.values())) > limit:
                 raise InputError(
-                    f"{path} would take the page's videos past {units.size(limit)}.", "Film fewer steps, or smaller."
+                    f"{path} would take the report's videos past {units.size(limit)}.", "Film fewer steps, or smaller."
                 )
             content = path.read_bytes()
             if content[4:8] != b"ftyp" and not content.startswith((b"GIF8", b"\x1a\x45\xdf\xa3")):

@@ -1,4 +1,4 @@
-"""One offline page from saved results, profiles and run folders. It reads files only."""
+"""One offline HTML report from saved results, profiles and run folders. It reads files only."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ from stepgauge.workflows.report.files import find_files
 
 
 @dataclass(frozen=True)
-class Page(JsonRecord):
-    """A page that was written.
+class HtmlReport(JsonRecord):
+    """A report that was written.
 
     Attributes:
         answers: What it opens with, as `{label, title, figure, note}`.
@@ -35,6 +35,10 @@ class Page(JsonRecord):
     warnings: list[str]
 
 
+Page = HtmlReport
+"""Its name in the first release."""
+
+
 def report(
     paths: StrPath | Sequence[StrPath],
     output: StrPath = "report.html",
@@ -42,8 +46,8 @@ def report(
     title: str | None = None,
     video: bool = True,
     listener: Listener = SILENT,
-) -> Page:
-    """Write the page, as `stepgauge report` does.
+) -> HtmlReport:
+    """Write the report, as `stepgauge report` does.
 
     Args:
         paths: Run folders, results, benchmark files, profiles and videos, or folders that hold any of them.
@@ -57,13 +61,15 @@ def report(
     """
     target = absolute_path(output)
     if target.suffix.lower() not in (".html", ".htm") or target.is_dir():
-        raise InputError(f"Cannot write a page as {output}.", "Name a file that ends in .html.")
+        raise InputError(f"Cannot write a report as {output}.", "Name a file that ends in .html.")
     files = find_files([paths] if isinstance(paths, (str, os.PathLike)) else paths, video)
     writable_folder(target.parent)
     report_data = read_data(files, listener)
-    listener.progress("Writing the page")
+    listener.progress("Writing the report")
     answers, sections = cards(report_data), sections_of(report_data)
     title = title or default_title(report_data)
     write_text(target, render_page(title, contents_text(report_data), answers, sections))
-    spelt = [{key: getattr(card, key) for key in ("label", "title", "figure", "note")} for card in answers]
-    return Page(target, target.stat().st_size, title, spelt, [section.id for section in sections], report_data.warnings)
+    summaries = [{key: getattr(card, key) for key in ("label", "title", "figure", "note")} for card in answers]
+    return HtmlReport(
+        target, target.stat().st_size, title, summaries, [section.id for section in sections], report_data.warnings
+    )

@@ -1,4 +1,4 @@
-"""A page's curves and config differences. Each run's log is thinned as it is read, so only one is ever in memory."""
+"""A report's curves and config differences. Each run's log is thinned as it is read, so only one is ever in memory."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from stepgauge.analyze.curves.progress import joined, progress_of
 from stepgauge.base.errors import InputError
 from stepgauge.protocols import Listener
 from stepgauge.report.html.charts import Envelope
-from stepgauge.report.html.data import LENGTH, OTHER, REWARD, SHARE, Logged, ReportData, Training
+from stepgauge.report.html.data import FRACTION, LENGTH, OTHER, REWARD, LoggedCurve, ReportData, TrainingRun
 from stepgauge.report.html.sections.curves import MOST_POINTS
 from stepgauge.runs import layout, tags
 from stepgauge.runs.attempts import Attempt
@@ -50,7 +50,7 @@ def read_runs(runs: Mapping[str, Run], report_data: ReportData, listener: Listen
                 ]
         except InputError as error:
             report_data.warnings.append(error.problem)
-        report_data.trainings.append(training := Training(name, run, curves))
+        report_data.trainings.append(training := TrainingRun(name, run, curves))
         batches_by_task.setdefault(training.task, {}).update(batches)
         if settings.tree:
             by_task.setdefault(training.task, {})[name] = settings
@@ -62,15 +62,15 @@ def read_runs(runs: Mapping[str, Run], report_data: ReportData, listener: Listen
             report_data.config_warnings += warnings
 
 
-def _curves(label: str, attempt: Attempt, settings: Settings, warnings: list[str]) -> Iterator[Logged]:
+def _curves(label: str, attempt: Attempt, settings: Settings, warnings: list[str]) -> Iterator[LoggedCurve]:
     progress = progress_of(attempt, settings.tree)
     logged_as = f"logged as {progress.logged_as}" if progress.logged_as else ""
     core = [(REWARD, "", progress.reward), (LENGTH, "", progress.length)]
-    for quantity, name, series in [*core, *((SHARE, name, one) for name, one in progress.shares.items())]:
+    for quantity, name, series in [*core, *((FRACTION, name, one) for name, one in progress.shares.items())]:
         if series and len(series.x):
             points = Envelope.of(series.x, series.y).thinned(MOST_POINTS)
-            remark = "from the logged counts" if quantity == SHARE and progress.counts else ""
-            yield Logged(
+            remark = "from the logged counts" if quantity == FRACTION and progress.counts else ""
+            yield LoggedCurve(
                 label, quantity, name, progress.unit, points, remark, tuple(progress.resumes), progress.steps_per_unit
             )
     drawn = {
@@ -85,6 +85,6 @@ def _curves(label: str, attempt: Attempt, settings: Settings, warnings: list[str
     for spellings in list(others.values())[:MOST_TAGS]:
         curve, tag = joined([attempt.curves[tag] for tag in spellings]), spellings[0]
         points = Envelope.of(curve.step, curve.value).thinned(MOST_POINTS // 3)
-        yield Logged(
+        yield LoggedCurve(
             label, OTHER, tag, tags.step_unit(tag, attempt.spans), points, logged_as if tags.outcome_of(tag) else ""
         )

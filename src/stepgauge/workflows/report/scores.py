@@ -1,4 +1,4 @@
-"""A page's rankings and evaluations, each tied to its run."""
+"""A report's rankings and evaluations, each tied to its run."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from stepgauge.analyze.checkpoints.saved_evaluations import still_valid
 from stepgauge.base.errors import InputError
 from stepgauge.base.jsontext import plain
 from stepgauge.ranking.saved import later_evidence
-from stepgauge.report.html.data import ReportData, Showing
+from stepgauge.report.html.data import CheckpointScores, ReportData
 from stepgauge.results import evaluation, ranking
 from stepgauge.results.evaluation import Evaluation
 from stepgauge.results.ranking import Ranking
@@ -26,12 +26,12 @@ _SHARED_RANKINGS = Path("outputs", "ranking")
 
 
 def read_scores(files: Files, report_data: ReportData) -> dict[Run, str]:
-    """Fill in the rankings and showings, and return the name on the page of each run, given or only scored."""
-    newest: dict[object, tuple[Result, list[tuple[Run, Showing]]]] = {}
+    """Fill in the rankings and evaluations, and return the name on the report of each run, given or only scored."""
+    newest: dict[object, tuple[Result, list[tuple[Run, CheckpointScores]]]] = {}
     for result in sorted([*files.results, *_across(files.runs)], key=lambda one: one.created_at, reverse=True):
         try:
-            if showings := list(_showings(result, files, report_data)):
-                newest.setdefault(_terms(showings), (result, showings))
+            if evaluations := list(_evaluations(result, files, report_data)):
+                newest.setdefault(_terms(evaluations), (result, evaluations))
         except InputError as error:
             if result.path in files.inputs:
                 raise
@@ -39,22 +39,22 @@ def read_scores(files: Files, report_data: ReportData) -> dict[Run, str]:
         except OSError as error:
             report_data.warnings.append(f"Left out {result.path}: cannot read {error.filename}.")
 
-    runs = list(dict.fromkeys([*files.runs, *(run for _, showings in newest.values() for run, _ in showings)]))
+    runs = list(dict.fromkeys([*files.runs, *(run for _, evaluations in newest.values() for run, _ in evaluations)]))
     names = dict(zip(runs, short_names(list(runs)), strict=True))
-    ranked = {_test(*pair) for _, showings in newest.values() for pair in showings if pair[1].ranking}
-    for result, showings in newest.values():
-        if own := showings[0][1].ranking:
+    ranked = {_test(*pair) for _, evaluations in newest.values() for pair in evaluations if pair[1].ranking}
+    for result, evaluations in newest.values():
+        if own := evaluations[0][1].ranking:
             report_data.rankings.append(own)
-        elif _test(*showings[0]) in ranked:
+        elif _test(*evaluations[0]) in ranked:
             continue  # The ranking was made from it.
-        report_data.showings += [replace(one, run=names[run]) for run, one in showings]
+        report_data.evaluations += [replace(one, run=names[run]) for run, one in evaluations]
         report_data.results[Path(result.path or "")] = result
-    report_data.showings.sort(key=lambda one: (0, "", 0) if one.ranking else (1, one.run, -(one.iteration or 0)))
+    report_data.evaluations.sort(key=lambda one: (0, "", 0) if one.ranking else (1, one.run, -(one.iteration or 0)))
     return names
 
 
-def _showings(result: Result, files: Files, report_data: ReportData) -> Iterator[tuple[Run, Showing]]:
-    """Each with its run, which has no name on the page yet."""
+def _evaluations(result: Result, files: Files, report_data: ReportData) -> Iterator[tuple[Run, CheckpointScores]]:
+    """Each with its run, which has no name on the report yet."""
     if result.kind == ranking.KIND:
         own = Ranking.from_result(result)
         homes = ranked_runs(own, files.runs)
@@ -63,8 +63,8 @@ def _showings(result: Result, files: Files, report_data: ReportData) -> Iterator
         for one in own.candidates:
             for scenario, contract in own.contracts.items():
                 scores = dict(one.scenario_scores.get(scenario) or one.scores)
-                showing = Showing("", one.checkpoint, one.iteration, scenario, contract, scores, own)
-                yield homes[one.checkpoint], replace(showing, metric_units=own.metric_units)
+                scored = CheckpointScores("", one.checkpoint, one.iteration, scenario, contract, scores, own)
+                yield homes[one.checkpoint], replace(scored, metric_units=own.metric_units)
     elif result.kind == evaluation.KIND and result.path:
         saved = Evaluation.from_result(load_result(result.path))
         about = saved.subject.checkpoint, saved.subject.iteration, saved.setup.scenario, saved.contract
@@ -73,8 +73,8 @@ def _showings(result: Result, files: Files, report_data: ReportData) -> Iterator
             report_data.warnings.append(f"Left out {result.path}: {stale[0]}")
         else:
             warnings, metrics = (*stale, *saved.warnings), (saved.setup.metric_units, saved.absent_metrics)
-            showing = Showing("", *about, plain(saved.scores), None, warnings, *metrics)
-            yield evaluated_run(saved, files.runs), showing
+            scored = CheckpointScores("", *about, plain(saved.scores), None, warnings, *metrics)
+            yield evaluated_run(saved, files.runs), scored
 
 
 def _overwritten(own: Ranking, homes: dict[str, Run]) -> list[str]:
@@ -85,15 +85,15 @@ def _overwritten(own: Ranking, homes: dict[str, Run]) -> list[str]:
     return [f"{which} changed since this ranking was made. Rank again."]
 
 
-def _test(run: Run, showing: Showing) -> object:
-    return run, Path(showing.checkpoint).name, showing.scenario, showing.contract
+def _test(run: Run, scored: CheckpointScores) -> object:
+    return run, Path(scored.checkpoint).name, scored.scenario, scored.contract
 
 
-def _terms(showings: list[tuple[Run, Showing]]) -> object:
+def _terms(evaluations: list[tuple[Run, CheckpointScores]]) -> object:
     """Equal for two results of which the newer replaces the older."""
-    if own := showings[0][1].ranking:
-        return frozenset(run for run, _ in showings), frozenset(own.contracts.items()), own.metric, own.minimize
-    return _test(*showings[0])
+    if own := evaluations[0][1].ranking:
+        return frozenset(run for run, _ in evaluations), frozenset(own.contracts.items()), own.metric, own.minimize
+    return _test(*evaluations[0])
 
 
 def _across(runs: list[Run]) -> Iterator[Result]:

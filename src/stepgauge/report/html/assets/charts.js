@@ -90,9 +90,9 @@
       return within.filter((_, index) => index % stride === 0);
     }
 
-    padded(low, high, kind, share) {
+    padded(low, high, kind, fraction) {
       if (kind === "log") return [low / 1.2, high * 1.2];
-      const room = (high - low) * share || (kind === "time" ? 3600 : Math.abs(low) * 0.1 || 1);
+      const room = (high - low) * fraction || (kind === "time" ? 3600 : Math.abs(low) * 0.1 || 1);
       return [low - room, high + room];
     }
 
@@ -107,13 +107,13 @@
         });
       }
       if (low > high) return [0, 1];
-      if (this.y_kind === "share") return [-0.03, Math.max(1, high) + 0.03];
+      if (this.y_kind === "fraction") return [-0.03, Math.max(1, high) + 0.03];
       if (this.y_kind === "level") return [low * 0.9, high * 1.1];
       return this.y_kind === "zero" ? [Math.min(0, low), high * 1.08 || 1] : this.padded(low, high, "linear", 0.06);
     }
 
     yText(value, style) {
-      return this.y_kind === "share" ? `${+(100 * value).toFixed(1)}%` : spell(value, style);
+      return this.y_kind === "fraction" ? `${+(100 * value).toFixed(1)}%` : spell(value, style);
     }
 
     listen() {

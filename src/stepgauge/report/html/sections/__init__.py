@@ -1,1 +1,1 @@
-"""Each module has a function that gives its part of the page, which is empty when there is nothing to show."""
+"""Each module has a function that gives its part of the report, which is empty when there is nothing to show."""

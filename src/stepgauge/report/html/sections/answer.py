@@ -1,4 +1,4 @@
-"""The cards that a page opens with: what to ship, whether anything regressed, how fast it is, where the time goes."""
+"""The cards that a report opens with: what to ship, whether anything regressed, how fast it is, where the time goes."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from stepgauge.base import units
 from stepgauge.report import verdicts
 from stepgauge.report.estimates import contract_text, estimate_parts, estimate_text, failure_text
 from stepgauge.report.html.blocks import Block, Card, Command, Facts, Text
-from stepgauge.report.html.data import ReportData, Showing
+from stepgauge.report.html.data import CheckpointScores, ReportData
+from stepgauge.report.html.formatting import contracts_text, listing, near_path, warning_blocks
 from stepgauge.report.html.sections.benchmarks import launch_warnings, measured
-from stepgauge.report.html.sections.leaderboard import boards
+from stepgauge.report.html.sections.leaderboard import leaderboards
 from stepgauge.report.html.sections.rankings import leading_ranking, with_warnings
 from stepgauge.report.html.sections.regressions import VERDICT_TONES
 from stepgauge.report.html.sections.robustness import robustness_card
-from stepgauge.report.html.spelling import cautions, contracts_text, listing, near_path
 from stepgauge.report.recommendation import commands, evidence, headline, short_names
 from stepgauge.results.ranking import Ranking
 
@@ -43,8 +43,8 @@ def cards(report_data: ReportData) -> list[Card]:
 def _checkpoint(report_data: ReportData) -> Card | None:
     if ranking := leading_ranking(report_data):
         return _recommendation(report_data, ranking)
-    if len({(one.run, Path(one.checkpoint).name) for one in report_data.showings}) == 1:
-        return _evaluation(*report_data.showings)
+    if len({(one.run, Path(one.checkpoint).name) for one in report_data.evaluations}) == 1:
+        return _evaluation(*report_data.evaluations)
     if not report_data.run_names:
         return None
     paths = [
@@ -53,13 +53,13 @@ def _checkpoint(report_data: ReportData) -> Card | None:
     rank: list[Block] = (
         [Command("to get one", shlex.join(["stepgauge", "rank", *map(near_path, paths)]))] if paths else []
     )
-    label, found = "No recommendation", boards(report_data)
-    if not report_data.showings:
+    label, found = "No recommendation", leaderboards(report_data)
+    if not report_data.evaluations:
         note = "Training curves alone cannot say which checkpoint should ship."
         link = "curves" if any(one.curves for one in report_data.trainings) else "provenance"
         return Card(label, "Nothing has been evaluated", link, "muted", note=note, blocks=rank)
     link = "leaderboard" if len(report_data.run_names) > 1 else "outcomes"
-    if len(found) > 1 or not (best := found[0].entries[0]).eligible:
+    if len(found) > 1 or not (best := found[0].rows[0]).eligible:
         picks = [(listing(report_data.runs_in(one), 2), _pick_text(one)) for one in report_data.rankings[:_PICKS_SHOWN]]
         note = "They were tested under different contracts, so their scores do not compare." * (len(found) > 1)
         return Card(
@@ -85,7 +85,7 @@ def _pick_text(ranking: Ranking) -> str:
 
 
 def _recommendation(report_data: ReportData, ranking: Ranking) -> Card:
-    warnings = cautions([*ranking.warnings, *_unranked(report_data, ranking), *ranking.disagreements])
+    warnings = warning_blocks([*ranking.warnings, *_unranked(report_data, ranking), *ranking.disagreements])
     if ranking.pick is None:
         refusal = [Text(text) for text in (ranking.refusal or {}).values()]
         return Card("No recommendation", "No checkpoint is recommended", "ranking", "bad", blocks=[*refusal, *warnings])
@@ -101,7 +101,7 @@ def _recommendation(report_data: ReportData, ranking: Ranking) -> Card:
 
 
 def _unranked(report_data: ReportData, ranking: Ranking) -> list[str]:
-    """What the page holds that the ranking knew nothing of."""
+    """What the report holds that the ranking knew nothing of."""
     ranked = report_data.runs_in(ranking)
     seen = {(run, Path(checkpoint).name) for checkpoint, run in report_data.run_of(ranking).items()}
     skipped = {Path(one["checkpoint"]).name for one in ranking.skipped}
@@ -111,26 +111,26 @@ def _unranked(report_data: ReportData, ranking: Ranking) -> list[str]:
     return [f"This ranking did not include {listing(missed, 4)}."] if missed else []
 
 
-def _evaluation(showing: Showing, *others: Showing) -> Card:
+def _evaluation(scored: CheckpointScores, *others: CheckpointScores) -> Card:
     """One checkpoint, with its `others` tests, such as scenarios."""
-    is_rate = bool(showing.contract.success_terms)
+    is_rate = bool(scored.contract.success_terms)
     metric = "success_rate" if is_rate else "mean_return"
-    score, episodes = showing.estimate(metric), units.count(showing.scores["episodes"], "episode")
-    facts = [(name, estimate_text(showing.estimate(name))) for name in ("mean_return", "mean_length") if name != metric]
+    score, episodes = scored.estimate(metric), units.count(scored.scores["episodes"], "episode")
+    facts = [(name, estimate_text(scored.estimate(name))) for name in ("mean_return", "mean_length") if name != metric]
     facts += [
-        ("leading failure", failure_text(showing.scores["leading_failure"])),
-        ("checkpoint", near_path(showing.checkpoint)),
-        ("tested on", contract_text(showing.contract)),
+        ("leading failure", failure_text(scored.scores["leading_failure"])),
+        ("checkpoint", near_path(scored.checkpoint)),
+        ("tested on", contract_text(scored.contract)),
     ]
     for other in others:
         text = f"{metric} {estimate_text(other.estimate(metric), is_rate)}"
         facts.append(
             (f"in {other.scenario}", text) if other.scenario else ("also", f"{text} on {contract_text(other.contract)}")
         )
-    scenario = f" in {showing.scenario}" if showing.scenario else ""
+    scenario = f" in {scored.scenario}" if scored.scenario else ""
     note = f"{metric} {estimate_text(score, is_rate)}{scenario}, on {episodes}. It was not ranked against any other."
-    name, figure = Path(showing.checkpoint).name, estimate_parts(score, is_rate)[0]
-    warnings = cautions(text for one in (showing, *others) for text in one.warnings)
+    name, figure = Path(scored.checkpoint).name, estimate_parts(score, is_rate)[0]
+    warnings = warning_blocks(text for one in (scored, *others) for text in one.warnings)
     return Card("Evaluated checkpoint", name, "outcomes", "", figure, note, [*warnings, Facts(facts)])
 
 
@@ -174,7 +174,7 @@ def _speed(report_data: ReportData) -> Card | None:
         return (
             Card("Speed", units.count(len(found), "figure"), "speed", note="They are listed below.") if found else None
         )
-    tasks = [one.contract.task for one in report_data.showings]
+    tasks = [one.contract.task for one in report_data.evaluations]
     best = max(rates or found, key=lambda one: (one.latest.cell.settings["task"] in tasks, one.estimate.value))
     interval = f"{best.interval} {best.interval_over}" if best.interval else best.interval_over
     among = f" The fastest of {len(same)}." if len(same := [r for r in rates if r.task == best.task]) > 1 else ""

@@ -14,7 +14,7 @@ from stepgauge.bench.clock import PHASES
 from stepgauge.report.html.blocks import Block, Cell, Filter, Fold, Heading, Legend, Slice, Table, Text, series_tone
 from stepgauge.report.html.charts import Chart, Charts, Trace
 from stepgauge.report.html.data import ReportData
-from stepgauge.report.html.spelling import bar_cell, cautions, time_cell, time_slices
+from stepgauge.report.html.formatting import bar_cell, time_cell, time_slices, warning_blocks
 from stepgauge.results.result import Result
 from stepgauge.stats.intervals import Estimate
 from stepgauge.stats.ratios import geometric_mean
@@ -99,7 +99,7 @@ def speed(report_data: ReportData) -> list[Block]:
         blocks.append(table if len(rows) <= _ROWS_IN_VIEW else long)
     if any(latest.older for latest in report_data.benchmarks):
         blocks.append(Text("Each figure is of the newest commit, machine and day. Older launches are not mixed in."))
-    return blocks + cautions(warnings, shown=1)
+    return blocks + warning_blocks(warnings, shown=1)
 
 
 def _quantity(one: Measured) -> Cell:
@@ -132,7 +132,7 @@ def startup(report_data: ReportData) -> list[Block]:
     rows = []
     for latest, phases in times:
         total, slices = sum(phases.values()), time_slices(phases)
-        note = "; ".join(f"{one.label} {one.text}" for one in sorted(slices, key=lambda one: -one.share)[:2])
+        note = "; ".join(f"{one.label} {one.text}" for one in sorted(slices, key=lambda one: -one.fraction)[:2])
         profiled = "under cProfile, which inflates times" if latest.cell.settings.get("profile") else ""
         rows.append([Cell(latest.label, profiled), time_cell(total), Cell(note=note, slices=slices)])
     legend = [Slice(name, 0, series_tone(at)) for at, name in enumerate(PHASES) if any(own[name] for _, own in times)]
@@ -160,11 +160,11 @@ def _functions(latest: Latest) -> list[Block]:
             Cell(metric.name.removesuffix(" Own Time")),
             Cell(metric.phase),
             time_cell(own[metric]),
-            bar_cell(own[metric] / total, tones.get(metric.phase, "muted"), "share of start-up"),
+            bar_cell(own[metric] / total, tones.get(metric.phase, "muted"), "fraction of start-up"),
         ]
         for metric in slowest
     ]
-    table = Table("Slowest functions", ["Function", "Phase", ">Own time", "~Share"], rows)
+    table = Table("Slowest functions", ["Function", "Phase", ">Self time", "~Fraction"], rows)
     return [Fold(f"The slowest functions of {latest.label}", [table])] if rows else []
 
 

@@ -9,7 +9,7 @@ from stepgauge.analyze.configs.matrix import Varied
 from stepgauge.base import units
 from stepgauge.report.html.blocks import Block, Cell, Filter, Fold, Heading, Table, Text
 from stepgauge.report.html.data import ReportData
-from stepgauge.report.html.spelling import cautions, listing, value_text
+from stepgauge.report.html.formatting import listing, value_text, warning_blocks
 
 _RUNS_AS_COLUMNS = 4
 _IN_VIEW = 15
@@ -27,7 +27,7 @@ def configs(report_data: ReportData) -> list[Block]:
         if others := [one for one in varied if one.kind != BEHAVIOUR]:
             kinds = ", ".join(dict.fromkeys(one.kind for one in others))
             blocks.append(Fold(f"{units.count(len(others), 'other setting')} ({kinds})", [_table(others)]))
-    return blocks + cautions(report_data.config_warnings)
+    return blocks + warning_blocks(report_data.config_warnings)
 
 
 def _table(varied: Sequence[Varied]) -> Table:

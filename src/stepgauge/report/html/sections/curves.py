@@ -9,7 +9,7 @@ import numpy as np
 
 from stepgauge.report.html.blocks import Block, Text, series_tone
 from stepgauge.report.html.charts import Chart, Charts, Trace
-from stepgauge.report.html.data import LENGTH, OTHER, REWARD, SHARE, Logged, ReportData, Showing
+from stepgauge.report.html.data import FRACTION, LENGTH, OTHER, REWARD, CheckpointScores, LoggedCurve, ReportData
 from stepgauge.report.html.sections.leaderboard import places
 from stepgauge.runs import tags
 from stepgauge.stats.intervals import Estimate, wilson
@@ -20,7 +20,7 @@ MOST_POINTS = 1500
 _IN_VIEW = 4
 _POINTS_IN_VIEW, _FEWEST_IN_VIEW = 18_000, 150
 _POINTS_FOLDED, _FEWEST_FOLDED = 24_000, 24
-_ORDER = (REWARD, LENGTH, SHARE, OTHER)
+_ORDER = (REWARD, LENGTH, FRACTION, OTHER)
 
 
 @dataclass(frozen=True)
@@ -41,15 +41,17 @@ def curves(report_data: ReportData) -> list[Block]:
     if not attempts:
         return []
     several_tasks = len({one.task for one in trainings if one.curves}) > 1
-    panels: dict[_Panel, list[Logged]] = {}
-    showings: dict[str, list[Showing]] = {}
+    panels: dict[_Panel, list[LoggedCurve]] = {}
+    evaluations: dict[str, list[CheckpointScores]] = {}
     for training in trainings:
         task = training.task if several_tasks else ""
         for curve in training.curves:
-            name = {OTHER: tags.meaning(curve.name), SHARE: curve.name}.get(curve.quantity, "")
+            name = {OTHER: tags.meaning(curve.name), FRACTION: curve.name}.get(curve.quantity, "")
             panels.setdefault(_Panel(curve.quantity, name, curve.unit, curve.remark, task), []).append(curve)
         if training.curves:  # The checkpoints are the last attempt's.
-            showings[training.curves[-1].attempt] = [one for one in report_data.showings if one.run == training.name]
+            evaluations[training.curves[-1].attempt] = [
+                one for one in report_data.evaluations if one.run == training.name
+            ]
     ordered = sorted(panels, key=lambda panel: (_ORDER.index(panel.quantity), -_prominence(panels[panel])))
     in_view = [panel for panel in ordered if panel.quantity != OTHER][:_IN_VIEW] or ordered[:_IN_VIEW]
     legend = {name: series_tone(index) for index, name in enumerate(attempts)}
@@ -57,7 +59,7 @@ def curves(report_data: ReportData) -> list[Block]:
     def charts(chosen: list[_Panel], budget: int, fewest: int) -> list[Chart]:
         lines = sum(len(panels[panel]) for panel in chosen)
         points = max(fewest, budget // max(1, lines))
-        return [_chart(panel, panels[panel], showings, legend, points, len(attempts) == 1) for panel in chosen]
+        return [_chart(panel, panels[panel], evaluations, legend, points, len(attempts) == 1) for panel in chosen]
 
     shown = charts(in_view, _POINTS_IN_VIEW, _FEWEST_IN_VIEW)
     folded = charts([panel for panel in ordered if panel not in in_view], _POINTS_FOLDED, _FEWEST_FOLDED)
@@ -75,16 +77,16 @@ def curves(report_data: ReportData) -> list[Block]:
     ]
 
 
-def _prominence(lines: Sequence[Logged]) -> float:
-    """An outcome's share at the end and at its peak, which puts those that never happened last."""
-    shares = [line.points.mean[np.isfinite(line.points.mean)] for line in lines if line.quantity == SHARE]
-    return max((float(share[-1] + share.max()) for share in shares if len(share)), default=0.0)
+def _prominence(lines: Sequence[LoggedCurve]) -> float:
+    """An outcome's fraction at the end and at its peak, which puts those that never happened last."""
+    fractions = [line.points.mean[np.isfinite(line.points.mean)] for line in lines if line.quantity == FRACTION]
+    return max((float(fraction[-1] + fraction.max()) for fraction in fractions if len(fraction)), default=0.0)
 
 
 def _chart(
     panel: _Panel,
-    lines: Sequence[Logged],
-    showings: dict[str, list[Showing]],
+    lines: Sequence[LoggedCurve],
+    evaluations: dict[str, list[CheckpointScores]],
     legend: dict[str, str],
     points: int,
     alone: bool,
@@ -93,26 +95,26 @@ def _chart(
     keys = {name: index for index, name in enumerate(legend)}
     traces = [line.points.thinned(points).trace(keys[line.attempt], line.attempt) for line in lines]
     for line in lines if panel.unit == tags.ITERATION else ():
-        for test, marks in _marks(line, showings.get(line.attempt, [])).items():
+        for test, marks in _marks(line, evaluations.get(line.attempt, [])).items():
             key = test if alone else line.attempt
             legend.setdefault(key, series_tone(len(legend)))
             traces.append(Trace.of_estimates(list(legend).index(key), f"{line.attempt}, {test}", marks))
-    titles = {REWARD: "Reward", LENGTH: "Episode length", SHARE: f"Ended as {lines[0].name}", OTHER: lines[0].name}
+    titles = {REWARD: "Reward", LENGTH: "Episode length", FRACTION: f"Ended as {lines[0].name}", OTHER: lines[0].name}
     note = ", ".join(filter(None, [panel.task, panel.remark]))
     resumes = sorted({(x, "resumed") for line in lines for x in line.resumes}) if len(lines) <= 3 else []
-    y_kind = "share" if panel.quantity == SHARE else "linear"
+    y_kind = "fraction" if panel.quantity == FRACTION else "linear"
     return Chart(titles[panel.quantity], panel.unit, traces, note, y_kind=y_kind, rules=resumes)
 
 
-def _marks(line: Logged, showings: Sequence[Showing]) -> dict[str, list[tuple[float, Estimate]]]:
+def _marks(line: LoggedCurve, evaluations: Sequence[CheckpointScores]) -> dict[str, list[tuple[float, Estimate]]]:
     """The estimates of a curve's quantity, under a name for each contract."""
-    tests = list(dict.fromkeys((one.scenario, one.contract) for one in showings))
+    tests = list(dict.fromkeys((one.scenario, one.contract) for one in evaluations))
     told_by_scenario = len({scenario for scenario, _ in tests}) == len(tests)
     varying = {name for _, contract in tests for name, _, _ in contract.differences(tests[0][1])}
-    outcomes = {name for one in showings for name in one.scores["outcomes"]}
+    outcomes = {name for one in evaluations for name in one.scores["outcomes"]}
     found: dict[str, list[tuple[float, Estimate]]] = {}
-    for one in showings:
-        if line.quantity == SHARE:
+    for one in evaluations:
+        if line.quantity == FRACTION:
             # Scores list only the outcomes that occurred.
             never = wilson(0, one.scores["episodes"]) if line.name in outcomes and one.estimate("mean_length") else None
             estimate = Estimate.from_json(one.scores["outcome_rates"].get(line.name)) or never

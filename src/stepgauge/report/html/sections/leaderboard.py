@@ -13,8 +13,8 @@ from stepgauge.analyze.configs.diff import BEHAVIOUR
 from stepgauge.analyze.configs.matrix import Varied
 from stepgauge.base import units
 from stepgauge.report.html.blocks import Block, Cell, Filter, Heading, Table, Text
-from stepgauge.report.html.data import REWARD, ReportData, Showing, Training
-from stepgauge.report.html.spelling import axis_over, contracts_text, count_cell, estimate_cell, value_text
+from stepgauge.report.html.data import REWARD, CheckpointScores, ReportData, TrainingRun
+from stepgauge.report.html.formatting import axis_over, contracts_text, count_cell, estimate_cell, value_text
 from stepgauge.results.contract import Contract
 from stepgauge.results.ranking import Ranking
 from stepgauge.stats.intervals import Estimate
@@ -40,47 +40,47 @@ class LeaderboardRow:
 
 
 @dataclass
-class Board:
+class Leaderboard:
     """Entries under the same contracts and metric, best first."""
 
     contracts: Mapping[str, Contract]
     metric: str
     is_rate: bool
     minimize: bool
-    entries: list[LeaderboardRow] = field(default_factory=list)
+    rows: list[LeaderboardRow] = field(default_factory=list)
 
 
-def boards(report_data: ReportData) -> list[Board]:
+def leaderboards(report_data: ReportData) -> list[Leaderboard]:
     """The fullest first. A run's line comes from the newest ranking that has it, or else from its evaluations."""
-    found: dict[object, Board] = {}
+    found: dict[object, Leaderboard] = {}
 
-    def enter(board: Board, entry: LeaderboardRow) -> None:
+    def enter(board: Leaderboard, row: LeaderboardRow) -> None:
         board = found.setdefault((frozenset(board.contracts.items()), board.metric, board.minimize), board)
-        if all(entry.run != other.run for other in board.entries):
-            board.entries.append(entry)
+        if all(row.run != other.run for other in board.rows):
+            board.rows.append(row)
 
     for ranking in report_data.rankings:
         for run in report_data.runs_in(ranking):
-            board = Board(ranking.contracts, ranking.metric, ranking.is_rate, ranking.minimize)
+            board = Leaderboard(ranking.contracts, ranking.metric, ranking.is_rate, ranking.minimize)
             enter(board, _ranked(report_data, ranking, run))
-    evaluated: dict[tuple[str, Contract, str], list[Showing]] = {}
-    for showing in report_data.showings:
-        if showing.ranking is None:
-            evaluated.setdefault((showing.scenario, showing.contract, showing.run), []).append(showing)
-    for (scenario, contract, run), showings in evaluated.items():
+    evaluated: dict[tuple[str, Contract, str], list[CheckpointScores]] = {}
+    for scored in report_data.evaluations:
+        if scored.ranking is None:
+            evaluated.setdefault((scored.scenario, scored.contract, scored.run), []).append(scored)
+    for (scenario, contract, run), evaluations in evaluated.items():
         metric = "success_rate" if contract.success_terms else "mean_return"
-        best = max(showings, key=lambda one: _merit(one.estimate(metric), minimize=False))
-        basis = f"best of {len(showings)} evaluated" if len(showings) > 1 else "evaluated"
-        entry = LeaderboardRow(run, best.checkpoint, best.estimate(metric), best.scores, basis)
-        enter(Board({scenario: contract}, metric, bool(contract.success_terms), False), entry)
+        best = max(evaluations, key=lambda one: _merit(one.estimate(metric), minimize=False))
+        basis = f"best of {len(evaluations)} evaluated" if len(evaluations) > 1 else "evaluated"
+        row = LeaderboardRow(run, best.checkpoint, best.estimate(metric), best.scores, basis)
+        enter(Leaderboard({scenario: contract}, metric, bool(contract.success_terms), False), row)
     for board in found.values():
-        board.entries.sort(key=lambda one: (not one.eligible, -_merit(one.estimate, board.minimize)))
-    return sorted(found.values(), key=lambda board: -len(board.entries))
+        board.rows.sort(key=lambda one: (not one.eligible, -_merit(one.estimate, board.minimize)))
+    return sorted(found.values(), key=lambda board: -len(board.rows))
 
 
 def places(report_data: ReportData) -> dict[str, int]:
     """Each run's position from the top of the leaderboard, for other sections to put the leaders first."""
-    scored = (entry.run for board in boards(report_data) for entry in board.entries)
+    scored = (row.run for board in leaderboards(report_data) for row in board.rows)
     return {run: place for place, run in enumerate(dict.fromkeys([*scored, *report_data.run_names]))}
 
 
@@ -88,7 +88,7 @@ def leaderboard(report_data: ReportData) -> list[Block]:
     if len(report_data.run_names) < 2:
         return []
     blocks: list[Block] = [Filter("Filter by run or setting")]
-    found = boards(report_data)
+    found = leaderboards(report_data)
     for board in found:
         contract = next(iter(board.contracts.values()))
         success = f"; success is {', '.join(contract.success_terms)}" if contract.success_terms else ""
@@ -96,8 +96,8 @@ def leaderboard(report_data: ReportData) -> list[Block]:
         blocks += [Heading(title, contracts_text(board.contracts) + success), _table(report_data, board, title)]
     if len(found) > 1:
         blocks.append(Text("Each table has its own contract. Scores in different tables do not compare."))
-    scored = {entry.run for board in found for entry in board.entries}
-    waiting: dict[str, list[Training]] = {}
+    scored = {row.run for board in found for row in board.rows}
+    waiting: dict[str, list[TrainingRun]] = {}
     for training in report_data.trainings:
         if training.name not in scored:
             waiting.setdefault(training.task, []).append(training)
@@ -124,15 +124,15 @@ def _ranked(report_data: ReportData, ranking: Ranking, run: str) -> LeaderboardR
     return LeaderboardRow(run, best.checkpoint, best.estimate, best.scores, f"best of {len(own)} ranked", best.reason)
 
 
-def _table(report_data: ReportData, board: Board, title: str) -> Table:
-    axis = axis_over((one.estimate for one in board.entries), board.is_rate)
-    axes = [axis] * (len(board.entries) > 1)
+def _table(report_data: ReportData, board: Leaderboard, title: str) -> Table:
+    axis = axis_over((one.estimate for one in board.rows), board.is_rate)
+    axes = [axis] * (len(board.rows) > 1)
     other = "success_rate" if board.metric == "mean_return" else "mean_return"
-    others = [other] if any(one.scores.get(other) for one in board.entries) else []
+    others = [other] if any(one.scores.get(other) for one in board.rows) else []
     rows: dict[str, list[str | Cell]] = {}
-    for one in board.entries:
+    for one in board.rows:
         seconds = (estimate_cell(Estimate.from_json(one.scores.get(name)), name == "success_rate") for name in others)
-        whisker = axis.whisker(one.estimate, board.entries[0].estimate)
+        whisker = axis.whisker(one.estimate, board.rows[0].estimate)
         rows[one.run] = [
             Cell(one.run, Path(one.checkpoint).name),
             estimate_cell(one.estimate, board.is_rate),
@@ -145,7 +145,7 @@ def _table(report_data: ReportData, board: Board, title: str) -> Table:
     return _with_settings(report_data, title, columns, rows)
 
 
-def _unscored(training: Training) -> list[str | Cell]:
+def _unscored(training: TrainingRun) -> list[str | Cell]:
     rewards = [curve.points.mean for curve in training.curves if curve.quantity == REWARD]
     last = next((float(value) for values in rewards[-1:] for value in values[::-1] if np.isfinite(value)), None)
     iterations = count_cell(training.run.iterations) if training.run.iterations else units.MISSING
@@ -174,9 +174,9 @@ def _with_settings(
     def texts(name: str, setting: Varied) -> dict[str, str]:
         return {run: f"{name}={value_text(value)}" for run, value in setting.values.items() if run in rows}
 
-    spelt = [texts(name, setting) for name, setting in zip(names, telling, strict=True)]
-    brief = [by_run for by_run in spelt if max(map(len, by_run.values())) <= _SETTING_WIDTH][:_SETTINGS_SHOWN]
-    more = [f"{len(spelt) - len(brief)} more under Configs"] * (len(spelt) > len(brief))
+    texts_by_run = [texts(name, setting) for name, setting in zip(names, telling, strict=True)]
+    brief = [by_run for by_run in texts_by_run if max(map(len, by_run.values())) <= _SETTING_WIDTH][:_SETTINGS_SHOWN]
+    more = [f"{len(texts_by_run) - len(brief)} more under Configs"] * (len(texts_by_run) > len(brief))
 
     def settings(run: str) -> Cell:
         return Cell(note=", ".join([*dict.fromkeys(by_run[run] for by_run in brief if run in by_run), *more]))

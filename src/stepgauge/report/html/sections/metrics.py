@@ -9,10 +9,10 @@ from typing import Any
 from stepgauge.base import units
 from stepgauge.report.estimates import with_unit
 from stepgauge.report.html.blocks import Block, Cell, Facts, Fold, Table, Text
-from stepgauge.report.html.data import ReportData, Showing
+from stepgauge.report.html.data import CheckpointScores, ReportData
+from stepgauge.report.html.formatting import axis_over, bar_cell, count_cell, estimate_cell
 from stepgauge.report.html.sections.outcomes import Rows, comparable, titled
 from stepgauge.report.html.sections.rankings import MOST_RANKINGS
-from stepgauge.report.html.spelling import axis_over, bar_cell, count_cell, estimate_cell
 from stepgauge.stats.intervals import Estimate
 
 _COLUMNS = 4
@@ -26,11 +26,11 @@ def metrics(report_data: ReportData) -> list[Block]:
     return blocks
 
 
-def _columns(rows: Rows) -> dict[str, Showing]:
+def _columns(rows: Rows) -> dict[str, CheckpointScores]:
     """The first few scores by their column's title, with a ranking's pick leading."""
-    showings = [showing for row in rows.values() for showing in row.values()]
-    showings.sort(key=lambda one: not one.ranking or one.checkpoint != one.ranking.pick)
-    shown = showings[:_COLUMNS]
+    evaluations = [scored for row in rows.values() for scored in row.values()]
+    evaluations.sort(key=lambda one: not one.ranking or one.checkpoint != one.ranking.pick)
+    shown = evaluations[:_COLUMNS]
     name_runs = len({one.run for one in shown}) > 1
     return {
         f"{one.run}/" * name_runs + Path(one.checkpoint).name + f" in {one.scenario}" * bool(one.scenario): one
@@ -38,7 +38,7 @@ def _columns(rows: Rows) -> dict[str, Showing]:
     }
 
 
-def _tables(columns: Mapping[str, Showing]) -> list[Block]:
+def _tables(columns: Mapping[str, CheckpointScores]) -> list[Block]:
     name, first = next(iter(columns.items()))
     blocks: list[Block] = []
     if weakest := first.scores.get("weakest"):
@@ -59,7 +59,7 @@ def _tables(columns: Mapping[str, Showing]) -> list[Block]:
     return blocks
 
 
-def _by_name(columns: Mapping[str, Showing], key: str) -> dict[str, list[Estimate | None]]:
+def _by_name(columns: Mapping[str, CheckpointScores], key: str) -> dict[str, list[Estimate | None]]:
     found = [one.scores.get(key, {}) for one in columns.values()]
     names = dict.fromkeys(name for one in found for name, estimate in one.items() if estimate)
     return {name: [Estimate.from_json(one.get(name)) for one in found] for name in names}

@@ -10,10 +10,10 @@ from pathlib import Path
 from stepgauge.base import units
 from stepgauge.report.estimates import contract_text
 from stepgauge.report.html.blocks import Block, Cell, Fold, Heading, Legend, Slice, Table, Text
-from stepgauge.report.html.data import ReportData, Showing
+from stepgauge.report.html.data import CheckpointScores, ReportData
+from stepgauge.report.html.formatting import estimate_cell, listing, warning_blocks
 from stepgauge.report.html.sections.leaderboard import places
 from stepgauge.report.html.sections.rankings import MOST_RANKINGS, leading_ranking
-from stepgauge.report.html.spelling import cautions, estimate_cell, listing
 from stepgauge.results.contract import Contract
 from stepgauge.results.episodes import NAN, UNFINISHED
 
@@ -21,7 +21,7 @@ _ROWS_IN_VIEW = 8
 _MOST_ROWS = 200
 _FAILURE_TONES = ("c1", "c4", "c3", "c5", "c7", "c0", "c6")  # No green, which stands for success.
 
-Rows = dict[tuple[str, str], dict[str, Showing]]
+Rows = dict[tuple[str, str], dict[str, CheckpointScores]]
 """By run and checkpoint, and then by scenario."""
 
 
@@ -47,18 +47,18 @@ def titled(rows: Rows, content: list[Block], folded: bool) -> list[Block]:
 
 
 def comparable(report_data: ReportData) -> list[Rows]:
-    """The showings that may share a table: those of one ranking, or evaluations that differ only by scenario."""
+    """The evaluations that may share a table: those of one ranking, or evaluations that differ only by scenario."""
     leading = leading_ranking(report_data)
     tests: dict[object, Rows] = {}
     contracts: dict[tuple[object, str], Contract] = {}
-    for showing in sorted(report_data.showings, key=lambda one: leading is None or one.ranking is not leading):
-        terms = showing.contract
-        key: object = replace(terms, env_config_hash="", benchmark_steps=0) if showing.scenario else terms
-        if showing.ranking:
-            key = id(showing.ranking)
-        elif contracts.setdefault((key, showing.scenario), terms) != terms:
+    for scored in sorted(report_data.evaluations, key=lambda one: leading is None or one.ranking is not leading):
+        terms = scored.contract
+        key: object = replace(terms, env_config_hash="", benchmark_steps=0) if scored.scenario else terms
+        if scored.ranking:
+            key = id(scored.ranking)
+        elif contracts.setdefault((key, scored.scenario), terms) != terms:
             key = terms  # The scenario's name has come to mean something else.
-        tests.setdefault(key, {}).setdefault((showing.run, showing.checkpoint), {})[showing.scenario] = showing
+        tests.setdefault(key, {}).setdefault((scored.run, scored.checkpoint), {})[scored.scenario] = scored
     place = places(report_data)
     found = list(tests.values())
     ahead = 1 if leading else 0
@@ -66,23 +66,25 @@ def comparable(report_data: ReportData) -> list[Rows]:
 
 
 def _test(rows: Rows, name_runs: bool) -> list[Block]:
-    showings = [showing for row in rows.values() for showing in row.values()]
-    scenarios = list(dict.fromkeys(showing.scenario for showing in showings))
-    tones = _tones(showings)
+    evaluations = [scored for row in rows.values() for scored in row.values()]
+    scenarios = list(dict.fromkeys(scored.scenario for scored in evaluations))
+    tones = _tones(evaluations)
     # A ranking's table has the scores. Evaluations have no other place for theirs.
-    names = ["success_rate", "mean_return"] if showings[0].ranking is None else []
-    metrics = [name for name in names if any(one.estimate(name) for one in showings)][: 1 if len(scenarios) > 1 else 2]
+    names = ["success_rate", "mean_return"] if evaluations[0].ranking is None else []
+    metrics = [name for name in names if any(one.estimate(name) for one in evaluations)][
+        : 1 if len(scenarios) > 1 else 2
+    ]
     columns = ["Checkpoint"]
     for scenario in scenarios:
         columns += [f"~{scenario or 'How episodes ended'}", *(f">{name}" for name in metrics)]
     body: list[list[str | Cell]] = []
     for (run, checkpoint), row in list(rows.items())[:_MOST_ROWS]:
         body.append([Cell(Path(checkpoint).name, run if name_runs else "")])
-        for showing in map(row.get, scenarios):
-            body[-1].append(_bar(showing, tones) if showing else "")
-            body[-1] += [estimate_cell(showing.estimate(m), m == "success_rate") if showing else "" for m in metrics]
+        for scored in map(row.get, scenarios):
+            body[-1].append(_bar(scored, tones) if scored else "")
+            body[-1] += [estimate_cell(scored.estimate(m), m == "success_rate") if scored else "" for m in metrics]
     blocks: list[Block] = [
-        *cautions(f"{Path(one.checkpoint).name}: {text}" for one in showings for text in one.warnings),
+        *warning_blocks(f"{Path(one.checkpoint).name}: {text}" for one in evaluations for text in one.warnings),
         Legend([Slice(name, 0, tone) for name, tone in tones.items()]),
         Table("Outcomes", columns, body[:_ROWS_IN_VIEW]),
     ]
@@ -92,21 +94,21 @@ def _test(rows: Rows, name_runs: bool) -> list[Block]:
     return blocks
 
 
-def _tones(showings: Sequence[Showing]) -> dict[str, str]:
+def _tones(evaluations: Sequence[CheckpointScores]) -> dict[str, str]:
     """Successes first, then the other outcomes by how common they are."""
-    totals = sum((Counter(showing.scores["outcomes"]) for showing in showings), Counter[str]())
-    tones = {name: ("good", "c2", "c8")[at % 3] for at, name in enumerate(showings[0].contract.success_terms)}
+    totals = sum((Counter(scored.scores["outcomes"]) for scored in evaluations), Counter[str]())
+    tones = {name: ("good", "c2", "c8")[at % 3] for at, name in enumerate(evaluations[0].contract.success_terms)}
     fixed = {"time_out": "c9", "truncated": "c9", UNFINISHED: "faint", NAN: "bad"}
     others = [name for name, _ in totals.most_common() if name not in tones and name not in fixed]
     tones |= {name: _FAILURE_TONES[at % len(_FAILURE_TONES)] for at, name in enumerate(others)}
     return {name: tone for name, tone in (tones | fixed | tones).items() if name in totals}
 
 
-def _bar(showing: Showing, tones: Mapping[str, str]) -> Cell:
-    counts, total = showing.scores["outcomes"], showing.scores["episodes"]
+def _bar(scored: CheckpointScores, tones: Mapping[str, str]) -> Cell:
+    counts, total = scored.scores["outcomes"], scored.scores["episodes"]
     slices = [
         Slice(name, counts[name] / total, tone, f"{counts[name]:,} of {total:,}")
         for name, tone in tones.items()
         if counts.get(name)
     ]
-    return Cell(note=listing([f"{one.label} {units.percent(one.share)}" for one in slices], 4), slices=slices)
+    return Cell(note=listing([f"{one.label} {units.percent(one.fraction)}" for one in slices], 4), slices=slices)

@@ -25,7 +25,7 @@ from stepgauge.report.html.blocks import (
     series_tone,
 )
 from stepgauge.report.html.data import ReportData
-from stepgauge.report.html.spelling import bar_cell, cautions, count_cell, near_path, time_cell, time_slices
+from stepgauge.report.html.formatting import bar_cell, count_cell, near_path, time_cell, time_slices, warning_blocks
 
 _NS = 1e-9
 _ROWS_IN_VIEW = 8
@@ -52,7 +52,7 @@ def _about(summary: Summary) -> str:
 
 def _profile(summary: Summary) -> list[Block]:
     tones = {domain.name: series_tone(at) for at, domain in enumerate(summary.domains)}
-    blocks = cautions(summary.warnings)
+    blocks = warning_blocks(summary.warnings)
     whole: list[Block] = []
     if total := sum(node.total_ns for node in summary.tree if node.depth == 0):
         whole = [Legend([Slice(name or "default", 0, tone) for name, tone in tones.items()])] * (len(tones) > 1)
@@ -117,12 +117,12 @@ def _ranges(summary: Summary, tones: Mapping[str, str]) -> list[Block]:
             count_cell(row.times.calls),
             time_cell(row.times.total_ns * _NS),
             time_cell(row.times.self_ns * _NS),
-            bar_cell(row.times.self_ns / whole, tones.get(row.domain, "muted"), "share of all self time"),
+            bar_cell(row.times.self_ns / whole, tones.get(row.domain, "muted"), "fraction of all self time"),
             *([time_cell((row.gpu.kernel_ns + row.gpu.graph_ns) * _NS), count_cell(row.gpu.syncs)] if row.gpu else []),
         ]
         for row in summary.ranges[:_MOST_ROWS]
     ]
-    columns = ["Range", ">Calls", ">Total", ">Self", "~Share", *[">On the GPU", ">Syncs"] * on_gpu]
+    columns = ["Range", ">Calls", ">Total", ">Self", "~Fraction", *[">On the GPU", ">Syncs"] * on_gpu]
     blocks: list[Block] = [Table("Ranges by self time", columns, rows[:_ROWS_IN_VIEW])] if rows else []
     if rest := rows[_ROWS_IN_VIEW:]:
         blocks.append(Fold(f"The next {len(rest)} of {len(summary.ranges):,} ranges", [Table("Ranges", columns, rest)]))
@@ -137,10 +137,10 @@ def _gpu(gpu: DeviceUse) -> list[Block]:
     ]
     if blamed := list(gpu.idle_by_range.items())[:5]:
         rows = [
-            [_name_cell(name), time_cell(ns * _NS), bar_cell(ns / gpu.idle_ns, "muted", "share of idle time")]
+            [_name_cell(name), time_cell(ns * _NS), bar_cell(ns / gpu.idle_ns, "muted", "fraction of idle time")]
             for name, ns in blamed
         ]
-        blocks.append(Table("Idle time by range", ["Idle while the CPU was in", ">Idle", "~Share"], rows))
+        blocks.append(Table("Idle time by range", ["Idle while the CPU was in", ">Idle", "~Fraction"], rows))
     if gpu.gaps:
         rows = [
             [Cell(gap.range or "outside all ranges", " > ".join(gap.stack[:-1][-3:])), time_cell(gap.duration_ns * _NS)]
@@ -170,6 +170,6 @@ def _change(pair: Sequence[Summary]) -> list[Block]:
     ]
     return [
         Heading(f"Against {near_path(pair[0].path)}", f"Self time {'an iteration' if diff.iteration else 'in all'}"),
-        *cautions(text for text in diff.warnings if not text.startswith(tuple(f"{one.path}: " for one in pair))),
+        *warning_blocks(text for text in diff.warnings if not text.startswith(tuple(f"{one.path}: " for one in pair))),
         Table("Changes between the profiles", ["Range", ">There", ">Here", ">Change"], rows),
     ]

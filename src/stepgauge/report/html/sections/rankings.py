@@ -10,10 +10,8 @@ from stepgauge.report.estimates import NO_SCENARIO
 from stepgauge.report.html.blocks import Axis, Block, Cell, Facts, Fold, Heading, Table, Text
 from stepgauge.report.html.charts import Chart, Charts, Trace
 from stepgauge.report.html.data import ReportData
-from stepgauge.report.html.sections.leaderboard import places
-from stepgauge.report.html.spelling import (
+from stepgauge.report.html.formatting import (
     axis_over,
-    cautions,
     contracts_text,
     count_cell,
     estimate_cell,
@@ -21,7 +19,9 @@ from stepgauge.report.html.spelling import (
     moment,
     near_path,
     value_text,
+    warning_blocks,
 )
+from stepgauge.report.html.sections.leaderboard import places
 from stepgauge.report.recommendation import by_standing, commands, evidence, headline, short_names, standing
 from stepgauge.results.ranking import Candidate, Ranking, Tiebreak, estimate_in
 from stepgauge.stats.intervals import Estimate
@@ -34,12 +34,12 @@ _TONES = {"best": "good", "tied": "c0", "undertested": "warn", "behind": "muted"
 
 
 def leading_ranking(report_data: ReportData) -> Ranking | None:
-    """The one that the page's answer rests on: the newest of those that cover most runs.
+    """The one that the report's answer rests on: the newest of those that cover most runs.
 
     None if that is one run of several that were scored, since its pick was never tested against theirs.
     """
     widest = max(report_data.rankings, key=lambda ranking: len(report_data.runs_in(ranking)), default=None)
-    if widest and len(report_data.runs_in(widest)) == 1 and len({one.run for one in report_data.showings}) > 1:
+    if widest and len(report_data.runs_in(widest)) == 1 and len({one.run for one in report_data.evaluations}) > 1:
         return None
     return widest
 
@@ -58,7 +58,7 @@ def rankings(report_data: ReportData) -> list[Block]:
     for ranking in others[:MOST_RANKINGS]:
         facts = [(label, near_path(text)) for label, text in evidence(ranking) if label not in commands(ranking)]
         refusal = [" ".join(ranking.refusal.values())] if ranking.refusal else []
-        warnings = cautions([*refusal, *ranking.warnings, *ranking.disagreements])
+        warnings = warning_blocks([*refusal, *ranking.warnings, *ranking.disagreements])
         pick = headline(ranking).rstrip(".") + with_warnings(ranking)
         summary = f"{listing(report_data.runs_in(ranking), 3)}, by {ranking.metric}. {pick}"
         blocks.append(Fold(summary, [*warnings, Facts(facts), *_ranking(report_data, ranking)]))
@@ -160,7 +160,7 @@ def _by_iteration(ranking: Ranking) -> list[Block]:
             traces.append(Trace.of_estimates(len(legend), label, points))
             legend.append((label, tone))
     chart = Chart(
-        f"{ranking.metric} by checkpoint", "iteration", traces, y_kind="share" if ranking.is_rate else "linear"
+        f"{ranking.metric} by checkpoint", "iteration", traces, y_kind="fraction" if ranking.is_rate else "linear"
     )
     return [Charts(legend, [chart])] if traces else []
 

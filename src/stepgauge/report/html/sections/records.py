@@ -10,7 +10,7 @@ from stepgauge.analyze.benchmarks.cells import setting_text
 from stepgauge.base import units
 from stepgauge.report.html.blocks import Block, Facts, Fold, Heading, Table, Text, Video
 from stepgauge.report.html.data import ReportData
-from stepgauge.report.html.spelling import cautions, listing, moment, near_path
+from stepgauge.report.html.formatting import listing, moment, near_path, warning_blocks
 from stepgauge.results.result import Result
 
 MEDIA_TYPES = {".mp4": "video/mp4", ".webm": "video/webm", ".gif": "image/gif"}
@@ -27,7 +27,7 @@ def videos(report_data: ReportData) -> list[Block]:
 
 
 def provenance(report_data: ReportData) -> list[Block]:
-    blocks = [*cautions(map(_shortened, report_data.warnings)), *_contracts(report_data)]
+    blocks = [*warning_blocks(map(_shortened, report_data.warnings)), *_contracts(report_data)]
     origins: dict[tuple[tuple[str, str], ...], list[Result]] = {}
     for result in report_data.results.values():
         if facts := _origin(result.provenance):
@@ -62,7 +62,7 @@ def _shortened(warning: str) -> str:
 
 
 def _contracts(report_data: ReportData) -> list[Block]:
-    tests = list(dict.fromkeys((one.scenario, one.contract) for one in report_data.showings))
+    tests = list(dict.fromkeys((one.scenario, one.contract) for one in report_data.evaluations))
     if not tests:
         return []
     terms = [

@@ -12,7 +12,7 @@ from stepgauge.report import verdicts
 from stepgauge.report.html.blocks import Axis, Block, Cell, Fold, Heading, Table, Text
 from stepgauge.report.html.charts import Chart, Charts, Trace
 from stepgauge.report.html.data import ReportData
-from stepgauge.report.html.spelling import cautions, near_path
+from stepgauge.report.html.formatting import near_path, warning_blocks
 from stepgauge.results.comparison import Comparison, MetricVerdict
 from stepgauge.stats.intervals import Estimate
 
@@ -44,7 +44,7 @@ def _comparison(comparison: Comparison) -> list[Block]:
     blocks.append(_table(rows[:cut], comparison.threshold))
     if rows[cut:]:
         blocks.append(Fold(f"The other {len(rows) - cut:,}", [_table(rows[cut:], comparison.threshold)]))
-    return [*blocks, Text("The shaded band is the threshold."), *cautions(comparison.warnings)]
+    return [*blocks, Text("The shaded band is the threshold."), *warning_blocks(comparison.warnings)]
 
 
 def _table(rows: Sequence[MetricVerdict], threshold: float) -> Table:
@@ -95,7 +95,7 @@ def history(report_data: ReportData) -> list[Block]:
     columns = ["Metric", ">Change", "For the", "First seen", "Commits", "Changed with it"]
     filled = [at for at in range(len(columns)) if any(row[at].text or row[at].note for row in rows)]
     table = Table("Change points", [columns[at] for at in filled], [[row[at] for at in filled] for row in rows])
-    return [*[table] * bool(rows), *blocks, *cautions(report_data.history.warnings)]
+    return [*[table] * bool(rows), *blocks, *warning_blocks(report_data.history.warnings)]
 
 
 def _chart(series: MetricHistory) -> Chart:

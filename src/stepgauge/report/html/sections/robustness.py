@@ -11,7 +11,7 @@ from stepgauge.report.estimates import breaking_text, contract_text, estimate_pa
 from stepgauge.report.html.blocks import Block, Card, Cell, Command, Facts, Fold, Heading, Table, Text, series_tone
 from stepgauge.report.html.charts import Chart, Charts, Trace
 from stepgauge.report.html.data import ReportData
-from stepgauge.report.html.spelling import cautions, count_cell, estimate_cell, listing, near_path
+from stepgauge.report.html.formatting import count_cell, estimate_cell, listing, near_path, warning_blocks
 from stepgauge.report.recommendation import distinct_names
 from stepgauge.results.robustness import SCENARIO, Robustness, Sweep
 
@@ -61,7 +61,7 @@ def _sweep(found: Robustness) -> list[Block]:
     rows.append(["success over all levels", *(estimate_cell(one.overall, True) for one in found.checkpoints)])
     charts = [_chart(sweeps, names) for name, sweeps in by_perturbation.items() if name != SCENARIO]
     blocks: list[Block] = [
-        *cautions(found.warnings),
+        *warning_blocks(found.warnings),
         Text(
             f"A breaking point is the mildest level at which the success rate is clearly under "
             f"{units.percent(found.threshold)}. What counts as success: {found.success_source}."
@@ -87,7 +87,7 @@ def _chart(sweeps: Sequence[Sweep], names: Sequence[str]) -> Chart:
         traces += [replace(marks, style="line", low=None, high=None), marks]
     control = next(one for one in sweeps[0].levels if one.control)
     rules = [(float(control.level), control.label)]
-    return Chart(sweeps[0].perturbation, sweeps[0].unit, traces, y_kind="share", rules=rules)
+    return Chart(sweeps[0].perturbation, sweeps[0].unit, traces, y_kind="fraction", rules=rules)
 
 
 def _levels(found: Robustness, names: Sequence[str]) -> Table:

@@ -19,7 +19,7 @@ _VALUE_WIDTH = 160
 
 
 def near_path(path: StrPath) -> str:
-    """Relative to the current folder if it lies there, since a page's readers have their own checkouts."""
+    """Relative to the current folder if it lies there, since a report's readers have their own checkouts."""
     full, here = Path(path), Path.cwd()
     return str(full.relative_to(here)) if full.is_relative_to(here) and here != here.parent else os.fspath(path)
 
@@ -31,8 +31,8 @@ def estimate_cell(estimate: Estimate | None, is_rate: bool = False, signed: bool
 
 def axis_over(estimates: Iterable[Estimate | None], is_rate: bool) -> Axis:
     axis = Axis.over(estimates)
-    spelt = estimate_parts(Estimate(axis.low, axis.low, axis.high), is_rate)[1].split(" to ")
-    return replace(axis, ends=(spelt[0], spelt[1]))
+    ends = estimate_parts(Estimate(axis.low, axis.low, axis.high), is_rate)[1].split(" to ")
+    return replace(axis, ends=(ends[0], ends[1]))
 
 
 def count_cell(amount: float) -> Cell:
@@ -43,8 +43,8 @@ def time_cell(seconds: float) -> Cell:
     return Cell(units.duration(seconds), order=seconds)
 
 
-def bar_cell(share: float, tone: str, label: str) -> Cell:
-    return Cell(slices=[Slice(label, share, tone, units.percent(share))])
+def bar_cell(fraction: float, tone: str, label: str) -> Cell:
+    return Cell(slices=[Slice(label, fraction, tone, units.percent(fraction))])
 
 
 def time_slices(seconds: Mapping[str, float], tones: Mapping[str, str] | None = None) -> list[Slice]:
@@ -73,7 +73,7 @@ def listing(names: Sequence[str], limit: int) -> str:
     return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
 
 
-def cautions(warnings: Iterable[str], shown: int = 3) -> list[Block]:
+def warning_blocks(warnings: Iterable[str], shown: int = 3) -> list[Block]:
     """The first few in view, and the rest folded."""
     texts = [Text(text, "warn") for text in dict.fromkeys(warnings)]
     rest = texts[shown:]
