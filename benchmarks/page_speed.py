@@ -1,18 +1,17 @@
-"""How long the page of 100 runs of 100,000 points takes to open in Chromium, beside Plotly drawing the same lines.
+"""How long the HTML report of 100 runs of 100,000 points takes to open in Chromium, beside Plotly drawing the same lines.
 
     bash tests/real/stacks/browser.sh benchmarks/page_speed.py
 
 It takes about a minute, and needs 700 MB of temporary space. "Open" runs from the start of navigation to the frame
-after the chart of all runs has been scrolled to and drawn. Plotly is given the points that the page holds, not all
+after the chart of all runs has been scrolled to and drawn. Plotly is given the points that the report holds, not all
 ten million, and draws no tables.
 """
 
 import argparse
-import json
-import re
 import shutil
 import statistics
 import struct
+import sys
 import tempfile
 import time
 from contextlib import suppress
@@ -26,6 +25,9 @@ from playwright.sync_api import sync_playwright
 from tensorboard.compat.proto.event_pb2 import Event
 
 from stepgauge.workflows.report.page import report
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from support.pages import Page
 
 DRAWN = """async (selector) => {
   const frame = () => new Promise(requestAnimationFrame);
@@ -57,7 +59,7 @@ def write_run(folder, number, points):
 
 
 def write_peer(page, path):
-    chart = json.loads(re.search(r'<script type="application/json">(.*?)</script>', page.read_text())[1])
+    chart = Page(page).charts["curves"]["Reward"][0]
     figure = plotly.Figure()
     for trace in chart["traces"]:
         band = {"x": trace["x"] + trace["x"][::-1], "y": trace["high"] + trace["low"][::-1]}

@@ -1,7 +1,8 @@
-"""Reading a page as a browser would parse it, with no browser."""
+"""Reading an HTML report as a browser would parse it, with no browser."""
 
 import json
 from html.parser import HTMLParser
+from itertools import pairwise
 
 
 class Page(HTMLParser):
@@ -11,12 +12,12 @@ class Page(HTMLParser):
         super().__init__()
         self.text, self.tables, self.charts, self.tags = {}, {}, {}, []
         self._section, self._open, self._in_cell, self._title = "", "", False, ""
-        self.feed(path.read_text(encoding="utf-8"))
+        self.feed(path.read_text(encoding="utf-8").replace("<wbr>", ""))
 
     def handle_starttag(self, tag, attributes):
         attributes = dict(attributes)
         self.tags.append((tag, attributes))
-        self._open = attributes.get("type", tag) if tag == "script" else tag
+        self._open = attributes.get("type", tag) if tag == "script" and "id" not in attributes else tag
         if tag == "section":
             self._section = attributes["id"]
         elif tag == "table":
@@ -33,7 +34,10 @@ class Page(HTMLParser):
 
     def handle_data(self, data):
         if self._open == "application/json":
-            self.charts.setdefault(self._section, {}).setdefault(self._title, []).append(json.loads(data))
+            chart = json.loads(data)
+            for previous, trace in pairwise(chart["traces"]):
+                trace.setdefault("x", previous["x"])
+            self.charts.setdefault(self._section, {}).setdefault(self._title, []).append(chart)
         elif self._open not in ("script", "style"):
             self._title = data if self._open == "b" else self._title
             self.text[self._section] = " ".join(f"{self.text.get(self._section, '')} {data}".split())

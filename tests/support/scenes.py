@@ -1,11 +1,21 @@
-"""Folders of made-up runs and results for the page, with one of everything that it can show."""
+"""Folders of made-up runs and results for the HTML report, with one of everything that it can show."""
 
 import math
+import shutil
+from dataclasses import replace
 from datetime import datetime, timedelta, timezone
+from pathlib import Path
 
 import numpy as np
 
+from stepgauge.deploy.manifest import read_manifest
 from stepgauge.evaluation.play.video import recording
+from stepgauge.ranking.config import RankConfig
+from stepgauge.ranking.saved import rank_evaluations
+from stepgauge.ranking.seed_groups import compare_recipes
+from stepgauge.results.breakdown import GroupJudge
+from stepgauge.results.episodes import Episodes
+from stepgauge.results.robustness import Robustness, SweptCheckpoint, perturbation_sweeps
 from stepgauge.results.store import load_result, save_result
 from stepgauge.workflows.compare import compare
 from support.event_files import write_events
@@ -78,6 +88,76 @@ def film(path):
         for shade in range(0, 250, 50):
             add(np.full((48, 64, 3), shade, np.uint8))
     return path
+
+
+def with_robot_metrics(scored):
+    """The evaluation, with metrics, reward terms and a terrain. The episodes that fail are mostly on the stairs."""
+    episodes = scored.episodes
+    luck = (episodes["env"] + 0.5) / len(episodes)
+    columns = {
+        "metric/power": 120 + 40 * luck,
+        "metric/foot_slip": 0.02 + 0.01 * luck,
+        "metric/reward/tracking": episodes["return"] + 2 * luck,
+        "metric/reward/torque": -2 * luck,
+        "group/terrain/flat": luck < 0.7,
+        "group/terrain/stairs": luck >= 0.7,
+    }
+    setup = replace(scored.setup, metric_units={"power": "W", "foot_slip": "m/s"})
+    return replace(scored, episodes=Episodes(episodes.columns | columns, episodes.terms), setup=setup)
+
+
+def robustness_sweep(run, iteration):
+    """Pushes of 0, 1 and 2 m/s, of which the checkpoint survives 98%, 96% and 50%."""
+    parts = []
+    for level, chance in ((np.nan, 0.98), (1, 0.96), (2, 0.5)):
+        scored = evaluation(run, iteration, chance)
+        parts.append(Episodes(scored.episodes.columns | {"level/push": np.full(200, level)}, scored.episodes.terms))
+    episodes, path = Episodes.join(parts), run / "robustness/sweep.result"
+    sweeps = perturbation_sweeps(scored.subject.checkpoint, episodes, {"push": 0}, 0.02, 0.9)
+    swept = SweptCheckpoint(
+        scored.subject, sweeps[0].levels[0], GroupJudge(episodes).rate(episodes["level/push"] > 0), []
+    )
+    replay = ["stepgauge", "play", "--replay", str(path), "--episode", "push=2"]
+    return save_result(
+        Robustness(0.9, "the term full", scored.contract, [swept], sweeps, replay=replay).to_result({}), path
+    )
+
+
+def bundle_of(folder, scored):
+    """The stored quadruped's bundle, with a manifest that says it was exported from this checkpoint."""
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/stored/bundle-1/quadruped", folder)
+    manifest, subject = read_manifest(folder / "policy.yaml"), scored.subject
+    source = {"checkpoint": Path(subject.checkpoint).name, "run": subject.run, "weights_hash": subject.weights_hash}
+    (folder / "policy.yaml").write_text(replace(manifest, task="Dig", source=manifest.source | source).to_yaml())
+    return folder
+
+
+def ranked(folder, evaluations):
+    """A ranking as `rank` saves it, with its seed groups and its commands."""
+    ranking = rank_evaluations(evaluations, RankConfig(), "saved")
+    ranking = replace(
+        ranking,
+        recipes=compare_recipes(ranking),
+        reproduce=["stepgauge", "eval", "--checkpoint", ranking.pick, "--task", "Dig"],
+        break_ties=["stepgauge", "rank", "logs", "--tiebreak", "robustness", "--task", "Dig"],
+    )
+    return save_result(ranking.to_result(), folder / "ranking.result")
+
+
+def seed_sweep(root):
+    """Twelve runs with timestamped names: three discounts with four seeds each, ranked, swept and exported."""
+    scored = []
+    for number in range(12):
+        (gamma, peak), seed = ((0.99, 0.9), (0.9, 0.7), (0.999, 0.5))[number // 4], (1, 10, 100, 2)[number % 4]
+        peak += 0.02 * (number % 4)
+        folder = root / f"logs/rsl_rl/excavator/2026-12-29_11-{number:02}-26_discount_sweep_{number:02}"
+        run = trained_run(folder, peak, seed=seed, algorithm=f"{{gamma: {gamma}}}")
+        scored += map(with_robot_metrics, scores_of(run, peak))
+    ranked(root / "outputs/ranking", scored)
+    best = scored[3 * 4 + 2]
+    robustness_sweep(Path(best.subject.checkpoint).parent, 60)
+    bundle_of(root / "bundle", best)
+    return root
 
 
 def everything(root, name="deep", text="spilled"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import filecmp
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -37,11 +37,16 @@ def evaluated_run(evaluation: Evaluation, runs: Sequence[Run]) -> Run:
 
 def ranked_runs(ranking: Ranking, runs: Sequence[Run]) -> dict[str, Run]:
     """As `evaluated_run`, for each of a ranking's checkpoints."""
+    return origins({one.checkpoint: one.file_hash for one in ranking.candidates}, ranking.path, runs)
+
+
+def origins(hashes: Mapping[str, str], saved_at: Path | None, runs: Sequence[Run]) -> dict[str, Run]:
+    """The same for the checkpoints of any result, given their paths as it has them, with their files' hashes."""
     folders: dict[str, dict[Path, str]] = {}
-    for one in ranking.candidates:
-        folders.setdefault(os.path.dirname(one.checkpoint), {})[Path(one.checkpoint)] = one.file_hash
-    homes = {folder: _origin(files, ranking.path, runs, len(folders) == 1) for folder, files in folders.items()}
-    return {one.checkpoint: homes[os.path.dirname(one.checkpoint)] for one in ranking.candidates}
+    for path, digest in hashes.items():
+        folders.setdefault(os.path.dirname(path), {})[Path(path)] = digest
+    homes = {folder: _origin(files, saved_at, runs, len(folders) == 1) for folder, files in folders.items()}
+    return {path: homes[os.path.dirname(path)] for path in hashes}
 
 
 def is_overwritten(candidate: Candidate, run: Run) -> bool:

@@ -16,6 +16,7 @@ from stepgauge.base.files import StrPath, new_folder, writable_folder
 from stepgauge.jobs.turns import machine_turn
 from stepgauge.protocols import SILENT, Listener
 from stepgauge.results.comparison import Comparison
+from stepgauge.results.store import SUFFIX, save_result
 from stepgauge.workflows.ab_side import PLACEHOLDER, Side
 from stepgauge.workflows.compare import blame_functions, write_reports
 
@@ -122,5 +123,6 @@ def ab(
     comparison.skipped = first.skipped + second.skipped
     comparison.warnings += [f"Skipped: {reason}" for reason in comparison.skipped]
     blame_functions(comparison, list(zip(first.profiles, second.profiles, strict=False)))
+    save_result(comparison.to_result(), folder / f"comparison{SUFFIX}")  # For `report` to find.
     write_reports(comparison, markdown, junit, save)
     return AbTest(comparison, order, stopped, folder)

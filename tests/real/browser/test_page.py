@@ -1,15 +1,12 @@
-"""The page in Chromium."""
+"""Using the HTML report: its charts, tables, keys and themes."""
 
 import re
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from stepgauge.workflows.report.page import report
 from support import scenes
-
-expect.set_options(timeout=60_000)
 
 PIXELS = """(canvas) => {
   const pen = new OffscreenCanvas(canvas.width, canvas.height).getContext("2d");
@@ -26,14 +23,6 @@ PIXELS = """(canvas) => {
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        # No name resolves, so that not even Chromium's own services reach out.
-        flags = ["--host-resolver-rules=MAP * ~NOTFOUND"]
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-
-
-@pytest.fixture(scope="module")
 def written(tmp_path_factory):
     """Its names, tags and settings are markup, which would run if it were not escaped."""
     root = scenes.everything(tmp_path_factory.mktemp("all"), "deep<img src=x onerror=window.ran=1>", scenes.HOSTILE)
@@ -41,24 +30,8 @@ def written(tmp_path_factory):
 
 
 @pytest.fixture
-def visit(browser, written):
-    """Opens the page. The test fails if the page asks for anything, or logs an error."""
-    faults, opened = [], []
-
-    def open_page(width=1200, **options):
-        page = browser.new_page(viewport={"width": width, "height": 900}, **options)
-        page.set_default_timeout(120_000)
-        page.on("request", lambda ask: ask.url.startswith((written.as_uri(), "data:")) or faults.append(ask.url))
-        page.on("console", lambda message: faults.append(message.text))
-        page.on("pageerror", lambda error: faults.append(error.stack))
-        page.goto(written.as_uri())
-        opened.append(page)
-        return page
-
-    yield open_page
-    for page in opened:
-        page.close()
-    assert faults == []
+def visit(open_report, written):
+    return lambda **options: open_report(written, **options)
 
 
 def unfold(page):
@@ -103,7 +76,7 @@ def test_tables_sort_and_filter_by_keyboard(visit):
     page.locator("#speed").get_by_role("button", name="env-steps/s").press("Space")
     expect(page.locator("#speed tbody th").first).to_have_text("Nightly, 64 envs")
 
-    page.get_by_label("Filter by run or setting").press_sequentially("LR=0.01 shal")
+    page.get_by_label("Filter by run name").press_sequentially("LR=0.01 shal")
     expect(page.locator("#leaderboard tbody th:visible")).to_have_text(["shallow model_60.pt"])
     expect(page.locator("#leaderboard output")).to_have_text("1 of 4 rows")
 
@@ -153,17 +126,15 @@ def test_a_chart_is_zoomed_by_mouse_and_its_lines_are_switched_off(visit):
     assert pixels["blue"] == 0 < pixels["coloured"]
 
 
-def test_among_many_runs_those_that_are_searched_for_get_the_colours(browser, tmp_path):
+def test_among_many_runs_those_that_are_searched_for_get_the_colours(open_report, tmp_path):
     runs = [scenes.trained_run(tmp_path / f"run{number:02}", number / 20) for number in range(12)]
-    page = browser.new_page()
-    page.goto(report(runs, tmp_path / "page.html").path.as_uri())
+    page = open_report(report(runs, tmp_path / "page.html").path)
     canvas, last = reward_chart(page).locator("canvas"), page.get_by_role("button", name="run11")
     expect(last).to_have_class("faint")
     page.get_by_label("Show only lines named").fill("run11")
     expect(page.locator(".keys button:visible")).to_have_class(["c0"])
     pixels = canvas.evaluate(PIXELS)
     assert pixels["blue"] > 0.95 * pixels["coloured"] > 200
-    page.close()
 
 
 def test_the_flame_graph_is_walked_and_zoomed_by_keyboard(visit):
@@ -228,4 +199,4 @@ def test_without_scripts_the_answer_and_the_tables_are_still_there(visit):
     page = visit(java_script_enabled=False)
     expect(page.locator("#answer")).to_contain_text("model_60.pt")
     expect(page.locator("#ranking .whisker").first).to_be_visible()
-    expect(page.get_by_label("Filter by run or setting")).to_be_hidden()
+    expect(page.get_by_label("Filter by run name")).to_be_hidden()

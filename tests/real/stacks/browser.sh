@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Debian's Chromium, and Playwright to drive it from the project's own environment. Playwright's download of a
-# browser is not used. Plotly is the peer in benchmarks/page_speed.py.
+# Debian's Chromium and Firefox, and Playwright to drive them from the project's own environment. Playwright's download
+# of a browser is not used. Plotly is the peer in benchmarks/page_speed.py.
 source "$(dirname "$0")/common.sh"
 PREFIX="$STACKS/browser"
 
@@ -9,6 +9,7 @@ install_playwright() {
 }
 
 command -v chromium > /dev/null || debian chromium fonts-inter fonts-dejavu-core
+command -v firefox-esr > /dev/null || debian firefox-esr
 once "$PREFIX" install_playwright
 
 export PYTHONPATH="$PREFIX${PYTHONPATH:+:$PYTHONPATH}"

@@ -73,7 +73,7 @@ def diff_settings(a: Settings, b: Settings, names: tuple[str, str], contains: Se
     texts = [text.casefold() for text in contains]
     found = [one for one in differences(left, right) if not _differ_only_in_quotes(one.a, one.b)]
     kept = [part for difference in found for part in _matching(difference, texts)] if texts else found
-    changes = [Change(difference.key, difference.a, difference.b, _kind(difference)) for difference in kept]
+    changes = [Change(difference.key, difference.a, difference.b, kind_of(difference)) for difference in kept]
     changes.sort(key=lambda change: change.kind != BEHAVIOUR)
     warnings = a.warnings + b.warnings + list(_reorderings(left, right))
     for name, own, other in ((names[0], left, right), (names[1], right, left)):
@@ -122,7 +122,8 @@ def _differ_only_in_quotes(a: Any, b: Any) -> bool:
     return same(a, b)
 
 
-def _kind(difference: Difference) -> str:
+def kind_of(difference: Difference) -> str:
+    """The `kind` of its `Change`."""
     for kind, pattern in _KINDS_BY_KEY.items():
         if pattern.search(difference.key):
             return kind

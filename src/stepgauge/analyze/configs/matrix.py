@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from stepgauge.analyze.configs.diff import BEHAVIOUR, Change, comparable, diff_settings
-from stepgauge.base.trees import ABSENT, lookup
+from stepgauge.analyze.configs.diff import BEHAVIOUR, Change, comparable, diff_settings, kind_of
+from stepgauge.base.trees import ABSENT, Difference, canonical_text, lookup
+from stepgauge.base.yamltags import bare_scalar
 from stepgauge.runs.configs import Settings
 
 
@@ -44,3 +45,33 @@ def varied_settings(runs: Mapping[str, Settings]) -> tuple[list[Varied], list[st
     ]
     warnings = dict.fromkeys(warning for diff in diffs.values() for warning in diff.warnings)
     return sorted(found, key=lambda one: one.kind != BEHAVIOUR), list(warnings)
+
+
+def varied_leaves(runs: Mapping[str, Settings]) -> list[Varied]:
+    """Every single value that differs among runs, behaviour first. Unlike above, no subtree counts as one setting."""
+    as_text = any(one.from_wandb for one in runs.values())
+    leaves = {name: dict(_leaves(comparable(one.tree, as_text))) for name, one in runs.items()}
+    found = []
+    for path in dict.fromkeys(path for own in leaves.values() for path in own):
+        values = {name: own.get(path, ABSENT) for name, own in leaves.items()}
+        by_repr = {repr(value): value for value in values.values()}  # Most are the same in all runs, and this is quick.
+        first, *others = {comparable_text(value): value for value in by_repr.values()}.values()
+        if kinds := [kind_of(Difference(path, first, other)) for other in others]:
+            found.append(Varied(".".join(path), BEHAVIOUR if BEHAVIOUR in kinds else kinds[0], values))
+    return sorted(found, key=lambda one: one.kind != BEHAVIOUR)
+
+
+def comparable_text(value: Any) -> str:
+    """Text that is equal for equal values, also where one config has a number in quotes."""
+    is_number = isinstance(value, str) and type(bare_scalar(value)) in (int, float)
+    return canonical_text(bare_scalar(value) if is_number else value)
+
+
+def _leaves(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    if isinstance(value, list) and any(isinstance(item, Mapping) for item in value):
+        value = dict(enumerate(value))
+    if isinstance(value, Mapping) and value:
+        for key, item in value.items():
+            yield from _leaves(item, (*path, str(key)))
+    else:
+        yield path, value

@@ -1,6 +1,7 @@
-"""Put results, profiles and runs on one HTML page that needs no network and opens with the answer.
+"""Put runs, results, bundles, profiles and videos into one HTML report that opens with the answer.
 
-Given a folder of runs, the page is a leaderboard. It reads files only.
+The report needs no network. Given several runs, it starts with a leaderboard. This command only reads files, so it
+needs no simulator and no torch.
 """
 
 from __future__ import annotations
@@ -17,19 +18,21 @@ from stepgauge.workflows.report.page import report
 
 def configure(parser: Parser) -> None:
     add = parser.add_argument
-    add("paths", nargs="+", metavar="PATH", help="runs, results, benchmark files, profiles, videos, or folders of them")
-    add("-o", "--output", default="report.html", metavar="FILE.html", help="default: report.html")
-    add("--title", help="default: the names of the tasks")
-    add("--no_video", action="store_true", help="leave out the videos found in folders")
+    add(
+        "paths", nargs="+", metavar="PATH", help="runs, results, bundles, profiles or videos, or folders that hold them"
+    )
+    add("-o", "--output", default="report.html", metavar="FILE.html", help="the file to write (default: report.html)")
+    add("--title", help="the report's title (default: the names of the tasks)")
+    add("--no_video", action="store_true", help="leave out the videos that are found in folders")
 
 
 def run(args: argparse.Namespace) -> int:
     with ProgressDisplay() as display:
-        page = report(args.paths, args.output, title=args.title, video=not args.no_video, listener=display)
+        written = report(args.paths, args.output, title=args.title, video=not args.no_video, listener=display)
 
     def show(screen: Screen) -> None:
-        screen.line(f"Wrote {page.path} ({units.size(page.bytes)})", "bold")
-        screen.fields((one["label"], f"{one['title']}  {one['figure']}".strip()) for one in page.answers)
+        screen.line(f"Wrote {written.path} ({units.size(written.bytes)})", "bold")
+        screen.fields((one["label"], f"{one['title']}  {one['figure']}".strip()) for one in written.answers)
 
-    answer(args, page, show, page.warnings)
+    answer(args, written, show, written.warnings)
     return 0

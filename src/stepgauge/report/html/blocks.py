@@ -5,90 +5,18 @@ A `tone` is the name of a colour in page.css: "good", "bad", "warn", "muted", or
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from stepgauge.report.html.charts import Charts
-from stepgauge.stats.intervals import Estimate
+from stepgauge.report.html.tables import Cell, Slice, Table
 
 SERIES_COLOURS = 10
 
 
 def series_tone(index: int) -> str:
     return f"c{index % SERIES_COLOURS}"
-
-
-@dataclass(frozen=True)
-class Whisker:
-    """An estimate's place in its cell, in percent of the width. `band` is what it is measured against."""
-
-    low: float
-    value: float
-    high: float
-    band: tuple[float, float] | None = None
-
-
-@dataclass(frozen=True)
-class Axis:
-    """The scale of a column of whiskers, which stands in for that column's title."""
-
-    low: float
-    high: float
-    ends: tuple[str, str] = ("", "")
-
-    @classmethod
-    def over(cls, estimates: Iterable[Estimate | None]) -> Axis:
-        numbers = [n for one in estimates if one for n in (one.low, one.value, one.high) if math.isfinite(n)]
-        return cls(min(numbers, default=0), max(numbers, default=0))
-
-    def whisker(self, estimate: Estimate | None, against: Estimate | None = None) -> Whisker | None:
-        if estimate is None:
-            return None
-        band = (self._place(against.low), self._place(against.high)) if against else None
-        return Whisker(self._place(estimate.low), self._place(estimate.value), self._place(estimate.high), band)
-
-    def _place(self, number: float) -> float:
-        fraction = (number - self.low) / (self.high - self.low) if self.high > self.low else 0.5
-        return round(100 * min(1, max(0, fraction)), 2)
-
-
-@dataclass(frozen=True)
-class Slice:
-    """A part of a stacked bar. `text` is its amount in words."""
-
-    label: str
-    fraction: float
-    tone: str
-    text: str = ""
-
-
-@dataclass(frozen=True)
-class Cell:
-    """A cell of a table that is more than its text.
-
-    Attributes:
-        note: Follows the text, in smaller type.
-        order: What the cell sorts by, if not its text.
-        badge: Whether the text is a verdict, to be shown in its tone.
-    """
-
-    text: str = ""
-    note: str = ""
-    order: float | None = None
-    tone: str = ""
-    badge: bool = False
-    whisker: Whisker | None = None
-    slices: Sequence[Slice] = ()
-
-
-@dataclass(frozen=True)
-class Table:
-    """A column whose title starts with ">" holds numbers, and one with "~" bars. A row's first cell names it."""
-
-    label: str
-    columns: Sequence[str | Axis]
-    rows: Sequence[Sequence[str | Cell]]
 
 
 @dataclass(frozen=True)
@@ -99,10 +27,11 @@ class Heading:
 
 @dataclass(frozen=True)
 class Text:
-    """A paragraph. With a tone, it stands out as a caution."""
+    """A paragraph. With a tone, it stands out as a warning. `more` is the rest of a list, which opens on request."""
 
     text: str
     tone: str = ""
+    more: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -115,7 +44,7 @@ class Command:
 
 @dataclass(frozen=True)
 class Facts:
-    pairs: Sequence[tuple[str, str]]
+    pairs: Sequence[tuple[str, str | Cell]]
 
 
 @dataclass(frozen=True)
@@ -128,9 +57,17 @@ class Legend:
 
 @dataclass(frozen=True)
 class Filter:
-    """A search box for the rows of every table in its section."""
+    """A search box for the rows of every table in its section or fold."""
 
     label: str
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """The settings that vary, as JSON for settings.js. With `chooser`, the reader can compare any two runs."""
+
+    document: dict[str, Any]
+    chooser: bool
 
 
 @dataclass(frozen=True)
@@ -167,7 +104,7 @@ class Fold:
     blocks: Sequence[Block]
 
 
-Block = Heading | Text | Command | Facts | Table | Legend | Filter | Charts | Flame | Video | Fold
+Block = Heading | Text | Command | Facts | Table | Legend | Filter | RunSettings | Charts | Flame | Video | Fold
 
 
 @dataclass(frozen=True)

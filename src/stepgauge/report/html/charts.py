@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from stepgauge.report.html.tables import has_interval
 from stepgauge.stats.intervals import Estimate
 
 _DIGITS = 5
@@ -37,7 +38,8 @@ class Trace:
 
     @classmethod
     def of_estimates(cls, key: int, name: str, points: Sequence[tuple[float, Estimate]]) -> Trace:
-        value, low, high = ([getattr(estimate, end) for _, estimate in points] for end in ("value", "low", "high"))
+        drawn = [one if has_interval(one) else Estimate(one.value, math.nan, math.nan) for _, one in points]
+        value, low, high = ([getattr(estimate, end) for estimate in drawn] for end in ("value", "low", "high"))
         return cls(key, name, [x for x, _ in points], value, low, high, "marks")
 
     def to_json(self) -> dict[str, Any]:
@@ -57,7 +59,7 @@ class Chart:
         x_kind: "linear", "log", or "time" for seconds since 1970, shown in UTC.
         y_kind: "linear", "zero" for an axis that starts there, "fraction" for percentages, or "level" for one that is
             never so short that a steady series looks restless.
-        rules: Places on the x axis to mark, each with its label.
+        rules, levels: Places to mark on the x axis and on the y axis, each with its label.
     """
 
     title: str
@@ -67,10 +69,15 @@ class Chart:
     x_kind: str = "linear"
     y_kind: str = "linear"
     rules: Sequence[tuple[float, str]] = ()
+    levels: Sequence[tuple[float, str]] = ()
 
     def to_json(self) -> dict[str, Any]:
-        drawn = {name: getattr(self, name) for name in ("x_label", "x_kind", "y_kind", "rules")}
-        return {**drawn, "traces": [trace.to_json() for trace in self.traces]}
+        """To save room, a trace has no `x` where that is the same as the previous trace's."""
+        drawn = {name: getattr(self, name) for name in ("x_label", "x_kind", "y_kind", "rules", "levels")}
+        traces, previous = [trace.to_json() for trace in self.traces], None
+        for trace in traces:
+            previous = trace.pop("x") if trace["x"] == previous else trace["x"]
+        return {**drawn, "traces": traces}
 
 
 @dataclass(frozen=True)

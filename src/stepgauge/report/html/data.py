@@ -9,7 +9,10 @@ from typing import Any
 from stepgauge.analyze.benchmarks.history import History
 from stepgauge.analyze.benchmarks.latest import Latest
 from stepgauge.analyze.configs.matrix import Varied
+from stepgauge.analyze.curves.groups import Group
 from stepgauge.analyze.profiles.summary import Summary
+from stepgauge.deploy.layout import GRAPH, is_bundle
+from stepgauge.deploy.manifest import Manifest
 from stepgauge.report.html.charts import Envelope
 from stepgauge.results.comparison import Comparison
 from stepgauge.results.contract import Contract
@@ -81,6 +84,20 @@ class CheckpointScores:
     def estimate(self, name: str) -> Estimate | None:
         return Estimate.from_json(self.scores.get(name))
 
+    @property
+    def is_of_bundle(self) -> bool:
+        """A bundle is a copy of a checkpoint, and so no further run for a ranking to cover."""
+        return self.checkpoint.endswith(GRAPH) and is_bundle(Path(self.checkpoint).parent)
+
+
+@dataclass(frozen=True)
+class ExportedBundle:
+    """A folder that `export` wrote. `damage` says what is wrong with its files, if anything is."""
+
+    path: Path
+    manifest: Manifest
+    damage: str = ""
+
 
 @dataclass
 class ReportData:
@@ -89,6 +106,9 @@ class ReportData:
         rankings: Newest first, without those that a newer one of the same runs and terms replaces.
         sweeps: Robustness sweeps, newest first, without those that a newer one of the same kind replaces.
         varied: The settings that differ among the runs of each task, and `config_warnings` what else their diffs said.
+        varied_leaves: Every single value that differs among all the runs, whatever their tasks.
+        seed_groups: Empty unless the runs' seeds differ. `seed_group_notes` says what was left out of them.
+        bundles: Newest first.
         results: By file: the saved results behind `rankings`, `evaluations` and `benchmarks`.
         videos: Each file with its bytes.
         warnings: What could not be read, or was left out.
@@ -101,6 +121,10 @@ class ReportData:
     sweeps: list[Robustness] = field(default_factory=list)
     varied: dict[str, list[Varied]] = field(default_factory=dict)
     config_warnings: list[str] = field(default_factory=list)
+    varied_leaves: list[Varied] = field(default_factory=list)
+    seed_groups: list[Group] = field(default_factory=list)
+    seed_group_notes: list[str] = field(default_factory=list)
+    bundles: list[ExportedBundle] = field(default_factory=list)
     benchmarks: list[Latest] = field(default_factory=list)
     history: History | None = None
     comparisons: list[Comparison] = field(default_factory=list)
@@ -111,7 +135,11 @@ class ReportData:
 
     @property
     def run_names(self) -> list[str]:
-        return list(dict.fromkeys([*(one.name for one in self.trainings), *(one.run for one in self.evaluations)]))
+        return list(dict.fromkeys([*(one.name for one in self.trainings), *self.scored_runs]))
+
+    @property
+    def scored_runs(self) -> list[str]:
+        return list(dict.fromkeys(one.run for one in self.evaluations if one.ranking or not one.is_of_bundle))
 
     def run_of(self, ranking: Ranking) -> dict[str, str]:
         """The name of the run of each of a ranking's checkpoints."""

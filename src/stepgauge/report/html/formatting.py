@@ -11,7 +11,8 @@ from typing import Any
 from stepgauge.base import units
 from stepgauge.base.files import StrPath
 from stepgauge.report.estimates import contract_text, estimate_parts, scenarios_text
-from stepgauge.report.html.blocks import Axis, Block, Cell, Fold, Slice, Text, series_tone
+from stepgauge.report.html.blocks import Block, Fold, Text, series_tone
+from stepgauge.report.html.tables import Axis, Cell, Slice
 from stepgauge.results.contract import Contract
 from stepgauge.stats.intervals import Estimate
 
@@ -69,15 +70,28 @@ def contracts_text(contracts: Mapping[str, Contract]) -> str:
     return f"{text}; {scenarios_text(list(contracts))}" if any(contracts) else text
 
 
-def listing(names: Sequence[str], limit: int) -> str:
-    return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
+def shortened(names: Sequence[str], limit: int) -> tuple[str, Sequence[str]]:
+    """The first few names as text, and the rest for the `more` of a cell or a paragraph. One is never left over."""
+    cut = limit if len(names) > limit + 1 else len(names)
+    return ", ".join(names[:cut]), tuple(names[cut:])
 
 
-def warning_blocks(warnings: Iterable[str], shown: int = 3) -> list[Block]:
-    """The first few in view, and the rest folded."""
-    texts = [Text(text, "warn") for text in dict.fromkeys(warnings)]
-    rest = texts[shown:]
-    return [*texts[:shown], *([Fold(units.count(len(rest), "more warning"), rest)] if rest else [])]
+def list_cell(names: Sequence[str], limit: int, small: bool = False) -> Cell:
+    text, more = shortened(names, limit)
+    return Cell(note=text, more=more) if small else Cell(text, more=more)
+
+
+def title_of(names: Sequence[str], noun: str) -> str:
+    """For the title of a table that names them all: "a, b", or "a and 11 other runs"."""
+    return ", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1:,} other {noun}s"
+
+
+def warning_blocks(warnings: Iterable[str | Text], shown: int = 3) -> list[Block]:
+    """The first few in view, and the rest folded if they are several."""
+    texts: list[Block] = [Text(one, "warn") if isinstance(one, str) else one for one in dict.fromkeys(warnings)]
+    if len(texts) <= shown + 1:
+        return texts
+    return [*texts[:shown], Fold(f"{len(texts) - shown:,} more warnings", texts[shown:])]
 
 
 def moment(created_at: str) -> str:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from stepgauge.base import units
 from stepgauge.report.html.blocks import Section
 from stepgauge.report.html.data import ReportData
-from stepgauge.report.html.formatting import listing
+from stepgauge.report.html.formatting import title_of
 from stepgauge.report.html.sections import (
     benchmarks,
+    bundles,
     configs,
     curves,
     leaderboard,
@@ -18,14 +19,17 @@ from stepgauge.report.html.sections import (
     records,
     regressions,
     robustness,
+    seed_groups,
 )
 
 _SECTIONS = (
     ("leaderboard", "Leaderboard", leaderboard.leaderboard),
     ("ranking", "Ranking", rankings.rankings),
+    ("seeds", "Seeds", seed_groups.seed_groups),
     ("outcomes", "Outcomes", outcomes.outcomes),
     ("metrics", "Metrics", metrics.metrics),
     ("robustness", "Robustness", robustness.robustness),
+    ("bundle", "Bundle", bundles.bundles),
     ("curves", "Curves", curves.curves),
     ("configs", "Configs", configs.configs),
     ("comparison", "Comparison", regressions.comparisons),
@@ -50,10 +54,11 @@ def default_title(report_data: ReportData) -> str:
         *(one.contract.task for one in report_data.evaluations),
         *(one.contract.task for one in report_data.sweeps),
         *(one.run.task for one in report_data.trainings),
+        *(one.manifest.task for one in report_data.bundles),
         *(one.cell.settings["task"] for one in report_data.benchmarks),
     ]
     names = [str(task) for task in tasks if task] or [path.name for path in report_data.inputs]
-    return listing(list(dict.fromkeys(names)), 3)
+    return title_of(list(dict.fromkeys(names)), "task" if any(tasks) else "input")
 
 
 def contents_text(report_data: ReportData) -> str:
@@ -63,6 +68,7 @@ def contents_text(report_data: ReportData) -> str:
         "run": len(runs) if len(runs) > 1 else 0,
         "scored checkpoint": len({(one.run, one.checkpoint) for one in report_data.evaluations}),
         "robustness sweep": len(report_data.sweeps),
+        "bundle": len(report_data.bundles),
         "benchmark": len(report_data.benchmarks),
         "comparison": len(report_data.comparisons),
         "profile": len(report_data.profiles),

@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import re
 from collections.abc import Sequence
 from datetime import datetime, timezone
 from importlib import resources
+from itertools import pairwise
 
 import jinja2
+from markupsafe import Markup
 
 from stepgauge import __version__
-from stepgauge.report.html.blocks import Card, Cell, Section
+from stepgauge.report.html.blocks import Card, Section
+from stepgauge.report.html.tables import is_long
 
-_ONE_LINE = 28
+_LONG_NAME = re.compile(r"\S{21,}")
+_PART_OF_A_PATH = re.compile(r"[^/=,]*[/=,]+|.+")
+_PART_OF_A_NAME = re.compile(r".{1,32}?(?:_+(?!\d+\.)|\.(?=[A-Za-z_]{3}\w))|.{1,32}")
 _STYLES = ("uplot/uPlot.min.css", "page.css")
-_SCRIPTS = ("uplot/uPlot.iife.min.js", "page.js", "paint.js", "charts.js", "flame.js")
+_SCRIPTS = ("uplot/uPlot.iife.min.js", "page.js", "tables.js", "settings.js", "paint.js", "charts.js", "flame.js")
 
 
 def render_page(title: str, subtitle: str, cards: Sequence[Card], sections: Sequence[Section]) -> str:
@@ -28,25 +34,33 @@ def render_page(title: str, subtitle: str, cards: Sequence[Card], sections: Sequ
         lstrip_blocks=True,
     )
     templates.filters["kind"] = lambda block: type(block).__name__.lower()
-    templates.globals["is_long"] = _is_long
+    templates.filters["breakable"] = _breakable
+    templates.globals["is_long"] = is_long
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    script = "\n".join([f"/*! uPlot is under this licence.\n\n{_asset('uplot/LICENSE.txt')}*/", *map(_asset, _SCRIPTS)])
+    licence = f"/*! uPlot is under this licence.\n\n{_asset('uplot/LICENSE.txt')}*/"
+    scripts = _asset("head.js"), "\n".join([licence, *map(_asset, _SCRIPTS)])
     return templates.get_template("page.html").render(
         title=title,
         subtitle=subtitle,
         cards=cards,
         sections=sections,
         style="\n".join(map(_asset, _STYLES)),
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        scripts=scripts,
+        hashes=[base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts],
         version=__version__,
         made=f"{datetime.now(timezone.utc):%Y-%m-%d %H:%M} UTC",
     )
 
 
-def _is_long(cell: str | Cell) -> bool:
-    """Whether a cell may wrap. If short ones did too, bars would squeeze them to a word a line."""
-    return len(cell if isinstance(cell, str) else cell.text + cell.note) > _ONE_LINE
+def _breakable(text: str) -> Markup:
+    """Escaped text in which a long name or path may wrap between its parts, so that it need not wrap inside one."""
+    breaks = []
+    for name in _LONG_NAME.finditer(text):
+        for part in _PART_OF_A_PATH.finditer(text, *name.span()):
+            is_long_too = _LONG_NAME.fullmatch(part[0])
+            breaks += [one.end() for one in (_PART_OF_A_NAME.finditer(text, *part.span()) if is_long_too else [part])]
+        breaks.pop()
+    return Markup("<wbr>").join(text[start:stop] for start, stop in pairwise([0, *breaks, len(text)]))
 
 
 def _asset(name: str) -> str:

@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from stepgauge.analyze.benchmarks.history import trace_history
 from stepgauge.analyze.benchmarks.latest import latest_launches
 from stepgauge.base import units
 from stepgauge.base.errors import InputError, StepgaugeError
+from stepgauge.deploy.bundle import load_bundle
+from stepgauge.deploy.layout import MANIFEST
 from stepgauge.protocols import Listener
-from stepgauge.report.html.data import ReportData
+from stepgauge.report.html.data import ExportedBundle, ReportData
+from stepgauge.report.html.formatting import near_path
 from stepgauge.results import comparison, robustness
 from stepgauge.results.store import SUFFIX, load_result
 from stepgauge.workflows.profile_show import summarize_profile
 from stepgauge.workflows.report.files import Files
+from stepgauge.workflows.report.moves import current_sweep, file_warnings
 from stepgauge.workflows.report.runs import read_runs
 from stepgauge.workflows.report.scores import read_scores
+from stepgauge.workflows.report.videos import read_video
 
 MOST_VIDEO_BYTES = 100 * 2**20
 
@@ -38,12 +45,8 @@ def read_data(files: Files, listener: Listener) -> ReportData:
     read_runs({names[run]: run for run in files.runs}, report_data, listener)
     _read_sweeps(files, report_data)
     _read_benchmarks(files, report_data)
-    saved = [result for result in files.results if result.kind == comparison.KIND]
-    for result in sorted(saved, key=lambda one: one.created_at, reverse=True)[:_MOST_COMPARISONS]:
-        try:
-            report_data.comparisons.append(comparison.Comparison.from_result(result))
-        except (KeyError, TypeError, AttributeError):
-            report_data.warnings.append(f"{result.path} is a damaged comparison.")
+    _read_bundles(files, report_data)
+    _read_comparisons(files, report_data)
     for path in _chosen(files.profiles, files, _FOUND_PROFILES, report_data):
         listener.progress(f"Reading {path.name}")
         with _lenient_unless_named(path, files, report_data):
@@ -81,10 +84,7 @@ def _read_videos(files: Files, report_data: ReportData) -> None:
                 raise InputError(
                     f"{path} would take the report's videos past {units.size(limit)}.", "Film fewer steps, or smaller."
                 )
-            content = path.read_bytes()
-            if content[4:8] != b"ftyp" and not content.startswith((b"GIF8", b"\x1a\x45\xdf\xa3")):
-                raise InputError(f"{path} is not an MP4, WebM or GIF file.", "If it was being copied, copy it again.")
-            report_data.videos = {path: content, **report_data.videos}
+            report_data.videos = {path: read_video(path), **report_data.videos}
 
 
 def _read_sweeps(files: Files, report_data: ReportData) -> None:
@@ -92,12 +92,50 @@ def _read_sweeps(files: Files, report_data: ReportData) -> None:
     saved = [result for result in files.results if result.kind == robustness.KIND]
     for result in sorted(saved, key=lambda one: one.created_at, reverse=True):
         with _lenient_unless_named(path := Path(result.path or ""), files, report_data):
-            found = robustness.Robustness.from_result(result)
+            found = current_sweep(result, files.runs)
+            gone = [text for one in found.checkpoints for text in file_warnings(one.subject)]
+            found = replace(found, warnings=[*gone, *found.warnings])
             weights = frozenset(one.subject.weights_hash for one in found.checkpoints)
             levels = frozenset((one.perturbation, level.label) for one in found.sweeps for level in one.levels)
             if newest.setdefault((weights, levels, found.contract), found) is found:
                 report_data.results[path] = result
     report_data.sweeps = list(newest.values())
+
+
+def _read_bundles(files: Files, report_data: ReportData) -> None:
+    for path in sorted(files.bundles, key=lambda path: -(path / MANIFEST).stat().st_mtime):
+        with _lenient_unless_named(path, files, report_data):
+            bundle, damage = load_bundle(path), ""
+            try:
+                bundle.require_graph()
+                len(bundle.reference)  # Reading it shows whether it fits the manifest.
+            except InputError as error:
+                damage = f"{error.problem} {error.fix}"
+            report_data.bundles.append(ExportedBundle(path, bundle.manifest, damage))
+
+
+def _read_comparisons(files: Files, report_data: ReportData) -> None:
+    saved = sorted((one for one in files.results if one.kind == comparison.KIND), key=lambda one: one.created_at)
+    distinct = {repr(one.data): one for one in saved}  # `ab --save` writes a second copy.
+    for result in list(distinct.values())[::-1][:_MOST_COMPARISONS]:
+        try:
+            report_data.comparisons.append(comparison.Comparison.from_result(result))
+        except (KeyError, TypeError, AttributeError):
+            report_data.warnings.append(f"{result.path} is a damaged comparison.")
+    judged = {Path(str(one.data.get("baseline"))).parent.name for one in saved}
+    for folder in dict.fromkeys(filter(None, (_ab_folder(Path(one.source)) for one in files.launches))):
+        if folder.name not in judged and not (folder / f"comparison{SUFFIX}").exists():
+            words = ["stepgauge", "compare", *(near_path(folder / name) for name in "ab"), "--save"]
+            report_data.warnings.append(
+                f"{folder} holds the launches of `ab` and no verdict, as when `ab` is stopped early. To get one, run: "
+                + shlex.join([*words, near_path(folder / "comparison")])
+            )
+
+
+def _ab_folder(launch: Path) -> Path | None:
+    """The folder of the `ab` test that a launch belongs to, if it does."""
+    around = (one.parent.parent for one in launch.parents if one.name == "launch_1" and one.parent.name == "b")
+    return next((folder for folder in around if (folder / "a" / "launch_1").is_dir()), None)
 
 
 def _read_benchmarks(files: Files, report_data: ReportData) -> None:

@@ -1,4 +1,4 @@
-"""Sorting what `report` was given into runs, results, benchmarks, profiles and videos."""
+"""Sorting what `report` was given into runs, results, bundles, benchmarks, profiles and videos."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from stepgauge.analyze.benchmarks.launch_files import find_launches
 from stepgauge.analyze.benchmarks.launches import SavedLaunch
 from stepgauge.base.errors import InputError, did_you_mean
 from stepgauge.base.files import StrPath, absolute_path, files_below
+from stepgauge.deploy.layout import GRAPH, MANIFEST, is_bundle
 from stepgauge.report.html.sections.records import MEDIA_TYPES
 from stepgauge.results import comparison, evaluation, ranking, robustness
 from stepgauge.results.result import Result
@@ -22,7 +23,9 @@ from stepgauge.trace.readers import has_export
 _KINDS = (ranking.KIND, evaluation.KIND, robustness.KIND, comparison.KIND)
 _PROFILES = (".json.gz", ".sqlite", ".nsys-rep", ".trace.json")
 _OF_A_RUN = (layout.CHECKPOINT, layout.EVENT_FILE, layout.WANDB_FILE)
-_WHAT_TO_GIVE = "Give run folders, saved results, benchmark files, profiles or videos, or folders that hold them."
+_WHAT_TO_GIVE = (
+    "Give run folders, saved results, bundles, benchmark files, profiles or videos, or folders that hold them."
+)
 
 
 @dataclass
@@ -37,6 +40,7 @@ class Files:
     inputs: list[Path] = field(default_factory=list)
     runs: list[Run] = field(default_factory=list)
     results: list[Result] = field(default_factory=list)
+    bundles: list[Path] = field(default_factory=list)
     launches: list[SavedLaunch] = field(default_factory=list)
     profiles: list[Path] = field(default_factory=list)
     videos: list[Path] = field(default_factory=list)
@@ -44,7 +48,7 @@ class Files:
 
     @property
     def count(self) -> int:
-        return len(self.runs) + len(self.results) + len(self.launches) + len(self.profiles) + len(self.videos)
+        return sum(map(len, (self.runs, self.results, self.bundles, self.launches, self.profiles, self.videos)))
 
 
 def find_files(paths: Sequence[StrPath], videos: bool = True) -> Files:
@@ -67,6 +71,7 @@ def find_files(paths: Sequence[StrPath], videos: bool = True) -> Files:
     files.results = list({result.id: result for result in files.results}.values())
     files.launches = list({(Path(one.source).name, one.time, repr(one.values)): one for one in files.launches}.values())
     files.profiles, files.videos = list(dict.fromkeys(files.profiles)), list(dict.fromkeys(files.videos))
+    files.bundles = list(dict.fromkeys(files.bundles))
     return files
 
 
@@ -79,6 +84,8 @@ def _add_file(files: Files, path: Path) -> None:
             files.results.append(result)
         elif result.kind == "suite":
             files.launches += find_launches(path.parent).launches
+    elif path.name in (GRAPH, MANIFEST) and is_bundle(path.parent):
+        files.bundles.append(path.parent)
     elif path.suffix.lower() in MEDIA_TYPES:
         files.videos.append(path)
     elif any(pattern.fullmatch(path.name) for pattern in _OF_A_RUN):
@@ -97,13 +104,15 @@ def _add_file(files: Files, path: Path) -> None:
 
 
 def _add_folder(files: Files, folder: Path, videos: bool) -> None:
-    files.runs += find_runs(folder)
+    files.runs += [run for run in find_runs(folder) if not is_bundle(run.path)]
     for path in files_below(folder):
         if path.suffix == SUFFIX:
             try:
                 files.results += [one for one in [load_result(path, with_samples=False)] if one.kind in _KINDS]
             except InputError as error:
                 files.warnings.append(error.problem)
+        elif path.name == MANIFEST and is_bundle(path.parent):
+            files.bundles.append(path.parent)
         elif path.name.endswith(_PROFILES) and not _has_better_twin(path):
             files.profiles.append(path)
         elif videos and path.suffix.lower() in MEDIA_TYPES:

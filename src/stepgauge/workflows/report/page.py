@@ -50,7 +50,7 @@ def report(
     """Write the report, as `stepgauge report` does.
 
     Args:
-        paths: Run folders, results, benchmark files, profiles and videos, or folders that hold any of them.
+        paths: Run folders, results, bundles, benchmark files, profiles and videos, or folders that hold any of them.
         output: The file to write.
         title: By default, the names of the tasks.
         video: Whether to put in videos that are found in folders. One that is named always goes in.

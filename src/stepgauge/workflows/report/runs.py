@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 
-from stepgauge.analyze.configs.matrix import varied_settings
+from stepgauge.analyze.configs.matrix import varied_leaves, varied_settings
 from stepgauge.analyze.curves.axis import BY_ITERATION, Ruler, unlike_batches
 from stepgauge.analyze.curves.chart import CurveSource
+from stepgauge.analyze.curves.groups import seed_groups
 from stepgauge.analyze.curves.progress import joined, progress_of
 from stepgauge.base.errors import InputError
 from stepgauge.protocols import Listener
@@ -18,16 +20,26 @@ from stepgauge.runs import layout, tags
 from stepgauge.runs.attempts import Attempt
 from stepgauge.runs.configs import Settings, read_settings
 from stepgauge.runs.folder import Run
-from stepgauge.runs.scalars import NoLogs
+from stepgauge.runs.lineage import Link
+from stepgauge.runs.logs import Log
+from stepgauge.runs.scalars import History, NoLogs
 from stepgauge.runs.sources import read_history
 
 MOST_TAGS = 150
 
 
+@dataclass(frozen=True)
+class _GroupMember(CurveSource):
+    """As much of a run as it takes to find its seed group: its settings, and the names of its logs."""
+
+    settings: Settings = field(default_factory=lambda: Settings({}))
+
+
 def read_runs(runs: Mapping[str, Run], report_data: ReportData, listener: Listener) -> None:
-    """Fill in the trainings, and the settings that vary among those of one task."""
+    """Fill in the trainings, the settings that vary among them, and their seed groups."""
     by_task: dict[str, dict[str, Settings]] = {}
     batches_by_task: dict[str, dict[str, list[int | None]]] = {}
+    members: list[CurveSource] = []
     for done, (name, run) in enumerate(runs.items()):
         listener.progress("Reading runs", done, len(runs))
         settings, curves, batches = Settings({}), [], {}
@@ -45,6 +57,8 @@ def read_runs(runs: Mapping[str, Run], report_data: ReportData, listener: Listen
                         f"{label}: {text}" for text, ends_sooner in attempt.losses() if ends_sooner
                     ]
                     batches[label] = [batch.env_steps for batch in Ruler(attempt, settings.tree).batches]
+                logs = [Attempt(links=[Link(Log(log)) for log in one.sources]) for one in recording.history.attempts]
+                members.append(_GroupMember(name, run, History(logs), settings=settings))
                 curves = [
                     one for pair in recording.attempts() for one in _curves(*pair, settings, report_data.warnings)
                 ]
@@ -60,6 +74,10 @@ def read_runs(runs: Mapping[str, Run], report_data: ReportData, listener: Listen
         if len(own) > 1:
             report_data.varied[task], warnings = varied_settings(own)
             report_data.config_warnings += warnings
+    report_data.varied_leaves = varied_leaves({name: one for own in by_task.values() for name, one in own.items()})
+    if any(one.kind == "seed" for varied in report_data.varied.values() for one in varied):
+        report_data.seed_groups, notes, warnings = seed_groups(members)
+        report_data.seed_group_notes = warnings + notes
 
 
 def _curves(label: str, attempt: Attempt, settings: Settings, warnings: list[str]) -> Iterator[LoggedCurve]:

@@ -12,6 +12,7 @@ from stepgauge.base.errors import InputError
 from stepgauge.base.jsontext import plain
 from stepgauge.ranking.saved import later_evidence
 from stepgauge.report.html.data import CheckpointScores, ReportData
+from stepgauge.report.html.formatting import near_path
 from stepgauge.results import evaluation, ranking
 from stepgauge.results.evaluation import Evaluation
 from stepgauge.results.ranking import Ranking
@@ -21,6 +22,7 @@ from stepgauge.runs.folder import Run
 from stepgauge.runs.origin import evaluated_run, is_overwritten, ranked_runs
 from stepgauge.runs.sources import short_names
 from stepgauge.workflows.report.files import Files
+from stepgauge.workflows.report.moves import current_evaluation, current_ranking
 
 _SHARED_RANKINGS = Path("outputs", "ranking")
 
@@ -56,33 +58,37 @@ def read_scores(files: Files, report_data: ReportData) -> dict[Run, str]:
 def _evaluations(result: Result, files: Files, report_data: ReportData) -> Iterator[tuple[Run, CheckpointScores]]:
     """Each with its run, which has no name on the report yet."""
     if result.kind == ranking.KIND:
-        own = Ranking.from_result(result)
+        own = current_ranking(result, files.runs)
         homes = ranked_runs(own, files.runs)
         against = later_evidence(own, {run.path for run in homes.values()})
-        own = replace(own, warnings=[*_overwritten(own, homes), *against, *own.warnings])
+        own = replace(own, warnings=[*_file_warnings(own, homes), *against, *own.warnings])
         for one in own.candidates:
             for scenario, contract in own.contracts.items():
                 scores = dict(one.scenario_scores.get(scenario) or one.scores)
                 scored = CheckpointScores("", one.checkpoint, one.iteration, scenario, contract, scores, own)
                 yield homes[one.checkpoint], replace(scored, metric_units=own.metric_units)
     elif result.kind == evaluation.KIND and result.path:
-        saved = Evaluation.from_result(load_result(result.path))
+        saved = current_evaluation(Evaluation.from_result(load_result(result.path)), files.runs)
         about = saved.subject.checkpoint, saved.subject.iteration, saved.setup.scenario, saved.contract
         stale = [f"{checkpoint} has changed since it was evaluated." for checkpoint in still_valid([saved])[1]]
         if stale and result.path not in files.inputs:
             report_data.warnings.append(f"Left out {result.path}: {stale[0]}")
         else:
-            warnings, metrics = (*stale, *saved.warnings), (saved.setup.metric_units, saved.absent_metrics)
+            missing = ["The checkpoint's file is missing."] * (not Path(saved.subject.checkpoint).exists())
+            warnings, metrics = (*stale, *missing, *saved.warnings), (saved.setup.metric_units, saved.absent_metrics)
             scored = CheckpointScores("", *about, plain(saved.scores), None, warnings, *metrics)
             yield evaluated_run(saved, files.runs), scored
 
 
-def _overwritten(own: Ranking, homes: dict[str, Run]) -> list[str]:
-    changed = [one.checkpoint for one in own.candidates if is_overwritten(one, homes[one.checkpoint])]
-    if not changed:
-        return []
-    which = "The pick's file has" if own.pick in changed else "Some of the ranked files have"
-    return [f"{which} changed since this ranking was made. Rank again."]
+def _file_warnings(own: Ranking, homes: dict[str, Run]) -> list[str]:
+    """What has become of the ranked files. People prune checkpoints, so only the pick's absence matters."""
+    warnings = []
+    if own.pick and not Path(own.pick).is_file():
+        warnings.append(f"The pick's file is missing: {near_path(own.pick)}. Copy it there, or rank what is left.")
+    if changed := [one.checkpoint for one in own.candidates if is_overwritten(one, homes[one.checkpoint])]:
+        which = "The pick's file has" if own.pick in changed else "Some of the ranked files have"
+        warnings.append(f"{which} changed since this ranking was made. Rank again.")
+    return warnings
 
 
 def _test(run: Run, scored: CheckpointScores) -> object:
@@ -97,10 +103,14 @@ def _terms(evaluations: list[tuple[Run, CheckpointScores]]) -> object:
 
 
 def _across(runs: list[Run]) -> Iterator[Result]:
-    """Rankings of several of these runs, which `rank` saves outside all of them."""
-    for path in find_results(_SHARED_RANKINGS.absolute()) if len(runs) > 1 else ():
+    """Rankings of these runs that `rank` saved outside them, under the working folder that it had then.
+
+    That is looked for here and in every folder above the runs, so that it does not matter where `report` is run.
+    """
+    folders = dict.fromkeys([Path.cwd(), *(folder for run in runs for folder in run.path.parents)] if runs else [])
+    for path in (path for folder in folders for path in find_results(folder / _SHARED_RANKINGS)):
         with suppress(InputError):
             if (result := load_result(path, with_samples=False)).kind == ranking.KIND:
-                among = ranked_runs(Ranking.from_result(result), runs).values()
+                among = ranked_runs(current_ranking(result, runs), runs).values()
                 if set(among) <= set(runs):
                     yield result

@@ -2,6 +2,7 @@
 {
   const COLOURS = 10; // Lines beyond as many are grey, until others are switched off.
   const DAY = 86400;
+  const SHORTEST_DRAG = 8; // In pixels. Anything shorter is a click or a tap.
   const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 5 });
   const full = new Intl.NumberFormat("en", { maximumSignificantDigits: 5 });
   const minute = (seconds) => new Date(seconds * 1000).toISOString().slice(0, 16).replace("T", " ");
@@ -11,14 +12,16 @@
   class Chart {
     constructor(figure, keys) {
       Object.assign(this, JSON.parse(figure.querySelector("script").textContent), { keys });
+      this.traces.forEach((trace, at) => (trace.x ??= this.traces[at - 1].x));
       this.box = figure.querySelector(".canvas");
       this.readout = figure.querySelector("output");
+      this.zoomOut = figure.querySelector(".zoom-out");
       const places = this.traces.flatMap((trace) => [trace.x[0], trace.x.at(-1)]);
       this.whole = this.padded(Math.min(...places), Math.max(...places), this.x_kind, 0.02);
       this.span = this.whole;
       this.layers = this.traces.toSorted((a, b) => b.key - a.key); // The legend's first is drawn last, on top.
       this.plot = new uPlot(this.options(), [null, ...this.layers.map((trace) => [trace.x, trace.y])], this.box);
-      this.spot = this.plot.over.appendChild(Object.assign(document.createElement("i"), { hidden: true }));
+      this.spot = this.plot.over.appendChild(element("i", { hidden: true }));
       this.listen();
     }
 
@@ -53,7 +56,7 @@
         padding: [16, this.x_kind === "time" ? 32 : 14, 0, 0],
         legend: { show: false },
         tzDate: (seconds) => uPlot.tzDate(new Date(seconds * 1000), "Etc/UTC"),
-        cursor: { x: false, y: false, points: { show: false }, drag: { x: true, y: false, setScale: false }, dataIdx: () => null, bind: { dblclick: () => null } },
+        cursor: { show: false }, // It knows only the mouse, so `listen` does its work.
         scales: {
           x: { time: this.x_kind === "time", distr: this.x_kind === "log" ? 3 : 1, range: () => this.span },
           y: { range: () => this.heights() },
@@ -77,7 +80,6 @@
         hooks: {
           drawAxes: [painting(this, paintBands)],
           draw: [painting(this, paintMarks), painting(this, paintRules)],
-          setSelect: [(plot) => this.zoomToSelection(plot)],
         },
       };
     }
@@ -96,17 +98,24 @@
       return [low - room, high + room];
     }
 
-    /** The y range of what is shown between the current x limits. */
+    /** The y range of what is shown between the current x limits. An interval far wider than the others runs off it. */
     heights() {
       let [low, high] = [Infinity, -Infinity];
+      const intervals = [];
       for (const trace of this.shown) {
         trace.x.forEach((x, at) => {
           if (trace.y[at] === null || (trace.x[at + 1] ?? x) < this.span[0] || (trace.x[at - 1] ?? x) > this.span[1]) return;
-          low = Math.min(low, trace.low?.[at] ?? trace.y[at]);
-          high = Math.max(high, trace.high?.[at] ?? trace.y[at]);
+          const ends = [trace.low?.[at] ?? trace.y[at], trace.high?.[at] ?? trace.y[at]];
+          if (trace.style === "marks" && ends[1] > ends[0]) intervals.push(ends);
+          low = Math.min(low, trace.style === "marks" ? trace.y[at] : ends[0]);
+          high = Math.max(high, trace.style === "marks" ? trace.y[at] : ends[1]);
         });
       }
       if (low > high) return [0, 1];
+      const widths = intervals.map(([bottom, top]) => top - bottom).sort((a, b) => a - b);
+      const reach = this.y_kind === "zero" ? high / 4 : Math.max((high - low) / 2, 2 * (widths[(widths.length - 1) >> 1] ?? 0));
+      low = Math.max(low - reach, Math.min(low, ...intervals.map(([bottom]) => bottom)));
+      high = Math.min(high + reach, Math.max(high, ...intervals.map(([, top]) => top)));
       if (this.y_kind === "fraction") return [-0.03, Math.max(1, high) + 0.03];
       if (this.y_kind === "level") return [low * 0.9, high * 1.1];
       return this.y_kind === "zero" ? [Math.min(0, low), high * 1.08 || 1] : this.padded(low, high, "linear", 0.06);
@@ -123,12 +132,40 @@
       over.addEventListener("pointerdown", follow);
       over.addEventListener("pointerleave", (event) => event.pointerType === "mouse" && this.point());
       over.addEventListener("dblclick", () => this.zoom(this.whole));
+      this.zoomOut.addEventListener("click", () => (this.zoom(this.whole), this.box.focus()));
+      this.listenForDrags();
       this.box.addEventListener("keydown", (event) => this.press(event));
       this.box.addEventListener("blur", () => this.point());
       new ResizeObserver(() => {
         const width = this.box.clientWidth;
         if (width && width !== this.plot.width) this.plot.setSize({ width, height: this.box.clientHeight });
       }).observe(this.box);
+    }
+
+    /** A drag to the side zooms in, with a mouse, a pen or a finger. */
+    listenForDrags() {
+      const { over } = this.plot;
+      const selection = over.appendChild(element("i", { className: "selection", hidden: true }));
+      let start = null;
+      const ends = (event) => [start, Math.min(over.clientWidth, Math.max(0, event.offsetX))].sort((a, b) => a - b);
+      const stop = () => ([start, selection.hidden] = [null, true]);
+      over.addEventListener("pointerdown", (event) => {
+        if (event.button || !event.isPrimary) return stop();
+        start = event.offsetX;
+        over.setPointerCapture(event.pointerId);
+      });
+      over.addEventListener("pointermove", (event) => {
+        if (start === null) return;
+        const [left, right] = ends(event);
+        selection.hidden = false;
+        Object.assign(selection.style, { left: `${left}px`, width: `${right - left}px` });
+      });
+      over.addEventListener("pointerup", (event) => {
+        const [left, right] = ends(event);
+        if (start !== null && right - left > SHORTEST_DRAG) this.zoom([left, right].map((end) => this.plot.posToVal(end, "x")));
+        stop();
+      });
+      over.addEventListener("pointercancel", stop);
     }
 
     nearest(left, top) {
@@ -190,15 +227,10 @@
       this.point(next, index);
     }
 
-    zoomToSelection(plot) {
-      const { left, width } = plot.select;
-      plot.setSelect({ left: 0, top: 0, width: 0, height: 0 }, false);
-      if (width > 4) this.zoom([plot.posToVal(left, "x"), plot.posToVal(left + width, "x")]);
-    }
-
     zoom([low, high]) {
       if (high - low < (this.whole[1] - this.whole[0]) / 1e4) return;
       this.span = [Math.max(low, this.whole[0]), Math.min(high, this.whole[1])];
+      this.zoomOut.hidden = this.span.every((end, at) => end === this.whole[at]);
       this.refresh();
     }
 
@@ -237,12 +269,12 @@
       key.addEventListener("click", () => ((key.ariaPressed = key.ariaPressed !== "true"), refresh()));
     }
     group.querySelector(".key-filter")?.addEventListener("input", ({ target }) => {
-      for (const key of keys) key.hidden = !matches(key.textContent, target);
+      for (const key of keys) key.hidden = !matches(key.textContent, target.value);
       for (const key of keys) key.ariaPressed = !key.hidden;
       refresh();
     });
     group.querySelector(".chart-filter")?.addEventListener("input", ({ target }) => {
-      for (const figure of all("details .chart", group)) figure.hidden = !matches(figure.firstElementChild.textContent, target);
+      for (const figure of all("details .chart", group)) figure.hidden = !matches(figure.firstElementChild.textContent, target.value);
     });
   }
 }

@@ -1,12 +1,17 @@
-// The theme switch, copying a command, and sorting and filtering tables.
-document.documentElement.classList.add("live");
-
+// The theme switch, copying a command, and what the other scripts share.
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 
-/** Whether a text has every word that was typed into a search box. */
-function matches(text, box) {
+/** A new element with these properties and children. A string becomes text, never markup. */
+function element(tag, properties = {}, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+/** Whether a text holds every word of a search. */
+function matches(text, search) {
   const folded = text.toLowerCase();
-  return box.value.toLowerCase().split(/\s+/).every((word) => folded.includes(word));
+  return search.toLowerCase().split(/\s+/).every((word) => folded.includes(word));
 }
 
 {
@@ -18,6 +23,11 @@ function matches(text, box) {
     const isDark = root.dataset.theme ? root.dataset.theme === "dark" : systemDark.matches;
     root.dataset.theme = isDark ? "light" : "dark";
     announce();
+    try {
+      // Switching back to the system's theme means following the system again.
+      if (isDark === systemDark.matches) localStorage.setItem("stepgauge-theme", root.dataset.theme);
+      else localStorage.removeItem("stepgauge-theme");
+    } catch {} // A preview pane may withhold storage.
   });
 }
 
@@ -35,40 +45,8 @@ for (const button of all(".copy")) {
   });
 }
 
-{
-  const collator = new Intl.Collator(undefined, { numeric: true });
-
-  function sortBy(header) {
-    const body = header.closest("table").tBodies[0];
-    const isNumber = header.classList.contains("number");
-    const descending = header.ariaSort ? header.ariaSort === "ascending" : isNumber;
-    for (const other of header.parentNode.cells) other.ariaSort = null;
-    header.ariaSort = descending ? "descending" : "ascending";
-    const keyed = [...body.rows].map((row) => {
-      const cell = row.cells[header.cellIndex];
-      const key = isNumber ? parseFloat(cell.dataset.order ?? cell.textContent.replaceAll(",", "")) : cell.textContent;
-      return { row, key, blank: key === "" || Number.isNaN(key) };
-    });
-    const order = (a, b) => (isNumber ? a.key - b.key : collator.compare(a.key, b.key)) * (descending ? -1 : 1);
-    keyed.sort((a, b) => a.blank - b.blank || (a.blank ? 0 : order(a, b)));
-    body.append(...keyed.map(({ row }) => row));
-  }
-
-  for (const table of all("table").filter((one) => one.tBodies[0].rows.length > 1)) {
-    for (const header of all("thead th:not(.plot)", table).filter((one) => one.textContent)) {
-      const button = Object.assign(document.createElement("button"), { type: "button", title: "Sort" });
-      button.append(...header.childNodes);
-      button.addEventListener("click", () => sortBy(header));
-      header.append(button);
-    }
-  }
-}
-
-for (const box of all(".row-filter")) {
-  const rows = all("tbody tr", box.closest("section"));
-  box.addEventListener("input", () => {
-    for (const row of rows) row.hidden = !matches([...row.cells].map((cell) => cell.textContent).join(" "), box);
-    const shown = rows.filter((row) => !row.hidden).length;
-    box.nextElementSibling.value = box.value ? `${shown} of ${rows.length} rows` : "";
-  });
+for (const video of all("video")) {
+  const warn = () => (video.nextElementSibling.hidden = false);
+  video.addEventListener("error", warn);
+  if (video.error) warn();
 }

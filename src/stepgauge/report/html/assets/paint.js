@@ -5,7 +5,7 @@ const BANDS_UP_TO = 8; // With more lines than this, bands are faint, or they wo
 const colours = new Map();
 function colour(variable, tone = "") {
   if (!colours.has(variable + tone)) {
-    const probe = document.body.appendChild(Object.assign(document.createElement("i"), { className: tone }));
+    const probe = document.body.appendChild(element("i", { className: tone }));
     probe.style.color = `var(${variable})`;
     colours.set(variable + tone, getComputedStyle(probe).color);
     probe.remove();
@@ -37,7 +37,7 @@ function paintBands(chart, ctx, across, up) {
   }
 }
 
-function paintMarks(chart, ctx, across, up) {
+function paintMarks(chart, ctx, across, up, bbox) {
   const pixel = devicePixelRatio;
   for (const trace of chart.shown.toSorted((a, b) => b.key - a.key)) {
     const ink = colour("--tone", chart.tone(trace));
@@ -48,8 +48,16 @@ function paintMarks(chart, ctx, across, up) {
       const isEstimate = trace.style === "marks";
       Object.assign(ctx, { strokeStyle: ink, fillStyle: isEstimate ? colour("--panel") : ink, lineWidth: 1.5 * pixel });
       ctx.beginPath();
-      ctx.moveTo(across(x), up(trace.low?.[at] ?? trace.y[at]));
-      ctx.lineTo(across(x), up(trace.high?.[at] ?? trace.y[at]));
+      for (const end of [trace.low, trace.high].map((ends) => up(ends?.[at] ?? trace.y[at]))) {
+        const tip = Math.min(bbox.top + bbox.height, Math.max(bbox.top, end));
+        ctx.moveTo(across(x), up(trace.y[at]));
+        ctx.lineTo(across(x), tip);
+        // An arrowhead says that the interval goes on beyond the chart.
+        for (const side of tip === end ? [] : [-4, 4]) {
+          ctx.moveTo(across(x), tip);
+          ctx.lineTo(across(x) + side * pixel, tip + Math.sign(tip - end) * 6 * pixel);
+        }
+      }
       ctx.stroke();
       ctx.beginPath();
       ctx.arc(across(x), up(trace.y[at]), (isEstimate ? 3 : 1.8) * pixel, 0, 2 * Math.PI);
@@ -64,6 +72,13 @@ function paintRules(chart, ctx, across, up, bbox) {
   const font = `${11 * pixel}px Inter, system-ui, sans-serif`;
   Object.assign(ctx, { strokeStyle: colour("--soft"), fillStyle: colour("--soft"), lineWidth: pixel, font, textBaseline: "top", textAlign: "left" });
   ctx.setLineDash([3 * pixel, 3 * pixel]);
+  for (const [y, label] of chart.levels) {
+    ctx.beginPath();
+    ctx.moveTo(bbox.left, up(y));
+    ctx.lineTo(bbox.left + bbox.width, up(y));
+    ctx.stroke();
+    ctx.fillText(label, bbox.left + bbox.width - ctx.measureText(label).width, up(y) + 4 * pixel);
+  }
   let free = bbox.left; // Labels that would overlap are left out.
   for (const [x, label] of chart.rules.filter(([place]) => place >= chart.span[0] && place <= chart.span[1])) {
     ctx.beginPath();

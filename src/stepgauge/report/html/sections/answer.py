@@ -12,16 +12,19 @@ from stepgauge.report import verdicts
 from stepgauge.report.estimates import contract_text, estimate_parts, estimate_text, failure_text
 from stepgauge.report.html.blocks import Block, Card, Command, Facts, Text
 from stepgauge.report.html.data import CheckpointScores, ReportData
-from stepgauge.report.html.formatting import contracts_text, listing, near_path, warning_blocks
+from stepgauge.report.html.formatting import contracts_text, list_cell, near_path, shortened, title_of, warning_blocks
 from stepgauge.report.html.sections.benchmarks import launch_warnings, measured
+from stepgauge.report.html.sections.bundles import bundle_card, holds_pick
 from stepgauge.report.html.sections.leaderboard import leaderboards
 from stepgauge.report.html.sections.rankings import leading_ranking, with_warnings
 from stepgauge.report.html.sections.regressions import VERDICT_TONES
 from stepgauge.report.html.sections.robustness import robustness_card
+from stepgauge.report.html.tables import Cell
 from stepgauge.report.recommendation import commands, evidence, headline, short_names
 from stepgauge.results.ranking import Ranking
 
 _PICKS_SHOWN = 6
+_TIES_SHOWN = 6
 
 
 def cards(report_data: ReportData) -> list[Card]:
@@ -29,6 +32,7 @@ def cards(report_data: ReportData) -> list[Card]:
     found = [
         _checkpoint(report_data),
         robustness_card(report_data, ranking.pick if ranking else None),
+        bundle_card(report_data),
         _comparison(report_data),
         _history(report_data),
         _speed(report_data),
@@ -60,7 +64,9 @@ def _checkpoint(report_data: ReportData) -> Card | None:
         return Card(label, "Nothing has been evaluated", link, "muted", note=note, blocks=rank)
     link = "leaderboard" if len(report_data.run_names) > 1 else "outcomes"
     if len(found) > 1 or not (best := found[0].rows[0]).eligible:
-        picks = [(listing(report_data.runs_in(one), 2), _pick_text(one)) for one in report_data.rankings[:_PICKS_SHOWN]]
+        picks = [
+            (title_of(report_data.runs_in(one), "run"), _pick_text(one)) for one in report_data.rankings[:_PICKS_SHOWN]
+        ]
         note = "They were tested under different contracts, so their scores do not compare." * (len(found) > 1)
         return Card(
             label,
@@ -72,8 +78,8 @@ def _checkpoint(report_data: ReportData) -> Card | None:
         )
     figure, interval = estimate_parts(best.estimate, found[0].is_rate)
     note = (
-        f"The best {found[0].metric} here ({interval}). No ranking has tested it against all the others, "
-        "and the best of several scores is optimistic."
+        f"The best {found[0].metric} here ({interval}). The best of several scores is optimistic, and "
+        "no ranking of all these checkpoints was found. If you saved one elsewhere, add its folder to the report."
     )
     name = f"{best.run}/{Path(best.checkpoint).name}"
     return Card(f"{label}; best so far", name, link, "muted", figure, note, rank)
@@ -89,18 +95,28 @@ def _recommendation(report_data: ReportData, ranking: Ranking) -> Card:
     if ranking.pick is None:
         refusal = [Text(text) for text in (ranking.refusal or {}).values()]
         return Card("No recommendation", "No checkpoint is recommended", "ranking", "bad", blocks=[*refusal, *warnings])
-    facts = dict(evidence(ranking)) | {"checkpoint": near_path(ranking.pick)}
-    facts = {label: text for label, text in facts.items() if label not in commands(ranking)}
-    score = facts.pop(ranking.metric, "")
+    statements = dict(evidence(ranking)) | {"checkpoint": near_path(ranking.pick)}
+    score, next_steps = statements.pop(ranking.metric, ""), commands(ranking)
+    facts: dict[str, str | Cell] = {label: text for label, text in statements.items() if label not in next_steps}
+    if len(tied := _tied(ranking)) > _TIES_SHOWN:
+        facts |= {label: list_cell(tied, _TIES_SHOWN) for label in ("tied with", "best of the rest") if label in facts}
+    if any(holds_pick(report_data, bundle) for bundle in report_data.bundles):
+        next_steps.pop("to export it", None)
     blocks: list[Block] = [*warnings, Facts([*facts.items(), ("tested on", contracts_text(ranking.contracts))])]
-    blocks += [Command(label, shlex.join(map(near_path, words))) for label, words in commands(ranking).items()]
+    blocks += [Command(label, shlex.join(map(near_path, words))) for label, words in next_steps.items()]
     label = "Keep the baseline" if ranking.decision == "keep_incumbent" else "Recommended checkpoint"
     name, figure = short_names(ranking)[ranking.pick], score.partition(" ")[0]
     tone = "warn" if ranking.warnings else "good"
     return Card(label + with_warnings(ranking), name, "ranking", tone, figure, f"{ranking.metric} {score}.", blocks)
 
 
-def _unranked(report_data: ReportData, ranking: Ranking) -> list[str]:
+def _tied(ranking: Ranking) -> list[str]:
+    others = [one for one in ranking.candidates if one.checkpoint in ranking.top_group and not one.undertested]
+    names = short_names(ranking)
+    return [names[one.checkpoint] for one in others if one.checkpoint != ranking.pick]
+
+
+def _unranked(report_data: ReportData, ranking: Ranking) -> list[Text]:
     """What the report holds that the ranking knew nothing of."""
     ranked = report_data.runs_in(ranking)
     seen = {(run, Path(checkpoint).name) for checkpoint, run in report_data.run_of(ranking).items()}
@@ -108,7 +124,8 @@ def _unranked(report_data: ReportData, ranking: Ranking) -> list[str]:
     latest = [(one.name, files[-1].name) for one in report_data.trainings if (files := one.run.checkpoints)]
     missed = ["/".join(one) for one in latest if one[0] in ranked and one not in seen and one[1] not in skipped]
     missed += [name for name in report_data.run_names if name not in ranked]
-    return [f"This ranking did not include {listing(missed, 4)}."] if missed else []
+    first, more = shortened(missed, 4)
+    return [Text(f"This ranking did not include {first}" + "." * (not more), "warn", more)] if missed else []
 
 
 def _evaluation(scored: CheckpointScores, *others: CheckpointScores) -> Card:
@@ -131,7 +148,9 @@ def _evaluation(scored: CheckpointScores, *others: CheckpointScores) -> Card:
     note = f"{metric} {estimate_text(score, is_rate)}{scenario}, on {episodes}. It was not ranked against any other."
     name, figure = Path(scored.checkpoint).name, estimate_parts(score, is_rate)[0]
     warnings = warning_blocks(text for one in (scored, *others) for text in one.warnings)
-    return Card("Evaluated checkpoint", name, "outcomes", "", figure, note, [*warnings, Facts(facts)])
+    return Card(
+        "Evaluated checkpoint", name, "outcomes", "warn" if warnings else "", figure, note, [*warnings, Facts(facts)]
+    )
 
 
 def _comparison(report_data: ReportData) -> Card | None:
@@ -144,7 +163,7 @@ def _comparison(report_data: ReportData) -> Card | None:
         title += f", {verdicts.change(worst.ratio)}" if worst.verdict == "regression" else ""
         note = f"{worst.cell}, {worst.label}: {verdicts.explanation(worst)}. {note}"
     if others := [one.verdict for one in report_data.comparisons[1:]]:
-        note += f". Earlier comparisons: {listing(others, 5)}"
+        note += f". Earlier comparisons: {', '.join(others)}"
     return Card("Against the baseline", title, "comparison", VERDICT_TONES[newest.verdict], note=f"{note}.")
 
 

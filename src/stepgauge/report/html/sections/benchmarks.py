@@ -11,16 +11,17 @@ from stepgauge.analyze.benchmarks.metrics import RATE, WALL_TIME, CostMetric, un
 from stepgauge.analyze.benchmarks.sweeps import scaling_curves
 from stepgauge.base import units
 from stepgauge.bench.clock import PHASES
-from stepgauge.report.html.blocks import Block, Cell, Filter, Fold, Heading, Legend, Slice, Table, Text, series_tone
+from stepgauge.report.html.blocks import Block, Filter, Fold, Heading, Legend, Text, series_tone
 from stepgauge.report.html.charts import Chart, Charts, Trace
 from stepgauge.report.html.data import ReportData
 from stepgauge.report.html.formatting import bar_cell, time_cell, time_slices, warning_blocks
+from stepgauge.report.html.tables import Cell, Slice, Table
 from stepgauge.results.result import Result
 from stepgauge.stats.intervals import Estimate
 from stepgauge.stats.ratios import geometric_mean
 
 _ROWS_IN_VIEW = 12
-_FUNCTIONS_SHOWN = 15
+_MOST_FUNCTIONS = 30
 
 
 @dataclass(frozen=True)
@@ -94,9 +95,8 @@ def speed(report_data: ReportData) -> list[Block]:
             [Cell(one.latest.label), Cell(one.metric.label), _quantity(one), Cell(note=one.interval_over)]
             for one in others
         ]
-        table = Table("Measurements", ["Benchmark", "Metric", ">Result", "Interval"], rows)
-        long = Fold(f"{len(rows):,} {'other ' * bool(rates)}measurements", [Filter("Find a measurement"), table])
-        blocks.append(table if len(rows) <= _ROWS_IN_VIEW else long)
+        blocks += [Filter("Find a measurement")] * (len(rows) > _ROWS_IN_VIEW)
+        blocks.append(Table("Measurements", ["Benchmark", "Metric", ">Result", "Interval"], rows, _ROWS_IN_VIEW))
     if any(latest.older for latest in report_data.benchmarks):
         blocks.append(Text("Each figure is of the newest commit, machine and day. Older launches are not mixed in."))
     return blocks + warning_blocks(warnings, shown=1)
@@ -153,7 +153,7 @@ def _phases(latest: Latest) -> dict[str, float]:
 
 def _functions(latest: Latest) -> list[Block]:
     own = {metric: _seconds(latest, metric) for metric in latest.cell.metrics() if metric.role == "function"}
-    slowest = [metric for metric in sorted(own, key=lambda metric: -own[metric])[:_FUNCTIONS_SHOWN] if own[metric]]
+    slowest = [metric for metric in sorted(own, key=lambda metric: -own[metric]) if own[metric]]
     total, tones = sum(_phases(latest).values()), {phase: series_tone(at) for at, phase in enumerate(PHASES)}
     rows = [
         [
@@ -164,7 +164,7 @@ def _functions(latest: Latest) -> list[Block]:
         ]
         for metric in slowest
     ]
-    table = Table("Slowest functions", ["Function", "Phase", ">Self time", "~Fraction"], rows)
+    table = Table("Slowest functions", ["Function", "Phase", ">Self time", "~Fraction"], rows, most=_MOST_FUNCTIONS)
     return [Fold(f"The slowest functions of {latest.label}", [table])] if rows else []
 
 

@@ -1,33 +1,52 @@
-"""How the runs' settings differ."""
+"""How the runs' settings differ: any two runs side by side, and each setting across all the runs of a task."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from stepgauge.analyze.configs.diff import BEHAVIOUR
-from stepgauge.analyze.configs.matrix import Varied
+from stepgauge.analyze.configs.matrix import Varied, comparable_text
 from stepgauge.base import units
-from stepgauge.report.html.blocks import Block, Cell, Filter, Fold, Heading, Table, Text
+from stepgauge.report.html.blocks import Block, Filter, Fold, Heading, RunSettings, Text
 from stepgauge.report.html.data import ReportData
-from stepgauge.report.html.formatting import listing, value_text, warning_blocks
+from stepgauge.report.html.formatting import list_cell, value_text, warning_blocks
+from stepgauge.report.html.sections.leaderboard import places
+from stepgauge.report.html.tables import Row, Table
 
 _RUNS_AS_COLUMNS = 4
-_IN_VIEW = 15
-_VALUES_SHOWN = 12
+_VALUES_AS_ROWS = 12
 
 
 def configs(report_data: ReportData) -> list[Block]:
-    blocks: list[Block] = []
+    leaves, blocks = report_data.varied_leaves, list[Block]()
+    runs = sorted(leaves[0].values, key=places(report_data).__getitem__) if leaves else []
+    tasks = {one.task for one in report_data.trainings if one.name in runs}
+    has_columns = len(runs) <= _RUNS_AS_COLUMNS and len(tasks) == 1  # The table below then has every pair.
+    if leaves:
+        blocks += [Filter("Find a setting")] * (not has_columns or len(leaves) > _VALUES_AS_ROWS)
+        blocks.append(RunSettings(_document(leaves, runs), chooser=not has_columns))
     for task, varied in report_data.varied.items():
         behaviour = [one for one in varied if one.kind == BEHAVIOUR]
-        blocks += [Heading(task)] * (len(report_data.varied) > 1)
-        blocks.append(_table(behaviour[:_IN_VIEW]) if behaviour else Text("No setting that alters behaviour differs."))
-        if rest := behaviour[_IN_VIEW:]:
-            blocks.append(Fold(f"{len(rest):,} more that alter behaviour", [Filter("Find a setting"), _table(rest)]))
+        blocks += [Heading(f"All runs of {task}")] * (bool(leaves) and not has_columns)
+        blocks.append(_table(behaviour) if behaviour else Text("No setting that alters behaviour differs."))
         if others := [one for one in varied if one.kind != BEHAVIOUR]:
             kinds = ", ".join(dict.fromkeys(one.kind for one in others))
-            blocks.append(Fold(f"{units.count(len(others), 'other setting')} ({kinds})", [_table(others)]))
+            summary = f"{units.count(len(others), 'other setting')} ({kinds})"
+            blocks.append(Fold(summary, [_table(others)]))
     return blocks + warning_blocks(report_data.config_warnings)
+
+
+def _document(leaves: Sequence[Varied], runs: Sequence[str]) -> dict[str, Any]:
+    """Each setting has its distinct values, and a pattern that says which run has which. Many have the same pattern."""
+    patterns: dict[tuple[int, ...], int] = {}
+    settings = []
+    for one in leaves:
+        texts = [comparable_text(one.values[run]) for run in runs]
+        distinct = {text: value_text(one.values[run]) for text, run in zip(texts, runs, strict=True)}
+        pattern = patterns.setdefault(tuple(map(list(distinct).index, texts)), len(patterns))
+        settings.append([one.key, "" if one.kind == BEHAVIOUR else one.kind, list(distinct.values()), pattern])
+    return {"runs": runs, "settings": settings, "patterns": list(patterns)}
 
 
 def _table(varied: Sequence[Varied]) -> Table:
@@ -35,14 +54,15 @@ def _table(varied: Sequence[Varied]) -> Table:
     if len(runs) <= _RUNS_AS_COLUMNS:
         rows = [[one.key, *(value_text(one.values[run]) for run in runs)] for one in varied]
         return Table("Settings that differ", ["Setting", *(f" {run}" for run in runs)], rows)
-    body: list[list[str | Cell]] = []
+    body: list[Row] = []
     for one in varied:
         holders: dict[str, list[str]] = {}
         for run, value in one.values.items():
             holders.setdefault(value_text(value), []).append(run)
-        common = sorted(holders.items(), key=lambda item: -len(item[1]))
-        if len(common) > _VALUES_SHOWN:
-            body.append([one.key, f"{len(common)} values", Cell(note=listing(list(holders), 3))])
+        if len(holders) > _VALUES_AS_ROWS:
+            pairs = [f"{run} has {text}" for text, names in holders.items() for run in names]
+            body.append([one.key, f"{len(holders)} values", list_cell(pairs, 2, small=True)])
         else:
-            body += [[one.key, text, Cell(note=listing(names, 3))] for text, names in common]
+            common = sorted(holders.items(), key=lambda item: -len(item[1]))
+            body += [[one.key, text, list_cell(names, 3, small=True)] for text, names in common]
     return Table("Settings that differ", ["Setting", "Value", "Runs"], body)

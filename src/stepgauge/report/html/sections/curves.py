@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from stepgauge.report.html.blocks import Block, Text, series_tone
 from stepgauge.report.html.charts import Chart, Charts, Trace
-from stepgauge.report.html.data import FRACTION, LENGTH, OTHER, REWARD, CheckpointScores, LoggedCurve, ReportData
+from stepgauge.report.html.data import (
+    FRACTION,
+    LENGTH,
+    OTHER,
+    REWARD,
+    CheckpointScores,
+    LoggedCurve,
+    ReportData,
+    TrainingRun,
+)
 from stepgauge.report.html.sections.leaderboard import places
 from stepgauge.runs import tags
 from stepgauge.stats.intervals import Estimate, wilson
@@ -24,7 +33,7 @@ _ORDER = (REWARD, LENGTH, FRACTION, OTHER)
 
 
 @dataclass(frozen=True)
-class _Panel:
+class Panel:
     """Curves share a chart only if all of this is equal."""
 
     quantity: str
@@ -40,23 +49,17 @@ def curves(report_data: ReportData) -> list[Block]:
     attempts = list(dict.fromkeys(curve.attempt for one in trainings for curve in one.curves))
     if not attempts:
         return []
-    several_tasks = len({one.task for one in trainings if one.curves}) > 1
-    panels: dict[_Panel, list[LoggedCurve]] = {}
-    evaluations: dict[str, list[CheckpointScores]] = {}
-    for training in trainings:
-        task = training.task if several_tasks else ""
-        for curve in training.curves:
-            name = {OTHER: tags.meaning(curve.name), FRACTION: curve.name}.get(curve.quantity, "")
-            panels.setdefault(_Panel(curve.quantity, name, curve.unit, curve.remark, task), []).append(curve)
-        if training.curves:  # The checkpoints are the last attempt's.
-            evaluations[training.curves[-1].attempt] = [
-                one for one in report_data.evaluations if one.run == training.name
-            ]
-    ordered = sorted(panels, key=lambda panel: (_ORDER.index(panel.quantity), -_prominence(panels[panel])))
+    panels = panels_of(trainings)
+    evaluations = {  # The checkpoints are the last attempt's.
+        one.curves[-1].attempt: [scored for scored in report_data.evaluations if scored.run == one.name]
+        for one in trainings
+        if one.curves
+    }
+    ordered = list(panels)
     in_view = [panel for panel in ordered if panel.quantity != OTHER][:_IN_VIEW] or ordered[:_IN_VIEW]
     legend = {name: series_tone(index) for index, name in enumerate(attempts)}
 
-    def charts(chosen: list[_Panel], budget: int, fewest: int) -> list[Chart]:
+    def charts(chosen: list[Panel], budget: int, fewest: int) -> list[Chart]:
         lines = sum(len(panels[panel]) for panel in chosen)
         points = max(fewest, budget // max(1, lines))
         return [_chart(panel, panels[panel], evaluations, legend, points, len(attempts) == 1) for panel in chosen]
@@ -69,7 +72,7 @@ def curves(report_data: ReportData) -> list[Block]:
         "A long curve is drawn as its mean, in a band from its lowest to its highest value.": any(
             one.style == "line" and one.low is not None for one in traces
         ),
-        "Drag to zoom, and double-click to zoom out.": True,
+        "Drag across a chart to zoom in.": True,
     }
     return [
         Text(" ".join(hint for hint, applies in hints.items() if applies)),
@@ -77,14 +80,36 @@ def curves(report_data: ReportData) -> list[Block]:
     ]
 
 
+def panels_of(trainings: Sequence[TrainingRun]) -> dict[Panel, list[LoggedCurve]]:
+    """The curves of each chart, with the most telling charts first."""
+    several_tasks = len({one.task for one in trainings if one.curves}) > 1
+    panels: dict[Panel, list[LoggedCurve]] = {}
+    for training in trainings:
+        task = training.task if several_tasks else ""
+        for curve in training.curves:
+            name = {OTHER: tags.meaning(curve.name), FRACTION: curve.name}.get(curve.quantity, "")
+            panels.setdefault(Panel(curve.quantity, name, curve.unit, curve.remark, task), []).append(curve)
+    return dict(sorted(panels.items(), key=lambda pair: (_ORDER.index(pair[0].quantity), -_prominence(pair[1]))))
+
+
+def empty_chart(panel: Panel, lines: Sequence[LoggedCurve]) -> Chart:
+    """A panel's titles and axes."""
+    titles = {REWARD: "Reward", LENGTH: "Episode length", FRACTION: f"Ended as {lines[0].name}", OTHER: lines[0].name}
+    note, y_kind = (
+        ", ".join(filter(None, [panel.task, panel.remark])),
+        "fraction" if panel.quantity == FRACTION else "linear",
+    )
+    return Chart(titles[panel.quantity], panel.unit, [], note, y_kind=y_kind)
+
+
 def _prominence(lines: Sequence[LoggedCurve]) -> float:
     """An outcome's fraction at the end and at its peak, which puts those that never happened last."""
     fractions = [line.points.mean[np.isfinite(line.points.mean)] for line in lines if line.quantity == FRACTION]
-    return max((float(fraction[-1] + fraction.max()) for fraction in fractions if len(fraction)), default=0.0)
+    return max((float(one[-1] + one.max()) for one in fractions if len(one)), default=0.0)
 
 
 def _chart(
-    panel: _Panel,
+    panel: Panel,
     lines: Sequence[LoggedCurve],
     evaluations: dict[str, list[CheckpointScores]],
     legend: dict[str, str],
@@ -99,11 +124,8 @@ def _chart(
             key = test if alone else line.attempt
             legend.setdefault(key, series_tone(len(legend)))
             traces.append(Trace.of_estimates(list(legend).index(key), f"{line.attempt}, {test}", marks))
-    titles = {REWARD: "Reward", LENGTH: "Episode length", FRACTION: f"Ended as {lines[0].name}", OTHER: lines[0].name}
-    note = ", ".join(filter(None, [panel.task, panel.remark]))
     resumes = sorted({(x, "resumed") for line in lines for x in line.resumes}) if len(lines) <= 3 else []
-    y_kind = "fraction" if panel.quantity == FRACTION else "linear"
-    return Chart(titles[panel.quantity], panel.unit, traces, note, y_kind=y_kind, rules=resumes)
+    return replace(empty_chart(panel, lines), traces=traces, rules=resumes)
 
 
 def _marks(line: LoggedCurve, evaluations: Sequence[CheckpointScores]) -> dict[str, list[tuple[float, Estimate]]]:

@@ -12,9 +12,10 @@ import numpy as np
 from stepgauge.analyze.configs.diff import BEHAVIOUR
 from stepgauge.analyze.configs.matrix import Varied
 from stepgauge.base import units
-from stepgauge.report.html.blocks import Block, Cell, Filter, Heading, Table, Text
+from stepgauge.report.html.blocks import Block, Filter, Heading, Text
 from stepgauge.report.html.data import REWARD, CheckpointScores, ReportData, TrainingRun
 from stepgauge.report.html.formatting import axis_over, contracts_text, count_cell, estimate_cell, value_text
+from stepgauge.report.html.tables import Cell, Table
 from stepgauge.results.contract import Contract
 from stepgauge.results.ranking import Ranking
 from stepgauge.stats.intervals import Estimate
@@ -87,7 +88,7 @@ def places(report_data: ReportData) -> dict[str, int]:
 def leaderboard(report_data: ReportData) -> list[Block]:
     if len(report_data.run_names) < 2:
         return []
-    blocks: list[Block] = [Filter("Filter by run or setting")]
+    blocks: list[Block] = [Filter("Filter by run name or key=value")]
     found = leaderboards(report_data)
     for board in found:
         contract = next(iter(board.contracts.values()))
@@ -95,7 +96,7 @@ def leaderboard(report_data: ReportData) -> list[Block]:
         title = f"{contract.task}, by {'lowest ' * board.minimize}{board.metric}"
         blocks += [Heading(title, contracts_text(board.contracts) + success), _table(report_data, board, title)]
     if len(found) > 1:
-        blocks.append(Text("Each table has its own contract. Scores in different tables do not compare."))
+        blocks.append(Text("The runs in different tables were tested differently, so their scores cannot be compared."))
     scored = {row.run for board in found for row in board.rows}
     waiting: dict[str, list[TrainingRun]] = {}
     for training in report_data.trainings:
@@ -107,7 +108,11 @@ def leaderboard(report_data: ReportData) -> list[Block]:
         columns = ["Run", ">Iterations", ">Checkpoints", ">Last training reward"]
         blocks.append(_with_settings(report_data, title, columns, {one.name: _unscored(one) for one in trainings}))
     if waiting:
-        blocks.append(Text("Training reward is no score: it depends on each run's own settings and noise."))
+        blocks.append(
+            Text(
+                "Training reward cannot rank runs, because it depends on each run's own settings and exploration noise."
+            )
+        )
     return blocks
 
 
@@ -132,9 +137,9 @@ def _table(report_data: ReportData, board: Leaderboard, title: str) -> Table:
     rows: dict[str, list[str | Cell]] = {}
     for one in board.rows:
         seconds = (estimate_cell(Estimate.from_json(one.scores.get(name)), name == "success_rate") for name in others)
-        whisker = axis.whisker(one.estimate, board.rows[0].estimate)
+        whisker, checkpoint = axis.whisker(one.estimate, board.rows[0].estimate), Path(one.checkpoint)
         rows[one.run] = [
-            Cell(one.run, Path(one.checkpoint).name),
+            Cell(one.run, checkpoint.name + " (file is missing)" * (not checkpoint.exists()), run=one.run),
             estimate_cell(one.estimate, board.is_rate),
             *[Cell(whisker=whisker, tone="" if one.eligible else "bad")] * len(axes),
             *(Cell(cell.text, order=cell.order) for cell in seconds),
@@ -149,7 +154,8 @@ def _unscored(training: TrainingRun) -> list[str | Cell]:
     rewards = [curve.points.mean for curve in training.curves if curve.quantity == REWARD]
     last = next((float(value) for values in rewards[-1:] for value in values[::-1] if np.isfinite(value)), None)
     iterations = count_cell(training.run.iterations) if training.run.iterations else units.MISSING
-    return [training.name, iterations, count_cell(len(training.run.checkpoints)), Cell(units.number(last), order=last)]
+    name = Cell(training.name, run=training.name)
+    return [name, iterations, count_cell(len(training.run.checkpoints)), Cell(units.number(last), order=last)]
 
 
 def _with_settings(
@@ -174,11 +180,16 @@ def _with_settings(
     def texts(name: str, setting: Varied) -> dict[str, str]:
         return {run: f"{name}={value_text(value)}" for run, value in setting.values.items() if run in rows}
 
-    texts_by_run = [texts(name, setting) for name, setting in zip(names, telling, strict=True)]
-    brief = [by_run for by_run in texts_by_run if max(map(len, by_run.values())) <= _SETTING_WIDTH][:_SETTINGS_SHOWN]
-    more = [f"{len(texts_by_run) - len(brief)} more under Configs"] * (len(texts_by_run) > len(brief))
+    # Isaac Lab saves the seed twice, once for the env and once for the agent.
+    pairs = {tuple(texts(name, one).items()): one.kind for name, one in zip(names, telling, strict=True)}
+    brief = [by_run for by_run in pairs if max(len(text) for _, text in by_run) <= _SETTING_WIDTH]
+    seeds = [by_run for by_run in brief if pairs[by_run] == "seed"][:1]
+    shown = [
+        dict(by_run) for by_run in [one for one in brief if one not in seeds][: _SETTINGS_SHOWN - len(seeds)] + seeds
+    ]
+    link = (f"{len(pairs) - len(shown):,} more under Configs", "configs") if len(pairs) > len(shown) else None
 
     def settings(run: str) -> Cell:
-        return Cell(note=", ".join([*dict.fromkeys(by_run[run] for by_run in brief if run in by_run), *more]))
+        return Cell(note=", ".join(by_run[run] for by_run in shown if run in by_run), link=link)
 
     return Table(title, [*columns, "Settings"], [[*row, settings(run)] for run, row in rows.items()])

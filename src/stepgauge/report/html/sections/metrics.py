@@ -8,11 +8,12 @@ from typing import Any
 
 from stepgauge.base import units
 from stepgauge.report.estimates import with_unit
-from stepgauge.report.html.blocks import Block, Cell, Facts, Fold, Table, Text
+from stepgauge.report.html.blocks import Block, Facts, Fold, Text
 from stepgauge.report.html.data import CheckpointScores, ReportData
 from stepgauge.report.html.formatting import axis_over, bar_cell, count_cell, estimate_cell
 from stepgauge.report.html.sections.outcomes import Rows, comparable, titled
 from stepgauge.report.html.sections.rankings import MOST_RANKINGS
+from stepgauge.report.html.tables import Cell, Table
 from stepgauge.stats.intervals import Estimate
 
 _COLUMNS = 4
@@ -47,7 +48,9 @@ def _tables(columns: Mapping[str, CheckpointScores]) -> list[Block]:
         rows: list[list[str | Cell]] = [
             [with_unit(metric, first.metric_units), *map(estimate_cell, row)] for metric, row in measured.items()
         ]
-        blocks.append(Table("Metrics", ["Mean over an episode", *(f">{title}" for title in columns)], rows))
+        blocks.append(
+            Table("Metrics", ["Mean over an episode", *(f">{title}" for title in columns)], rows, sortable=False)
+        )
     if len(terms := _by_name(columns, "reward_terms")) > 1:
         blocks.append(_reward_terms(terms, list(columns)))
     for factor, groups in first.scores.get("breakdown", {}).items():

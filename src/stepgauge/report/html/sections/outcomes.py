@@ -9,11 +9,12 @@ from pathlib import Path
 
 from stepgauge.base import units
 from stepgauge.report.estimates import contract_text
-from stepgauge.report.html.blocks import Block, Cell, Fold, Heading, Legend, Slice, Table, Text
+from stepgauge.report.html.blocks import Block, Fold, Heading, Legend, Text
 from stepgauge.report.html.data import CheckpointScores, ReportData
-from stepgauge.report.html.formatting import estimate_cell, listing, warning_blocks
+from stepgauge.report.html.formatting import estimate_cell, title_of, warning_blocks
 from stepgauge.report.html.sections.leaderboard import places
 from stepgauge.report.html.sections.rankings import MOST_RANKINGS, leading_ranking
+from stepgauge.report.html.tables import Cell, Slice, Table
 from stepgauge.results.contract import Contract
 from stepgauge.results.episodes import NAN, UNFINISHED
 
@@ -31,7 +32,9 @@ def outcomes(report_data: ReportData) -> list[Block]:
     for number, rows in enumerate(tests[:MOST_RANKINGS]):
         blocks += titled(rows, _test(rows, name_runs=len({run for run, _ in rows}) > 1), folded=number > 0)
     if len(tests) > MOST_RANKINGS:
-        blocks.append(Text(f"{len(tests) - MOST_RANKINGS} more tests are not shown. Report on fewer runs to see them."))
+        blocks.append(
+            Text(f"Not shown: {units.count(len(tests) - MOST_RANKINGS, 'more test')}. Report on fewer runs to see all.")
+        )
     return blocks
 
 
@@ -40,7 +43,7 @@ def titled(rows: Rows, content: list[Block], folded: bool) -> list[Block]:
     first = next(iter(next(iter(rows.values())).values()))
     runs = list(dict.fromkeys(run for run, _ in rows))
     title, contract = (
-        f"{listing(runs, 2)}, as {'ranked' if first.ranking else 'evaluated'}",
+        f"{title_of(runs, 'run')}, as {'ranked' if first.ranking else 'evaluated'}",
         contract_text(first.contract),
     )
     return [Fold(title, [Text(contract), *content])] if folded else [Heading(title, contract), *content]
@@ -78,20 +81,16 @@ def _test(rows: Rows, name_runs: bool) -> list[Block]:
     for scenario in scenarios:
         columns += [f"~{scenario or 'How episodes ended'}", *(f">{name}" for name in metrics)]
     body: list[list[str | Cell]] = []
-    for (run, checkpoint), row in list(rows.items())[:_MOST_ROWS]:
+    for (run, checkpoint), row in rows.items():
         body.append([Cell(Path(checkpoint).name, run if name_runs else "")])
         for scored in map(row.get, scenarios):
             body[-1].append(_bar(scored, tones) if scored else "")
             body[-1] += [estimate_cell(scored.estimate(m), m == "success_rate") if scored else "" for m in metrics]
-    blocks: list[Block] = [
+    return [
         *warning_blocks(f"{Path(one.checkpoint).name}: {text}" for one in evaluations for text in one.warnings),
         Legend([Slice(name, 0, tone) for name, tone in tones.items()]),
-        Table("Outcomes", columns, body[:_ROWS_IN_VIEW]),
+        Table("Outcomes", columns, body, _ROWS_IN_VIEW, _MOST_ROWS),
     ]
-    if rest := body[_ROWS_IN_VIEW:]:
-        summary = f"The other {len(rest)}" if len(rows) == len(body) else f"The next {len(rest)} of {len(rows):,}"
-        blocks.append(Fold(summary, [Table("More outcomes", columns, rest)]))
-    return blocks
 
 
 def _tones(evaluations: Sequence[CheckpointScores]) -> dict[str, str]:
@@ -111,4 +110,4 @@ def _bar(scored: CheckpointScores, tones: Mapping[str, str]) -> Cell:
         for name, tone in tones.items()
         if counts.get(name)
     ]
-    return Cell(note=listing([f"{one.label} {units.percent(one.fraction)}" for one in slices], 4), slices=slices)
+    return Cell(note=", ".join(f"{one.label} {units.percent(one.fraction)}" for one in slices), slices=slices)

@@ -11,21 +11,10 @@ from stepgauge.analyze.profiles.summary import Summary
 from stepgauge.analyze.profiles.tree import CallNode
 from stepgauge.base import units
 from stepgauge.base.errors import Refusal
-from stepgauge.report.html.blocks import (
-    Block,
-    Cell,
-    Flame,
-    Fold,
-    Frame,
-    Heading,
-    Legend,
-    Slice,
-    Table,
-    Text,
-    series_tone,
-)
+from stepgauge.report.html.blocks import Block, Flame, Fold, Frame, Heading, Legend, Text, series_tone
 from stepgauge.report.html.data import ReportData
 from stepgauge.report.html.formatting import bar_cell, count_cell, near_path, time_cell, time_slices, warning_blocks
+from stepgauge.report.html.tables import Cell, Slice, Table
 
 _NS = 1e-9
 _ROWS_IN_VIEW = 8
@@ -75,9 +64,13 @@ def _profile(summary: Summary) -> list[Block]:
     if summary.kernels:
         rows = [
             [Cell(one.name[:_NAME_WIDTH]), count_cell(one.calls), time_cell(one.total_ns * _NS)]
-            for one in summary.kernels[: 2 * _ROWS_IN_VIEW]
+            for one in summary.kernels
         ]
-        blocks.append(Fold("The longest-running kernels", [Table("Kernels", ["Kernel", ">Calls", ">Total"], rows)]))
+        blocks.append(
+            Fold(
+                "The longest-running kernels", [Table("Kernels", ["Kernel", ">Calls", ">Total"], rows, most=_MOST_ROWS)]
+            )
+        )
     return blocks
 
 
@@ -120,13 +113,10 @@ def _ranges(summary: Summary, tones: Mapping[str, str]) -> list[Block]:
             bar_cell(row.times.self_ns / whole, tones.get(row.domain, "muted"), "fraction of all self time"),
             *([time_cell((row.gpu.kernel_ns + row.gpu.graph_ns) * _NS), count_cell(row.gpu.syncs)] if row.gpu else []),
         ]
-        for row in summary.ranges[:_MOST_ROWS]
+        for row in summary.ranges
     ]
     columns = ["Range", ">Calls", ">Total", ">Self", "~Fraction", *[">On the GPU", ">Syncs"] * on_gpu]
-    blocks: list[Block] = [Table("Ranges by self time", columns, rows[:_ROWS_IN_VIEW])] if rows else []
-    if rest := rows[_ROWS_IN_VIEW:]:
-        blocks.append(Fold(f"The next {len(rest)} of {len(summary.ranges):,} ranges", [Table("Ranges", columns, rest)]))
-    return blocks
+    return [Table("Ranges by self time", columns, rows, _ROWS_IN_VIEW, _MOST_ROWS)] if rows else []
 
 
 def _gpu(gpu: DeviceUse) -> list[Block]:
@@ -135,12 +125,14 @@ def _gpu(gpu: DeviceUse) -> list[Block]:
         Heading(f"GPU {gpu.device}", ", ".join(filter(None, [gpu.name, units.count(gpu.kernels, "kernel")]))),
         Legend(use, bar=True),
     ]
-    if blamed := list(gpu.idle_by_range.items())[:5]:
+    if blamed := gpu.idle_by_range.items():
         rows = [
             [_name_cell(name), time_cell(ns * _NS), bar_cell(ns / gpu.idle_ns, "muted", "fraction of idle time")]
             for name, ns in blamed
         ]
-        blocks.append(Table("Idle time by range", ["Idle while the CPU was in", ">Idle", "~Fraction"], rows))
+        blocks.append(
+            Table("Idle time by range", ["Idle while the CPU was in", ">Idle", "~Fraction"], rows, 5, _MOST_ROWS)
+        )
     if gpu.gaps:
         rows = [
             [Cell(gap.range or "outside all ranges", " > ".join(gap.stack[:-1][-3:])), time_cell(gap.duration_ns * _NS)]
@@ -166,10 +158,10 @@ def _change(pair: Sequence[Summary]) -> list[Block]:
                 order=change.delta_self_ns,
             ),
         ]
-        for change in (diff.iteration or diff).ranges[:_ROWS_IN_VIEW]
+        for change in (diff.iteration or diff).ranges
     ]
     return [
         Heading(f"Against {near_path(pair[0].path)}", f"Self time {'an iteration' if diff.iteration else 'in all'}"),
         *warning_blocks(text for text in diff.warnings if not text.startswith(tuple(f"{one.path}: " for one in pair))),
-        Table("Changes between the profiles", ["Range", ">There", ">Here", ">Change"], rows),
+        Table("Changes between the profiles", ["Range", ">There", ">Here", ">Change"], rows, _ROWS_IN_VIEW, _MOST_ROWS),
     ]

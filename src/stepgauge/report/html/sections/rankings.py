@@ -7,7 +7,7 @@ from typing import Any
 
 from stepgauge.base import units
 from stepgauge.report.estimates import NO_SCENARIO
-from stepgauge.report.html.blocks import Axis, Block, Cell, Facts, Fold, Heading, Table, Text
+from stepgauge.report.html.blocks import Block, Facts, Fold, Heading, Text
 from stepgauge.report.html.charts import Chart, Charts, Trace
 from stepgauge.report.html.data import ReportData
 from stepgauge.report.html.formatting import (
@@ -15,14 +15,15 @@ from stepgauge.report.html.formatting import (
     contracts_text,
     count_cell,
     estimate_cell,
-    listing,
     moment,
     near_path,
+    title_of,
     value_text,
     warning_blocks,
 )
 from stepgauge.report.html.sections.leaderboard import places
-from stepgauge.report.recommendation import by_standing, commands, evidence, headline, short_names, standing
+from stepgauge.report.html.tables import Axis, Cell, Table
+from stepgauge.report.recommendation import STANDINGS, by_standing, commands, evidence, headline, short_names, standing
 from stepgauge.results.ranking import Candidate, Ranking, Tiebreak, estimate_in
 from stepgauge.stats.intervals import Estimate
 
@@ -39,13 +40,13 @@ def leading_ranking(report_data: ReportData) -> Ranking | None:
     None if that is one run of several that were scored, since its pick was never tested against theirs.
     """
     widest = max(report_data.rankings, key=lambda ranking: len(report_data.runs_in(ranking)), default=None)
-    if widest and len(report_data.runs_in(widest)) == 1 and len({one.run for one in report_data.evaluations}) > 1:
+    if widest and len(report_data.runs_in(widest)) == 1 and len(report_data.scored_runs) > 1:
         return None
     return widest
 
 
 def with_warnings(ranking: Ranking) -> str:
-    """To follow the naming of a pick, so that one with a doubt on it never reads like one without."""
+    """To follow the naming of a pick, so that one with a warning never reads like one without."""
     count = len(set(ranking.warnings)) if ranking.pick else 0
     return f", with {units.count(count, 'warning')}" if count else ""
 
@@ -60,10 +61,12 @@ def rankings(report_data: ReportData) -> list[Block]:
         refusal = [" ".join(ranking.refusal.values())] if ranking.refusal else []
         warnings = warning_blocks([*refusal, *ranking.warnings, *ranking.disagreements])
         pick = headline(ranking).rstrip(".") + with_warnings(ranking)
-        summary = f"{listing(report_data.runs_in(ranking), 3)}, by {ranking.metric}. {pick}"
+        summary = f"{title_of(report_data.runs_in(ranking), 'run')}, by {ranking.metric}. {pick}"
         blocks.append(Fold(summary, [*warnings, Facts(facts), *_ranking(report_data, ranking)]))
     if len(others) > MOST_RANKINGS:
-        blocks.append(Text(f"{len(others) - MOST_RANKINGS} more rankings are on the leaderboard only."))
+        blocks.append(
+            Text(f"Only the leaderboard has the results of {units.count(len(others) - MOST_RANKINGS, 'more ranking')}.")
+        )
     return blocks
 
 
@@ -73,14 +76,12 @@ def _ranking(report_data: ReportData, ranking: Ranking) -> list[Block]:
     search = "" if ranking.method == "saved" else f"Search: {ranking.method}. {ranking.ending}"
     blocks: list[Block] = [
         Heading(f"{title} {ranking.metric}", f"{contracts_text(ranking.contracts)}; {moment(ranking.created_at)}"),
-        _table(ranking, candidates[:_ROWS_IN_VIEW]),
+        _table(ranking, candidates),
     ]
-    if rest := candidates[_ROWS_IN_VIEW:_MOST_ROWS]:
-        tied = sum(standing(one) == "tied" for one in rest)
-        which = f"The other {len(rest)}" if len(candidates) <= _MOST_ROWS else f"The next {len(rest)}"
-        blocks.append(Fold(which + f", of which {tied} tied" * bool(tied), [_table(ranking, rest)]))
-    held_out = " Quote the held-out score, since the best of many is optimistic." if ranking.confirmation else ""
-    group = "The evidence cannot tell the best from those tied with it."
+    held_out = " Quote the held-out score at the top, since the best of many scores is optimistic." * bool(
+        ranking.confirmation
+    )
+    group = "The episodes played cannot tell the best checkpoint from those marked tied."
     if any(one.undertested for one in candidates):
         group += " Those marked undertested played too few episodes to be called close, or to be ruled out."
     blocks.append(Text(f"{group}{held_out} {search}"))
@@ -88,8 +89,6 @@ def _ranking(report_data: ReportData, ranking: Ranking) -> list[Block]:
         blocks += _tiebreak(ranking.tiebreak, short_names(ranking))
     if len(report_data.runs_in(ranking)) == 1 and len(candidates) > 3:
         blocks += _by_iteration(ranking)
-    if ranking.recipes:
-        blocks += _recipes(ranking)
     if ranking.skipped:
         rows = [[near_path(one["checkpoint"]), one["reason"]] for one in ranking.skipped]
         blocks.append(Fold(f"{len(rows)} skipped", [Table("Skipped checkpoints", ["Checkpoint", "Reason"], rows)]))
@@ -116,7 +115,7 @@ def _table(ranking: Ranking, candidates: Sequence[Candidate]) -> Table:
             *(_bare(estimate_in(one.scores, name), name == "success_rate") for name in others),
             count_cell(one.episodes),
             *[Cell(units.percent(one.missing), order=one.missing)] * has_gaps,
-            Cell(standing(one), one.reason or one.detail or "", tone=tone, badge=True),
+            Cell(standing(one), one.reason or one.detail or "", STANDINGS.index(standing(one)), tone, badge=True),
         ]
 
     columns: list[str | Axis] = ["Checkpoint", f">{ranking.metric}", axis]
@@ -124,7 +123,9 @@ def _table(ranking: Ranking, candidates: Sequence[Candidate]) -> Table:
     columns += [
         f">{name}" for name in (*["Against the best"] * is_paired, *others, "Episodes", *["With no value"] * has_gaps)
     ]
-    return Table("Ranked checkpoints", [*columns, "Standing"], [row(one) for one in candidates])
+    return Table(
+        "Ranked checkpoints", [*columns, "Standing"], [row(one) for one in candidates], _ROWS_IN_VIEW, _MOST_ROWS
+    )
 
 
 def _tiebreak(tiebreak: Tiebreak, names: Mapping[str, str]) -> list[Block]:
@@ -163,25 +164,6 @@ def _by_iteration(ranking: Ranking) -> list[Block]:
         f"{ranking.metric} by checkpoint", "iteration", traces, y_kind="fraction" if ranking.is_rate else "linear"
     )
     return [Charts(legend, [chart])] if traces else []
-
-
-def _recipes(ranking: Ranking) -> list[Block]:
-    axis = axis_over((recipe.iqm for recipe in ranking.recipes), ranking.is_rate)
-    rows = [
-        [
-            Cell(listing([f"{key}={value_text(value)}" for key, value in one.settings.items()], 4) or one.runs[0]),
-            count_cell(len(one.runs)),
-            estimate_cell(one.iqm, ranking.is_rate),
-            Cell(whisker=axis.whisker(one.iqm, ranking.recipes[0].iqm)),
-            estimate_cell(one.behind_best, ranking.is_rate, signed=True) if one.behind_best else Cell(),
-        ]
-        for one in ranking.recipes
-    ]
-    few = " With under ten seeds, bootstrap intervals run narrow." * any(len(one.runs) < 10 for one in ranking.recipes)
-    return [
-        Heading("Recipes", f"The interquartile mean of their runs' last ranked checkpoints.{few}"),
-        Table("Recipes", ["Recipe", ">Seeds", f">{ranking.metric}", axis, ">Against the best"], rows),
-    ]
 
 
 def _settings(what: str, settings: Sequence[Mapping[str, Any]]) -> list[Block]:

@@ -8,9 +8,10 @@ from typing import Any
 
 from stepgauge.analyze.benchmarks.cells import setting_text
 from stepgauge.base import units
-from stepgauge.report.html.blocks import Block, Facts, Fold, Heading, Table, Text, Video
+from stepgauge.report.html.blocks import Block, Facts, Fold, Heading, Text, Video
 from stepgauge.report.html.data import ReportData
-from stepgauge.report.html.formatting import listing, moment, near_path, warning_blocks
+from stepgauge.report.html.formatting import list_cell, moment, near_path, warning_blocks
+from stepgauge.report.html.tables import Table
 from stepgauge.results.result import Result
 
 MEDIA_TYPES = {".mp4": "video/mp4", ".webm": "video/webm", ".gif": "image/gif"}
@@ -35,9 +36,12 @@ def provenance(report_data: ReportData) -> list[Block]:
     for number, (facts_of_all, results) in enumerate(list(origins.items())[:_MOST_ORIGINS]):
         rows = [
             [near_path(one.path or ""), moment(one.created_at), _command(one.provenance.get("command"))]
-            for one in results[:_MOST_RESULTS]
+            for one in results
         ]
-        table, count = Table("Results", ["Result", "Made", "Command"], rows), units.count(len(results), "result")
+        table, count = (
+            Table("Results", ["Result", "Made", "Command"], rows, most=_MOST_RESULTS),
+            units.count(len(results), "result"),
+        )
         if number == 0:
             blocks += [Heading("Machine and software"), Facts(facts_of_all), Fold(f"{count} made with these", [table])]
         else:
@@ -46,13 +50,15 @@ def provenance(report_data: ReportData) -> list[Block]:
                 Fold(f"{count} with other {', '.join(differing) or 'provenance'}", [Facts(facts_of_all), table])
             )
     if len(origins) > _MOST_ORIGINS:
-        blocks.append(Text(f"{len(origins) - _MOST_ORIGINS} more sets of machine and software are not listed."))
+        blocks.append(
+            Text(f"Not listed: {units.count(len(origins) - _MOST_ORIGINS, 'more set')} of machine and software.")
+        )
     unsaved = [one for one in report_data.benchmarks if "result" not in one.cell.launches[-1].formats]
     for latest in unsaved[:_MOST_ORIGINS]:
         launch = latest.cell.launches[-1]
         known = {"file": near_path(launch.source), "commit": launch.commit, **launch.environment}
         blocks.append(Fold(latest.label, [Facts([(name, setting_text(v)) for name, v in known.items() if v])]))
-    return [*blocks, Facts([("made from", listing([near_path(path) for path in report_data.inputs], 12))])]
+    return [*blocks, Facts([("made from", list_cell([near_path(path) for path in report_data.inputs], 12))])]
 
 
 def _shortened(warning: str) -> str:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import math
+import statistics
 from collections.abc import Sequence
 from datetime import datetime
 from itertools import pairwise
 
 from stepgauge.analyze.benchmarks.history import MetricHistory
+from stepgauge.analyze.benchmarks.metrics import unit_factor
 from stepgauge.base import units
 from stepgauge.report import verdicts
-from stepgauge.report.html.blocks import Axis, Block, Cell, Fold, Heading, Table, Text
+from stepgauge.report.html.blocks import Block, Fold, Heading, Text
 from stepgauge.report.html.charts import Chart, Charts, Trace
 from stepgauge.report.html.data import ReportData
 from stepgauge.report.html.formatting import near_path, warning_blocks
+from stepgauge.report.html.tables import Axis, Cell, Table
 from stepgauge.results.comparison import Comparison, MetricVerdict
 from stepgauge.stats.intervals import Estimate
 
@@ -27,11 +31,11 @@ _WIDEST_RATIO = 3.0
 def comparisons(report_data: ReportData) -> list[Block]:
     blocks: list[Block] = []
     for comparison in report_data.comparisons:
-        sides = f"{near_path(comparison.candidate)} against {near_path(comparison.baseline)}"
+        title = f"{near_path(comparison.candidate)} against {near_path(comparison.baseline)}"
         if blocks:
-            blocks.append(Fold(f"{sides}: {comparison.verdict}", _comparison(comparison)))
+            blocks.append(Fold(f"{title}: {comparison.verdict}", _comparison(comparison)))
         else:
-            blocks += [Heading(verdicts.headline(comparison).capitalize(), sides), *_comparison(comparison)]
+            blocks += [Heading(verdicts.headline(comparison).capitalize(), title), *_comparison(comparison)]
     return blocks
 
 
@@ -39,20 +43,17 @@ def _comparison(comparison: Comparison) -> list[Block]:
     notable = verdicts.notable(comparison)
     rest = sorted((row for row in comparison.metrics if row not in notable), key=lambda row: not row.headline)
     rows = notable + rest
-    cut = max(_ROWS_IN_VIEW, len(notable))
-    blocks: list[Block] = [Text(text, VERDICT_TONES[comparison.verdict]) for text in verdicts.findings(comparison)[:8]]
-    blocks.append(_table(rows[:cut], comparison.threshold))
-    if rows[cut:]:
-        blocks.append(Fold(f"The other {len(rows) - cut:,}", [_table(rows[cut:], comparison.threshold)]))
+    blocks = warning_blocks(Text(text, VERDICT_TONES[comparison.verdict]) for text in verdicts.findings(comparison))
+    blocks.append(_table(rows, comparison.threshold, max(_ROWS_IN_VIEW, len(notable))))
     return [*blocks, Text("The shaded band is the threshold."), *warning_blocks(comparison.warnings)]
 
 
-def _table(rows: Sequence[MetricVerdict], threshold: float) -> Table:
-    ratios = [Estimate(r.ratio, r.low or r.ratio, r.high or r.ratio) if r.ratio else None for r in rows]
+def _table(rows: Sequence[MetricVerdict], threshold: float, in_view: int) -> Table:
+    ratios = [Estimate(r.ratio, r.low or -math.inf, r.high or math.inf) if r.ratio else None for r in rows]
     allowed = Estimate(1, 1 - threshold, 1 + threshold)
-    reach = Axis.over([Estimate(1, 1 - 2 * threshold, 1 + 2 * threshold), *ratios])
-    high = min(reach.high, _WIDEST_RATIO)
-    axis = Axis(reach.low, high, (verdicts.change(reach.low), verdicts.change(high)))
+    reach = Axis.over([*(Estimate(end, end, end) for end in (1 - 2 * threshold, 1 + 2 * threshold)), *ratios])
+    low, high = max(0, reach.low), min(reach.high, _WIDEST_RATIO)
+    axis = Axis(low, high, (verdicts.change(low), verdicts.change(high)))
     body = []
     for row, ratio in zip(rows, ratios, strict=True):
         cell, label, baseline, candidate, change, interval, launches, verdict = verdicts.cells(row)
@@ -60,15 +61,22 @@ def _table(rows: Sequence[MetricVerdict], threshold: float) -> Table:
         body.append(
             [
                 Cell(cell, label),
-                Cell(baseline),
-                Cell(candidate),
+                Cell(baseline, order=_level(row.baseline, row.unit)),
+                Cell(candidate, order=_level(row.candidate, row.unit)),
                 Cell(change, interval, row.ratio),
                 Cell(whisker=axis.whisker(ratio, allowed), tone=tone),
-                Cell(launches),
+                Cell(launches, order=len(row.baseline) + len(row.candidate)),
                 Cell(verdict, tone=tone, badge=True),
             ]
         )
-    return Table("Metrics", ["Metric", ">Baseline", ">Candidate", ">Change", axis, ">Launches", "Verdict"], body)
+    return Table(
+        "Metrics", ["Metric", ">Baseline", ">Candidate", ">Change", axis, ">Launches", "Verdict"], body, in_view
+    )
+
+
+def _level(values: Sequence[float], unit: str) -> float | None:
+    """What a cell sorts by, so that 2 s comes after 900 ms."""
+    return statistics.fmean(values) * unit_factor(unit, "s") if values else None
 
 
 def history(report_data: ReportData) -> list[Block]:
@@ -79,14 +87,16 @@ def history(report_data: ReportData) -> list[Block]:
     legend = [("launches", "c0"), ("level between changes", "c1")]
     blocks: list[Block] = [Charts(legend, charts[:_CHARTS_IN_VIEW], charts[_CHARTS_IN_VIEW:])]
     if len(series) > len(charts):
-        blocks.append(Text(f"{len(series) - len(charts):,} more series are not drawn. `stepgauge history` lists all."))
+        blocks.append(
+            Text(f"The first {len(charts)} of {len(series):,} series are drawn. `stepgauge history` lists all.")
+        )
     rows = [
         [
             Cell(one.cell, one.label),
             Cell(verdicts.change(point.ratio), order=point.ratio),
             Cell("worse" if point.worse else "better", tone="bad" if point.worse else "good", badge=True),
             Cell((point.after.time or "")[:10]),
-            Cell(" to ".join(side.commit[:8] for side in (point.before, point.after) if side.commit)),
+            Cell(" to ".join(end.commit[:8] for end in (point.before, point.after) if end.commit)),
             Cell(note="; ".join(f"{item['name']} {item['before']} to {item['after']}" for item in point.differences)),
         ]
         for one in series

@@ -8,10 +8,11 @@ from dataclasses import replace
 
 from stepgauge.base import units
 from stepgauge.report.estimates import breaking_text, contract_text, estimate_parts
-from stepgauge.report.html.blocks import Block, Card, Cell, Command, Facts, Fold, Heading, Table, Text, series_tone
+from stepgauge.report.html.blocks import Block, Card, Command, Facts, Fold, Heading, Text, series_tone
 from stepgauge.report.html.charts import Chart, Charts, Trace
 from stepgauge.report.html.data import ReportData
-from stepgauge.report.html.formatting import count_cell, estimate_cell, listing, near_path, warning_blocks
+from stepgauge.report.html.formatting import count_cell, estimate_cell, near_path, title_of, warning_blocks
+from stepgauge.report.html.tables import Cell, Table
 from stepgauge.report.recommendation import distinct_names
 from stepgauge.results.robustness import SCENARIO, Robustness, Sweep
 
@@ -22,7 +23,7 @@ _TONES = {"holds": "good", "unclear": "warn", "fails": "bad"}
 def robustness(report_data: ReportData) -> list[Block]:
     blocks: list[Block] = []
     for found in report_data.sweeps[:_MOST_SWEEPS]:
-        title, contract = f"{listing(_names(found), 3)} under perturbations", contract_text(found.contract)
+        title, contract = f"{title_of(_names(found), 'checkpoint')} under perturbations", contract_text(found.contract)
         content = _sweep(found)
         blocks += [Fold(title, [Text(contract), *content])] if blocks else [Heading(title, contract), *content]
     if (older := len(report_data.sweeps) - _MOST_SWEEPS) > 0:
@@ -44,10 +45,11 @@ def robustness_card(report_data: ReportData, checkpoint: str | None) -> Card | N
     if one.control.verdict == "fails":
         note = f"{name} is under {threshold} success even with no perturbation."
     elif broken:
-        note = f"{name} falls under {threshold} success at {listing(broken, 4)}."
+        note = f"{name} falls under {threshold} success at {', '.join(broken)}."
     else:
         note = f"{name} is not clearly under {threshold} success at any level."
     rate = estimate_parts(one.overall, is_rate=True)[0]
+    note += f" Measured with {units.count(len(found.warnings), 'warning')}." * bool(found.warnings)
     return Card("Robustness", rate, "robustness", figure="success over all levels", note=note)
 
 
@@ -59,14 +61,14 @@ def _sweep(found: Robustness) -> list[Block]:
     names, by_perturbation = _names(found), found.by_perturbation
     rows: list[list[str | Cell]] = [[name, *map(breaking_text, sweeps)] for name, sweeps in by_perturbation.items()]
     rows.append(["success over all levels", *(estimate_cell(one.overall, True) for one in found.checkpoints)])
-    charts = [_chart(sweeps, names) for name, sweeps in by_perturbation.items() if name != SCENARIO]
+    charts = [_chart(sweeps, names, found.threshold) for name, sweeps in by_perturbation.items() if name != SCENARIO]
     blocks: list[Block] = [
         *warning_blocks(found.warnings),
         Text(
             f"A breaking point is the mildest level at which the success rate is clearly under "
             f"{units.percent(found.threshold)}. What counts as success: {found.success_source}."
         ),
-        Table("Breaking points", ["Breaking point", *(f">{name}" for name in names)], rows),
+        Table("Breaking points", ["Breaking point", *(f">{name}" for name in names)], rows, sortable=False),
         *([Charts([(name, series_tone(at)) for at, name in enumerate(names)], charts)] if charts else []),
         Fold("The score at every level", [_levels(found, names)]),
     ]
@@ -78,7 +80,7 @@ def _sweep(found: Robustness) -> list[Block]:
     return blocks
 
 
-def _chart(sweeps: Sequence[Sweep], names: Sequence[str]) -> Chart:
+def _chart(sweeps: Sequence[Sweep], names: Sequence[str], threshold: float) -> Chart:
     traces = []
     for key, (name, sweep) in enumerate(zip(names, sweeps, strict=True)):
         rated = [(one, one.success_rate) for one in sweep.levels if one.success_rate]
@@ -87,7 +89,14 @@ def _chart(sweeps: Sequence[Sweep], names: Sequence[str]) -> Chart:
         traces += [replace(marks, style="line", low=None, high=None), marks]
     control = next(one for one in sweeps[0].levels if one.control)
     rules = [(float(control.level), control.label)]
-    return Chart(sweeps[0].perturbation, sweeps[0].unit, traces, y_kind="fraction", rules=rules)
+    return Chart(
+        sweeps[0].perturbation,
+        sweeps[0].unit,
+        traces,
+        y_kind="fraction",
+        rules=rules,
+        levels=[(threshold, "threshold")],
+    )
 
 
 def _levels(found: Robustness, names: Sequence[str]) -> Table:

@@ -1,0 +1,112 @@
+"""Runs that differ only in their seed, taken together: their scores in a ranking, and their mean training curves."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from stepgauge.analyze.curves import chart as analysed
+from stepgauge.analyze.curves.groups import Group, grouped
+from stepgauge.analyze.curves.lines import Line
+from stepgauge.analyze.curves.progress import TagSeries
+from stepgauge.report.html.blocks import Block, Fold, Heading, Text, series_tone
+from stepgauge.report.html.charts import Charts, Envelope, Trace
+from stepgauge.report.html.data import OTHER, LoggedCurve, ReportData
+from stepgauge.report.html.formatting import (
+    axis_over,
+    contracts_text,
+    count_cell,
+    estimate_cell,
+    list_cell,
+    title_of,
+    value_text,
+    warning_blocks,
+)
+from stepgauge.report.html.sections.curves import empty_chart, panels_of
+from stepgauge.report.html.sections.rankings import MOST_RANKINGS, leading_ranking
+from stepgauge.report.html.tables import Axis, Cell, Row, Table
+from stepgauge.results.ranking import Ranking
+
+_CHARTS = 4
+_POINTS, _FEWEST_POINTS, _MOST_POINTS = 4_000, 40, 300
+_SHORTEST_PIECE = 0.01
+
+
+def seed_groups(report_data: ReportData) -> list[Block]:
+    leading, blocks = leading_ranking(report_data), list[Block]()
+    scored = sorted((one for one in report_data.rankings if one.recipes), key=lambda one: one is not leading)
+    for ranking in scored[:MOST_RANKINGS]:
+        title, content = f"Evaluated, by {'lowest ' * ranking.minimize}{ranking.metric}", _scores(ranking)
+        if blocks:
+            blocks.append(Fold(f"{title}: {title_of(report_data.runs_in(ranking), 'run')}", content))
+        else:
+            blocks += [Heading(title, contracts_text(ranking.contracts)), *content]
+    return blocks + _curves(report_data)
+
+
+def _scores(ranking: Ranking) -> list[Block]:
+    groups, is_rate = ranking.recipes, ranking.is_rate
+    axis = axis_over((one.iqm for one in groups), is_rate)
+    rows: list[Row] = [
+        [
+            list_cell([f"{key}={value_text(value)}" for key, value in one.settings.items()] or ["all runs"], 3),
+            count_cell(len(one.runs)),
+            estimate_cell(one.iqm, is_rate),
+            Cell(whisker=axis.whisker(one.iqm, groups[0].iqm)),
+            estimate_cell(one.behind_best, is_rate, signed=True) if one.behind_best else Cell(),
+            list_cell(one.runs, 3, small=True),
+        ]
+        for one in groups
+    ]
+    columns: list[str | Axis] = ["Settings", ">Seeds", f">{ranking.metric}", axis, ">Against the best", "Runs"]
+    few = " An interval needs three seeds, and tends to be too narrow with fewer than ten." * any(
+        len(one.runs) < 10 for one in groups
+    )
+    method = (
+        "Each run counts with its last ranked checkpoint, and a group's score is the interquartile mean of its runs."
+    )
+    return [Table("Scores of seed groups", columns, rows), Text(method + few)]
+
+
+def _curves(report_data: ReportData) -> list[Block]:
+    groups = report_data.seed_groups
+    panels = [pair for pair in panels_of(report_data.trainings).items() if pair[0].quantity != OTHER][:_CHARTS]
+    if not panels or all(len(group.runs) == 1 for group in groups):
+        return []
+    points = min(_MOST_POINTS, max(_FEWEST_POINTS, _POINTS // (len(groups) * len(panels))))
+    charts, notes = [], list(report_data.seed_group_notes)
+    for panel, curves in panels:
+        traces = []
+        for key, group in enumerate(groups):
+            lines, remarks = _mean_of(group, curves)
+            traces += [trace for line in lines for trace in _traces(line, key, points)]
+            notes += remarks
+        charts += [replace(empty_chart(panel, curves), traces=traces)] * bool(traces)
+    rows: list[Row] = [[one.name, count_cell(len(one.runs)), list_cell(one.runs, 3, small=True)] for one in groups]
+    return [
+        Heading(
+            "In training", "Each line is the mean of a group's runs, in a band from its lowest to its highest run."
+        ),
+        Charts([(group.name, series_tone(at)) for at, group in enumerate(groups)], charts),
+        *warning_blocks(notes, shown=2),
+        Fold("The runs in each group", [Table("Runs of seed groups", ["Settings", ">Seeds", "Runs"], rows)]),
+    ]
+
+
+def _mean_of(group: Group, curves: Sequence[LoggedCurve]) -> tuple[list[Line], list[str]]:
+    """The line that `curves --group` draws, if any of the group's runs logged this, and its notes."""
+    lines = [Line(one.attempt, "", TagSeries(one.points.x, one.points.mean, one.name), one.unit) for one in curves]
+    chart, notes = grouped(analysed.Chart("core", [analysed.Panel(curves[0].quantity, "", lines)]), [group])
+    return [line for panel in chart.panels for line in panel.lines], notes
+
+
+def _traces(line: Line, key: int, points: int) -> Iterator[Trace]:
+    """One for each stretch that the same runs cover, since the mean jumps where a run joins or stops."""
+    whole = float(line.series.x[-1] - line.series.x[0])
+    for piece in line.pieces:
+        x, y = line.series.x[piece], line.series.y[piece]
+        if (fraction := float(x[-1] - x[0]) / whole if whole else 1) >= _SHORTEST_PIECE:
+            curve = Envelope.of(x, y)
+            curve = replace(curve, low=line.band[0][piece], high=line.band[1][piece]) if line.band else curve
+            curve = curve.thinned(max(2, round(points * fraction)))
+            yield Trace(key, line.run, curve.x, curve.mean, *((curve.low, curve.high) if line.band else (None, None)))
