@@ -1,12 +1,14 @@
-"""What is on a page, in order."""
+"""What is on a report, in order."""
 
 from __future__ import annotations
 
 from stepgauge.base import units
 from stepgauge.report.html.blocks import Section
 from stepgauge.report.html.data import ReportData
+from stepgauge.report.html.formatting import title_of
 from stepgauge.report.html.sections import (
     benchmarks,
+    bundles,
     configs,
     curves,
     leaderboard,
@@ -17,15 +19,17 @@ from stepgauge.report.html.sections import (
     records,
     regressions,
     robustness,
+    seed_groups,
 )
-from stepgauge.report.html.spelling import listing
 
 _SECTIONS = (
     ("leaderboard", "Leaderboard", leaderboard.leaderboard),
     ("ranking", "Ranking", rankings.rankings),
+    ("seeds", "Seeds", seed_groups.seed_groups),
     ("outcomes", "Outcomes", outcomes.outcomes),
     ("metrics", "Metrics", metrics.metrics),
     ("robustness", "Robustness", robustness.robustness),
+    ("bundle", "Bundle", bundles.bundles),
     ("curves", "Curves", curves.curves),
     ("configs", "Configs", configs.configs),
     ("comparison", "Comparison", regressions.comparisons),
@@ -45,15 +49,16 @@ def sections_of(report_data: ReportData) -> list[Section]:
 
 
 def default_title(report_data: ReportData) -> str:
-    """The tasks that the page is about, or else what it was made from."""
+    """The tasks that the report is about, or else what it was made from."""
     tasks = [
-        *(one.contract.task for one in report_data.showings),
+        *(one.contract.task for one in report_data.evaluations),
         *(one.contract.task for one in report_data.sweeps),
         *(one.run.task for one in report_data.trainings),
+        *(one.manifest.task for one in report_data.bundles),
         *(one.cell.settings["task"] for one in report_data.benchmarks),
     ]
     names = [str(task) for task in tasks if task] or [path.name for path in report_data.inputs]
-    return listing(list(dict.fromkeys(names)), 3)
+    return title_of(list(dict.fromkeys(names)), "task" if any(tasks) else "input")
 
 
 def contents_text(report_data: ReportData) -> str:
@@ -61,8 +66,9 @@ def contents_text(report_data: ReportData) -> str:
     runs = report_data.run_names
     counts = {
         "run": len(runs) if len(runs) > 1 else 0,
-        "scored checkpoint": len({(one.run, one.checkpoint) for one in report_data.showings}),
+        "scored checkpoint": len({(one.run, one.checkpoint) for one in report_data.evaluations}),
         "robustness sweep": len(report_data.sweeps),
+        "bundle": len(report_data.bundles),
         "benchmark": len(report_data.benchmarks),
         "comparison": len(report_data.comparisons),
         "profile": len(report_data.profiles),

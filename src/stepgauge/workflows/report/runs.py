@@ -1,33 +1,45 @@
-"""A page's curves and config differences. Each run's log is thinned as it is read, so only one is ever in memory."""
+"""A report's curves and config differences. Each run's log is thinned as it is read, so only one is ever in memory."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 
-from stepgauge.analyze.configs.matrix import varied_settings
+from stepgauge.analyze.configs.matrix import varied_leaves, varied_settings
 from stepgauge.analyze.curves.axis import BY_ITERATION, Ruler, unlike_batches
 from stepgauge.analyze.curves.chart import CurveSource
+from stepgauge.analyze.curves.groups import seed_groups
 from stepgauge.analyze.curves.progress import joined, progress_of
 from stepgauge.base.errors import InputError
 from stepgauge.protocols import Listener
 from stepgauge.report.html.charts import Envelope
-from stepgauge.report.html.data import LENGTH, OTHER, REWARD, SHARE, Logged, ReportData, Training
+from stepgauge.report.html.data import FRACTION, LENGTH, OTHER, REWARD, LoggedCurve, ReportData, TrainingRun
 from stepgauge.report.html.sections.curves import MOST_POINTS
 from stepgauge.runs import layout, tags
 from stepgauge.runs.attempts import Attempt
 from stepgauge.runs.configs import Settings, read_settings
 from stepgauge.runs.folder import Run
-from stepgauge.runs.scalars import NoLogs
+from stepgauge.runs.lineage import Link
+from stepgauge.runs.logs import Log
+from stepgauge.runs.scalars import History, NoLogs
 from stepgauge.runs.sources import read_history
 
 MOST_TAGS = 150
 
 
+@dataclass(frozen=True)
+class _GroupMember(CurveSource):
+    """As much of a run as it takes to find its seed group: its settings, and the names of its logs."""
+
+    settings: Settings = field(default_factory=lambda: Settings({}))
+
+
 def read_runs(runs: Mapping[str, Run], report_data: ReportData, listener: Listener) -> None:
-    """Fill in the trainings, and the settings that vary among those of one task."""
+    """Fill in the trainings, the settings that vary among them, and their seed groups."""
     by_task: dict[str, dict[str, Settings]] = {}
     batches_by_task: dict[str, dict[str, list[int | None]]] = {}
+    members: list[CurveSource] = []
     for done, (name, run) in enumerate(runs.items()):
         listener.progress("Reading runs", done, len(runs))
         settings, curves, batches = Settings({}), [], {}
@@ -45,12 +57,14 @@ def read_runs(runs: Mapping[str, Run], report_data: ReportData, listener: Listen
                         f"{label}: {text}" for text, ends_sooner in attempt.losses() if ends_sooner
                     ]
                     batches[label] = [batch.env_steps for batch in Ruler(attempt, settings.tree).batches]
+                logs = [Attempt(links=[Link(Log(log)) for log in one.sources]) for one in recording.history.attempts]
+                members.append(_GroupMember(name, run, History(logs), settings=settings))
                 curves = [
                     one for pair in recording.attempts() for one in _curves(*pair, settings, report_data.warnings)
                 ]
         except InputError as error:
             report_data.warnings.append(error.problem)
-        report_data.trainings.append(training := Training(name, run, curves))
+        report_data.trainings.append(training := TrainingRun(name, run, curves))
         batches_by_task.setdefault(training.task, {}).update(batches)
         if settings.tree:
             by_task.setdefault(training.task, {})[name] = settings
@@ -60,17 +74,21 @@ def read_runs(runs: Mapping[str, Run], report_data: ReportData, listener: Listen
         if len(own) > 1:
             report_data.varied[task], warnings = varied_settings(own)
             report_data.config_warnings += warnings
+    report_data.varied_leaves = varied_leaves({name: one for own in by_task.values() for name, one in own.items()})
+    if any(one.kind == "seed" for varied in report_data.varied.values() for one in varied):
+        report_data.seed_groups, notes, warnings = seed_groups(members)
+        report_data.seed_group_notes = warnings + notes
 
 
-def _curves(label: str, attempt: Attempt, settings: Settings, warnings: list[str]) -> Iterator[Logged]:
+def _curves(label: str, attempt: Attempt, settings: Settings, warnings: list[str]) -> Iterator[LoggedCurve]:
     progress = progress_of(attempt, settings.tree)
     logged_as = f"logged as {progress.logged_as}" if progress.logged_as else ""
     core = [(REWARD, "", progress.reward), (LENGTH, "", progress.length)]
-    for quantity, name, series in [*core, *((SHARE, name, one) for name, one in progress.shares.items())]:
+    for quantity, name, series in [*core, *((FRACTION, name, one) for name, one in progress.shares.items())]:
         if series and len(series.x):
             points = Envelope.of(series.x, series.y).thinned(MOST_POINTS)
-            remark = "from the logged counts" if quantity == SHARE and progress.counts else ""
-            yield Logged(
+            remark = "from the logged counts" if quantity == FRACTION and progress.counts else ""
+            yield LoggedCurve(
                 label, quantity, name, progress.unit, points, remark, tuple(progress.resumes), progress.steps_per_unit
             )
     drawn = {
@@ -85,6 +103,6 @@ def _curves(label: str, attempt: Attempt, settings: Settings, warnings: list[str
     for spellings in list(others.values())[:MOST_TAGS]:
         curve, tag = joined([attempt.curves[tag] for tag in spellings]), spellings[0]
         points = Envelope.of(curve.step, curve.value).thinned(MOST_POINTS // 3)
-        yield Logged(
+        yield LoggedCurve(
             label, OTHER, tag, tags.step_unit(tag, attempt.spans), points, logged_as if tags.outcome_of(tag) else ""
         )

@@ -11,7 +11,8 @@ from typing import Any
 from stepgauge.base import units
 from stepgauge.base.files import StrPath
 from stepgauge.report.estimates import contract_text, estimate_parts, scenarios_text
-from stepgauge.report.html.blocks import Axis, Block, Cell, Fold, Slice, Text, series_tone
+from stepgauge.report.html.blocks import Block, Fold, Text, series_tone
+from stepgauge.report.html.tables import Axis, Cell, Slice
 from stepgauge.results.contract import Contract
 from stepgauge.stats.intervals import Estimate
 
@@ -19,7 +20,7 @@ _VALUE_WIDTH = 160
 
 
 def near_path(path: StrPath) -> str:
-    """Relative to the current folder if it lies there, since a page's readers have their own checkouts."""
+    """Relative to the current folder if it lies there, since a report's readers have their own checkouts."""
     full, here = Path(path), Path.cwd()
     return str(full.relative_to(here)) if full.is_relative_to(here) and here != here.parent else os.fspath(path)
 
@@ -31,8 +32,8 @@ def estimate_cell(estimate: Estimate | None, is_rate: bool = False, signed: bool
 
 def axis_over(estimates: Iterable[Estimate | None], is_rate: bool) -> Axis:
     axis = Axis.over(estimates)
-    spelt = estimate_parts(Estimate(axis.low, axis.low, axis.high), is_rate)[1].split(" to ")
-    return replace(axis, ends=(spelt[0], spelt[1]))
+    ends = estimate_parts(Estimate(axis.low, axis.low, axis.high), is_rate)[1].split(" to ")
+    return replace(axis, ends=(ends[0], ends[1]))
 
 
 def count_cell(amount: float) -> Cell:
@@ -43,8 +44,8 @@ def time_cell(seconds: float) -> Cell:
     return Cell(units.duration(seconds), order=seconds)
 
 
-def bar_cell(share: float, tone: str, label: str) -> Cell:
-    return Cell(slices=[Slice(label, share, tone, units.percent(share))])
+def bar_cell(fraction: float, tone: str, label: str) -> Cell:
+    return Cell(slices=[Slice(label, fraction, tone, units.percent(fraction))])
 
 
 def time_slices(seconds: Mapping[str, float], tones: Mapping[str, str] | None = None) -> list[Slice]:
@@ -69,15 +70,28 @@ def contracts_text(contracts: Mapping[str, Contract]) -> str:
     return f"{text}; {scenarios_text(list(contracts))}" if any(contracts) else text
 
 
-def listing(names: Sequence[str], limit: int) -> str:
-    return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
+def shortened(names: Sequence[str], limit: int) -> tuple[str, Sequence[str]]:
+    """The first few names as text, and the rest for the `more` of a cell or a paragraph. One is never left over."""
+    cut = limit if len(names) > limit + 1 else len(names)
+    return ", ".join(names[:cut]), tuple(names[cut:])
 
 
-def cautions(warnings: Iterable[str], shown: int = 3) -> list[Block]:
-    """The first few in view, and the rest folded."""
-    texts = [Text(text, "warn") for text in dict.fromkeys(warnings)]
-    rest = texts[shown:]
-    return [*texts[:shown], *([Fold(units.count(len(rest), "more warning"), rest)] if rest else [])]
+def list_cell(names: Sequence[str], limit: int, small: bool = False) -> Cell:
+    text, more = shortened(names, limit)
+    return Cell(note=text, more=more) if small else Cell(text, more=more)
+
+
+def title_of(names: Sequence[str], noun: str) -> str:
+    """For the title of a table that names them all: "a, b", or "a and 11 other runs"."""
+    return ", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1:,} other {noun}s"
+
+
+def warning_blocks(warnings: Iterable[str | Text], shown: int = 3) -> list[Block]:
+    """The first few in view, and the rest folded if they are several."""
+    texts: list[Block] = [Text(one, "warn") if isinstance(one, str) else one for one in dict.fromkeys(warnings)]
+    if len(texts) <= shown + 1:
+        return texts
+    return [*texts[:shown], Fold(f"{len(texts) - shown:,} more warnings", texts[shown:])]
 
 
 def moment(created_at: str) -> str:
