@@ -1,15 +1,23 @@
 """What can be checked of the manual without running it. tests/real/manual runs it."""
 
-import importlib
 import re
 
 import pytest
 
-from stepgauge.cli.parser import Parser
+from stepgauge.cli.dispatch import parser_of
 from stepgauge.cli.verbs import VERBS
-from support.manual import PAGES, ROOT, blocks
+from support.manual import PAGES, RECORDING, ROOT, as_printed, blocks, page_name
+from support.reference import GENERATED
 
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+each_page = pytest.mark.parametrize("page", PAGES, ids=page_name)
+
+
+@pytest.mark.parametrize("name", GENERATED)
+def test_the_reference_is_that_of_the_code(name):
+    page, text = ROOT / name, GENERATED[name]()
+    if RECORDING:
+        page.write_text(text)
+    assert page.read_text() == text, "Regenerate it:  RECORD_MANUAL=1 pytest tests/test_manual.py"
 
 
 def anchors(page):
@@ -32,6 +40,27 @@ def test_a_block_that_is_tested_elsewhere_names_a_real_file(page):
 
 
 @each_page
+def test_an_output_follows_a_block_that_is_run_with_the_manual(page):
+    for block in blocks(page):
+        if block.output is not None:
+            assert block.language in ("sh", "python")
+            assert "file" not in block.marks
+            assert "tested" not in block.marks or block.marks["tested"].startswith("tests/real/manual/")
+
+
+def test_shown_output_may_differ_in_its_numbers_and_leave_lines_out():
+    shown = "Best: model_5.pt\n...\n  delay  1 step   9.5 (-1 to 1,024)  holds\n  config 0a1b2c3d\n"
+    printed = "Starting...\nBest: model_39.pt\nmore\n  delay 2 steps  12 (+3.0 to 15)  fails\n  config ffe3aa10\n"
+    assert as_printed(shown, printed) == printed.replace("Starting...\n", "").replace("more", "...")
+
+
+@pytest.mark.parametrize("shown", ["Match\n", "mean length 5\n", "mean return 5\nMismatch\n", "Mismatch\nMismatch\n"])
+def test_shown_output_with_other_words_or_in_another_order_is_caught(shown):
+    with pytest.raises(AssertionError, match="The manual shows"):
+        as_printed(shown, "Mismatch\nmean return 5\n")
+
+
+@each_page
 def test_no_command_hides_in_a_block_that_is_never_run(page):
     unrun = [block.text for block in blocks(page) if block.language in ("", "text", "bash", "shell", "console")]
     assert [text for text in unrun if re.search(r"^(\$ )?(stepgauge|pip|python|make|apt) ", text, re.MULTILINE)] == []
@@ -42,13 +71,13 @@ def test_every_flag_shown_with_a_command_is_one_of_its_flags(page):
     """This also covers the commands in tables and in running text."""
     text = page.read_text().replace("\\\n", " ")
     for verb in VERBS:
-        parser = Parser(verb, "")
-        importlib.import_module(f"stepgauge.cli.commands.{verb.replace(' ', '_')}").configure(parser)
+        parser = parser_of(verb)
         for rest in re.findall(rf"stepgauge {verb} ([^`\n|]*)", text):
             flags = re.findall(r"(?<!\S)--\w[\w-]*", rest.partition(" -- ")[0].partition('"')[0])
             assert {parser._respell(flag) for flag in flags} <= set(parser._option_string_actions), f"{verb} {rest}"
 
 
-def test_the_readme_links_every_page():
-    readme = (ROOT / "README.md").read_text()
-    assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []
+def test_the_index_links_every_page():
+    index = ROOT / "docs/README.md"
+    linked = {index.name, *re.findall(r"\]\(([^)#]*)", index.read_text())}
+    assert [page.name for page in ROOT.glob("docs/*.md") if page.name not in linked] == []

@@ -9,7 +9,7 @@ import pytest
 import stepgauge
 from stepgauge.cli.options import add_simulator_flags
 from stepgauge.cli.parser import Parser
-from stepgauge.cli.verbs import VERBS
+from stepgauge.cli.verbs import QUESTIONS, VERBS
 from stepgauge.report.terminal.screen import Screen
 from support.cli import run_stepgauge
 
@@ -32,6 +32,15 @@ def test_no_command_needs_torch_or_a_simulator_to_load():
 @pytest.mark.parametrize("name", stepgauge.__all__)
 def test_every_public_name_resolves(name):
     assert callable(getattr(stepgauge, name))
+
+
+def test_the_overview_lists_each_command_once_under_its_question(cli):
+    sections = {lines[0]: lines[1:] for lines in map(str.splitlines, cli("--help").out.split("\n\n"))}
+    listed = {question: [row[:17].strip() for row in rows] for question, rows in sections.items() if rows}
+    assert [verb for verbs in listed.values() for verb in verbs] == list(VERBS)
+    assert list(listed) == list(QUESTIONS.values())
+    assert "rank" in listed["Which checkpoint should ship?"]
+    assert [line for line in cli("profile", "--help").out.splitlines() if "?" in line] == ["Where does the time go?"]
 
 
 @pytest.mark.parametrize("verb", VERBS)

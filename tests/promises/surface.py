@@ -8,7 +8,7 @@ import inspect
 from pathlib import Path
 
 import stepgauge
-from stepgauge.cli.parser import Parser
+from stepgauge.cli.dispatch import parser_of
 from stepgauge.cli.verbs import VERBS
 
 RECORD = Path(__file__).with_name("surface.txt")
@@ -37,14 +37,14 @@ def _parameters(name, function):
             yield f"{name}({one.name}) is optional"
 
 
-def _public():
+def public_names():
     yield from ((name, getattr(stepgauge, name)) for name in stepgauge.__all__)
     for module, names in IN_MODULES.items():
         yield from ((f"{module}.{name}", getattr(importlib.import_module(module), name)) for name in names.split())
 
 
 def surface():
-    for name, value in _public():
+    for name, value in public_names():
         yield from _parameters(name, value)
         for member, method in inspect.getmembers(value) if inspect.isclass(value) else ():
             if (
@@ -56,9 +56,7 @@ def surface():
             elif member[0] != "_" and isinstance(method, property):
                 yield f"{name}.{member}"
     for verb in VERBS:
-        parser = Parser(verb, "")
-        importlib.import_module(f"stepgauge.cli.commands.{verb.replace(' ', '_')}").configure(parser)
-        yield from (f"stepgauge {verb} {flag}" for flag in parser._option_string_actions)
+        yield from (f"stepgauge {verb} {flag}" for flag in parser_of(verb)._option_string_actions)
 
 
 if __name__ == "__main__":

@@ -194,7 +194,7 @@ def test_twenty_long_names_are_whole_and_inside_the_figure_and_each_has_its_own_
     answer = curves("logs")
     figure = answer["figure"]
     assert [text.replace(" ", "") for text in legend(answer)] == names
-    assert [axes.get_title("left") for axes in figure.axes] == ["Reward", "Share that ended as fell"]
+    assert [axes.get_title("left") for axes in figure.axes] == ["Reward", "Fraction that ended as fell"]
     figure.draw_without_rendering()
     box = figure.legends[0].get_window_extent()
     assert all(figure.bbox.contains(*corner) for corner in box.corners())

@@ -134,7 +134,7 @@ def test_with_an_output_path_nothing_in_the_run_changes(watch, run, tmp_path):
 
 @pytest.mark.parametrize(
     ("words", "message"),
-    [(["--saved"], "--saved cannot apply"), (["--budget", 5], "--budget cannot"), (["run"], "follows one run")],
+    [(["--saved"], "combined with --saved"), (["--budget", 5], "with --budget"), (["run"], "follows one run")],
 )
 def test_what_cannot_go_with_it_is_refused(cli, run, words, message):
     assert message in cli("rank", run, *words, "--watch", expect=2).err

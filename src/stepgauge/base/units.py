@@ -18,9 +18,9 @@ def number(value: float | None, digits: int = 3) -> str:
     return f"{value:,.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
 
 
-def percent(share: float | None) -> str:
-    """A share of one, as a percentage."""
-    return MISSING if share is None or not math.isfinite(share) else f"{share:.1%}"
+def percent(fraction: float | None) -> str:
+    """A fraction as a percentage."""
+    return MISSING if fraction is None or not math.isfinite(fraction) else f"{fraction:.1%}"
 
 
 def duration(seconds: float | None) -> str:

@@ -6,6 +6,7 @@ import importlib
 import signal
 import threading
 import traceback
+from types import ModuleType
 from typing import NoReturn
 
 from stepgauge.base.errors import InputError, StepgaugeError, WorkloadError, did_you_mean
@@ -43,11 +44,20 @@ def _run(words: list[str]) -> int:
         typed = " ".join(word for word in words[:2] if not word.startswith("-")) or words[0]
         fix = did_you_mean(words[0], (verb for verb in VERBS if " " not in verb)) or did_you_mean(typed, VERBS)
         raise InputError(f"There is no command {typed!r}.", fix or "`stepgauge --help` lists them.")
-    command = importlib.import_module(f"stepgauge.cli.commands.{verb.replace(' ', '_')}")
+    code: int = _module(verb).run(parser_of(verb).parse(words[verb.count(" ") + 1 :]))
+    return code
+
+
+def parser_of(verb: str) -> Parser:
+    """A command's parser, with its description and all its flags."""
+    command = _module(verb)
     parser = Parser(verb, command.__doc__ or VERBS[verb])
     command.configure(parser)
-    code: int = command.run(parser.parse(words[verb.count(" ") + 1 :]))
-    return code
+    return parser
+
+
+def _module(verb: str) -> ModuleType:
+    return importlib.import_module(f"stepgauge.cli.commands.{verb.replace(' ', '_')}")
 
 
 def _explain(raised: BaseException) -> StepgaugeError:

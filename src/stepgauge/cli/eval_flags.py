@@ -13,27 +13,41 @@ from stepgauge.results.conditions import PERTURBATIONS
 
 def add_eval_flags(parser: Parser, overrides_after: str | None = None) -> None:
     """What a checkpoint is tested on, and how its episodes are judged."""
-    group = parser.add_argument_group("the test")
+    group = parser.add_argument_group("evaluation")
     group.add_argument(
-        "--benchmark_steps", type=positive_int, metavar="N", help="the step budget (default: the episode limit)"
+        "--benchmark_steps",
+        type=positive_int,
+        metavar="N",
+        help="the most steps to play (default: enough for every episode to reach its time limit)",
     )
-    group.add_argument("--episodes_per_env", type=positive_int, default=1, metavar="N", help="default: 1")
+    group.add_argument(
+        "--episodes_per_env",
+        type=positive_int,
+        default=1,
+        metavar="N",
+        help="how many episodes each env plays (default: 1)",
+    )
     group.add_argument(
         "--success",
         type=comma_list,
         action="extend",
         metavar="TERM[,TERM]",
-        help="the terms that count as success (default: the task's own)",
+        help="the termination terms that count as success (default: the task's own)",
     )
     group.add_argument(
         "--scenario",
         action="append",
         default=[],
         metavar="'NAME:key=value ...'",
-        help="test under these overrides (repeatable)",
+        help="test under this named set of overrides, in a launch of its own (repeatable)",
     )
-    group.add_argument("--scenarios", metavar="FILE", help="a YAML map from scenario names to overrides")
-    group.add_argument("--episode_seed", type=whole_number, metavar="N", help="another seed for the episodes alone")
+    group.add_argument("--scenarios", metavar="FILE", help="a YAML file that maps scenario names to overrides")
+    group.add_argument(
+        "--episode_seed",
+        type=whole_number,
+        metavar="N",
+        help="seed the episodes with this, while --seed still seeds the env as it is built",
+    )
     add_world_flags(group)
     add_simulator_flags(parser, num_envs=1024, seed=0, default_task="the run's own", overrides_after=overrides_after)
 
@@ -58,14 +72,14 @@ def add_world_flags(group: argparse._ActionsContainer) -> None:
         action="append",
         default=[],
         metavar="NAME=MODULE:FUNCTION[:mean|sum|max|min|last]",
-        help="also measure this function, which takes the simulator's env and gives one value an env (repeatable)",
+        help="also measure this function, which takes the simulator's env and gives one value per env (repeatable)",
     )
     group.add_argument(
         "--perturb",
         action="append",
         default=[],
         metavar="NAME[=LEVEL,...]",
-        help=f"deal these conditions equally across the envs (repeatable): {', '.join(PERTURBATIONS)}",
+        help=f"apply these perturbations, each level to equally many envs (repeatable): {', '.join(PERTURBATIONS)}",
     )
     add_restore_flags(group)
 
@@ -78,7 +92,11 @@ def add_restore_flags(group: argparse._ActionsContainer) -> None:
         action="store_false",
         help="do not take observations, actions, control rate, default pose and gains from the run's saved config",
     )
-    group.add_argument("--activation", help="the policy's activation, for a run with no params/agent.yaml")
+    group.add_argument(
+        "--activation",
+        metavar="NAME",
+        help="the network's activation function, for a run with no params/agent.yaml (default: elu)",
+    )
 
 
 def eval_flags(args: argparse.Namespace) -> EvalFlags:

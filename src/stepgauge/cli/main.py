@@ -5,7 +5,7 @@ import sys
 
 from stepgauge import __version__
 from stepgauge.cli.streams import LastingStreams
-from stepgauge.cli.verbs import VERBS
+from stepgauge.cli.verbs import VERBS, by_question
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -37,15 +37,9 @@ def _run(words: list[str]) -> int:
 
 
 def _overview(group: str) -> str:
-    rows = [f"  {verb:<15}{summary}" for verb, summary in VERBS.items() if verb.startswith(group)]
-    return "\n".join(
-        [
-            "usage: stepgauge COMMAND [flags] [key=value ...]",
-            "",
-            "How fast is my task, where does the time go, and which checkpoint should ship?",
-            "",
-            *rows,
-            "",
-            "`stepgauge COMMAND --help` lists a command's flags. Every command takes --json.",
-        ]
-    )
+    sections = ["usage: stepgauge COMMAND [flags] [key=value ...]"]
+    for question, verbs in by_question().items():
+        if rows := [f"  {verb:<15}{VERBS[verb]}" for verb in verbs if verb.startswith(group)]:
+            sections.append("\n".join([question, *rows]))
+    sections.append("`stepgauge COMMAND --help` lists a command's flags. Every command takes --json.")
+    return "\n\n".join(sections)

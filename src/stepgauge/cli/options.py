@@ -64,7 +64,7 @@ def add_simulator_flags(
         shown = "the task's own" if default is None else default
         group.add_argument(flag, type=kind, default=default, metavar="N", help=f"default: {shown}")
     group.add_argument("--device", help="cpu, cuda or cuda:N (default: CUDA if present, else the CPU)")
-    group.add_argument("--headless", action="store_true", help="accepted; it is the default")
+    group.add_argument("--headless", action="store_true", help="has no effect, since no window is the default")
     group.add_argument("--enable_cameras", action="store_true", help="render the task's camera sensors")
     group.add_argument("--timeout", type=positive_float, metavar="SECONDS", help="stop the simulator after this long")
     parser.add_override_flag(
@@ -86,7 +86,9 @@ def add_kit_flag(parser: Parser) -> None:
 def add_learner_flags(parser: Parser) -> None:
     """The flags of every command that trains."""
     group = parser.add_argument_group("learner")
-    group.add_argument("--rl_library", choices=list(LEARNERS), default="rsl_rl", help="default: %(default)s")
+    group.add_argument(
+        "--rl_library", choices=list(LEARNERS), default="rsl_rl", help="the library that trains (default: %(default)s)"
+    )
     chosen = group.add_mutually_exclusive_group()
     chosen.add_argument(
         "--agent", metavar="ENTRY_POINT", help="the task's agent config (default: <library>_cfg_entry_point)"
@@ -94,9 +96,9 @@ def add_learner_flags(parser: Parser) -> None:
     chosen.add_argument(
         "--algorithm", dest="agent", type=_skrl_entry_point, metavar="NAME", help="for skrl: PPO, AMP, IPPO or MAPPO"
     )
-    group.add_argument("--ml_framework", choices=["torch"], help="accepted; it is the only one")
+    group.add_argument("--ml_framework", choices=["torch"], help="has no effect, since only torch is supported")
     for flag, key in (("experiment_name",) * 2, ("logger",) * 2, ("log_project_name", "wandb_project")):
-        parser.add_override_flag(group, f"--{flag}", f"agent.{key}", metavar="NAME", help=f"for rsl_rl: agent.{key}")
+        parser.add_override_flag(group, f"--{flag}", f"agent.{key}", metavar="NAME", help=f"sets rsl_rl's agent.{key}")
 
 
 def _skrl_entry_point(algorithm: str) -> str:

@@ -42,26 +42,26 @@ def _sbatch_flag(text: str) -> tuple[str, str | bool]:
 
 # Flag, the field of `SlurmOptions` that it sets, and its arguments.
 _FLAGS: list[tuple[str, str, dict[str, Any]]] = [
-    ("--partition", "partition", {"metavar": "NAME", "help": "default: the cluster's"}),
-    ("--account", "account", {"metavar": "NAME", "help": "default: your own"}),
-    ("--gpus", "gpus", {"metavar": "N", "type": whole_number, "help": "GPUs a job (default: 0)"}),
-    ("--cpus", "cpus", {"metavar": "N", "type": positive_int, "help": "CPUs a job (default: the cluster's)"}),
-    ("--mem", "memory", {"metavar": "SIZE", "help": "memory a job, such as 32G"}),
+    ("--partition", "partition", {"metavar": "NAME", "help": "the partition to use (default: the cluster's)"}),
+    ("--account", "account", {"metavar": "NAME", "help": "the account to charge (default: your own)"}),
+    ("--gpus", "gpus", {"metavar": "N", "type": whole_number, "help": "GPUs for each job (default: 0)"}),
+    ("--cpus", "cpus", {"metavar": "N", "type": positive_int, "help": "CPUs for each job (default: Slurm's)"}),
+    ("--mem", "memory", {"metavar": "SIZE", "help": "memory for each job, such as 32G"}),
     (
         "--time",
         "minutes",
-        {"metavar": "LIMIT", "type": slurm_minutes, "help": "minutes or H:MM:SS a job (default: 60)"},
+        {"metavar": "LIMIT", "type": slurm_minutes, "help": "each job's time limit, in minutes or H:MM:SS (default: 60)"},
     ),
-    ("--launcher", "launcher", {"metavar": "WORDS", "type": _words, "help": "such as 'apptainer exec --nv lab.sif'"}),
+    ("--launcher", "launcher", {"metavar": "WORDS", "type": _words, "help": "words to put before Python on the node, such as 'apptainer exec --nv lab.sif'"}),
     ("--python", "python", {"metavar": "PATH", "help": "the interpreter on the nodes (default: this one)"}),
     (
         "--sbatch",
         "sbatch",
-        {"metavar": "FLAG=VALUE", "type": _sbatch_flag, "action": "append", "help": "such as qos=high (repeatable)"},
+        {"metavar": "FLAG=VALUE", "type": _sbatch_flag, "action": "append", "help": "any other flag of sbatch, such as qos=high (repeatable)"},
     ),
-    ("--max_parallel", "max_parallel", {"metavar": "N", "type": positive_int, "help": "jobs at once (default: 256)"}),
-    ("--retries", "retries", {"metavar": "N", "type": whole_number, "help": "for jobs that Slurm ends (default: 2)"}),
-    ("--no_wait", "wait", {"action": "store_false", "help": "submit and exit; repeat the command to collect"}),
+    ("--max_parallel", "max_parallel", {"metavar": "N", "type": positive_int, "help": "how many jobs may run at once (default: 256)"}),
+    ("--retries", "retries", {"metavar": "N", "type": whole_number, "help": "how often to resubmit a job that Slurm ended (default: 2)"}),
+    ("--no_wait", "wait", {"action": "store_false", "help": "submit and exit; repeat the command to get the results"}),
 ]
 
 

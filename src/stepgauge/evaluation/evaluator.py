@@ -127,7 +127,7 @@ class Evaluator:
             self._conditions = self.dealer.settle(parse_conditions(config.perturb))
         if len(self._conditions) > self.env.num_envs:
             raise InputError(
-                f"There are {len(self._conditions)} conditions to deal across {units.count(self.env.num_envs, 'env')}.",
+                f"{units.count(self.env.num_envs, 'env')} cannot cover {len(self._conditions)} conditions.",
                 "Raise --num_envs, or give --perturb fewer levels.",
             )
         self._rollouts = Rollouts(self.env, self.terms, horizon, metrics)

@@ -163,7 +163,7 @@ class Benchmark:
         self._recorders.add(type(recorder).__name__, recorder, phase_name)
 
     def warn(self, text: str) -> None:
-        """Record a reason to doubt the figures."""
+        """Record a warning, which is saved with the result and shown beside its figures."""
         self._changing()
         self._result.warnings.append(str(text))
 

@@ -25,7 +25,7 @@ HELD_OUT_ROLLOUTS = 2
 
 @dataclass(frozen=True)
 class RankConfig:
-    """The flags of `rank` that are not those of `eval`, before any task has given their names a meaning.
+    """The settings that `rank` has beyond those of `eval`.
 
     Attributes:
         metric: None takes the success rate where the task has one, and otherwise the mean return.
@@ -33,8 +33,8 @@ class RankConfig:
         gates: Bounds on other metrics, such as "full>=0.4".
         method: "full", "race", or "auto" for a race where there are many checkpoints of one architecture.
         budget: Rollouts in all, those of the held-out evaluation included. None is half the number of checkpoints.
-        margin: A difference too small to matter. A race stops once no rival can lead by more, and a checkpoint
-            within it takes part in a tiebreak. None suits it to the leader's score.
+        margin: A difference too small to matter. A race stops once no checkpoint can beat the leader by more, and
+            those this close to the leader take part in a tiebreak. None chooses it from the leader's score.
         tiebreak: "robustness", a metric, or "min:" and a metric. It chooses among those as good as the best.
     """
 

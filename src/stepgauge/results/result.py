@@ -23,7 +23,7 @@ class Result:
         phases: Named measurements, which the benchmark back ends show.
         data: Whatever else this kind of result records, as JSON data.
         samples: Raw observations by name, each a flat list of numbers, booleans or text.
-        warnings: Reasons to doubt the figures.
+        warnings: What a reader should know before trusting the figures.
         complete: False when the work stopped early.
         path: The file that it was last read from or saved to. Not stored.
     """

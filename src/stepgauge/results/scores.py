@@ -117,11 +117,11 @@ def episode_warnings(episodes: Episodes, benchmark_steps: int, steps_needed: int
                 f"To score the first {benchmark_steps} steps of each episode instead, add --fixed_horizon."
             )
         elif unstarted := int(episodes.unstarted.sum()):
-            found.append(f"{unstarted:,} {of_all} never started in {benchmark_steps} steps, so no mean holds. {fix}")
+            found.append(f"{unstarted:,} {of_all} never started in {benchmark_steps} steps, so no means are given. {fix}")
         else:
             found.append(
                 f"{unfinished:,} {of_all} had not finished after {benchmark_steps} steps. "
-                f"They count as no success, with their return so far. {fix}"
+                f"They count as unsuccessful, with their return so far. {fix}"
             )
     if broken := int(episodes["nan"].sum()):
         found.append(f"{broken:,} {of_all} met a NaN or infinite observation, action or reward, and count as failed.")

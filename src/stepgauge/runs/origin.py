@@ -17,7 +17,7 @@ from stepgauge.runs.folder import Run, run_of
 
 
 def where_it_is_now(evaluation: Evaluation) -> Evaluation:
-    """An evaluation on a run's shelf is of that run's checkpoint, wherever the run was when it was made."""
+    """An evaluation in a run's folder is of that run's checkpoint, wherever the run was when it was made."""
     then = Path(evaluation.subject.checkpoint)
     folder = Path(os.path.abspath(evaluation.path)).parent.parent if evaluation.path else None
     if (

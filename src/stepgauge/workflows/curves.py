@@ -97,13 +97,13 @@ def plot_curves(
         tags: Tags to draw, each possibly a comma list.
         patterns: Regular expressions, searched for in the tags.
         title: By default the runs' names.
-        smoothing: The moving average's width as a share of each curve; 0 draws only the raw line.
+        smoothing: The moving average's width as a fraction of each curve; 0 draws only the raw line.
         follow_resumes: Whether to put the curves of the folder that a run resumed from before its own.
         x: "iterations", "env_steps" or "time". By default it is iterations, or env steps if the runs' batches differ.
         group: Whether to draw the runs that differ only in their seed as their mean, in a band.
     """
     if not 0 <= smoothing <= 1:
-        raise InputError(f"The smoothing is {smoothing}.", "Give --smoothing a share of the curve, from 0 to 1.")
+        raise InputError(f"The smoothing is {smoothing}.", "Give --smoothing a fraction of the curve, from 0 to 1.")
     if x is not None and x not in AXES:
         raise InputError(f"There is no x axis {x!r}.", f"Give --x one of {', '.join(AXES)}.")
     compiled = [compile_pattern(pattern) for pattern in patterns]

@@ -101,7 +101,7 @@ def rank(
     clashes = {"--saved": saved, "--slurm": slurm, "--method race": method == "race", "--budget": budget}
     if watch and (clash := next((flag for flag, is_set in clashes.items() if is_set), None)):
         raise InputError(
-            f"--watch gives every checkpoint a whole batch here, so {clash} cannot apply.", "Leave it out."
+            f"--watch cannot be combined with {clash}: it plays a whole batch for each checkpoint, on this machine.", f"Leave out {clash}."
         )
     if idle_timeout and not watch:
         raise InputError("--idle_timeout applies only to --watch.", "Add --watch, or leave it out.")
@@ -169,7 +169,7 @@ def _fall_back_on_saved(candidates: Candidates, eval_config: EvalConfig, listene
     candidates.swap_for_saved()
     if not candidates.evaluations:
         raise Refusal(
-            f"{missing}, and no evaluation has been saved. Synced files alone cannot show which checkpoint is best.",
+            f"{missing}, and no evaluation has been saved. Only an evaluation can show which checkpoint is best.",
             "Install it (pip install '.[sim,rl]' for the built-in tasks), or rank where the run was trained.",
         )
     listener.note(f"{missing}, so the saved evaluations are ranked.")
@@ -202,7 +202,7 @@ def _checked_against_training(ranking: Ranking, folder: Path, listener: Listener
         if ranking.disagreements:
             plot = plot_ranking([run_of(ranking.candidates[0].checkpoint)], ranking, folder)
             ranking = replace(ranking, plot=str(plot))
-    except InputError as error:  # No warning of the ranking's, which would cast doubt on the pick.
+    except InputError as error:  # No warning of the ranking's, since it says nothing about the pick.
         listener.note(f"The evaluation was not drawn over the training curves. {error}")
     return ranking
 

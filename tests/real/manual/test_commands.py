@@ -4,11 +4,11 @@ import os
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from support.cli import run_stepgauge
-from support.manual import PAGES, ROOT, blocks, marks
+from support.manual import PAGES, ROOT, blocks, check_output, marks, page_name
 
 RUN_IN_BASH = "import subprocess, sys; sys.exit(subprocess.call(['bash', '-euo', 'pipefail', '-c', sys.argv[1]]))"
 PIP_INTO_THE_FOLDER = 'pip() { command pip "$@" --no-deps --target installed; export PYTHONPATH="$PWD/installed"; }\n'
@@ -23,38 +23,52 @@ def to_run(page):
     ]
 
 
-def run(text, folder, stack, language="sh"):
-    """What the text installs goes into the folder, and so stays out of the stack."""
+def run(text, folder, stack, language="sh", exit_code=0):
+    """Returns what the text printed. What it installs goes into the folder, and so stays out of the stack."""
     program = [text] if language == "python" else [RUN_IN_BASH, PIP_INTO_THE_FOLDER + text]
     environment = {key: value for key, value in os.environ.items() if key != "DISPLAY"}
     done = subprocess.run(
         ["bash", ROOT / f"tests/real/stacks/{stack}.sh", "-c", *program],
         cwd=folder,
-        env=environment,
-        capture_output=True,
+        env=environment | {"OMP_NUM_THREADS": "1"},  # The tasks are tiny, and a training then repeats on any core count.
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
         text=True,
     )
-    assert done.returncode == 0, f"{text}\n{done.stdout[-2000:]}\n{done.stderr[-2000:]}"
+    assert done.returncode == exit_code, f"{text}\n{done.stdout[-4000:]}"
+    return done.stdout
+
+
+def run_block(page, block, folder):
+    if "file" in block.marks:
+        (folder / block.marks["file"]).write_text(block.text)
+        return
+    stack, exit_code = block.marks.get("stack", "manual"), int(block.marks.get("exit", 0))
+    check_output(page, block, run(block.text, folder, stack, block.language, exit_code), folder)
+
+
+def as_case(page):
+    is_slow = marks(page.read_text()).get("pass") == "full"
+    return pytest.param(page, id=page_name(page), marks=[pytest.mark.full] * is_slow)
 
 
 @pytest.fixture(scope="module")
 def two_runs(tmp_path_factory):
+    """`first` is the tutorial's run, and `second` that of the page on training. Each is trained once for all pages."""
     folder = tmp_path_factory.mktemp("runs")
-    for name, overrides in (("first", []), ("second", ["agent.algorithm.gamma=0.98"])):
-        run_stepgauge("train", "--task", "Gauge-Cartpole", "--run_name", name, *overrides, cwd=folder)
+    for page in (ROOT / "docs/tutorial.md", ROOT / "docs/training.md"):
+        (block,) = [one for one in blocks(page) if ROOT / one.marks.get("tested", "") == Path(__file__)]
+        run_block(page, block, folder)
     return folder / "logs"
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if to_run(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [as_case(page) for page in PAGES if to_run(page)])
 def test_the_page_runs(page, tmp_path, request):
     if marks(page.read_text()).get("given") == "run":
         shutil.copytree(request.getfixturevalue("two_runs"), tmp_path / "logs")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     for block in to_run(page):
-        if "file" in block.marks:
-            (tmp_path / block.marks["file"]).write_text(block.text)
-            continue
-        run(block.text, tmp_path, block.marks.get("stack", "manual"), block.language)
+        run_block(page, block, tmp_path)
 
 
 def test_each_replacement_for_an_isaac_lab_script_runs(tmp_path, two_runs):

@@ -96,11 +96,11 @@ class Chart:
 
 
 def core_chart(recordings: Sequence[CurveSource], unit: str | None = None) -> Chart:
-    """Outcome shares, outcome counts, and reward with episode length: those of the three that have anything.
+    """Outcome fractions, outcome counts, and reward with episode length: those of the three that have anything.
 
     Without a `unit` for the x axis, each run is drawn by iteration if its log or its configs allow.
     """
-    shares = Panel("shares", "Outcome shares", is_share=True)
+    shares = Panel("shares", "Outcome fractions", is_share=True)
     counts = Panel("counts", "Outcome counts, as logged")
     training = Panel("training", "Reward and episode length", second_axis=LENGTH)
     panels = {panel.key: panel for panel in (training, shares, counts)}
@@ -126,7 +126,7 @@ def core_chart(recordings: Sequence[CurveSource], unit: str | None = None) -> Ch
         shares.lines = [replace(line, remark=f"logged as {kinds[line.run]}") for line in shares.lines]
         listed = "; ".join(f"{label} logs {kind}" for label, kind in kinds.items())
         warnings.append(
-            f"These runs log outcomes differently ({listed}). Counts were turned into shares, and labelled."
+            f"These runs log outcomes differently ({listed}). Counts were turned into fractions, and labelled."
         )
     elif kinds:
         shares.title += ", from the logged counts" if counts.lines else ", as logged"
@@ -162,7 +162,7 @@ def custom_chart(recordings: Sequence[CurveSource], chosen: Sequence[str], unit:
                 panel.lines.append(replace(line, remark=remark))
     for panel in panels.values():
         if len({line.remark for line in panel.lines}) > 1:
-            warnings.append(f"{panel.key} holds counts in some of these runs and shares in others; each is labelled.")
+            warnings.append(f"{panel.key} holds counts in some of these runs and fractions in others; each is labelled.")
     return _finished("custom", list(panels.values()), warnings)
 
 

@@ -75,7 +75,7 @@ def _favourite(ranking: Ranking, run: Run, reward: TagSeries) -> list[str]:
 
 
 def _share(candidate: Candidate, outcome: str, ranking: Ranking) -> Estimate | None:
-    """An outcome that never occurred has a share of 0, provided that episodes ended and the task has such a term."""
+    """An outcome that never occurred has a fraction of 0, provided that episodes ended and the task has such a term."""
     rates = candidate.scores["outcome_rates"]
     if outcome in rates:
         return Estimate.from_json(rates[outcome])

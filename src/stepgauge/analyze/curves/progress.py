@@ -25,7 +25,7 @@ _MOST_ROLLBACKS = 100
 
 
 class TagSeries(NamedTuple):
-    """Values against steps, in order. In an outcome's share, NaN is a gap: no episode finished then."""
+    """Values against steps, in order. In an outcome's fraction, NaN is a gap: no episode finished then."""
 
     x: NDArray[Any]
     y: NDArray[np.float64]

@@ -26,10 +26,10 @@ def thinned(x: NDArray[Any], y: NDArray[np.float64], buckets: int = BUCKETS) -> 
     return x[keep], finite[keep]
 
 
-def smoothed(x: NDArray[Any], y: NDArray[np.float64], share: float, buckets: int = BUCKETS) -> Points | None:
-    """A centred moving average over `share` of the points, so it does not lag. None if that is under three points."""
+def smoothed(x: NDArray[Any], y: NDArray[np.float64], fraction: float, buckets: int = BUCKETS) -> Points | None:
+    """A moving average over a `fraction` of the points, centred so that it does not lag. None if that is under 3."""
     rows = _rows(np.where(np.isfinite(y), y, np.nan), buckets)
-    reach = int(share * len(rows) / 2)
+    reach = int(fraction * len(rows) / 2)
     if reach < 1:
         return None
     present = (~np.isnan(rows)).sum(axis=1)

@@ -1,7 +1,7 @@
 """Plot training curves from TensorBoard event files or W&B, each figure with a CSV of every point.
 
-The core figure shows outcome shares, outcome counts, and reward with episode length, with the run's saved
-evaluations over them. It is drawn unless you ask for something else.
+The core figure shows the fraction and the count of each outcome, the reward and the episode length, with the run's
+saved evaluations over them. It is drawn unless you ask for something else.
 
   stepgauge curves --run-dir logs/rsl_rl/ant/2026-01-05_09-30-00 --plot-core
   stepgauge curves --run-dir baseline --run-dir low_friction --regex '^Loss/'
@@ -27,10 +27,10 @@ def configure(parser: Parser) -> None:
         ("--run-dir", "RUN", "a run's folder or name, a folder of runs, or W&B's entity/project/run (repeatable)"),
         ("--event-file", "FILE", "one event file or .wandb file, read by itself (repeatable)"),
         ("--tags", "TAG", "draw these tags in custom_progression.png"),
-        ("--regex", "PATTERN", "draw the tags in which this is found"),
+        ("--regex", "PATTERN", "draw the tags that match this regular expression"),
     ):
         parser.add_argument(flag, action="extend", nargs="+", default=[], metavar=metavar, help=text)
-    parser.add_argument("--plot-core", action="store_true", help="draw core_progression.png")
+    parser.add_argument("--plot-core", action="store_true", help="draw the core figure, core_progression.png")
     parser.add_argument("--list-tags", action="store_true", help="list the tags and their steps")
     parser.add_argument(
         "--x",
@@ -40,14 +40,14 @@ def configure(parser: Parser) -> None:
     parser.add_argument(
         "--group", action="store_true", help="draw the runs that differ only in their seed as their mean, in a band"
     )
-    parser.add_argument("--out-dir", metavar="FOLDER", help=f"default: {DEFAULT_FOLDER}/<run>")
-    parser.add_argument("--title", help="default: the runs' names")
+    parser.add_argument("--out-dir", metavar="FOLDER", help=f"where to write (default: {DEFAULT_FOLDER}/<run>)")
+    parser.add_argument("--title", help="the figure's title (default: the runs' names)")
     parser.add_argument(
         "--smoothing",
         type=float,
         default=DEFAULT_SMOOTHING,
-        metavar="SHARE",
-        help="the moving average's width as a share of the curve; 0 for none (default: %(default)s)",
+        metavar="FRACTION",
+        help="the moving average's width as a fraction of the curve; 0 for none (default: %(default)s)",
     )
     parser.add_argument("--no-follow-resumes", action="store_true", help="leave out the runs that a run resumed from")
 

@@ -1,4 +1,4 @@
-"""Train on a built-in task, then benchmark it, profile it, recommend a checkpoint and write the page."""
+"""Train on a built-in task, then benchmark it, profile it, recommend a checkpoint and write an HTML report."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _RANGES_SHOWN = 5
 
 def configure(parser: Parser) -> None:
     parser.add_argument("--quick", action="store_true", help="balance a cartpole instead of digging with the excavator")
-    parser.add_argument("--output_path", default="outputs/demo", metavar="DIR", help="default: outputs/demo")
+    parser.add_argument("--output_path", default="outputs/demo", metavar="DIR", help="where to write (default: outputs/demo)")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -51,5 +51,5 @@ def _show(screen: Screen, done: Demo) -> None:
     show_ranking(screen, done.ranking)
     screen.line()
     if done.video:
-        screen.line(f"The pick at work: {done.video}")
-    screen.line(f"All of it on one page: {done.page}", "bold")
+        screen.line(f"A video of the recommended checkpoint: {done.video}")
+    screen.line(f"The HTML report: {done.page}", "bold")

@@ -1,7 +1,9 @@
 """Show how two runs' configs differ, with changes of behaviour first.
 
-stepgauge diff baseline low_friction
-stepgauge diff --run-a logs/rsl_rl/ant/2026-01-05_09-30-00 --run-b my-team/walking/3kq9x1ab --contains reward
+Name the two runs in either way:
+
+  stepgauge diff baseline low_friction
+  stepgauge diff --run-a logs/rsl_rl/ant/2026-01-05_09-30-00 --run-b my-team/walking/3kq9x1ab --contains reward
 """
 
 from __future__ import annotations
@@ -17,14 +19,14 @@ from stepgauge.workflows.diff import diff_runs
 
 def configure(parser: Parser) -> None:
     parser.add_argument(
-        "runs", nargs="*", metavar="RUN", help="two of: a run's folder or name, a YAML file, W&B's entity/project/run"
+        "runs", nargs="*", metavar="RUN", help="two runs, each a folder, a name, a YAML file or W&B's entity/project/run"
     )
     parser.add_argument("--run-a", metavar="RUN", help="the first run, as a flag")
-    parser.add_argument("--run-b", metavar="RUN", help="the second")
+    parser.add_argument("--run-b", metavar="RUN", help="the second run, as a flag")
     parser.add_argument(
-        "--contains", action="append", default=[], metavar="TEXT", help="only keys that contain this (repeatable)"
+        "--contains", action="append", default=[], metavar="TEXT", help="show only keys that contain this (repeatable)"
     )
-    parser.add_argument("--log_root", metavar="FOLDER", help="where to look for names (default: logs, then here)")
+    parser.add_argument("--log_root", metavar="FOLDER", help="where to look for a run's name (default: logs, then here)")
 
 
 def run(args: argparse.Namespace) -> int:

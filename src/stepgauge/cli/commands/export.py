@@ -1,7 +1,7 @@
 """Write a checkpoint's bundle: an ONNX graph, a manifest for the controller, a reference trace and a README.
 
-The manifest is read from the live env, with the run's settings restored. The bundle appears only once its graph has
-given the checkpoint's actions on the trace.
+The manifest is read from the running env, with the run's settings restored. The bundle is written only if the graph
+gives the same actions as the checkpoint on the reference trace.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ def configure(parser: Parser) -> None:
         "--checkpoint",
         required=True,
         metavar="PATH",
-        help="a checkpoint, a run folder for its latest, or a saved ranking for its pick",
+        help="a checkpoint, a run for its latest checkpoint, or a ranking's .result file for its pick",
     )
     add("-o", "--output", required=True, metavar="DIR", help="the bundle's folder")
     add("--force", action="store_true", help="replace a bundle that is already there")
@@ -35,7 +35,7 @@ def configure(parser: Parser) -> None:
         type=positive_int,
         default=200,
         metavar="N",
-        help="the most steps of the reference trace, which is the longest of --num_envs episodes (default: 200)",
+        help="the most steps to record; the longest of --num_envs episodes becomes the reference trace (default: 200)",
     )
     add_restore_flags(parser)
     add_simulator_flags(parser, num_envs=4, seed=0, default_task="the run's own")

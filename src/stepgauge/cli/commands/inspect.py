@@ -1,7 +1,9 @@
 """Show what a run folder or a checkpoint holds, and what is wrong with it. Nothing in it is executed.
 
-stepgauge inspect logs/rsl_rl/ant/2026-01-05_09-30-00
-stepgauge inspect logs/rsl_rl/ant/2026-01-05_09-30-00/exported/policy.onnx
+For example:
+
+  stepgauge inspect logs/rsl_rl/ant/2026-01-05_09-30-00
+  stepgauge inspect logs/rsl_rl/ant/2026-01-05_09-30-00/exported/policy.onnx
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Enter a pending or running experiment in docs/EXPERIMENTS_ONGOING.md."""
+"""Add a pending or running experiment to docs/EXPERIMENTS_ONGOING.md."""
 
 from __future__ import annotations
 

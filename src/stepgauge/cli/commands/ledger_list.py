@@ -25,7 +25,7 @@ def run(args: argparse.Namespace) -> int:
             screen.line()
         show_entries(screen, "Finished", entries.finished, last="result")
         if not entries.ongoing and not entries.finished:
-            screen.line(f"No experiments in {entries.folder}. `stepgauge ledger add NAME` enters one.")
+            screen.line(f"No experiments in {entries.folder}. `stepgauge ledger add NAME` adds one.")
 
     answer(args, entries, show, entries.warnings)
     return 0

@@ -1,4 +1,4 @@
-"""Set the status of each ongoing experiment that has a job id from Slurm's queue.
+"""Look up each ongoing experiment's job in Slurm's queue, and update its status.
 
 No row is closed or removed. If squeue fails, nothing changes.
 """

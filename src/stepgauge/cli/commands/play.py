@@ -1,6 +1,6 @@
 """Watch a checkpoint: in a window where there is a display, and otherwise as an MP4 or a GIF.
 
-With --replay it shows one episode of a saved evaluation, and exits with 1 unless that ends as it did then.
+With --replay it shows one episode of a saved evaluation again, and exits with 1 if the episode ends differently.
 """
 
 from __future__ import annotations
@@ -26,24 +26,24 @@ _FLAGS = (
 
 def configure(parser: Parser) -> None:
     parser.add_argument("--checkpoint", metavar="PATH", help="a checkpoint, an export, or a run folder for its latest")
-    parser.add_argument("--video", metavar="FILE", help="an .mp4 or .gif (default: a window, or an MP4 in the run)")
+    parser.add_argument("--video", metavar="FILE", help="film to this .mp4 or .gif (default: open a window, or with no display write an MP4 in the run's folder)")
     parser.add_argument(
         "--steps",
         "--benchmark_steps",
         type=positive_int,
         metavar="N",
-        help="default: one episode for a video, and no end for a window",
+        help="how many steps to show (default: one episode for a video, and no end for a window)",
     )
     parser.add_argument("--env_index", type=whole_number, metavar="N", help="the env to watch (default: 0)")
-    parser.add_argument("--size", type=_size, metavar="WxH", help="of a frame (default: 640x480)")
-    parser.add_argument("--speed", type=positive_float, metavar="X", help="times real time (default: 1)")
+    parser.add_argument("--size", type=_size, metavar="WxH", help="a frame's size in pixels (default: 640x480)")
+    parser.add_argument("--speed", type=positive_float, metavar="X", help="a multiple of real time (default: 1)")
     parser.add_argument(
         "--replay", metavar="RESULT", help="a saved evaluation or sweep, to see one of its episodes again"
     )
     parser.add_argument(
         "--episode",
         metavar="WHICH",
-        help="of a replay: worst (the default), best, an outcome, a condition such as push=2, ENV or ENV:EPISODE",
+        help="what to replay: worst (the default), best, an outcome, a condition such as push=2, ENV or ENV:EPISODE",
     )
     add_world_flags(parser)
     add_simulator_flags(parser, num_envs=1, seed=0, default_task="the run's own")

@@ -1,4 +1,4 @@
-"""Rank checkpoints under one contract, and recommend one with its score on held-out episodes.
+"""Rank checkpoints under the same conditions, and recommend one, with its score on held-out episodes.
 
 Exits with 1 when the evidence supports no recommendation. Repeating an interrupted command resumes it.
 """
@@ -27,35 +27,37 @@ def configure(parser: Parser) -> None:
     add("paths", nargs="+", metavar="PATH", help="run folders, checkpoints, bundles or saved evaluations")
     add(
         "--metric",
-        help="success_rate, mean_return, mean_length, an outcome or an episode metric "
+        help="what to rank by: success_rate, mean_return, mean_length, an outcome or an episode metric "
         "(default: success_rate if the task has one, else mean_return)",
     )
-    add("--minimize", action="store_true", help="lower is better")
-    add("--gate", action="append", default=[], metavar="'NAME>=X'", help="a bound that the pick must meet (repeatable)")
-    add("--baseline", metavar="CHECKPOINT", help="the checkpoint to beat, which is kept unless the pick clearly does")
+    add("--minimize", action="store_true", help="a lower value of the metric is better")
+    add("--gate", action="append", default=[], metavar="'NAME>=X'", help="a bound on any metric that the pick must meet with its whole 95%% interval (repeatable)")
+    add("--baseline", metavar="CHECKPOINT", help="the checkpoint to beat, which is kept unless another is clearly better")
     add(
         "--tiebreak",
         metavar="robustness|[min:]METRIC",
         help="choose by this among checkpoints that are as good as the best "
-        "(default: mean_return, if the metric is success_rate by default)",
+        "(default: mean_return, if there is no --metric and the task has a success rate)",
     )
     add(
         "--method",
         choices=METHODS,
         default="auto",
-        help="default: race for 10 or more checkpoints of one architecture in one scenario, otherwise full",
+        help="full plays a whole batch of envs for each checkpoint, and race lets them share batches and drops the "
+        "worse ones early (default: race for 10 or more checkpoints of one architecture in one scenario, else full)",
     )
     add(
         "--budget",
         type=positive_int,
         metavar="ROLLOUTS",
-        help="how many a race may play, held-out ones included (default: half the number of checkpoints)",
+        help="the most rollouts to play, held-out ones included (default for a race: half the number of checkpoints)",
     )
     add(
         "--margin",
         type=float,
-        help="a difference too small to matter: a race ends when no rival can lead by more, and checkpoints within it "
-        "enter the tiebreak (default: 0.5%% of a mean; up to 0.01 for a rate)",
+        metavar="X",
+        help="a difference too small to matter. A race ends once no checkpoint can beat the leader by more, and those "
+        "this close to the leader enter the tiebreak (default: 0.5%% of a mean, or up to 0.01 for a rate)",
     )
     add("--watch", action="store_true", help="follow one run as it trains, and rank when it ends or on Ctrl-C")
     add(
@@ -66,10 +68,10 @@ def configure(parser: Parser) -> None:
     )
     add("--saved", action="store_true", help="rank the evaluations saved in the folders, with no simulator")
     add("--allow_smoke", action="store_true", help="accept smoke and diagnostic runs")
-    add("--fresh", action="store_true", help="reuse no saved episodes")
-    add("--output_path", metavar="DIR", help="default: <run>/ranking, or outputs/ranking for several runs")
+    add("--fresh", action="store_true", help="play every episode again, even if an earlier command saved it")
+    add("--output_path", metavar="DIR", help="where to save the ranking (default: <run>/ranking, or outputs/ranking for several runs)")
     add(
-        "--per_job", type=positive_int, default=8, metavar="N", help="checkpoints in each Slurm job, with --method full"
+        "--per_job", type=positive_int, default=8, metavar="N", help="checkpoints in each Slurm job, with --method full (default: 8)"
     )
     add_eval_flags(parser, overrides_after="paths")
     add_slurm_flags(parser)

@@ -1,7 +1,7 @@
-"""Find where checkpoints break: score them under delays, noise, pushes, other friction, payloads and other gains.
+"""Find where checkpoints break: score them under delays, noise, pushes, payloads, and changed friction and gains.
 
-The levels are dealt at random across the envs of one launch, beside an unperturbed control. Without --perturb,
-every perturbation that the task supports is swept at levels that suit its robot.
+In one launch, each env is given one level of one perturbation at random, and some are left unperturbed. Without
+--perturb, every perturbation that the task supports is swept at levels that suit its robot.
 """
 
 from __future__ import annotations
@@ -35,10 +35,10 @@ def configure(parser: Parser) -> None:
         type=positive_int,
         default=64,
         metavar="N",
-        help="play as many rollouts as give each level at least this many episodes (default: 64)",
+        help="the fewest episodes to play at each level (default: 64)",
     )
     add("--fresh", action="store_true", help="play every episode again, even if an earlier command saved it")
-    add("--output_path", metavar="DIR", help="default: <run>/robustness, or outputs/robustness for several runs")
+    add("--output_path", metavar="DIR", help="where to save the sweep (default: <run>/robustness, or outputs/robustness for several runs)")
     add("--per_job", type=positive_int, default=8, metavar="N", help="checkpoints in each Slurm job (default: 8)")
     add_eval_flags(parser)
     add_slurm_flags(parser)

@@ -23,7 +23,7 @@ class MeasurementData:
         artefacts: Files that the recorder wrote, each with a label.
         samples: Flat lists by name, kept in the saved result.
         unavailable: What could not be measured, each with the reason.
-        warnings: Reasons to doubt the benchmark's figures.
+        warnings: What a reader should know before trusting the benchmark's figures.
     """
 
     measurements: Sequence[Measurement] = field(default_factory=list)

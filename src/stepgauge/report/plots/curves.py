@@ -24,7 +24,7 @@ _MARKERS = "osD^vPX"
 _REPLACED = {"linestyle": (0, (1, 1.5)), "linewidth": 1.1, "alpha": 0.7}
 _LARGEST = 1e300  # matplotlib's axis arithmetic overflows beyond it.
 _SECONDS = {"hours": 3600, "minutes": 60, "seconds": 1}
-_TITLES = {"shares": "Share that ended as {}", "counts": "Count that ended as {}, as logged"}
+_TITLES = {"shares": "Fraction that ended as {}", "counts": "Count that ended as {}, as logged"}
 
 Legend = dict[str, dict[str, Any]]
 
@@ -48,7 +48,7 @@ def _by_name(panel: Panel) -> Iterator[Panel]:
 
 
 def write_png(chart: Chart, path: Path, title: str, smoothing: float) -> Path:
-    """Draw the first `MAX_PANELS` panels. `smoothing` is the moving average's width as a share of each curve."""
+    """Draw the first `MAX_PANELS` panels. `smoothing` is the moving average's width as a fraction of each curve."""
     panels = panels_of(chart)[:MAX_PANELS]
     styles = _Styles(chart)
     is_stacked = len(panels) <= (3 if len(styles.runs) == 1 else 2)

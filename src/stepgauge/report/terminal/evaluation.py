@@ -49,13 +49,14 @@ def show_evaluation(screen: Screen, evaluation: Evaluation, in_full: bool = Fals
     )
     screen.line()
     screen.table(
-        ["Outcome", ">Episodes", ">Share", "Interval"],
+        ["Outcome", ">Episodes", ">Fraction", "Interval"],
         [(name, f"{n:,}", *estimate_parts(scores.outcome_rates[name], True)) for name, n in scores.outcomes.items()],
         ["green" if name in contract.success_terms else "" for name in scores.outcomes],
     )
     for name in evaluation.episodes.terms.failures:
         if (rate := scores.term_rates.get(name)) != scores.outcome_rates.get(name):
-            screen.line(f"  {name} fired in {estimate_text(rate, True)}, counting those that another term names", "dim")
+            fired = f"{name} fired in {estimate_text(rate, True)}"
+            screen.line(f"  {fired}, counting the episodes that are listed under another outcome", "dim")
     _show_metrics(screen, evaluation, in_full)
     _show_reward_terms(screen, scores, in_full)
     if in_full or contract.perturbations:
@@ -77,7 +78,7 @@ def show_scenarios(screen: Screen, evaluations: Sequence[Evaluation]) -> None:
     first = evaluations[0]
     scores = [evaluation.scores for evaluation in evaluations]
     title = f"{Path(first.subject.checkpoint).name} on {first.contract.task}"
-    screen.line(f"{title}: {units.count(first.scores.episodes, 'episode')} a scenario, with 95% intervals", "bold")
+    screen.line(f"{title}: {units.count(first.scores.episodes, 'episode')} per scenario, with 95% intervals", "bold")
     rows = [
         ["success rate", *(estimate_text(one.success_rate, True) for one in scores)],
         ["mean return", *(estimate_text(one.mean_return) for one in scores)],

@@ -50,7 +50,7 @@ def show_ranking(screen: Screen, ranking: Ranking, in_full: bool = False) -> Non
     leader = next((row for row in ranking.candidates if row.checkpoint == ranking.pick), ranking.candidates[0])
     show_settings(screen, ranking.restored, ranking.differences, in_full, leader.run)
     if ranking.disagreements:
-        screen.heading("The training curves say otherwise")
+        screen.heading("The training curves disagree with this ranking")
         for text in ranking.disagreements:
             screen.line(f"  {text}")
     screen.line()

@@ -72,7 +72,7 @@ def note(text: str) -> None:
 
 
 def warn(text: str) -> None:
-    """Give the user a reason for doubt, on standard error."""
+    """Show a warning on standard error."""
     _tell("warning", "yellow", text)
 
 

@@ -34,7 +34,7 @@ class JointSpeeds(Actions):
     max_speeds: tuple[float, ...] = (0.4, 0.2, 0.4, 0.7)
     """Of the slew, boom, stick and bucket, in rad/s."""
     smoothing: float = 0.5
-    """The share of the last command that stays in the next."""
+    """The fraction of the last command that stays in the next."""
 
 
 @dataclass
@@ -51,9 +51,9 @@ class Start:
     height: Range = (0.3, 0.7)
     rake: Range = (0.6, 1.1)
     over_site: float = 0.2
-    """In training only: the share of episodes that start already slewed."""
+    """In training only: the fraction of episodes that start already slewed."""
     mid_cut: float = 0.4
-    """In training only: the share that start part of the way through a cut."""
+    """In training only: the fraction that start part of the way through a cut."""
 
 
 @dataclass

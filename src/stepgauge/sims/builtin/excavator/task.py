@@ -46,7 +46,7 @@ class Excavator(BuiltinEnv[ExcavatorConfig]):
         self.digging = Digging(self.batch)
         self.command = np.zeros((self.num_envs, 4))
         self.torque = np.zeros((self.num_envs, 4))
-        """As a share of each drive's limit."""
+        """As a fraction of each drive's limit."""
         self.depth_limit, self._nearest, self._deepest, self._time_in_soil, self._saturated_steps, self._steps = (
             np.zeros((6, self.num_envs))
         )
