@@ -74,7 +74,7 @@ def test_a_pickled_normaliser_is_passed_over_unless_it_may_be_the_actor_s(tmp_pa
     monkeypatch.delattr(torch, "load")  # Which is why the version of torch does not matter.
     assert_acts_like(load_policy(path), model)
     torch.save({**content, "obs_normalizer": SimpleNamespace(mean=[0.0] * 7)}, path)
-    with pytest.raises(InputError, match=r"a normaliser that they lack \(obs_normalizer\)"):
+    with pytest.raises(InputError, match=r"an unknown normaliser \(obs_normalizer\)"):
         load_policy(path)
     torch.save(torch.nn.Linear(2, 2), path)
     with pytest.raises(InputError, match=r"pickled object \(torch\.nn\.modules\.linear\.Linear\)"):

@@ -196,7 +196,7 @@ def test_mjlab_s_metadata(walker, own, tmp_path):
     assert verify().findings == []
     assert verify().unchecked[0] == "The control rate: the config does not state it."
     assert [one.kind for one in verify(action_scale="0.5").findings] == ["action_scale"]
-    assert "does not say whose" in verify(joint_damping="1.000,2.000").unchecked[-1]
+    assert "without naming them" in verify(joint_damping="1.000,2.000").unchecked[-1]
     with pytest.raises(InputError, match="known format"):
         stepgauge.verify(walker, config=walker / "policy.onnx")
 

@@ -158,7 +158,7 @@ def test_gains_may_be_logged_and_noisy_torques_raise_no_finding(walker, own_run,
     noise = np.random.default_rng(0).normal(0, 2, own_run["joint_torques"].shape)
     found = check({**own_run, "joint_torques": own_run["joint_torques"] + noise})
     assert said(found) == []
-    assert "do not settle them" in found.unchecked[0]
+    assert "not enough to estimate them" in found.unchecked[0]
 
 
 def test_time_may_jitter_and_be_in_other_units(own_run, check):

@@ -76,7 +76,7 @@ def test_a_neighbour_that_never_got_that_far_is_not_taken_for_the_run_that_was_r
     write_events(child, {REWARD: flat(range(40, 44), 2)})
     history = read_history(Run(child))
     assert history.attempts[0].curves[REWARD].value.tolist() == [2] * 4
-    assert "adds no earlier curves" in history.notes[0]
+    assert "whose curves are not included" in history.notes[0]
 
 
 def test_a_setting_logged_at_step_0_by_every_process_does_not_make_a_resume_a_restart(tmp_path):

@@ -30,7 +30,7 @@ def write_graph(policy: LoadedPolicy, groups: Mapping[str, Sequence[int]], path:
     """
     if policy.is_recurrent and not isinstance(policy, NetworkPolicy):
         raise Refusal(
-            f"{policy.origin.path} ({policy.description}) keeps its state where it cannot be read.", _OWN_EXPORTER
+            f"{policy.origin.path} ({policy.description}) has a recurrent state that cannot be exported.", _OWN_EXPORTER
         )
     module = _Graph(policy, groups)
     inputs = {

@@ -71,7 +71,7 @@ class Weights:
 
     def require_all_taken(self) -> None:
         if self.left:
-            raise Unrecognised(f"it has weights that they lack ({listed(list(self.left))})")
+            raise Unrecognised(f"it has extra weights ({listed(list(self.left))})")
         if not self.dense_layers:
             raise Unrecognised("it has no MLP")
 

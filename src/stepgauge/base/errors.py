@@ -28,7 +28,7 @@ class StepgaugeError(Exception):
 
 
 class Refusal(StepgaugeError):
-    """The input is sound, but it does not support an answer."""
+    """The input is valid, but it does not support an answer."""
 
     exit_code = 1
 

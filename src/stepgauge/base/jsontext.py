@@ -129,7 +129,7 @@ def read_json(path: StrPath, max_bytes: int = 64 * 2**20, typed_by_hand: bool = 
     except json.JSONDecodeError as error:
         raise _syntax_error(error, path) from error
     except (RecursionError, ValueError) as error:
-        raise InputError(f"{path} nests too deeply or holds an absurd number.", "Check the file.") from error
+        raise InputError(f"{path} nests too deeply or holds a number that is too large.", "Check the file.") from error
 
 
 def _without_repeats(path: StrPath, pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from stepgauge.deploy.values import compare_values
 
 RATE_TOLERANCE = 0.02
 GAIN_TOLERANCE = 0.02
-_ASSUMED = "the log has no inputs, so it was taken to be on the reference's"
+_ASSUMED = "the log has no inputs, so those of the reference trace were assumed"
 
 
 def check_log(recording: Recording, found: Verification) -> None:
@@ -43,7 +43,7 @@ def check_log(recording: Recording, found: Verification) -> None:
         if not any(" to " in line for line in found.checked[before:]):
             raise InputError(
                 f"Nothing in the log can be checked. {' '.join(found.unchecked)}",
-                "Log each stage beside its inputs: the state, observations, actions and joint_targets.",
+                "Log each stage together with its inputs: the state, observations, actions and joint_targets.",
             )
         _check_gains(recording, found)
 
@@ -91,7 +91,7 @@ def _check_actions(recording: Recording, found: Verification) -> None:
         tried = (explain(got[rows], one[rows], rule).given(slip) for slip, one in [(None, right), *options])
         best = min(tried, key=lambda one: one.cost)
     if is_assumed and best.unexplained and "joint_targets" in recording.logged:
-        found.unchecked.append("Observation to action: the log has no observations, and is not on the reference's.")
+        found.unchecked.append("Observation to action: the log has no observations, and is not of the reference trace.")
         return
     found.checked.append("Observation to action.")
     found.add("action", "the actions", *best.mistakes)
@@ -199,7 +199,7 @@ def _check_gains(recording: Recording, found: Verification) -> None:
     gains, errors = fits[:, 0].T, fits[:, 1].T
     is_clear = errors < 0.25 * np.maximum(right, np.abs(gains))
     if unclear := [name for at, name in enumerate(manifest.joint_names) if not is_clear[right[:, at] > 0, at].all()]:
-        found.unchecked.append(f"The gains of {listed(unclear)}: the logged torques do not settle them.")
+        found.unchecked.append(f"The gains of {listed(unclear)}: the logged torques are not enough to estimate them.")
     if is_clear.any():
         found.checked.append("The gains, from the torques.")
     for at, what in enumerate(("the stiffness", "the damping")):

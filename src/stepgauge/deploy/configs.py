@@ -81,9 +81,9 @@ def read_settings(path: Path, manifest: Manifest) -> Settings:
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         what = f"it has no {error}" if isinstance(error, KeyError) else str(error)[:200]
         raise InputError(
-            f"{path} is not laid out as its format is: {what}.", "Correct it, or copy it again."
+            f"{path} does not have the layout of its format: {what}.", "Correct it, or copy it again."
         ) from error
-    raise InputError(f"{path} states no settings of a controller in a known format.", _FORMATS)
+    raise InputError(f"{path} is not a controller's config in a known format.", _FORMATS)
 
 
 def _own(document: Mapping[str, Any]) -> Settings:
@@ -215,7 +215,7 @@ def _mjlab(metadata: Mapping[str, str], manifest: Manifest) -> Settings:
             settings.joints[own] = [by_name.get(name, 0.0) for name in settings.joint_names or ()]
         elif values:
             settings.notes.append(
-                f"The {own}: the file has {len(values)} values for {len(names)} joints, and does not say whose."
+                f"The {own}: the file has {len(values)} values for {len(names)} joints, without naming them."
             )
             settings.joints[own] = None
     if scale := [value for value, *_ in entries("action_scale")]:

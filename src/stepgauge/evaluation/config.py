@@ -42,11 +42,11 @@ class EvalFlags(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class EvalConfig:
-    """The flags of `eval`, which `rank` shares.
+    """The conditions of an evaluation. Its fields match the flags of `eval`, and are keywords of `rank` too.
 
     Attributes:
-        task: None takes the run's own.
-        benchmark_steps: The step budget. None is enough for every episode to end.
+        task: The task's name. None takes the run's own.
+        benchmark_steps: The most steps to play. None is enough for every episode to end.
         seed: Seeds the env as it is built, and its episodes.
         episode_seed: Another seed for the episodes alone.
         success: The terms that count as success. None takes the task's own.
@@ -56,7 +56,7 @@ class EvalConfig:
         curriculum: Where the curriculum is frozen: "trained", "start", or a value of the env's step counter.
         fixed_horizon: Whether an episode that is still going at `benchmark_steps` ends there as a time-out.
         custom_metrics: Words such as "height=my_module:base_height:min".
-        perturb: Words such as "action_delay=1,2". The conditions are dealt equally across the envs of every rollout.
+        perturb: Words such as "action_delay=1,2". Each level is applied to equally many envs of every rollout.
         stage: What `curriculum` came to for these runs, once a worker has read them, so that every launch of a
             command tests at the same stage. It holds the fields of a `Stage`.
     """

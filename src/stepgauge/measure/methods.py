@@ -103,7 +103,7 @@ class MethodBenchmarkRunner(Benchmark):
         benchmarks: Iterable[MethodBenchmarkDefinition] = (),
         target_object: object = None,
     ) -> None:
-        """Time each definition in each chosen mode. `benchmarks` and `target_object` are Isaac Lab's keywords."""
+        """Time each definition in each chosen mode. Isaac Lab's keywords `benchmarks` and `target_object` work too."""
         definitions, target = [*definitions, *benchmarks], target_object if target is None else target
         wanted = [self.config.mode] if isinstance(self.config.mode, str) else list(self.config.mode)
         offered = dict.fromkeys(mode for definition in definitions for mode in definition.input_generators)

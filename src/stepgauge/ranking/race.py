@@ -1,8 +1,8 @@
 """Finding the best of many checkpoints by letting them share each batch of envs.
 
 Each candidate has a stream of episodes. The *race* compares streams at lengths fixed beforehand, each twice
-the last, and drops whoever a rival clearly beats. The best candidate can be dropped only by one of
-(rivals x stages) tests, each at `ALPHA` over that number, so it survives with probability `1 - ALPHA`.
+the last, and drops each candidate that another clearly beats. The best candidate can be dropped only by one of
+(other candidates x stages) tests, each at `ALPHA` over that number, so it survives with probability `1 - ALPHA`.
 Because a test reads only the start of each stream, this holds however the streams came to be as long as they
 are: that is what lets the play-off spend freely, and a later ranking inherit episodes.
 

@@ -85,7 +85,7 @@ class Setup:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The episodes, with what is needed to trust them. `scores` sums them up."""
+    """One checkpoint's episodes, and the conditions under which they were played. `scores` sums them up."""
 
     subject: CheckpointInfo
     contract: Contract

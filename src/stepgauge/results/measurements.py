@@ -41,7 +41,7 @@ class StatisticalMeasurement(Measurement):
 
 @dataclass
 class BooleanMeasurement(Measurement):
-    """A yes or a no."""
+    """A value that is true or false."""
 
     bvalue: bool
     type: str = "boolean"
@@ -49,7 +49,7 @@ class BooleanMeasurement(Measurement):
 
 @dataclass
 class DictMeasurement(Measurement):
-    """Values by name."""
+    """Several values, each with a name."""
 
     value: dict[str, Any]
     type: str = "dict"
@@ -57,7 +57,7 @@ class DictMeasurement(Measurement):
 
 @dataclass
 class ListMeasurement(Measurement):
-    """Values in order."""
+    """A list of values."""
 
     value: list[Any]
     type: str = "list"

@@ -87,7 +87,7 @@ class Candidate(_Estimated):
     """One checkpoint's result in the search. The best of many such scores is optimistic.
 
     Attributes:
-        estimate: Of the ranking's metric.
+        estimate: Its score on the ranking's metric.
         standing: "pick", "tied" (in the top group), "behind" or "ruled_out".
         reason: Why it is ruled out.
         scores: All its scores, in the JSON form that `eval` prints.
@@ -207,10 +207,10 @@ class Ranking(JsonRecord):
         pick: The checkpoint to ship: the baseline if that is kept, and None if there is no decision.
         refusal: Why there is no pick, and what to do, as `{problem, fix}`.
         top_group: The checkpoints that the evidence cannot tell from the best.
-        candidates: Best first.
+        candidates: Every ranked checkpoint, the best first.
         confirmation: The pick's score on a seed that the search never saw. This is the figure to quote.
         pick_scores: All the pick's scores, from the held-out evaluation if there was one, as `eval` prints them.
-        contracts: By scenario. No scenario is "".
+        contracts: The contract of each scenario. Without scenarios, the one key is "".
         skipped: Checkpoints that were not ranked, as `{checkpoint, reason}`.
         rollouts, env_steps: What was simulated for this ranking. Episodes that were reused cost nothing.
         disagreements: Where the evaluation contradicts the run's training curves.

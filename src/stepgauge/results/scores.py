@@ -28,10 +28,10 @@ class Failure(JsonRecord):
 
 @dataclass(frozen=True)
 class Scores:
-    """Every estimate is None when no episode ended, since there is then nothing to estimate from.
+    """The rates and means of a set of episodes, with their intervals. They are None if no episode ended.
 
-    An unfinished episode counts as no success, with its return and length so far. An episode that met a NaN
-    counts as no success, and is left out of the means. If some episodes never started there are no means, since
+    An unfinished episode counts as unsuccessful, with its return and length so far. An episode that met a NaN
+    counts as unsuccessful, and is left out of the means. If some episodes never started there are no means, since
     those that did are the short ones.
     """
 

@@ -96,7 +96,7 @@ def read_history(source: Source, wanted: TagFilter | None = None, follow_resumes
     seen = [source]
     while follow_resumes and history.attempts and (parent := parent_of(seen[-1])) and parent.run not in seen:
         if parent.run is None or not _prepend(history, parent, parent.run, wanted):
-            history.notes.append(f"{seen[-1].name} resumed from {parent.load_run}, which adds no earlier curves here.")
+            history.notes.append(f"{seen[-1].name} resumed from {parent.load_run}, whose curves are not included.")
             break
         seen.append(parent.run)
     return history

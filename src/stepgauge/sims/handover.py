@@ -91,7 +91,7 @@ def nominal(what: str, values: Array, shape: Sequence[int]) -> Any:
     rows = np.broadcast_to(array, (len(array) if array.ndim > len(shape) else 1, *shape))
     if not np.allclose(rows, rows[0], rtol=1e-6, atol=0, equal_nan=True):
         raise InputError(
-            f"The task gives each env its own {what}, so there is no one value to hand over.",
+            f"The task gives each env its own {what}, so there is no single value to export.",
             "Switch that randomisation off with an override, such as env.events.NAME=null.",
         )
     return rows[0].tolist()

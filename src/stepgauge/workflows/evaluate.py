@@ -42,7 +42,7 @@ def evaluate(
         checkpoint: A checkpoint or an exported policy. A run folder stands for its latest whole checkpoint.
         output_path: The folder to write into. By default, a new one beside the checkpoint.
         timeout: The limit on the simulator's wall time, in seconds.
-        listener: Hears the progress.
+        listener: Receives progress and notes. By default nothing is shown.
         **flags: The fields of `EvalConfig`: `task`, `num_envs`, `benchmark_steps`, `seed`, `success`, `overrides`, ...
     """
     return evaluate_scenarios(checkpoint, None, output_path=output_path, timeout=timeout, listener=listener, **flags)[0]
@@ -98,7 +98,7 @@ def tidied_on_bad_input(log: Path, made_folder: bool) -> Iterator[None]:
 
 
 def rescore(saved: StrPath, success: Sequence[str] | None, output_path: StrPath | None = None) -> Evaluation:
-    """Judge a saved evaluation's episodes by other success terms, with no simulator.
+    """Score a saved evaluation's episodes again with other success terms, with no simulator.
 
     The original is left as it is. The new scores are saved only if `output_path` is given.
     """

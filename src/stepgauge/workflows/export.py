@@ -76,11 +76,11 @@ def export(
         checkpoint: A checkpoint, a run folder for its latest one, or a saved ranking for its pick.
         output: The bundle's folder. It appears whole or not at all.
         force: Replace a bundle that is already there.
-        steps: The most that the reference trace has.
+        steps: The most steps to record in the reference trace.
         num_envs: How many episodes are played. The longest becomes the trace.
         task, seed, device, overrides, imports, enable_cameras, restore, activation: As in `EvalConfig`.
         timeout: The limit on the simulator's wall time, in seconds.
-        listener: Hears the progress.
+        listener: Receives progress and notes. By default nothing is shown.
 
     Raises:
         Refusal: The ranking has no pick, or the graph does not act as the checkpoint does.

@@ -50,7 +50,7 @@ def play(
         size: A frame's width and height.
         speed: Simulated seconds for each second of viewing.
         timeout: The limit on the simulator's wall time, in seconds.
-        listener: Hears the progress.
+        listener: Receives progress and notes. By default nothing is shown.
         **flags: The fields of `EvalConfig`: `task`, `num_envs` (here 1 by default), `seed`, `overrides`, ...
 
     Raises:

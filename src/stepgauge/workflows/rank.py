@@ -84,7 +84,7 @@ def rank(
         timeout: The limit on each launch's wall time, in seconds.
         slurm: Run the launches on Slurm.
         per_job: Checkpoints in each Slurm job of the full method.
-        listener: Hears the progress.
+        listener: Receives progress and notes. By default nothing is shown.
         **flags: The fields of `EvalConfig`: `task`, `num_envs`, `benchmark_steps`, `seed`, `success`, `overrides`, ...
 
     Returns:

@@ -81,7 +81,7 @@ def robustness(
         timeout: The limit on each launch's wall time, in seconds.
         slurm: Run the launches on Slurm.
         per_job: Checkpoints in each Slurm job.
-        listener: Hears the progress.
+        listener: Receives progress and notes. By default nothing is shown.
         **flags: The fields of `EvalConfig`. Without `perturb`, every perturbation that the task supports is swept.
     """
     require_positive(episodes_per_level=episodes_per_level, per_job=per_job)

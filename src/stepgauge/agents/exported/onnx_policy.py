@@ -53,7 +53,7 @@ class OnnxPolicy(LoadedPolicy):
             model = cut_out_policy(model, origin.path, description)
             self.description = "LEAPP"
             self.notes.append(
-                "Of a LEAPP export, only the policy is run. The task computes the observations and the joint targets."
+                "Only the policy in a LEAPP export is run. The task computes the observations and the joint targets."
             )
         graph = model.graph
         _keep_what_acts(graph)
@@ -151,7 +151,7 @@ class OnnxPolicy(LoadedPolicy):
                 np.testing.assert_equal(results[name].shape, wanted.shape)
         except Exception:
             self._batched = None
-            self.notes.append("This export only works on a batch of one, so it is called once for each env: slow.")
+            self.notes.append("This export only works on a batch of one, so it is called once for each env, which is slow.")
 
     def _open(self, model: Any) -> Any:
         runtime = require("onnxruntime", "onnx", "Running an ONNX policy")

@@ -111,7 +111,7 @@ class TorchScriptPolicy(LoadedPolicy):
                     self._axes = axes
                     return
         self.notes.append(
-            f"This export's state ({', '.join(state)}) holds one env, so each env has a copy of it: slow."
+            f"This export's state ({', '.join(state)}) fits one env, so each env gets a copy, which is slow."
         )
 
 

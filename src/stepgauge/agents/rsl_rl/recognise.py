@@ -44,7 +44,7 @@ def recognise(actor: Actor, settings: Mapping[str, Any], activation: str | None)
     head = _take_head(weights, settings)
     weights.require_all_taken()
     if normalisers := [name for name in actor.unused if _NORMALISER.search(name)]:
-        raise Unrecognised(f"it has a normaliser that they lack ({listed(normalisers)})")
+        raise Unrecognised(f"it has an unknown normaliser ({listed(normalisers)})")
     chosen = choose_activation(settings.get("activation"), activation, notes)
     if chosen == "crelu" and not actor.separate and not activation:
         notes.append("crelu is assumed to be CELU. In rsl_rl 1 it is ReLU: for such a run, give --activation relu.")

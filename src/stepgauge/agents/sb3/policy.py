@@ -95,7 +95,7 @@ def _recognise(
         configured = activation_name(class_name(chosen).removeprefix("torch.nn.modules.activation."))
     extractor = options.get("features_extractor_class")
     if configured not in ACTIVATIONS or (extractor and not class_name(extractor).endswith(".FlattenExtractor")):
-        raise Unrecognised("it has parts of its own")
+        raise Unrecognised("it has custom parts")
     weights = Weights(state)
     weights.drop(training_only)
     for name in mlps:
@@ -129,7 +129,7 @@ def _normalisers(path: Path, data: Mapping[str, Any], run: Run, notes: list[str]
     if file not in own and re.search(r"_\d+_steps$", path.stem):
         notes.append(
             f"The run saved its normaliser only once, as {file.name}. Earlier checkpoints use that too, "
-            "though they trained with the statistics of their own time."
+            "although its statistics were different when they were saved."
         )
     try:
         with open(file, "rb") as stream:

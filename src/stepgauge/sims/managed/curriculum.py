@@ -21,7 +21,7 @@ _START_SAMPLERS = ("SinglePushCurriculum", "PourResetDatasetCurriculum")
 """Isaac Lab's curriculum terms that draw each episode's start, and so have to go on running."""
 _LOG_TOLERANCE = 0.05
 _NO_STEP_COUNT = (
-    "follows the step counter, and the run does not tell how far that got, so it stands at its start. "
+    "follows the step counter, and the run does not record how far that got, so it is frozen at its start. "
     "Set it with --curriculum STEPS, where STEPS is iterations times steps per env."
 )
 
@@ -151,7 +151,7 @@ def _checked_against_the_log(term: CurriculumTerm, stage: Stage) -> CurriculumTe
             return _warned(term, f"stands at {value:g}, and training logged {stage.logged[tag]:g} for {tag}. {fix}")
     if term.kind == "steps" or known:
         return term
-    return _warned(term, f"follows the policy's results in a way that is not known, so it stands at its start. {fix}")
+    return _warned(term, f"follows the policy's results in an unknown way, so it is frozen at its start. {fix}")
 
 
 def _outside_the_manager(env: Any, stage: Stage) -> Iterator[CurriculumTerm]:
