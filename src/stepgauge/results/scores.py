@@ -28,10 +28,10 @@ class Failure(JsonRecord):
 
 @dataclass(frozen=True)
 class Scores:
-    """Every estimate is None when no episode ended, since there is then nothing to estimate from.
+    """The rates and means of a set of episodes, with their intervals. They are None if no episode ended.
 
-    An unfinished episode counts as no success, with its return and length so far. An episode that met a NaN
-    counts as no success, and is left out of the means. If some episodes never started there are no means, since
+    An unfinished episode counts as unsuccessful, with its return and length so far. An episode that met a NaN
+    counts as unsuccessful, and is left out of the means. If some episodes never started there are no means, since
     those that did are the short ones.
     """
 
@@ -117,11 +117,11 @@ def episode_warnings(episodes: Episodes, benchmark_steps: int, steps_needed: int
                 f"To score the first {benchmark_steps} steps of each episode instead, add --fixed_horizon."
             )
         elif unstarted := int(episodes.unstarted.sum()):
-            found.append(f"{unstarted:,} {of_all} never started in {benchmark_steps} steps, so no mean holds. {fix}")
+            found.append(f"{unstarted:,} {of_all} never started in {benchmark_steps} steps, so no means are given. {fix}")
         else:
             found.append(
                 f"{unfinished:,} {of_all} had not finished after {benchmark_steps} steps. "
-                f"They count as no success, with their return so far. {fix}"
+                f"They count as unsuccessful, with their return so far. {fix}"
             )
     if broken := int(episodes["nan"].sum()):
         found.append(f"{broken:,} {of_all} met a NaN or infinite observation, action or reward, and count as failed.")
