@@ -101,9 +101,15 @@ class Methods:
         return f"SLOWDOWN=0 {command}", f"SLOWDOWN={slowdown} {command}"
 
     def interleaved(self, slowdown):
-        options = {"pair_time": self.args.pair_time, "min_launches": self.args.min_pairs, "max_launches": self.args.max_pairs}
+        options = {
+            "pair_time": self.args.pair_time,
+            "min_launches": self.args.min_pairs,
+            "max_launches": self.args.max_pairs,
+        }
         test = ab(*self.commands(slowdown, 20), THRESHOLD, interleave=True, warmup=0, **options)
-        samples = [[load_result(path).samples for path in sorted(test.folder.glob(f"{side}/*/*.result"))] for side in "ab"]
+        samples = [
+            [load_result(path).samples for path in sorted(test.folder.glob(f"{side}/*/*.result"))] for side in "ab"
+        ]
         self.frames = round(statistics.fmean(sum(one["window_steps"]) for one in samples[0]))
         rates = [[sum(one["window_steps"]) / sum(one["window_s"]) for one in side] for side in samples]
         by_wall_time = paired_log_ratio(*rates).estimate()
@@ -121,13 +127,24 @@ class Methods:
 
     def pyperf(self, slowdown, seconds):
         request = {"task": self.args.task, "num_envs": self.args.num_envs, "device": "cpu", "overrides": self.overrides}
-        words = [sys.executable, "worker.py", "--worker", "--worker-task=0", "--values=3", "--warmups=1", "-o", "run.json"]
+        words = [
+            sys.executable,
+            "worker.py",
+            "--worker",
+            "--worker-task=0",
+            "--values=3",
+            "--warmups=1",
+            "-o",
+            "run.json",
+        ]
         sides = []
         for share in (0, slowdown):
             runs, deadline = [], time.monotonic() + seconds / 2
             while len(runs) < 2 or time.monotonic() < deadline:
                 variables = {**os.environ, "SLOWDOWN": str(share), "REQUEST": json.dumps(request)}
-                subprocess.run([*words, f"--loops={self.frames // 3 + 1}"], env=variables, check=True, capture_output=True)
+                subprocess.run(
+                    [*words, f"--loops={self.frames // 3 + 1}"], env=variables, check=True, capture_output=True
+                )
                 runs += pyperf.Benchmark.load("run.json").get_runs()
                 os.remove("run.json")
             sides.append(runs)
@@ -170,7 +187,9 @@ def main():
 
     def timed(method, run, slowdown, *limit):
         began = time.monotonic()
-        tests.append({"method": method, "slowdown": slowdown, **run(slowdown, *limit), "seconds": time.monotonic() - began})
+        tests.append(
+            {"method": method, "slowdown": slowdown, **run(slowdown, *limit), "seconds": time.monotonic() - began}
+        )
         print(json.dumps(tests[-1]), flush=True)
         return tests[-1]
 

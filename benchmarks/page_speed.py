@@ -1,4 +1,4 @@
-"""How long the HTML report of 100 runs of 100,000 points takes to open in Chromium, beside Plotly drawing the same lines.
+"""How long a report of 100 runs of 100,000 points takes to open in Chromium, beside Plotly with the same lines.
 
     bash tests/real/stacks/browser.sh benchmarks/page_speed.py
 

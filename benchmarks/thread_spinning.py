@@ -30,7 +30,9 @@ SETTINGS = {
 
 def run(words, variables):
     """The wall and CPU seconds of a command with all its processes."""
-    plain = {name: value for name, value in os.environ.items() if not name.startswith(("OMP_", "GOMP_", "KMP_", "MKL_"))}
+    plain = {
+        name: value for name, value in os.environ.items() if not name.startswith(("OMP_", "GOMP_", "KMP_", "MKL_"))
+    }
     began, before = time.monotonic(), resource.getrusage(resource.RUSAGE_CHILDREN)
     command = [sys.executable, "-m", "stepgauge", *map(str, words)]
     done = subprocess.run(command, env=plain | variables, capture_output=True, text=True)

@@ -45,7 +45,9 @@ def test_an_output_follows_a_block_that_is_run_with_the_manual(page):
         if block.output is not None:
             assert block.language in ("sh", "python")
             assert "file" not in block.marks
-            assert "tested" not in block.marks or block.marks["tested"].startswith("tests/real/manual/")
+            assert "tested" not in block.marks or block.marks["tested"].startswith(
+                ("tests/real/manual/", "tests/real/physx/")
+            )
 
 
 def test_shown_output_may_differ_in_its_numbers_and_leave_lines_out():

@@ -8,7 +8,7 @@ permissions:
   pull-requests: write
 
 env:
-  LAUNCHES: 5
+  MAX_PAIRS: 9
 
 jobs:
   speed:
@@ -27,21 +27,14 @@ jobs:
       - name: Install
         run: pip install -r candidate/requirements.txt # With stepgauge[sim] among them.
 
-      # A suite resumes, so each pass adds one launch a cell. A slow spell of the runner then hits both sides.
-      - name: Measure
-        run: |
-          for n in $(seq "$LAUNCHES"); do
-            for side in baseline candidate; do
-              (cd "$side" && stepgauge suite ../candidate/ci/suite.yaml "../results/$side" --launches "$n") ||
-                test "$side" = baseline # A new task cannot run on the old code.
-            done
-          done
-
+      # Both checkouts stay alive and take short turns, so a slow spell of the runner hits both alike.
+      # The baseline's suite may fail, since a new task cannot run on the old code.
       - name: Gate
-        if: ${{ !cancelled() }}
         run: |
           trap 'cat results/speed.md >> "$GITHUB_STEP_SUMMARY"' EXIT
-          stepgauge compare results/baseline results/candidate --markdown results/speed.md --junit results/speed.xml
+          suite="stepgauge suite $PWD/candidate/ci/suite.yaml {output} --launches 1"
+          stepgauge ab --interleave --a "cd baseline && $suite || true" --b "cd candidate && $suite" \
+            --max_launches "$MAX_PAIRS" --output_path results --markdown results/speed.md --junit results/speed.xml
 
       - name: Comment
         if: ${{ !cancelled() && !github.event.pull_request.head.repo.fork }} # A fork's token cannot write.

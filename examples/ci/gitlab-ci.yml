@@ -6,20 +6,18 @@ speed:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
   variables:
     GIT_DEPTH: "0"
-    LAUNCHES: "5"
+    MAX_PAIRS: "9"
   before_script:
     - pip install -r requirements.txt # With stepgauge[sim] among them.
   script:
     - git clone --quiet --shared --no-checkout . .baseline
     - git -C .baseline checkout --quiet "$CI_MERGE_REQUEST_DIFF_BASE_SHA"
-    # A suite resumes, so each pass adds one launch a cell. A slow spell of the runner then hits both sides.
+    # Both checkouts stay alive and take short turns, so a slow spell of the runner hits both alike.
+    # The baseline's suite may fail, since a new task cannot run on the old code.
     - |
-      for n in $(seq "$LAUNCHES"); do
-        # A new task cannot run on the old code.
-        (cd .baseline && stepgauge suite ../ci/suite.yaml ../results/baseline --launches "$n") || true
-        stepgauge suite ci/suite.yaml results/candidate --launches "$n"
-      done
-    - stepgauge compare results/baseline results/candidate --markdown results/speed.md --junit results/speed.xml
+      suite="stepgauge suite $PWD/ci/suite.yaml {output} --launches 1"
+      stepgauge ab --interleave --a "cd .baseline && $suite || true" --b "$suite" \
+        --max_launches "$MAX_PAIRS" --output_path results --markdown results/speed.md --junit results/speed.xml
   artifacts:
     when: always
     paths: [results]

@@ -89,7 +89,7 @@ def test_operations_are_counted_and_give_the_same_results():
     with torch.inference_mode(), OpCounter() as counter:
         total = (x * 2 + 1).sum(dim=1)
     x + 1
-    assert counter.total("op") == 3 and total.tolist() == [9] * 4
+    assert (counter.total("op"), total.tolist()) == (3, [9] * 4)
 
 
 def test_only_a_loop_over_every_env_is_a_loop_and_it_is_charged_to_its_term():

@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from support.pages import Page
+
 TASK = """
 import gymnasium, numpy as np, torch
 
@@ -53,6 +55,18 @@ def test_more_operations_fail_only_past_the_threshold(cli, count):
     count("old"), count("one", "self.state + 1"), count("ten", "[self.state + 1 for _ in range(10)]")
     cli("compare", "old", "one", "--strict")
     assert "from 52 to 62; 10 more at ten/counted.py:15" in cli("compare", "old", "ten", expect=1).out
+
+
+def test_the_report_has_the_counts_and_the_line_of_each_sync(cli, count, tmp_path):
+    count("new", "self.state.tolist(), self.state.tolist()")
+    [card] = cli("report", "new", "--json").json["answers"]
+    assert (card["title"], card["note"].endswith("at new/counted.py:15, in env.")) == ("3 a step", True)
+    terms, stalls = Page(tmp_path / "report.html").tables["operations"]
+    assert terms[1][:4] == ["env", "52", "0", "3"]
+    assert [row[:3] for row in stalls[1:]] == [
+        ["new/counted.py:15 env", "tolist", "2"],
+        ["new/counted.py:14 env", "item", "1"],
+    ]
 
 
 def test_a_task_without_torch_or_warp_says_that_its_counts_mean_nothing(cli, inline):

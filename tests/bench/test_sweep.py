@@ -20,7 +20,9 @@ def simulator(monkeypatch):
             raise WorkloadError(outcomes[size])
         compiling = 60 * (len(started) == 1)
         extra = [("runtime", "Total Wall Time", 2 + size / 1000 + compiling, "s")]
-        path = write_launch(job.arguments["output_path"], outcomes[size], extra=extra, num_envs=size, simulator="made", device="cpu")
+        path = write_launch(
+            job.arguments["output_path"], outcomes[size], extra=extra, num_envs=size, simulator="made", device="cpu"
+        )
         return {"result": path, "files": []}
 
     monkeypatch.setattr(bench, "run_job", run_job)

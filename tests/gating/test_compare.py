@@ -3,16 +3,16 @@ import json
 import math
 import os
 import shutil
-from dataclasses import replace
 import sys
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
 
 import stepgauge
-from stepgauge.results.comparison import Comparison
 from stepgauge.analyze.benchmarks.launch_files import find_launches
+from stepgauge.results.comparison import Comparison
 from stepgauge.results.store import save_result
 from support.launches import WOBBLE, write_launch, write_side
 

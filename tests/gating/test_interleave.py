@@ -55,12 +55,17 @@ def test_the_sides_take_turns_and_the_one_that_waits_is_frozen(interleave):
     assert found["tasks"][0]["steps"] == 21 + len(steps) / 2
     # The last turn is left out, since the other side may have been dismissed by then.
     during = [(turn[0][1], entries[turn[0][0] : turn[-1][0]]) for turn in turns[:-1]]
-    own, other = ([e for side, lines in during for e in lines if e[1] == "tick" and (e[0] == side) is mine] for mine in (True, False))
+    own, other = (
+        [e for side, lines in during for e in lines if e[1] == "tick" and (e[0] == side) is mine]
+        for mine in (True, False)
+    )
     assert len(other) < len(own) / 10
 
 
 def test_a_changed_reward_is_remarked_with_its_step_and_compare_agrees(interleave, cli):
-    done = interleave(STEP, f"{STEP} step_s=0.0 event=bonus at=77", "--markdown", "pr.md", "--junit", "j.xml", pairs=2, expect=None)
+    done = interleave(
+        STEP, f"{STEP} step_s=0.0 event=bonus at=77", "--markdown", "pr.md", "--junit", "j.xml", pairs=2, expect=None
+    )
     remark = "the task changed. The sides first differ at step 77, in rewards"
     assert all(remark in text for text in (done.out, Path("pr.md").read_text(), Path("j.xml").read_text()))
     assert done.out.strip().endswith("but the task itself differs, from step 77")
@@ -73,11 +78,15 @@ def test_a_changed_reward_is_remarked_with_its_step_and_compare_agrees(interleav
 
 def test_each_benchmark_of_a_sweep_has_its_own_partner(interleave):
     found = interleave(STEP.replace("envs 1", "envs 2"), STEP.replace("envs 1", "envs 1,2"), "--json").json
-    assert [(check["cell"].rpartition(", ")[2], check["verdict"]) for check in found["tasks"]] == [("2 envs", "unchanged")]
+    assert [(check["cell"].rpartition(", ")[2], check["verdict"]) for check in found["tasks"]] == [
+        ("2 envs", "unchanged")
+    ]
     assert any("1 env is not in the baseline" in text for text in found["warnings"])
 
 
-@pytest.mark.parametrize(("event", "words"), [("raise", "the solver diverged"), ("crash", "killed by SIGSEGV"), ("hang", "hung")])
+@pytest.mark.parametrize(
+    ("event", "words"), [("raise", "the solver diverged"), ("crash", "killed by SIGSEGV"), ("hang", "hung")]
+)
 def test_a_side_that_dies_or_hangs_ends_the_test_with_its_log(interleave, monkeypatch, event, words):
     monkeypatch.setattr("stepgauge.workflows.ab_player.TURN_LIMIT_S", 2 if event == "hang" else 60)
     error = interleave(STEP, f"{STEP} event={event} at=40", expect=3).err

@@ -117,7 +117,10 @@ def api_page():
     ]
     for module, names in _DESCRIBED.items():
         for name in names.split():
-            described += [f"### `{name}`", *_entry(getattr(importlib.import_module(f"stepgauge.{module}"), name), False)]
+            described += [
+                f"### `{name}`",
+                *_entry(getattr(importlib.import_module(f"stepgauge.{module}"), name), False),
+            ]
     parts = [part for title, entries in sections.items() for part in (f"## {title}", *entries)]
     return "\n\n".join([_NOTICE, _API, *parts]) + "\n"
 

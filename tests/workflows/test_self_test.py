@@ -40,10 +40,10 @@ def test_it_passes_on_the_cpu_and_lists_what_it_could_not_run(cli, monkeypatch):
     stepped = {name: [f"{name}: bench_step", f"{name}: repeatable_eval"] for name in simulators.SMALL_TASKS}
     assert by_status == {
         "passed": ["single_policies", "stacked_policies", "rollout", *stepped["builtin"], *stepped["gymnasium"]],
-        "not_run": ["recorder", "timed_window", "traced_sync", *stepped["isaaclab"], *stepped["mjlab"]],
+        "not_run": ["recorder", "timed_window", "traced_sync", "sync_counts", *stepped["isaaclab"], *stepped["mjlab"]],
     }
     assert (found["verdict"], found["versions"]["torch"]) == ("passed", torch.__version__)
-    assert "7 passed, 0 failed, 7 not run" in shown
+    assert "7 passed, 0 failed, 8 not run" in shown
     assert "not-for-a-bug-report" not in file.read_text()
 
 
@@ -134,7 +134,8 @@ def queued(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("check", "wait"), [(gpu.timed_window, "sims.devices.synchronize"), (gpu.traced_sync, "trace.probe.timing.wait_for_device")]
+    ("check", "wait"),
+    [(gpu.timed_window, "sims.devices.synchronize"), (gpu.traced_sync, "trace.probe.timing.wait_for_device")],
 )
 @pytest.mark.parametrize(("skipped", "expected"), [(None, "passed"), (0, "failed"), (1, "failed")])
 def test_a_missing_wait_before_or_after_the_work_is_found(monkeypatch, queued, check, wait, skipped, expected):
@@ -157,6 +158,16 @@ def test_a_recorder_that_reads_another_gpu_or_another_unit_is_found(monkeypatch,
         assert status(gpu.recorder, QueuedGpu()) == "failed"
     nvml.nvmlDeviceGetMemoryInfo = lambda one: SimpleNamespace(total=40 * 2**30, used=one["memory.used"])
     assert status(gpu.recorder, QueuedGpu()) == "failed"
+
+
+@pytest.mark.parametrize("forgotten", [None, "_WAITING_OPS", "_READS"])
+def test_a_sync_that_is_not_counted_is_found(monkeypatch, forgotten):
+    """In place of torch's warnings stands what its source says: all but three of these calls wait once."""
+    quiet = [gpu._CALLS[name] for name in ("arithmetic", "where", "filling under a mask")]
+    witness = SimpleNamespace(device="cpu", sync_warnings=lambda call: int(call not in quiet))
+    if forgotten:
+        monkeypatch.setattr(f"stepgauge.trace.ops_torch.{forgotten}", {})
+    assert status(gpu.sync_counts, witness) == ("failed" if forgotten else "passed")
 
 
 class ReadsAsZeros(TorchFunctionMode):

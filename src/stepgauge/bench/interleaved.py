@@ -40,7 +40,12 @@ class Turns:
         self._address, self._launch = address, launch
 
     def take(
-        self, recording: LaunchBenchmark, env: Env, actions: Iterator[Array], options: StepOptions, windows: list[Window]
+        self,
+        recording: LaunchBenchmark,
+        env: Env,
+        actions: Iterator[Array],
+        options: StepOptions,
+        windows: list[Window],
     ) -> None:
         """Warm up, and then add a window to `windows` for each timed turn."""
 
@@ -81,8 +86,9 @@ class Turns:
         recording.update_manual_recorders()
         recording.add_measurement("benchmark_info", metadata=StringMetadata(PAIR, order["pair"]))
         recording.data.update(seed=self._launch.task.seed, queueing_left_out=order["without_queueing"])
-        lists = {"window_s": [w.seconds for w in windows], "window_steps": [len(w.step_seconds) for w in windows]}
-        for name, samples in {**lists, "window_queued_s": waits, **self.fingerprint.samples}.items():
+        recording.add_samples("window_s", [window.seconds for window in windows])
+        recording.add_samples("window_steps", [len(window.step_seconds) for window in windows])
+        for name, samples in {"window_queued_s": waits, **self.fingerprint.samples}.items():
             recording.add_samples(name, samples)
         if order["without_queueing"]:
             windows[:] = [replace(w, seconds=w.seconds - wait) for w, wait in zip(windows, waits, strict=True)]

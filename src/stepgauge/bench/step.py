@@ -65,7 +65,12 @@ def measure(launch: BenchLaunch, options: StepOptions) -> LaunchBenchmark:
 
 
 def _time_windows(
-    launch: BenchLaunch, recording: LaunchBenchmark, env: Env, actions: Iterator[Array], options: StepOptions, windows: list[Window]
+    launch: BenchLaunch,
+    recording: LaunchBenchmark,
+    env: Env,
+    actions: Iterator[Array],
+    options: StepOptions,
+    windows: list[Window],
 ) -> None:
     pace = 0.0
     for done, steps in _split(options.warmup_frames, 4):

@@ -9,16 +9,16 @@ from dataclasses import fields
 from typing import Any
 
 from stepgauge.analyze.benchmarks.summary import Launches
+from stepgauge.base.errors import WorkloadError
 from stepgauge.bench.options import OPTIONS, OpsOptions, StepOptions
 from stepgauge.cli.options import comma_list, positive_int, task_request, whole_number
 from stepgauge.cli.output import answer
 from stepgauge.cli.parser import Parser
 from stepgauge.measure.backends.summary import summary_text
+from stepgauge.report.terminal.env_counts import show_sweep
 from stepgauge.report.terminal.progress import ProgressDisplay
 from stepgauge.report.terminal.screen import Screen
 from stepgauge.workflows.bench import bench, sweep_env_counts
-from stepgauge.base.errors import WorkloadError
-from stepgauge.report.terminal.env_counts import show_sweep
 
 
 def add_bench_flags(parser: Parser, backend: str = "json") -> None:

@@ -26,7 +26,9 @@ def add_ledger_flags(parser: Parser, *, named: bool) -> None:
     if named:
         parser.add_argument("experiment", nargs="?", metavar="NAME", help="the experiment's name")
         parser.add_argument("--name", help="the same as NAME")
-    parser.add_argument("--ledger_dir", metavar="DIR", help="the ledger's folder (default: docs/, here or in a folder above)")
+    parser.add_argument(
+        "--ledger_dir", metavar="DIR", help="the ledger's folder (default: docs/, here or in a folder above)"
+    )
 
 
 def add_cell_flags(parser: Parser) -> None:
@@ -35,7 +37,12 @@ def add_cell_flags(parser: Parser) -> None:
     for key, (metavar, text) in _CELLS.items():
         group.add_argument(f"--{key}", type=_day if key == "date" else str, metavar=metavar, help=text)
     group.add_argument(
-        "--set", action="append", default=[], type=_pair, metavar="COLUMN=TEXT", help="fill in any column, including one of your own (repeatable)"
+        "--set",
+        action="append",
+        default=[],
+        type=_pair,
+        metavar="COLUMN=TEXT",
+        help="fill in any column, including one of your own (repeatable)",
     )
 
 

@@ -50,17 +50,42 @@ _FLAGS: list[tuple[str, str, dict[str, Any]]] = [
     (
         "--time",
         "minutes",
-        {"metavar": "LIMIT", "type": slurm_minutes, "help": "each job's time limit, in minutes or H:MM:SS (default: 60)"},
+        {
+            "metavar": "LIMIT",
+            "type": slurm_minutes,
+            "help": "each job's time limit, in minutes or H:MM:SS (default: 60)",
+        },
     ),
-    ("--launcher", "launcher", {"metavar": "WORDS", "type": _words, "help": "words to put before Python on the node, such as 'apptainer exec --nv lab.sif'"}),
+    (
+        "--launcher",
+        "launcher",
+        {
+            "metavar": "WORDS",
+            "type": _words,
+            "help": "words to put before Python on the node, such as 'apptainer exec --nv lab.sif'",
+        },
+    ),
     ("--python", "python", {"metavar": "PATH", "help": "the interpreter on the nodes (default: this one)"}),
     (
         "--sbatch",
         "sbatch",
-        {"metavar": "FLAG=VALUE", "type": _sbatch_flag, "action": "append", "help": "any other flag of sbatch, such as qos=high (repeatable)"},
+        {
+            "metavar": "FLAG=VALUE",
+            "type": _sbatch_flag,
+            "action": "append",
+            "help": "any other flag of sbatch, such as qos=high (repeatable)",
+        },
     ),
-    ("--max_parallel", "max_parallel", {"metavar": "N", "type": positive_int, "help": "how many jobs may run at once (default: 256)"}),
-    ("--retries", "retries", {"metavar": "N", "type": whole_number, "help": "how often to resubmit a job that Slurm ended (default: 2)"}),
+    (
+        "--max_parallel",
+        "max_parallel",
+        {"metavar": "N", "type": positive_int, "help": "how many jobs may run at once (default: 256)"},
+    ),
+    (
+        "--retries",
+        "retries",
+        {"metavar": "N", "type": whole_number, "help": "how often to resubmit a job that Slurm ended (default: 2)"},
+    ),
     ("--no_wait", "wait", {"action": "store_false", "help": "submit and exit; repeat the command to get the results"}),
 ]
 

@@ -155,7 +155,9 @@ def _blame_a_full_disk(error: WorkloadError, folders: list[Path]) -> None:
     """Libraries report one in many ways, and the log cannot take their traceback."""
     for folder in folders:
         if shutil.disk_usage(folder).free < 2**20:
-            raise WorkloadError(f"{error.problem}\nThere is no space left for {folder}.", "Free some space there.") from error
+            raise WorkloadError(
+                f"{error.problem}\nThere is no space left for {folder}.", "Free some space there."
+            ) from error
 
 
 def _relay(events: BinaryIO, listener: Listener) -> None:

@@ -67,7 +67,9 @@ def _scores(saved: SavedScores) -> list[str]:
     if saved.ranking and saved.ranking.pick_scores:
         scores, contract = saved.ranking.pick_scores, saved.ranking.contract
         how = (
-            "on held-out episodes" if saved.ranking.confirmation else "on the episodes that chose it, so they are a little optimistic"
+            "on held-out episodes"
+            if saved.ranking.confirmation
+            else "on the episodes that chose it, so they are a little optimistic"
         )
         parts.append(
             f"A ranking of {units.count(len(saved.ranking.candidates), 'checkpoint')} picked it. The scores are {how}."

@@ -53,10 +53,7 @@ def cells(row: MetricVerdict) -> list[str]:
     return [
         row.cell,
         row.label,
-        *(
-            _level(side, row) if side else units.MISSING
-            for side in (row.baseline, row.candidate)
-        ),
+        *(_level(side, row) if side else units.MISSING for side in (row.baseline, row.candidate)),
         change(row.ratio),
         "exact" if row.exact else interval,
         f"{len(row.baseline)} pairs" if row.paired else f"{len(row.baseline)} + {len(row.candidate)}",

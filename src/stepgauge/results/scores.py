@@ -117,7 +117,9 @@ def episode_warnings(episodes: Episodes, benchmark_steps: int, steps_needed: int
                 f"To score the first {benchmark_steps} steps of each episode instead, add --fixed_horizon."
             )
         elif unstarted := int(episodes.unstarted.sum()):
-            found.append(f"{unstarted:,} {of_all} never started in {benchmark_steps} steps, so no means are given. {fix}")
+            found.append(
+                f"{unstarted:,} {of_all} never started in {benchmark_steps} steps, so no means are given. {fix}"
+            )
         else:
             found.append(
                 f"{unfinished:,} {of_all} had not finished after {benchmark_steps} steps. "

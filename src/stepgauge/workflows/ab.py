@@ -17,8 +17,8 @@ from stepgauge.base.files import StrPath, new_folder, writable_folder
 from stepgauge.jobs.turns import machine_turn
 from stepgauge.protocols import SILENT, Listener
 from stepgauge.results.comparison import Comparison
-from stepgauge.workflows.ab_referee import Referee
 from stepgauge.results.store import SUFFIX, save_result
+from stepgauge.workflows.ab_referee import Referee
 from stepgauge.workflows.ab_side import PLACEHOLDER, Side
 from stepgauge.workflows.compare import blame_functions, write_reports
 

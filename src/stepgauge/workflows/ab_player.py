@@ -59,7 +59,9 @@ class Player(ExitStack):
         self._channel: Channel | None = None
         with ExitStack() as stack:
             short = None if len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_SOCKET_FOLDER else "/tmp"
-            address = os.path.join(stack.enter_context(tempfile.TemporaryDirectory(prefix="stepgauge-", dir=short)), "s")
+            address = os.path.join(
+                stack.enter_context(tempfile.TemporaryDirectory(prefix="stepgauge-", dir=short)), "s"
+            )
             self._listening = stack.enter_context(socket.socket(socket.AF_UNIX))
             self._listening.bind(address)
             self._listening.listen()

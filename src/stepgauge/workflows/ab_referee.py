@@ -60,7 +60,9 @@ class Referee:
         except PlayerFailed as failed:
             error = failed.player.side.failure(failed.how, failed.player.folder)
             if len(players) > 1 and is_out_of_memory(error.problem):
-                raise WorkloadError(error.problem, f"Both sides may not fit in memory. {_PLAIN_AB} {error.fix}") from None
+                raise WorkloadError(
+                    error.problem, f"Both sides may not fit in memory. {_PLAIN_AB} {error.fix}"
+                ) from None
             raise error from None
 
     def _partners(self, ready: list[Player]) -> list[Player]:

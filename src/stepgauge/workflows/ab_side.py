@@ -102,7 +102,9 @@ class Side:
 
     def failure(self, how: str, folder: Path) -> WorkloadError:
         """The error for a launch that has ended badly, with the end of its log."""
-        return WorkloadError(f"Command {self.name.upper()} {how}.{last_words(folder / _LOG, 4)}", f"See {folder / _LOG}")
+        return WorkloadError(
+            f"Command {self.name.upper()} {how}.{last_words(folder / _LOG, 4)}", f"See {folder / _LOG}"
+        )
 
     def _save_time(self, folder: Path, seconds: float) -> Path:
         settings = {"workflow": "command", "command": redact([self.command])[0]}

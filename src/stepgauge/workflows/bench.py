@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from stepgauge.agents.registry import get_learner
+from stepgauge.analyze.benchmarks.env_counts import EnvCountSweep, SweepPoint
+from stepgauge.analyze.benchmarks.summary import Launches
 from stepgauge.base.errors import InputError, StepgaugeError, WorkloadError, require_positive
 from stepgauge.base.files import StrPath, absolute_path, safe_name, timestamp, unique_token, writable_folder
 from stepgauge.base.limits import require_room
-from stepgauge.analyze.benchmarks.env_counts import EnvCountSweep, SweepPoint
 from stepgauge.base.processes import is_out_of_memory
 from stepgauge.bench import whitelist
 from stepgauge.bench.launch import BENCHMARK_NAMES
-from stepgauge.analyze.benchmarks.summary import Launches
 from stepgauge.bench.options import Options, StartupOptions, TrainOptions, parse_options
 from stepgauge.jobs.job import Job
 from stepgauge.jobs.local import run_job

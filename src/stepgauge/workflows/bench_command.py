@@ -7,10 +7,10 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from stepgauge.analyze.benchmarks.summary import Launches
 from stepgauge.base.errors import InputError, require_positive
 from stepgauge.base.files import StrPath, safe_name
 from stepgauge.bench.command import measure
-from stepgauge.analyze.benchmarks.summary import Launches
 from stepgauge.bench.recording import LaunchBenchmark
 from stepgauge.measure.backends.registry import backend_names
 from stepgauge.measure.backends.schema import require_bundle

@@ -7,10 +7,10 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from stepgauge.analyze.benchmarks.summary import Launches
 from stepgauge.base.errors import InputError, WorkloadError
 from stepgauge.base.files import StrPath, writable_folder
 from stepgauge.base.processes import own_python
-from stepgauge.analyze.benchmarks.summary import Launches
 from stepgauge.protocols import SILENT, Listener, TaskRequest
 from stepgauge.results.ranking import Ranking
 from stepgauge.workflows.bench import bench

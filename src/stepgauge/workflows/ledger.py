@@ -108,7 +108,10 @@ def close(
         Refusal: It is a training run that nothing has evaluated, and `status` is "finished".
     """
     if status not in ENDINGS:
-        raise InputError(f"An experiment cannot be closed as {status!r}.", did_you_mean(status, ENDINGS, f"Use {', '.join(ENDINGS)}."))
+        raise InputError(
+            f"An experiment cannot be closed as {status!r}.",
+            did_you_mean(status, ENDINGS, f"Use {', '.join(ENDINGS)}."),
+        )
     before = Ledger(ledger_folder(ledger_dir))
     row = before.find(name)
     row.require_aligned()

@@ -101,7 +101,8 @@ def rank(
     clashes = {"--saved": saved, "--slurm": slurm, "--method race": method == "race", "--budget": budget}
     if watch and (clash := next((flag for flag, is_set in clashes.items() if is_set), None)):
         raise InputError(
-            f"--watch cannot be combined with {clash}: it plays a whole batch for each checkpoint, on this machine.", f"Leave out {clash}."
+            f"--watch cannot be combined with {clash}: it plays a whole batch for each checkpoint, on this machine.",
+            f"Leave out {clash}.",
         )
     if idle_timeout and not watch:
         raise InputError("--idle_timeout applies only to --watch.", "Add --watch, or leave it out.")

@@ -22,7 +22,8 @@ BROKEN_WORDS = """() => {
     for (const word of texts.currentNode.data.matchAll(/(?<![a-z0-9])[a-z0-9]{2,24}(?![a-z0-9])/gi)) {
       range.setStart(texts.currentNode, word.index);
       range.setEnd(texts.currentNode, word.index + word[0].length);
-      if (new Set([...range.getClientRects()].filter((one) => one.width).map((one) => one.top)).size > 1) broken.push(word[0]);
+      const tops = [...range.getClientRects()].filter((one) => one.width).map((one) => one.top);
+      if (new Set(tops).size > 1) broken.push(word[0]);
     }
   }
   return broken;

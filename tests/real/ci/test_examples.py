@@ -12,10 +12,15 @@ import yaml
 from jinja2 import StrictUndefined, Template
 
 EXAMPLES = Path(__file__).parents[3] / "examples" / "ci"
+SLOWER = """
+from stepgauge.sims.builtin.env import BuiltinEnv
+step = BuiltinEnv.step
+BuiltinEnv.step = lambda env, actions: (sum(range(10**5)), step(env, actions))[1]
+"""
 
 
 def shell(script, folder, **variables):
-    environment = {**os.environ, "STEPGAUGE_LOCK": "", "LAUNCHES": "1", **variables}
+    environment = {**os.environ, "STEPGAUGE_LOCK": "", "MAX_PAIRS": "1", **variables}
     return subprocess.run(["bash", "-e", "-c", script], cwd=folder, env=environment).returncode
 
 
@@ -39,15 +44,22 @@ def test_github_actions(project, tmp_path):
     steps = yaml.safe_load((EXAMPLES / "github-actions.yml").read_text())["jobs"]["speed"]["steps"]
     scripts = {step["name"]: step["run"] for step in steps if "run" in step}
     shutil.copytree(project, tmp_path / "baseline")
-    assert shell(scripts["Measure"], tmp_path) == 0
     assert shell(scripts["Gate"], tmp_path, GITHUB_STEP_SUMMARY="summary.md") == 0
-    assert "Gauge-Cartpole, 512 envs" in (tmp_path / "summary.md").read_text()
-
-    shutil.rmtree(next((tmp_path / "results" / "candidate").glob("step_*")))
-    assert shell(scripts["Gate"], tmp_path, GITHUB_STEP_SUMMARY="failed.md") == 1
-    assert "**broken**" in (tmp_path / "failed.md").read_text()
+    assert "Gauge-Cartpole, 512 envs: the task is unchanged" in (tmp_path / "summary.md").read_text()
 
 
+@pytest.mark.full
+def test_github_actions_fails_on_a_slower_candidate(project, tmp_path):
+    steps = yaml.safe_load((EXAMPLES / "github-actions.yml").read_text())["jobs"]["speed"]["steps"]
+    (project / "ci/suite.yaml").write_text("{tasks: Gauge-Cartpole, num_envs: 64, imports: [lab]}")
+    (shutil.copytree(project, tmp_path / "baseline") / "lab.py").write_text("")
+    (project / "lab.py").write_text(SLOWER)
+    [gate] = [step["run"] for step in steps if step.get("name") == "Gate"]
+    assert shell(gate, tmp_path, GITHUB_STEP_SUMMARY="failed.md", MAX_PAIRS="4") == 1
+    assert "**regression**" in (tmp_path / "failed.md").read_text()
+
+
+@pytest.mark.full
 def test_gitlab_ci(project):
     job = yaml.safe_load((EXAMPLES / "gitlab-ci.yml").read_text())["speed"]
     base = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=project, text=True).strip()

@@ -44,7 +44,10 @@ def test_a_labs_task_is_trained_ranked_perturbed_replayed_and_exported(tmp_path)
 def test_a_profile_splits_an_iteration(tmp_path):
     train = ("-m", "stepgauge", "train", "--task", "Isaac-Cartpole-v0", "--num_envs", 8, "--max_iterations", 4)
     found = ask(tmp_path, "profile", "run", "-o", "p", "--skip", 1, "--iterations", 2, "--", sys.executable, *train)
-    calls = {row["name"].rpartition(".")[0].rpartition(".")[2] + "." + row["name"].rpartition(".")[2]: row["calls"] for row in found["ranges"]}
+    calls = {
+        row["name"].rpartition(".")[0].rpartition(".")[2] + "." + row["name"].rpartition(".")[2]: row["calls"]
+        for row in found["ranges"]
+    }
     assert (calls["ManagerBasedRLEnv.step"], calls["SimulationContext.step"], calls["PPO.update"]) == (32, 64, 2)
 
 
@@ -54,7 +57,9 @@ def test_a_suite_runs(tmp_path):
 
 
 def test_a_labs_tasks_are_listed_and_the_self_test_passes_on_one(tmp_path):
-    assert ask(tmp_path, "tasks", "Lab-Cartpole", *LAB)["tasks"] == [{"name": "Lab-Cartpole-v0", "simulator": "isaaclab"}]
+    assert ask(tmp_path, "tasks", "Lab-Cartpole", *LAB)["tasks"] == [
+        {"name": "Lab-Cartpole-v0", "simulator": "isaaclab"}
+    ]
     checks = ask(tmp_path, "doctor", "--self_test", "--task", "Lab-Cartpole-v0", *LAB, "--timeout", 600)["checks"]
     assert [check["status"] for check in checks[-2:]] == ["passed"] * 2
 

@@ -113,7 +113,9 @@ def test_the_osmo_example_runs_on_2_2_with_no_stepgauge_on_the_path(tmp_path):
     rendered = Template(text, undefined=StrictUndefined).render(yaml.safe_load(text)["default-values"] | given)
     [task] = yaml.safe_load(rendered)["workflow"]["tasks"]
     paths = os.environ["PYTHONPATH"].replace("/2.3.2", "/2.2.0")
-    subprocess.run(task["command"] + task["args"], check=True, env=os.environ | {"PATH": os.defpath, "PYTHONPATH": paths})
+    subprocess.run(
+        task["command"] + task["args"], check=True, env=os.environ | {"PATH": os.defpath, "PYTHONPATH": paths}
+    )
     [runtime], [versions] = (tmp_path.glob(f"*_{phase}.json") for phase in ("runtime", "version_info"))
     assert json.loads(runtime.read_text())["Mean Total FPS"] > 0
     assert json.loads(versions.read_text())["isaaclab_version"] == "2.2.0"

@@ -30,7 +30,8 @@ def run(text, folder, stack, language="sh", exit_code=0):
     done = subprocess.run(
         ["bash", ROOT / f"tests/real/stacks/{stack}.sh", "-c", *program],
         cwd=folder,
-        env=environment | {"OMP_NUM_THREADS": "1"},  # The tasks are tiny, and a training then repeats on any core count.
+        env=environment
+        | {"OMP_NUM_THREADS": "1"},  # The tasks are tiny, and a training then repeats on any core count.
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

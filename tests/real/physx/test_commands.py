@@ -1,16 +1,13 @@
 """The commands on real PhysX. Those of docs/physics-engines.md run as that page gives them."""
 
-import json
-import re
 import shutil
 import subprocess
 
 import pytest
 
-from stepgauge import load_evaluation
 from support.bench_suite import BenchSuite
 from support.cli import run_stepgauge
-from support.manual import ROOT, blocks
+from support.manual import ROOT, blocks, check_output
 from support.playback import motion, read_mp4
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(3600)]
@@ -26,7 +23,9 @@ class TestBench(BenchSuite):
     task, simulator, overrides = "Isaac-Cartpole", "isaaclab", (PHYSX,)
 
 
-@pytest.mark.parametrize("components", ["articulation,rigid_object,rigid_object_collection", "contact_sensor,ray_caster"])
+@pytest.mark.parametrize(
+    "components", ["articulation,rigid_object,rigid_object_collection", "contact_sensor,ray_caster"]
+)
 def test_micro_times_every_call(components, tmp_path):
     sizes = ("--num_iterations", 2, "--warmup_steps", 0, "--num_instances", 3, "--num_joints", 2)
     answer = run_stepgauge("bench", "micro", *sizes, "--component", components, "--json", PHYSX, cwd=tmp_path).json
@@ -48,12 +47,12 @@ def test_an_episode_is_replayed_and_its_bundle_names_the_engine(run, tmp_path):
 
 
 def test_the_page_on_choosing_an_engine(run, tmp_path):
-    printed = ""
-    for block in blocks(ROOT / "docs/physics-engines.md"):
+    page = ROOT / "docs/physics-engines.md"
+    for block in blocks(page):
         if "file" in block.marks:
             (tmp_path / block.marks["file"]).write_text(block.text)
         elif block.marks.get("tested"):
-            done = subprocess.run(["bash", "-ec", block.text], cwd=tmp_path, capture_output=True, text=True)
-            assert done.returncode == 0, done.stderr
-            printed += done.stdout
-    print(printed)
+            output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+            done = subprocess.run(["bash", "-ec", block.text], cwd=tmp_path, **output)
+            assert done.returncode == 0, done.stdout
+            check_output(page, block, done.stdout, tmp_path)

@@ -151,7 +151,9 @@ class OnnxPolicy(LoadedPolicy):
                 np.testing.assert_equal(results[name].shape, wanted.shape)
         except Exception:
             self._batched = None
-            self.notes.append("This export only works on a batch of one, so it is called once for each env, which is slow.")
+            self.notes.append(
+                "This export only works on a batch of one, so it is called once for each env, which is slow."
+            )
 
     def _open(self, model: Any) -> Any:
         runtime = require("onnxruntime", "onnx", "Running an ONNX policy")

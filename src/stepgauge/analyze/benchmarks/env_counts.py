@@ -77,7 +77,9 @@ class EnvCountSweep:
             line, covariance = np.polyfit(sizes, seconds, 1, cov=True)
             slope, fixed = line.tolist()
             slope_reach, fixed_reach = (t_quantile(0.975, len(launches) - 2) * np.sqrt(np.diag(covariance))).tolist()
-        return Estimate(fixed, fixed - fixed_reach, fixed + fixed_reach), Estimate(slope, slope - slope_reach, slope + slope_reach)
+        return Estimate(fixed, fixed - fixed_reach, fixed + fixed_reach), Estimate(
+            slope, slope - slope_reach, slope + slope_reach
+        )
 
     def to_json(self) -> dict[str, Any]:
         is_startup, curve = self.benchmark == "startup", self.curve()
@@ -99,7 +101,9 @@ class EnvCountSweep:
         return {
             "sweep": sweep,
             **answer,
-            "settings": {name: value for name, value in self.done[0].launches.last.settings.items() if name != "num_envs"},
+            "settings": {
+                name: value for name, value in self.done[0].launches.last.settings.items() if name != "num_envs"
+            },
             "warnings": self.warnings,
             "results": [path for point in sweep for path in point["results"]],
             "files": [path for point in self.points for path in point.launches.files],

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from stepgauge.protocols import PHASES
 from stepgauge.analyze.benchmarks.summary import Launches
 from stepgauge.measure.backends.schema import IN_SIMULATION, OUTSIDE_SIMULATION
+from stepgauge.protocols import PHASES
 from stepgauge.results import counts
 from stepgauge.results.measurements import StatisticalMeasurement
 

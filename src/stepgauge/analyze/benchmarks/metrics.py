@@ -100,7 +100,9 @@ def find_metrics(workflow: str, readings: tuple[tuple[str, str, str], ...]) -> d
     """The metrics among a launch's `(phase, name, unit)`, headlines first. The unit is empty where a file has none."""
     names = {name for _, name, _ in readings}
     if workflow == counts.WORKFLOW and not names.isdisjoint(counts.COUNTS):
-        return {("runtime", name): CostMetric("runtime", name, "", is_count=True) for name in counts.COUNTS if name in names}
+        return {
+            ("runtime", name): CostMetric("runtime", name, "", is_count=True) for name in counts.COUNTS if name in names
+        }
     is_stock = workflow in ("benchmark_runtime", "benchmark_training", "benchmark_play", "benchmark_startup")
     is_stock = is_stock and not names.isdisjoint((RATE, WALL_TIME))
     # A program's other phases measure other things, even under names that are like the rate's.

@@ -34,7 +34,7 @@ class _Fingerprint:
 
     @property
     def steps(self) -> int:
-        return min(signal.shape[1] for signal in self.signals.values())
+        return min(len(signal[0]) for signal in self.signals.values())
 
     def gaps(self, other: _Fingerprint) -> dict[str, Floats]:
         """For each signal and step, 0 where the two are equal, and otherwise their relative difference."""
@@ -76,7 +76,7 @@ def _check(cell: str, pairs: list[tuple[_Fingerprint, _Fingerprint]]) -> TaskChe
     within = [longest.largest_gaps(a) for a, _ in pairs if a is not longest and a.seed == longest.seed]
     first, which = min((_first(gaps), number) for number, gaps in enumerate(between) if gaps.any())
     if any(gaps.any() for gaps in within):
-        # Physics on a GPU seldom repeats exactly. Every pair must then differ far more than the baseline's own launches.
+        # GPU physics seldom repeats exactly. Every pair must then differ far more than the baseline's own launches.
         shared = min(map(len, between + within))
         noise = np.maximum.accumulate(np.max([gaps[:shared] for gaps in within], axis=0))
         is_clear = np.min([gaps[:shared] for gaps in between], axis=0) > _ABOVE_OWN_NOISE * noise

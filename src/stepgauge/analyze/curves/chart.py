@@ -162,7 +162,9 @@ def custom_chart(recordings: Sequence[CurveSource], chosen: Sequence[str], unit:
                 panel.lines.append(replace(line, remark=remark))
     for panel in panels.values():
         if len({line.remark for line in panel.lines}) > 1:
-            warnings.append(f"{panel.key} holds counts in some of these runs and fractions in others; each is labelled.")
+            warnings.append(
+                f"{panel.key} holds counts in some of these runs and fractions in others; each is labelled."
+            )
     return _finished("custom", list(panels.values()), warnings)
 
 

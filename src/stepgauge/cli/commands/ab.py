@@ -23,7 +23,17 @@ from stepgauge.report.terminal.progress import ProgressDisplay
 from stepgauge.report.terminal.screen import Screen
 from stepgauge.workflows.ab import PAIR_TIME_S, ab
 
-_OWN_FLAGS = ("interleave", "pair_time", "min_launches", "max_launches", "max_time", "warmup", "timeout", "seed", "output_path")
+_OWN_FLAGS = (
+    "interleave",
+    "pair_time",
+    "min_launches",
+    "max_launches",
+    "max_time",
+    "warmup",
+    "timeout",
+    "seed",
+    "output_path",
+)
 
 
 def configure(parser: Parser) -> None:
@@ -31,14 +41,24 @@ def configure(parser: Parser) -> None:
     add("--a", required=True, metavar="CMD", help="the baseline's command")
     add("--b", required=True, metavar="CMD", help="the candidate's command")
     add("--interleave", action="store_true", help="keep both commands alive, and have them take short turns")
-    add("--pair_time", type=positive_float, metavar="SECONDS", help=f"how long each pair takes turns (default: {PAIR_TIME_S:g})")
+    add(
+        "--pair_time",
+        type=positive_float,
+        metavar="SECONDS",
+        help=f"how long each pair takes turns (default: {PAIR_TIME_S:g})",
+    )
     add("--min_launches", type=positive_int, default=4, metavar="N", help="pairs before the first test (default: 4)")
     add("--max_launches", "--launches", type=positive_int, default=20, metavar="N", help="the most pairs (default: 20)")
     add("--max_time", type=positive_float, metavar="SECONDS", help="start no new pair after this long")
     add("--warmup", type=whole_number, default=1, metavar="N", help="first pairs that are not counted (default: 1)")
     add("--timeout", type=positive_float, metavar="SECONDS", help="the limit on each launch, or on each start and turn")
     add("--seed", type=whole_number, metavar="N", help="seeds the order of the two commands (default: a new seed)")
-    add("--output_path", default="outputs/ab", metavar="DIR", help="where to make the test's folder (default: outputs/ab)")
+    add(
+        "--output_path",
+        default="outputs/ab",
+        metavar="DIR",
+        help="where to make the test's folder (default: outputs/ab)",
+    )
     add_gate_flags(parser)
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-from stepgauge.base.streams import relayed_output
 from stepgauge.analyze.benchmarks.figures import command_figures
+from stepgauge.base.streams import relayed_output
 from stepgauge.cli.bench_flags import add_bench_flags, answer_with
 from stepgauge.cli.options import positive_float
 from stepgauge.cli.parser import Parser

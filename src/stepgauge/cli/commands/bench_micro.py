@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import argparse
 
-from stepgauge.base import plugins
 from stepgauge.analyze.benchmarks.figures import micro_figures
+from stepgauge.base import plugins
 from stepgauge.bench.options import MicroOptions
 from stepgauge.cli.bench_flags import add_bench_flags, answer_with, run_launches
 from stepgauge.cli.options import (

@@ -9,7 +9,14 @@ import argparse
 
 from stepgauge.analyze.benchmarks.figures import step_figures
 from stepgauge.bench.options import StepOptions
-from stepgauge.cli.bench_flags import add_bench_flags, add_frame_flags, add_sync_flag, answer_with, run_launches, run_sweep
+from stepgauge.cli.bench_flags import (
+    add_bench_flags,
+    add_frame_flags,
+    add_sync_flag,
+    answer_with,
+    run_launches,
+    run_sweep,
+)
 from stepgauge.cli.options import add_kit_flag, add_simulator_flags
 from stepgauge.cli.parser import Parser
 from stepgauge.report.terminal.bench import show_step

@@ -20,7 +20,9 @@ _RANGES_SHOWN = 5
 
 def configure(parser: Parser) -> None:
     parser.add_argument("--quick", action="store_true", help="balance a cartpole instead of digging with the excavator")
-    parser.add_argument("--output_path", default="outputs/demo", metavar="DIR", help="where to write (default: outputs/demo)")
+    parser.add_argument(
+        "--output_path", default="outputs/demo", metavar="DIR", help="where to write (default: outputs/demo)"
+    )
 
 
 def run(args: argparse.Namespace) -> int:

@@ -19,14 +19,19 @@ from stepgauge.workflows.diff import diff_runs
 
 def configure(parser: Parser) -> None:
     parser.add_argument(
-        "runs", nargs="*", metavar="RUN", help="two runs, each a folder, a name, a YAML file or W&B's entity/project/run"
+        "runs",
+        nargs="*",
+        metavar="RUN",
+        help="two runs, each a folder, a name, a YAML file or W&B's entity/project/run",
     )
     parser.add_argument("--run-a", metavar="RUN", help="the first run, as a flag")
     parser.add_argument("--run-b", metavar="RUN", help="the second run, as a flag")
     parser.add_argument(
         "--contains", action="append", default=[], metavar="TEXT", help="show only keys that contain this (repeatable)"
     )
-    parser.add_argument("--log_root", metavar="FOLDER", help="where to look for a run's name (default: logs, then here)")
+    parser.add_argument(
+        "--log_root", metavar="FOLDER", help="where to look for a run's name (default: logs, then here)"
+    )
 
 
 def run(args: argparse.Namespace) -> int:

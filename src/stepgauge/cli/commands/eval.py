@@ -27,8 +27,16 @@ def configure(parser: Parser) -> None:
     source.add_argument(
         "--checkpoint", metavar="PATH", help="a checkpoint, an export, a bundle, or a run folder for its latest"
     )
-    source.add_argument("--rescore", metavar="RESULT", help="score a saved evaluation again with other --success terms, with no simulator")
-    parser.add_argument("--output_path", metavar="DIR", help="where to save the result (default: <run>/play_model_<N>/<timestamp>_benchmarking)")
+    source.add_argument(
+        "--rescore",
+        metavar="RESULT",
+        help="score a saved evaluation again with other --success terms, with no simulator",
+    )
+    parser.add_argument(
+        "--output_path",
+        metavar="DIR",
+        help="where to save the result (default: <run>/play_model_<N>/<timestamp>_benchmarking)",
+    )
     add_eval_flags(parser)
 
 
@@ -38,7 +46,9 @@ def run(args: argparse.Namespace) -> int:
         evaluations = [rescore(args.rescore, args.success, args.output_path)]
         ignored = EvalConfig(**eval_flags(args)).departures(evaluations[0].contract)
         if ignored := ignored + ["scenarios"] * bool(args.scenario or args.scenarios):
-            notes.append(f"--rescore plays no new episodes, so some flags have no effect. Ignored: {', '.join(ignored)}.")
+            notes.append(
+                f"--rescore plays no new episodes, so some flags have no effect. Ignored: {', '.join(ignored)}."
+            )
     else:
         scenarios = gather_scenarios(args.scenario, args.scenarios)
         with ProgressDisplay() as display:

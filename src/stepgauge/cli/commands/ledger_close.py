@@ -19,7 +19,14 @@ def configure(parser: Parser) -> None:
     add = parser.add_argument
     add("--status", choices=ENDINGS, default="finished", help="how it ended (default: finished)")
     add("--result", default="", metavar="TEXT", help="words of your own, put after the ranking's result")
-    add("--artefact", "--artifact", action="append", default=[], metavar="PATH", help="a file or link to list in the row (repeatable)")
+    add(
+        "--artefact",
+        "--artifact",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="a file or link to list in the row (repeatable)",
+    )
     add("--path", metavar="DIR", help="the run's folder, if the row lacks it")
     add("--evidence", action="append", default=[], metavar="PATH", help="a ranking or evaluation saved elsewhere")
 

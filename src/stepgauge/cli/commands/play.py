@@ -26,7 +26,11 @@ _FLAGS = (
 
 def configure(parser: Parser) -> None:
     parser.add_argument("--checkpoint", metavar="PATH", help="a checkpoint, an export, or a run folder for its latest")
-    parser.add_argument("--video", metavar="FILE", help="film to this .mp4 or .gif (default: open a window, or with no display write an MP4 in the run's folder)")
+    parser.add_argument(
+        "--video",
+        metavar="FILE",
+        help="film to this .mp4 or .gif (default: open a window, or with no display write an MP4 in the run's folder)",
+    )
     parser.add_argument(
         "--steps",
         "--benchmark_steps",

@@ -31,8 +31,18 @@ def configure(parser: Parser) -> None:
         "(default: success_rate if the task has one, else mean_return)",
     )
     add("--minimize", action="store_true", help="a lower value of the metric is better")
-    add("--gate", action="append", default=[], metavar="'NAME>=X'", help="a bound on any metric that the pick must meet with its whole 95%% interval (repeatable)")
-    add("--baseline", metavar="CHECKPOINT", help="the checkpoint to beat, which is kept unless another is clearly better")
+    add(
+        "--gate",
+        action="append",
+        default=[],
+        metavar="'NAME>=X'",
+        help="a bound on any metric that the pick must meet with its whole 95%% interval (repeatable)",
+    )
+    add(
+        "--baseline",
+        metavar="CHECKPOINT",
+        help="the checkpoint to beat, which is kept unless another is clearly better",
+    )
     add(
         "--tiebreak",
         metavar="robustness|[min:]METRIC",
@@ -69,9 +79,17 @@ def configure(parser: Parser) -> None:
     add("--saved", action="store_true", help="rank the evaluations saved in the folders, with no simulator")
     add("--allow_smoke", action="store_true", help="accept smoke and diagnostic runs")
     add("--fresh", action="store_true", help="play every episode again, even if an earlier command saved it")
-    add("--output_path", metavar="DIR", help="where to save the ranking (default: <run>/ranking, or outputs/ranking for several runs)")
     add(
-        "--per_job", type=positive_int, default=8, metavar="N", help="checkpoints in each Slurm job, with --method full (default: 8)"
+        "--output_path",
+        metavar="DIR",
+        help="where to save the ranking (default: <run>/ranking, or outputs/ranking for several runs)",
+    )
+    add(
+        "--per_job",
+        type=positive_int,
+        default=8,
+        metavar="N",
+        help="checkpoints in each Slurm job, with --method full (default: 8)",
     )
     add_eval_flags(parser, overrides_after="paths")
     add_slurm_flags(parser)

@@ -38,7 +38,11 @@ def configure(parser: Parser) -> None:
         help="the fewest episodes to play at each level (default: 64)",
     )
     add("--fresh", action="store_true", help="play every episode again, even if an earlier command saved it")
-    add("--output_path", metavar="DIR", help="where to save the sweep (default: <run>/robustness, or outputs/robustness for several runs)")
+    add(
+        "--output_path",
+        metavar="DIR",
+        help="where to save the sweep (default: <run>/robustness, or outputs/robustness for several runs)",
+    )
     add("--per_job", type=positive_int, default=8, metavar="N", help="checkpoints in each Slurm job (default: 8)")
     add_eval_flags(parser)
     add_slurm_flags(parser)

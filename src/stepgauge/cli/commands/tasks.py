@@ -16,13 +16,19 @@ def add_listing_flags(parser: Parser) -> None:
     """The flags that `doctor` also has."""
     add_import_flag(parser)
     parser.add_argument(
-        "--timeout", type=positive_float, default=600.0, metavar="SECONDS", help="how long each simulator may take to list its tasks (default: 600)"
+        "--timeout",
+        type=positive_float,
+        default=600.0,
+        metavar="SECONDS",
+        help="how long each simulator may take to list its tasks (default: 600)",
     )
 
 
 def configure(parser: Parser) -> None:
     parser.add_argument("pattern", nargs="?", help="list only names that contain this text; wildcards work")
-    parser.add_argument("--simulator", type=comma_list, default=[], metavar="NAME[,NAME]", help="the simulators to ask (default: all)")
+    parser.add_argument(
+        "--simulator", type=comma_list, default=[], metavar="NAME[,NAME]", help="the simulators to ask (default: all)"
+    )
     add_listing_flags(parser)
 
 

@@ -14,8 +14,15 @@ from stepgauge.workflows.train import train
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("--max_iterations", type=positive_int, metavar="N", help="how many policy updates to do (default: the agent's own)")
-    parser.add_argument("--run_name", metavar="NAME", help="the end of the run folder's name, by which other commands find the run")
+    parser.add_argument(
+        "--max_iterations",
+        type=positive_int,
+        metavar="N",
+        help="how many policy updates to do (default: the agent's own)",
+    )
+    parser.add_argument(
+        "--run_name", metavar="NAME", help="the end of the run folder's name, by which other commands find the run"
+    )
     parser.add_argument("--log_root", default="logs", metavar="DIR", help="the folder above all runs (default: logs)")
     add_kit_flag(parser)
     add_learner_flags(parser)

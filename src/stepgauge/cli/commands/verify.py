@@ -24,7 +24,11 @@ def configure(parser: Parser) -> None:
         help="the controller's settings: a policy.yaml, unitree_rl_lab's deploy.yaml, rl_sar's config.yaml, "
         "or an ONNX file that mjlab wrote",
     )
-    add("--log", metavar="FILE", help="the controller's log: an .npz or CSV file with any of the columns of reference.npz, one row per step")
+    add(
+        "--log",
+        metavar="FILE",
+        help="the controller's log: an .npz or CSV file with any of the columns of reference.npz, one row per step",
+    )
     add(
         "--tolerance",
         type=positive_float,

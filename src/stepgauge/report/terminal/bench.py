@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from stepgauge.base import units
 from stepgauge.analyze.benchmarks import figures
 from stepgauge.analyze.benchmarks.summary import Launches
+from stepgauge.base import units
 from stepgauge.report.estimates import with_engine
 from stepgauge.report.terminal.screen import Screen
 from stepgauge.results import counts
@@ -34,7 +34,9 @@ def show_step(screen: Screen, launches: Launches) -> None:
 def show_ops(screen: Screen, launches: Launches) -> None:
     """The answer of `bench ops`: the busiest terms, each sync and loop, and last the totals."""
     found, sites = figures.ops_figures(launches), counts.read_sites(launches.last.data)
-    terms = [[group[0].owner, *map(counts.count_text, counts.totals(group).values())] for group in counts.by_term(sites)]
+    terms = [
+        [group[0].owner, *map(counts.count_text, counts.totals(group).values())] for group in counts.by_term(sites)
+    ]
     stalls = [
         [site.call, *map(counts.count_text, (site.per_step, site.per_reset)), site.owner, site.place, site.code]
         for site in counts.stalls(sites)
@@ -46,7 +48,11 @@ def show_ops(screen: Screen, launches: Launches) -> None:
         if rows:
             screen.table(columns, rows[:most])
             screen.line(f"{len(rows) - most:,} more are in the output of --json.\n" if rows[most:] else "", "dim")
-    _title(screen, launches, f"{units.count(found['settings']['num_frames'], 'step')}, {found['steps_with_resets']} with resets")
+    _title(
+        screen,
+        launches,
+        f"{units.count(found['settings']['num_frames'], 'step')}, {found['steps_with_resets']} with resets",
+    )
     totals: Fields = [
         (label, "{} operations, {} launches, {} syncs".format(*map(counts.count_text, found[key].values())))
         for label, key in (("A step", "per_step"), ("Reset step", "per_reset"))

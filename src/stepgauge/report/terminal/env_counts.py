@@ -9,6 +9,7 @@ from pathlib import Path
 from stepgauge.analyze.benchmarks.env_counts import EnvCountSweep, SweepPoint
 from stepgauge.analyze.benchmarks.sweeps import FLAT_WITHIN
 from stepgauge.base import units
+from stepgauge.report.estimates import with_engine
 from stepgauge.report.terminal.screen import Screen
 from stepgauge.stats.intervals import Estimate
 
@@ -18,7 +19,8 @@ def show_sweep(screen: Screen, sweep: EnvCountSweep) -> None:
     first, is_startup = sweep.done[0].launches, sweep.benchmark == "startup"
     settings, launches = first.last.settings, units.count(len(first.results), "launch", "launches")
     profiler = ", under cProfile, which inflates times (see --no_profile)" if settings.get("profile") else ""
-    screen.line(f"{settings['task']} on {settings['simulator']} ({settings['device']}): {launches} each{profiler}", "bold")
+    simulator = settings["simulator"] + with_engine(first.last.data.get("physics"))
+    screen.line(f"{settings['task']} on {simulator} ({settings['device']}): {launches} each{profiler}", "bold")
     columns = [">Envs", ">Start-up" if is_startup else ">Env-steps/s", ">95% interval", ">Peak memory"]
     screen.table(columns, (_row(sweep, point) for point in sweep.points))
     screen.line()

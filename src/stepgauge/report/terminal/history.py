@@ -28,7 +28,7 @@ def show_history(screen: Screen, history: History) -> None:
                 _sparkline(series.values, bars),
                 quantity(series.level, series.unit),
                 units.percent(series.spread),
-                " and ".join(filter(None, [str(len(series.change_points) or ""), series.recent and "1 unconfirmed"])),
+                _changes(series),
             )
             for series in history.series
         ),
@@ -42,6 +42,11 @@ def show_history(screen: Screen, history: History) -> None:
     if recent := sum(series.recent is not None for series in history.series):
         found += f", and {units.count(recent, 'step')} too recent to confirm. It takes three points on a new level"
     screen.line(f"{found}.")
+
+
+def _changes(series: MetricHistory) -> str:
+    confirmed = [str(len(series.change_points))] if series.change_points else []
+    return " and ".join([*confirmed, *(["1 unconfirmed"] if series.recent else [])])
 
 
 def _show_change(screen: Screen, series: MetricHistory, point: ChangePoint) -> None:

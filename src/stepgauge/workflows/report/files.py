@@ -48,7 +48,7 @@ class Files:
 
     @property
     def count(self) -> int:
-        return sum(map(len, (self.runs, self.results, self.bundles, self.launches, self.profiles, self.videos)))
+        return len([*self.runs, *self.results, *self.bundles, *self.launches, *self.profiles, *self.videos])
 
 
 def find_files(paths: Sequence[StrPath], videos: bool = True) -> Files:

@@ -6,6 +6,7 @@ import itertools
 import shutil
 import subprocess
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +17,7 @@ from stepgauge.base import units
 from stepgauge.bench.stepping import time_window
 from stepgauge.measure.recorders.gpu import GPUInfoRecorder
 from stepgauge.protocols import Array, Step
+from stepgauge.trace.ops import OpCounter
 from stepgauge.trace.tracer import Tracer
 from stepgauge.workflows.profile_show import summarize_profile
 from stepgauge.workflows.self_test.checks import NotRun, expect
@@ -26,6 +28,19 @@ _HELD_BYTES = 512 * _MIB
 _SPIN_CYCLES = 10**8
 """About 50 ms."""
 _SPINS = 8
+_CALLS: dict[str, Callable[[torch.Tensor], object]] = {
+    "arithmetic": lambda x: (x * 2).clamp(max=3).sum(),
+    "where": lambda x: torch.where(x > 2, x, -x),
+    "item": lambda x: x.sum().item(),
+    "if": lambda x: bool((x > 2).any()),
+    "cpu": lambda x: x.cpu().numpy(),
+    "tolist": lambda x: x.tolist(),
+    "nonzero": lambda x: x.nonzero(),
+    "a boolean mask": lambda x: x[x > 2],
+    "filling under a mask": lambda x: x.__setitem__(x > 2, 0.0),
+    "a list as an index": lambda x: x[[0, 2]],
+    "a tensor from a list": lambda x: torch.tensor([1.0, 2.0], device=x.device),
+}
 
 
 class CudaWitness:
@@ -58,6 +73,18 @@ class CudaWitness:
 
     def drain(self) -> None:
         torch.cuda.current_stream().synchronize()
+
+    def sync_warnings(self, call: Callable[[torch.Tensor], object]) -> int:
+        """How often torch warns that a call on a small tensor made the host wait."""
+        values, mode = _values(self.device), torch.cuda.get_sync_debug_mode()
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                call(values)
+            finally:
+                torch.cuda.set_sync_debug_mode(mode)
+        return sum("called a synchronizing" in str(warning.message) for warning in caught)
 
 
 def recorder(gpu: CudaWitness) -> str:
@@ -139,3 +166,20 @@ def _judge_time(gpu: CudaWitness, subject: str, seconds: float, spins: list[Call
     true_seconds = sum(spin() for spin in spins)
     finding = f"{subject} took {units.duration(seconds)}, and CUDA's events {units.duration(true_seconds)}."
     return expect(0.95 * true_seconds < seconds < 1.4 * true_seconds, finding)
+
+
+def sync_counts(gpu: CudaWitness) -> str:
+    """`bench ops` counts the syncs that torch warns of, both on the GPU and when it predicts them on the CPU."""
+    for name, call in _CALLS.items():
+        warned = gpu.sync_warnings(call)
+        for device in (gpu.device, "cpu"):
+            values = _values(device)
+            with OpCounter(device) as counter:
+                call(values)
+            counted = counter.total("sync")
+            expect(counted == warned, f"For {name} on {device} it counts {counted} syncs, and torch warns of {warned}.")
+    return f"On {gpu.device} and on the CPU, {len(_CALLS)} kinds of call have the syncs that torch warns of."
+
+
+def _values(device: str) -> torch.Tensor:
+    return torch.arange(8.0, device=device)

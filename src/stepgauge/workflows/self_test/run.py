@@ -25,7 +25,7 @@ from stepgauge.workflows.self_test.checks import Check, NotRun, attempt
 TIME_LIMIT_S = 110.0
 """Ending a worker takes a few seconds more, and the whole stays under two minutes."""
 
-_GPU_CHECKS = ("recorder", "timed_window", "traced_sync")
+_GPU_CHECKS = ("recorder", "timed_window", "traced_sync", "sync_counts")
 _SCORING_CHECKS = ("single_policies", "stacked_policies", "rollout")
 _LOG_LINES = 60
 
@@ -78,7 +78,9 @@ def self_test(
         listener.progress("Checking the device")
         checks += _device_checks(device, Path(folder), run)
         for name, own_task in ({"task": task} if task else simulators.SMALL_TASKS).items():
-            request = TaskRequest(own_task, device=None if name in ("builtin", "gymnasium") else device, imports=imports)
+            request = TaskRequest(
+                own_task, device=None if name in ("builtin", "gymnasium") else device, imports=imports
+            )
             for check in (simulators.bench_step, simulators.repeatable_eval):
                 if not task and registry.get_simulator(name).version() is None:
                     checks.append(Check(f"{name}: {check.__name__}", "not_run", "It is not installed."))

@@ -32,8 +32,8 @@ class Sliders:
     def __init__(self, num_envs: int, device: str) -> None:
         self.raw: Any = self
         self.num_envs, self.device = num_envs, device
-        self.position, self.velocity, self.force = torch.zeros(3, num_envs, 2, device=device)
-        self.clock, self.earned = torch.zeros(2, num_envs, device=device)
+        self.position, self.velocity, self.force = torch.zeros(3, num_envs, 2, device=device).unbind()
+        self.clock, self.earned = torch.zeros(2, num_envs, device=device).unbind()
         self.mass, self.friction, self.gain = (torch.full_like(self.clock, one) for one in (MASS, FRICTION, GAIN))
         self.command = torch.tensor([*COMMAND, 0.0], device=device).expand(num_envs, 3)
         self.kind = torch.arange(num_envs, device=device) % 3

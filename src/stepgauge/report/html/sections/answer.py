@@ -16,6 +16,7 @@ from stepgauge.report.html.formatting import contracts_text, list_cell, near_pat
 from stepgauge.report.html.sections.benchmarks import launch_warnings, measured
 from stepgauge.report.html.sections.bundles import bundle_card, holds_pick
 from stepgauge.report.html.sections.leaderboard import leaderboards
+from stepgauge.report.html.sections.operations import syncs_card
 from stepgauge.report.html.sections.rankings import leading_ranking, with_warnings
 from stepgauge.report.html.sections.regressions import VERDICT_TONES
 from stepgauge.report.html.sections.robustness import robustness_card
@@ -36,6 +37,7 @@ def cards(report_data: ReportData) -> list[Card]:
         _comparison(report_data),
         _history(report_data),
         _speed(report_data),
+        syncs_card(report_data),
         _time(report_data),
     ]
     if report_data.warnings:

@@ -51,8 +51,7 @@ def measured(report_data: ReportData) -> list[Measured]:
     found = []
     for latest in report_data.benchmarks:
         for metric in latest.cell.metrics():
-            outcome = latest.outcome(metric)
-            if metric.role != "headline" or outcome.estimate is None:
+            if metric.role != "headline" or metric.is_count or (outcome := latest.outcome(metric)).estimate is None:
                 continue
             result = _result(report_data, latest)
             within = result and metric.name == RATE and Estimate.from_json(result.data.get("env_steps_per_s"))
