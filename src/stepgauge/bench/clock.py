@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import cProfile
+import opcode
 import os
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import BuiltinFunctionType, CodeType, MethodType
+from typing import Any
 
 from stepgauge.protocols import PHASES
 
@@ -26,7 +30,7 @@ class PhaseClock:
         profile = self.profiles.get(phase)
         cpu_before, started = _cpu_seconds(), time.perf_counter()
         if profile:
-            profile.enable()
+            _enable(profile)
         try:
             yield
         finally:
@@ -34,6 +38,28 @@ class PhaseClock:
                 profile.disable()
             self.seconds[phase] += time.perf_counter() - started
             self.cpu_seconds += _cpu_seconds() - cpu_before
+
+
+def _enable(profile: Any) -> None:
+    """Enable a profile, and mend a fault in that of Python 3.12 and 3.13.
+
+    Their cProfile misses the start of a compiled function that is called as a bound method, as all of pybind11's are.
+    It does see the return, and takes that for the caller's. Cumulative times would then be too short, and the outermost
+    functions would be lost. A call with `*args` reports no return, so its start is rightly missed.
+    """
+    profile.enable()
+    if (3, 12) <= sys.version_info < (3, 14):
+        monitoring, report, with_star = (
+            vars(sys)["monitoring"],
+            profile._ccall_callback,
+            opcode.opmap["CALL_FUNCTION_EX"],
+        )
+
+        def on_call(code: CodeType, offset: int, callee: Any, first: object) -> None:
+            is_bound = type(callee) is MethodType and type(callee.__func__) is BuiltinFunctionType
+            report(code, offset, callee.__func__ if is_bound and code.co_code[offset] != with_star else callee, first)
+
+        monitoring.register_callback(monitoring.PROFILER_ID, monitoring.events.CALL, on_call)
 
 
 def _cpu_seconds() -> float:

@@ -9,7 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parents[3]
 CORE_TESTS = """
-    base bench/test_command.py bench/test_timing.py cli/test_conventions.py
+    base bench/test_clock.py bench/test_command.py bench/test_timing.py cli/test_conventions.py
     evaluation/test_restore.py evaluation/test_scenarios.py
     gating/test_isaaclab_files.py jobs/test_local.py measure/test_endings.py measure/test_example.py promises results
     runs/test_attempts.py runs/test_ledger_files.py sims/test_overrides.py stats trace/test_kinds.py
