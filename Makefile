@@ -28,10 +28,10 @@ test-full: $(FULL)
 $(filter-out %-isaaclab %-robots,$(QUICK) $(FULL)): $(VENV)/.installed
 
 $(QUICK): test-real-%:
-	bash tests/real/stacks/$*.sh -m pytest -q --disable-warnings --durations 5 -m 'not full' tests/real/$*
+	bash tests/real/stacks/$*.sh -m pytest -q --disable-warnings --tb short --durations 5 -m 'not full' tests/real/$*
 
 $(FULL): test-full-%:
-	bash tests/real/stacks/$*.sh -m pytest -q --disable-warnings --durations 5 -m full tests/real/$*
+	bash tests/real/stacks/$*.sh -m pytest -q --disable-warnings --tb short --durations 5 -m full tests/real/$*
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

@@ -27,7 +27,7 @@ CASES = {
     "x[ids[0]]": ["item"],
     "scripted(x)": ["item"],
     "x[mask]": ["boolean mask"],
-    "assign(x, mask, x[:1])": ["boolean mask"],
+    "assign(x, mask, x[:1].clone())": ["boolean mask"],
     "assign(x, mask, 0.0)": [],
     "assign(x, ids, 0.0)": ["assign a number"],
     "assign(x, (0, 0), 1.0)": ["assign a number"],

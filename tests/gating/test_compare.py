@@ -220,7 +220,8 @@ def test_a_launch_is_one_sample_however_many_files_and_copies_it_has(tmp_path, f
 
 def test_stray_and_damaged_files_are_named_and_skipped(cli, tmp_path):
     write_side("a", 1000, "json")
-    whole = write_launch(write_side("b", 1000, "json"), 1000, "json").read_text()
+    write_side("b", 1000, "json")
+    whole = write_launch("elsewhere", 1001, "json").read_text()
     strays = {
         "cut.json": whole[:300],
         "empty.json": "",
@@ -236,7 +237,7 @@ def test_stray_and_damaged_files_are_named_and_skipped(cli, tmp_path):
     (tmp_path / "b" / "windows.json").write_text(whole.replace("\n", "\r\n"), encoding="utf-16")
     (tmp_path / "b" / "loop").symlink_to(tmp_path / "b")
     done = cli("compare", "a", "b", "--json")
-    assert len(done.json["metrics"][0]["candidate"]) == 7
+    assert len(done.json["metrics"][0]["candidate"]) == 6
     assert len(done.json["skipped"]) == len(strays)
     assert all(name in done.err for name in strays)
     assert "not valid JSON" in cli("compare", "a", "b/cut.json", expect=2).err

@@ -184,7 +184,7 @@ def test_any_phase_name_works_and_stays_in_the_folder(make, tmp_path):
 
 
 def test_bad_arguments_are_refused_before_any_work(tmp_path):
-    with pytest.raises(ValueError, match=r"'JSON'.*json, osmo, omniperf, summary"):
+    with pytest.raises(ValueError, match=r"'JSON'.*json, osmo, omniperf, schema, summary"):
         Benchmark("Walk", "JSON", tmp_path)
     with pytest.raises(InputError, match="disagree"):
         Benchmark("Walk", "json", tmp_path, formatter_type="osmo")

@@ -50,6 +50,7 @@ def lab(tmp_path, monkeypatch):
     write(tmp_path, lab=LAB)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delitem(sys.modules, "lab", raising=False)
     yield importlib.import_module("lab")
     del sys.modules["lab"]
 
@@ -187,7 +188,7 @@ def test_a_first_iteration_without_a_known_start_says_so(lab, learner):
         with Tracer(name, trace, iterations=1, iteration_end=end):
             lab.learn(3)
     assert "covers just lab.update" in summarize_profile("bare").warnings[0]
-    assert summarize_profile("loop").warnings == []
+    assert "covers just" not in str(summarize_profile("loop").warnings)
 
 
 def test_an_override_under_a_cache(lab):

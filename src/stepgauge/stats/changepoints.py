@@ -62,11 +62,11 @@ def recent_change(logs: ArrayLike, changes: list[int], least_step: float, alpha:
         if level.size < 2:
             continue
         squares = sum(float(part.var()) * part.size for part in np.split(series[:-count], changes))
-        error = max(math.sqrt(squares / degrees), LEAST_SPREAD) * math.sqrt(1 + 1 / level.size)
-        # For two points in a row to be out by chance, each need only be as unlikely as the root of alpha.
-        bar = max(least_step, error * t_quantile(1 - (alpha / 4) ** (1 / count), degrees))
+        error = max(math.sqrt(squares / degrees), LEAST_SPREAD) * math.sqrt(1 / count + 1 / level.size)
         steps = series[-count:] - level.mean()
-        if ((steps > bar).all() or (steps < -bar).all()) and abs(steps[-1] - steps[0]) < abs(steps[0]):
+        step = float(steps.mean())
+        is_clear = abs(step) > error * t_quantile(1 - alpha / 4, degrees)  # Two directions, and two counts.
+        if is_clear and (steps * np.sign(step) > max(least_step, abs(step) / 2)).all():
             return series.size - count
     return None
 

@@ -34,7 +34,7 @@ class TestManagerBased(OnPhysx):
 
     def gains(self, raw, read):
         (legs,) = raw.scene["robot"].actuators.values()
-        return np.hstack([host(legs.stiffness), host(legs.damping)])
+        return np.hstack([host(gain).reshape(raw.num_envs, -1) for gain in (legs.controller.kp, legs.controller.kd)])
 
 
 @pytest.mark.full

@@ -4,8 +4,9 @@
 source "$(dirname "$0")/common.sh"
 PREFIX="$STACKS/browser"
 
+# Later versions of Playwright send a command that this Firefox does not know.
 install_playwright() {
-    "$ROOT/.venv/bin/python" -m pip install --quiet --target "$PREFIX" playwright plotly
+    "$ROOT/.venv/bin/python" -m pip install --quiet --target "$PREFIX" playwright==1.60.0 plotly
 }
 
 command -v chromium > /dev/null || debian chromium fonts-inter fonts-dejavu-core

@@ -87,7 +87,9 @@ class IsaacLabSimulator:
             **kit.kit_flags(request.kit_args),
         }
         with phase("app_launch"), kit.launching():
-            self._closers.callback(plugins.load("isaaclab.app:AppLauncher")(flags).app.close)
+            from isaaclab.app import AppLauncher  # In 2.x's wheels `getattr` does not find it.
+
+            self._closers.callback(AppLauncher(flags).app.close)
         IsaacLabSimulator._kit_started = True
 
 

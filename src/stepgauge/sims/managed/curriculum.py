@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from stepgauge.base.errors import InputError
@@ -112,7 +113,7 @@ def _set_difficulty(name: str, term: Any, params: Mapping[str, Any], stage: Stag
             f"rises with the policy's success, and the run has no Curriculum/{name} curve to tell how far it got. "
             f"It is tested at its maximum of {most:g}. To choose the level, add {key}=LEVEL."
         )
-    term.difficulty_frac = level / most
+    term.difficulty_frac = np.float64(level / most)  # Some tasks call `item` on what they derive from it.
     if hasattr(term, "set_state"):
         term.set_state(torch.full_like(term.get_state(), level))
     frozen = CurriculumTerm(name, "performance", f"difficulty {level:g} of {most:g}", level, None, f"{key}={level:g}")

@@ -93,7 +93,7 @@ def _action_error(policy: Policy, actors: Sequence[Actor], owner: Sequence[int],
         given.append(policy({"policy": observations.to(device)}).cpu())
     each = [torch.where(restarts[:, None], torch.cat([one(steps[:3]), one(steps[3:])]), one(steps)) for one in actors]
     wanted = torch.stack([each[index][:, env] for env, index in enumerate(owner)], dim=1)
-    return float((torch.stack(given) - wanted).abs().max())
+    return float((torch.stack(given) - wanted).detach().abs().max())
 
 
 def _judge(errors: Sequence[float], subject: str) -> str:

@@ -37,7 +37,7 @@ class SimulationApp:
             raise RuntimeError("no device supports Vulkan")
         signal.signal(signal.SIGINT, lambda number, frame: self.close())
         modules.provide("omni", "pxr", "usdrt", "Semantics", "isaacsim", *modules.UNUSED_LIBRARIES)
-        importlib.import_module("isaacsim.app").fill_modules()
+        importlib.import_module("isaacsim.app").fill_modules(Path(experience))
 
         # Isaac Lab's packages are Kit extensions, which the experience file finds beside itself and imports.
         sys.path[:0] = map(str, (Path(experience).parents[1] / "source").iterdir())

@@ -31,7 +31,7 @@ class Timeline:
         return self
 
     def create_subscription_to_pop_by_type(self, event, listener, order=0):
-        self.listeners[event].append(listener)
+        self.listeners[event].append((order, listener))
         return Anything()
 
 
@@ -88,7 +88,7 @@ class SimulationContext:
     physics_sim_view = physics.world
 
     def __init__(self, physics_dt, device, **others):
-        SimulationContext._instance, self._dt = self, physics_dt
+        SimulationContext._instance, self._dt, self._playing = self, physics_dt, False
         physics.world.device = device
 
     @classmethod
@@ -103,7 +103,8 @@ class SimulationContext:
         physics.world.robots.clear()
 
     def reset(self, soft):
-        for listener in timeline.listeners[PLAY]:
+        self._playing = True
+        for _, listener in sorted(timeline.listeners[PLAY], key=lambda pair: pair[0]):
             listener(None)
         if builtins.ISAACLAB_CALLBACK_EXCEPTION:  # Isaac Lab would raise it only later, after errors that it caused.
             raise builtins.ISAACLAB_CALLBACK_EXCEPTION
@@ -116,7 +117,7 @@ class SimulationContext:
         return self._dt
 
     def is_playing(self):
-        return True
+        return self._playing
 
     def clear_all_callbacks(self):
         pass
@@ -131,7 +132,7 @@ def set_seed(seed, torch_deterministic=False):
     return seed
 
 
-def fill_modules():
+def fill_modules(experience):
     builtins.ISAAC_LAUNCHED_FROM_TERMINAL = False
     manager = Anything(
         get_physics_sim_view=lambda: physics.world,
@@ -141,6 +142,7 @@ def fill_modules():
     events = SimpleNamespace(PLAY=PLAY, STOP=1)
     members = {
         "carb": {"Float3": lambda *parts: parts},
+        "carb.tokens": {"get_tokens_interface": lambda: SimpleNamespace(resolve=lambda app: str(experience.parent))},
         "carb.settings": {"get_settings": lambda: settings},
         "omni.timeline": {"get_timeline_interface": lambda: timeline, "TimelineEventType": events},
         "omni.kit.app": {"get_app": lambda: app, "get_app_interface": lambda: app},

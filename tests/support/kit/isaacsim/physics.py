@@ -58,6 +58,9 @@ class ArticulationView:
     def get_link_velocities(self):
         return self.state["root_velocities"][:, None].repeat(1, len(self.links), 1)
 
+    def get_link_accelerations(self):
+        return torch.zeros(self.count, len(self.links), 6)
+
     def apply_forces_and_torques_at_position(self, **wrenches):
         pass
 
