@@ -66,7 +66,7 @@ def test_a_changed_reward_is_remarked_with_its_step_and_compare_agrees(interleav
     done = interleave(
         STEP, f"{STEP} step_s=0.0 event=bonus at=77", "--markdown", "pr.md", "--junit", "j.xml", pairs=2, expect=None
     )
-    remark = "the task changed. The sides first differ at step 77, in rewards"
+    remark = "the task changed. The two first differ at step 77, in rewards"
     assert all(remark in text for text in (done.out, Path("pr.md").read_text(), Path("j.xml").read_text()))
     assert done.out.strip().endswith("but the task itself differs, from step 77")
     [folder] = Path("outputs/ab").iterdir()

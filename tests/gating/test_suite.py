@@ -57,7 +57,7 @@ def test_it_runs_on_after_failures_and_resumes(cli):
     assert {len(row["candidate"]) for row in rows} == {2}
 
     shown = cli("suite", "suite.yaml", "out", expect=3).out
-    assert "3 cells" in shown
+    assert "3 configurations" in shown
     assert "2 done, 1 failed" in shown
     assert "There is no task 'Gauge-Nothing'" in shown
     assert "is not of this suite" in cli("suite", "suite.yaml", "out", "--task", "Gauge-Nothing", expect=3).err

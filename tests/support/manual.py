@@ -20,6 +20,7 @@ _VARIES = [
     (r"\b(0 [a-z]+?)s\b", r"\1"),  # 1 step, 2 steps.
     (r"(model_0\.pt, )+", ""),
     (r"\s{2}(best|tied|undertested|behind|holds|unclear|fails)\s*$", " verdict"),  # They follow from the numbers.
+    (r"(?<=  by domain ).*|, which is within chance|[▁-█]+", ""),
     (r"─+", "─"),
     (r"\s+", " "),
 ]
@@ -64,15 +65,19 @@ def page_name(page):
 
 
 def as_printed(shown, printed):
-    """`shown`, with each line as it was printed this time. Lines may be left out, but not added or reordered."""
+    """`shown`, with each line as it was printed this time. Lines may be left out, but not added.
+
+    Only the indented lines under one heading may come in another order, since many tables are sorted by their numbers.
+    """
     lines = [line.rstrip() for line in printed.splitlines() if not _PROGRESS.fullmatch(line)]
     if not shown.strip():
         return "\n".join(lines).strip("\n") + "\n"
-    rest, fresh = iter(lines), []
+    unused, start, fresh = dict(enumerate(lines)), 0, []
     for line in shown.splitlines():
         if line.strip() not in ("", _GAP):
-            wanted, line = line, next((one for one in rest if _shape(one) == _shape(line)), None)
-            assert line is not None, f"The manual shows\n{wanted}\nwhere the command printed\n" + "\n".join(lines)
+            at = next((at for at, one in unused.items() if at >= start and _shape(one) == _shape(line)), None)
+            assert at is not None, f"The manual shows\n{line}\nwhere the command printed\n" + "\n".join(lines)
+            line, start = unused.pop(at), start if line.startswith(" ") else at
         fresh.append(line)
     return "\n".join(fresh) + "\n"
 

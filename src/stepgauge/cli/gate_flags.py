@@ -14,14 +14,18 @@ def share(text: str) -> float:
     try:
         return float(text.strip().removesuffix("%")) / (100 if text.strip().endswith("%") else 1)
     except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a share such as 0.05") from None
+        raise argparse.ArgumentTypeError(f"{text!r} is not a fraction such as 0.05") from None
 
 
 def add_change_flags(parser: Parser) -> None:
     """What counts as a change, and what counts as the same benchmark."""
     add = parser.add_argument
     add(
-        "--threshold", type=share, default=0.05, metavar="SHARE", help="the smallest change that counts (default: 0.05)"
+        "--threshold",
+        type=share,
+        default=0.05,
+        metavar="FRACTION",
+        help="the smallest change that counts (default: 0.05)",
     )
     add("--vary", type=comma_list, action="extend", default=[], metavar="SETTING", help="a setting that may differ")
 

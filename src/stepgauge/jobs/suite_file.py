@@ -62,7 +62,7 @@ def read_suite(name_or_file: StrPath) -> list[SuiteCell]:
     for cell in reader.cells():
         cells.append(cell)
         if len(cells) > MOST_CELLS:
-            raise InputError(f"{cell.place}: the suite passes the limit of {MOST_CELLS:,} cells.", "Split it.")
+            raise InputError(f"{cell.place}: the suite passes the limit of {MOST_CELLS:,} configurations.", "Split it.")
     return cells
 
 
@@ -156,7 +156,7 @@ class _Reader:
             for key, values in value.items()
         ]
         if math.prod(map(len, axes)) > MOST_CELLS:
-            raise self._error(at, f"the overrides pass the limit of {MOST_CELLS:,} cells", "Split the suite.")
+            raise self._error(at, f"the overrides pass the limit of {MOST_CELLS:,} configurations", "Split the suite.")
         return [list(words) for words in product(*axes)]
 
     def _variant(self, value: Any, at: KeyPath) -> list[str]:

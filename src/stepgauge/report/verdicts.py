@@ -85,7 +85,7 @@ def task_text(check: TaskCheck) -> str:
         return f"it is not known whether the task is unchanged, because {check.reason}"
     is_tiny = check.difference is not None and check.difference < _ROUNDING
     size = ". The difference there is small enough to be rounding" if is_tiny else ""
-    return f"the task changed. The sides first differ at step {check.first_step:,}, in {', '.join(check.signals)}{size}"
+    return f"the task changed. The two first differ at step {check.first_step:,}, in {', '.join(check.signals)}{size}"
 
 
 def cause_text(cause: Cause) -> str:

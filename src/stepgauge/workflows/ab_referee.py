@@ -24,7 +24,7 @@ TURN_S = 0.02
 
 _UNTIMED_ROUNDS = 3
 _MOST_HELP = 0.05  # A task is single-threaded if its other threads use under this share of the CPU time.
-_PLAIN_AB = "Leave out --interleave, so that `ab` runs one side at a time, or lower --num_envs."
+_PLAIN_AB = "Leave out --interleave, so that `ab` runs one command at a time, or lower --num_envs."
 
 
 @dataclass
@@ -61,7 +61,7 @@ class Referee:
             error = failed.player.side.failure(failed.how, failed.player.folder)
             if len(players) > 1 and is_out_of_memory(error.problem):
                 raise WorkloadError(
-                    error.problem, f"Both sides may not fit in memory. {_PLAIN_AB} {error.fix}"
+                    error.problem, f"The two commands may not both fit in memory. {_PLAIN_AB} {error.fix}"
                 ) from None
             raise error from None
 
@@ -127,7 +127,7 @@ def _require_room_for_another(player: Player) -> None:
     room = free if limit is None else min(free, limit - needed)
     if needed > room:
         raise WorkloadError(
-            f"Both sides do not fit in memory at once. Command {player.side.name.upper()} holds {units.size(needed)}, "
+            f"The two commands do not fit in memory at once. Command {player.side.name.upper()} holds {units.size(needed)}, "
             f"and {units.size(max(0, room))} is left for the other.",
             _PLAIN_AB,
         )

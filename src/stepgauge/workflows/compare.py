@@ -68,7 +68,9 @@ def compare(
     comparison.skipped = list(dict.fromkeys(before.skipped + after.skipped + past.skipped))
     comparison.warnings = [f"Skipped: {reason}" for reason in comparison.skipped]
     if {one.id or one.source for one in before.launches} & {one.id or one.source for one in after.launches}:
-        comparison.warnings.append("Some launches are on both sides, which hides any difference.")
+        comparison.warnings.append(
+            "Some launches are in both the baseline and the candidate, which hides any difference."
+        )
     noise = PastNoise(past.launches, threshold) if past.launches else None
     judge(comparison, before.launches, after.launches + _unfinished(candidate, after), vary, noise)
     comparison.tasks = check_tasks(before.launches, after.launches)

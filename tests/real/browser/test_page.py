@@ -117,7 +117,7 @@ def test_a_chart_is_zoomed_by_mouse_and_its_lines_are_switched_off(visit):
     page.mouse.move(box["x"] + 0.8 * box["width"], box["y"] + 50, steps=3)
     page.mouse.up()
     assert 49 <= iteration_at_the_left() <= 53
-    chart.locator(".u-over").dblclick()
+    chart.locator(".zoom-out").click()
     assert iteration_at_the_left() == 0
 
     assert chart.locator("canvas").evaluate(PIXELS)["blue"] > 200
@@ -163,7 +163,11 @@ def test_tab_reaches_every_control_and_shows_where_it_is(visit):
     assert page.evaluate(f"{controls}.filter((one) => seen.get(one) !== 'solid').map((one) => one.outerHTML)") == []
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
+@pytest.mark.parametrize(
+    ("browser", "scheme"),  # Firefox's driver cannot set the system's theme, or switch scripts off.
+    [("chromium", "light"), ("chromium", "dark"), pytest.param("firefox", "light", marks=pytest.mark.full)],
+    indirect=["browser"],
+)
 def test_text_has_contrast_in_both_themes_and_the_switch_repaints_charts(visit, scheme):
     page = visit(color_scheme=scheme)
     worst = """() => {
@@ -191,10 +195,11 @@ def test_text_has_contrast_in_both_themes_and_the_switch_repaints_charts(visit, 
 def test_nothing_sticks_out_of_a_narrow_screen(visit):
     page = visit(width=340)
     unfold(page)
-    assert page.evaluate("document.documentElement.scrollWidth") == 340
+    assert page.evaluate("document.documentElement.scrollWidth") <= 340
     assert all(canvas.bounding_box()["width"] < 340 for canvas in page.locator("canvas").all())
 
 
+@pytest.mark.parametrize("browser", ["chromium"], indirect=True)
 def test_without_scripts_the_answer_and_the_tables_are_still_there(visit):
     page = visit(java_script_enabled=False)
     expect(page.locator("#answer")).to_contain_text("model_60.pt")

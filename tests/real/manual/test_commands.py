@@ -72,12 +72,14 @@ def test_the_page_runs(page, tmp_path, request):
         run_block(page, block, tmp_path)
 
 
+@pytest.mark.full
 def test_each_replacement_for_an_isaac_lab_script_runs(tmp_path, two_runs):
     """On the built-in cartpole, and small. tests/real/isaaclab runs the same verbs on Isaac Lab."""
     shutil.copytree(two_runs, tmp_path / "logs")
     commands = re.findall(r"^\|[^|]*\|[^|`]*`(stepgauge [^`]*)`", (ROOT / "docs/from-isaac-lab.md").read_text(), re.M)
     assert len(commands) >= 13
-    values = {"T": "Gauge-Cartpole", "C": "first", "RUN": "first", "A": "first", "B": "second"}
+    values = {"T": "Gauge-Cartpole", "C": "first", "RUN": "first", "A": "first", "B": "second", "L": "rsl_rl"}
+    commands = [line for line in commands if "contact_sensor" not in line]  # tests/real/robots has that one.
     values |= {"F": "examples/profiling/trace.json", "CMD": "python examples/profiling/walker.py"}
     smaller = {
         "train": "--max_iterations 3 --num_envs 64",

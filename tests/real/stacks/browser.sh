@@ -10,7 +10,7 @@ install_playwright() {
 }
 
 command -v chromium > /dev/null || debian chromium fonts-inter fonts-dejavu-core
-command -v firefox-esr > /dev/null || debian firefox-esr
+command -v firefox-esr > /dev/null || debian firefox-esr libavcodec59  # It plays H.264 only through that.
 once "$PREFIX" install_playwright
 
 export PYTHONPATH="$PREFIX${PYTHONPATH:+:$PYTHONPATH}"

@@ -7,7 +7,8 @@ export PATH="$ROOT/.venv/bin:$PATH"
 
 install_isaaclab2() {
     add() { python -m pip install --quiet --no-deps --no-compile --target "$PREFIX/$1" "${@:2}"; }
-    add common numpy==1.26.4 gymnasium==1.2.0 warp-lang==1.8.1 prettytable==3.3.0 wcwidth toml flatdict trimesh
+    add common numpy==1.26.4 gymnasium==1.2.0 warp-lang==1.8.1 prettytable==3.3.0 wcwidth toml flatdict trimesh \
+        ml_dtypes==0.5.3
     add 2.2.0 isaaclab==2.2.0 rsl-rl-lib==2.3.3
     add 2.3.2 isaaclab==2.3.2 rsl-rl-lib==3.0.1
 }

@@ -54,8 +54,8 @@ def _judge(
         lines = [_growth_text(*growth) for growth in grown[: max(1, min(len(stalled), _MOST_LINES))]]
         row.reason = "; ".join([f"from {count_text(old)} to {count_text(new)}", *lines])
     elif new - old > max(limit, _ROUNDING):
-        why = "more episodes ended" if by_resets else "the launches of one side differ as much"
-        row.reason = f"a count rose past the threshold, but {why}; give both sides the same --seed and episodes"
+        why = "more episodes ended" if by_resets else "launches of the same code differ as much"
+        row.reason = f"a count rose past the threshold, but {why}; give both the same --seed and episodes"
     else:
         row.verdict, row.improved = "pass", old - new > threshold * old
 

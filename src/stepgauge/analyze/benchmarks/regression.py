@@ -79,7 +79,7 @@ def judge(
                 estimate = change.estimate()
                 row.ratio = estimate.value
                 if math.isinf(change.error):
-                    row.reason = f"one launch a side cannot show the noise; {advice}"
+                    row.reason = f"one launch of each cannot show the noise; {advice}"
                     row.suspect = _is_suspect(test, comparison.threshold)
                 else:
                     row.low, row.high = estimate.low, estimate.high
@@ -161,7 +161,7 @@ def _is_unit_unchecked(metric: CostMetric, launches: Sequence[SavedLaunch]) -> b
 
 def _cell_fault(cell: Cell | None) -> str:
     if cell is None:
-        return "the candidate lacks this cell"
+        return "the candidate lacks this configuration"
     return next((f"{one.source} is incomplete" for one in cell.launches if not one.complete), "")
 
 

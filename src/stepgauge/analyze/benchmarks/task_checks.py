@@ -67,7 +67,7 @@ def check_tasks(baseline: Sequence[SavedLaunch], candidate: Sequence[SavedLaunch
 
 def _check(cell: str, pairs: list[tuple[_Fingerprint, _Fingerprint]]) -> TaskCheck:
     if any(a.seed != b.seed for a, b in pairs):
-        return TaskCheck(cell, "unknown", reason="the two sides have different seeds. Give both the same --seed")
+        return TaskCheck(cell, "unknown", reason="the two have different seeds. Give both the same --seed")
     between = [a.largest_gaps(b) for a, b in pairs]
     steps = max(map(len, between))
     if not any(gaps.any() for gaps in between):
@@ -82,11 +82,11 @@ def _check(cell: str, pairs: list[tuple[_Fingerprint, _Fingerprint]]) -> TaskChe
         is_clear = np.min([gaps[:shared] for gaps in between], axis=0) > _ABOVE_OWN_NOISE * noise
         if not is_clear.any():
             own = min(_first(gaps) for gaps in within if gaps.any())
-            reason = f"the baseline's own launches differ from step {own + 1:,} on, about as much as the two sides do"
+            reason = f"the baseline's own launches differ from step {own + 1:,} on, about as much as the candidate does"
             return TaskCheck(cell, "unknown", steps, first + 1, reason=reason)
         first = _first(is_clear)
     elif not within:
-        reason = f"the sides differ from step {first + 1:,} on, but no second launch shows whether the baseline repeats"
+        reason = f"the two differ from step {first + 1:,} on, but no second launch shows whether the baseline repeats"
         return TaskCheck(cell, "unknown", steps, first + 1, reason=reason)
     a, b = pairs[which]
     at_first = {name: float(gaps[first]) for name, gaps in a.gaps(b).items() if gaps[first]}

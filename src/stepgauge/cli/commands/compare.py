@@ -20,8 +20,8 @@ def configure(parser: Parser) -> None:
     add("baseline", metavar="BASELINE", help="a result, one of Isaac Lab's benchmark files, or a folder of them")
     add("candidate", metavar="CANDIDATE", help="the same, for the change under test")
     add_gate_flags(parser)
-    add("--history", metavar="DIR", help="past results, which give the noise where a side has one launch")
-    add("--profiles", nargs=2, metavar=("A", "B"), help="a profile of each side (default: those in the folders)")
+    add("--history", metavar="DIR", help="past results, whose scatter gives the noise if there is only one launch")
+    add("--profiles", nargs=2, metavar=("A", "B"), help="a profile of each (default: those in the two folders)")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -25,11 +25,11 @@ def _sizes(text: str) -> list[int]:
 
 def configure(parser: Parser) -> None:
     parser.add_argument("suite", metavar="NAME_OR_FILE", help="non_rl, training, micro or a YAML file")
-    parser.add_argument("output_dir", metavar="OUTPUT_DIR", help="gets a folder for each cell")
-    parser.add_argument("--dry_run", action="store_true", help="check the suite and list its cells")
+    parser.add_argument("output_dir", metavar="OUTPUT_DIR", help="the folder for the results")
+    parser.add_argument("--dry_run", action="store_true", help="check the suite and list what it would run")
     parser.add_argument("--share_nodes", action="store_true", help="with --slurm, let other jobs run on a job's node")
     add = parser.add_argument_group("instead of what the suite says").add_argument
-    add("--launches", type=positive_int, metavar="N", help="fresh processes a cell (default: 3; gate on 5 or more)")
+    add("--launches", type=positive_int, metavar="N", help="launches of each configuration (default: 3)")
     add("--task", dest="tasks", type=comma_list, action="extend", default=[], help="only these of its tasks")
     add("--num_envs", type=_sizes, default=[], metavar="N,N", help="the env counts")
     add("--device", help="cpu, cuda or cuda:N")

@@ -104,7 +104,7 @@ def show_startup(screen: Screen, launches: Launches) -> None:
         + [", ".join(f"{package} {units.duration(s)}" for package, s in list(phase["packages"].items())[:3])] * profiled
         for name, phase in found["phases"].items()
     ]
-    columns = ["Phase", ">Wall time", ">Share"] + ["Most own time in"] * profiled
+    columns = ["Phase", ">Wall time", ">Fraction"] + ["Most own time in"] * profiled
     screen.table(columns, [*rows, ["total", _estimate(total, units.duration)]])
     screen.fields(_saved(launches))
 

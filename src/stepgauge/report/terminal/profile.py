@@ -108,7 +108,7 @@ def _show_iteration(screen: Screen, split: IterationSplit) -> None:
         for part in parts
     ]
     rest = ("(unattributed)", "", "", time_of(split.unattributed_ns), share(split.unattributed_ns), "")
-    screen.table(("range", "domain", ">calls", ">time", ">share", ">self"), [*rows, rest])
+    screen.table(("range", "domain", ">calls", ">time", ">fraction", ">self"), [*rows, rest])
     if len(parts) < len(split.parts):
         screen.line(f"  and {len(split.parts) - len(parts):,} parts under {_SMALLEST_PART:.1%} each", "dim")
 

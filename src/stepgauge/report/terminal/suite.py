@@ -41,7 +41,7 @@ def show_suite(screen: Screen, report: SuiteReport) -> None:
         screen.line(f"Left out: {'; '.join(report.left_out)}.", "dim")
     statuses = [cell.status for cell in report.cells]
     counts = ", ".join(f"{statuses.count(status)} {status}" for status in _STYLES if status in statuses)
-    screen.line(f"{units.count(len(statuses), 'cell')} in {report.folder}: {counts}.", "bold")
+    screen.line(f"{units.count(len(statuses), 'configuration')} in {report.folder}: {counts}.", "bold")
     if report.path and report.status != "done":
         screen.line("Repeat the command to collect what is pending, and to try again what failed.")
 

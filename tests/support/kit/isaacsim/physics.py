@@ -18,7 +18,7 @@ class ArticulationView:
 
     _backend, max_fixed_tendons, max_spatial_tendons = True, 0, 0
     joints = links = ()
-    fixed_base = False
+    fixed_base, joint_range = False, (-1e3, 1e3)
 
     def __init__(self, count):
         joints, links = len(self.joints), len(self.links)
@@ -30,7 +30,7 @@ class ArticulationView:
         one_env = {
             **{f"dof_{name}": [0.0] * joints for name in (*zeros.split(), "friction_coefficients")},
             "dof_friction_properties": [[0.0] * 3] * joints,
-            "dof_limits": [[-1e3, 1e3]] * joints,
+            "dof_limits": [self.joint_range] * joints,
             "dof_max_velocities": [1e3] * joints,
             "dof_max_forces": [1e3] * joints,
             "masses": [1.0] * links,
@@ -71,7 +71,7 @@ class ArticulationView:
         s.dof_velocities += dt * self.accelerations(drive + s.dof_actuation_forces, s.dof_positions, s.dof_velocities)
         s.dof_positions += dt * s.dof_velocities
         if not self.fixed_base:
-            push = s.dof_actuation_forces[:, :2] - 20 * s.material_properties[:, :1, 1] * s.root_velocities[:, :2]
+            push = 50 * s.dof_actuation_forces[:, :2] - 20 * s.material_properties[:, :1, 1] * s.root_velocities[:, :2]
             s.root_velocities[:, :2] += dt * push / s.masses.sum(dim=1, keepdim=True)
             s.root_transforms[:, :2] += dt * s.root_velocities[:, :2]
 
@@ -98,6 +98,7 @@ class Go2(ArticulationView):
 
     joints = tuple(f"{leg}_{part}_joint" for part in ("hip", "thigh", "calf") for leg in LEGS)
     links = ("base", *(f"{leg}_{part}" for part in ("hip", "thigh", "calf", "foot") for leg in LEGS))
+    joint_range = -1.7, 1.2
 
     def accelerations(self, forces, positions, velocities):
         return forces / 0.05
