@@ -48,6 +48,7 @@ def main():
     parser.add_argument("--task", default="Gauge-Cartpole")
     parser.add_argument("--iterations", type=int, default=20)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--neighbours", type=int, default=2, help="busy processes to start; 0 if there are two already")
     args = parser.parse_args()
     is_busy = args.machine == "busy"
     settings = list(SETTINGS) if is_busy else ["stepgauge", "long spin"]
@@ -58,7 +59,7 @@ def main():
         os.chdir(folder)
         run(train, SETTINGS["one thread"])
         trained = next(Path("logs").rglob("model_0.pt")).parent
-        for _ in range(2 * is_busy):
+        for _ in range(args.neighbours * is_busy):
             neighbours.enter_context(supervised([sys.executable, "-c", "while True: pass"]))
         print(f"{'':<7}{'':<12}{'wall s':>8}{'CPU s':>8}{f'of {peer}: wall':>21}{'CPU':>6}")
         for name, words in commands.items():

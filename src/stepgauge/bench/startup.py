@@ -32,8 +32,7 @@ def measure(launch: BenchLaunch, options: StartupOptions) -> LaunchBenchmark:
 
     patterns: dict[str, list[str]] = {}
     if options.whitelist_config == whitelist.DEFAULT:
-        mode = getattr(launch.task, "benchmark_settings", {}).get("vectorization_mode", "sync")
-        patterns = whitelist.default_whitelist(launch.simulator.name + ("" if mode == "sync" else f"_{mode}"))
+        patterns = whitelist.default_whitelist(getattr(launch.task, "whitelist_name", launch.simulator.name))
     elif options.whitelist_config is not None:
         patterns = whitelist.read_whitelist(options.whitelist_config)
     top_n = options.top_n or (30 if options.whitelist_config is None else 5)

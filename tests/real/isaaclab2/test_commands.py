@@ -43,7 +43,8 @@ def test_a_labs_task_is_trained_ranked_perturbed_replayed_and_exported(tmp_path)
 
 def test_a_profile_splits_an_iteration(tmp_path):
     train = ("-m", "stepgauge", "train", "--task", "Isaac-Cartpole-v0", "--num_envs", 8, "--max_iterations", 4)
-    found = ask(tmp_path, "profile", "run", "-o", "p", "--skip", 1, "--iterations", 2, "--", sys.executable, *train)
+    words = ("profile", "run", "-o", "p", "--skip", 1, "--iterations", 2, "--json", "--", sys.executable, *train)
+    found = run_stepgauge(*words, cwd=tmp_path).json
     calls = {
         row["name"].rpartition(".")[0].rpartition(".")[2] + "." + row["name"].rpartition(".")[2]: row["calls"]
         for row in found["ranges"]

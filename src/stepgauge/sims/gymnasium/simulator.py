@@ -54,6 +54,7 @@ class GymnasiumTask:
 
     Attributes:
         benchmark_settings: What a benchmark's result records besides the request, so that unlike ones never compare.
+        whitelist_name: The default whitelist of `bench startup`, which depends on how the env is vectorised.
     """
 
     notes: Sequence[str] = ()
@@ -70,6 +71,7 @@ class GymnasiumTask:
         overrides = [one for one in overrides if one not in modes]
         self._mode = _vectorization(self._spec, modes[-1].text if modes else None)
         self.benchmark_settings = {_MODE: self._mode}
+        self.whitelist_name = "gymnasium" if self._mode == "sync" else f"gymnasium_{self._mode}"
         self._defaults = _constructor_arguments(self._spec, self._mode)
         # Only a vector version can keep its envs on a GPU, and it then usually takes the device as an argument.
         self._placement = (

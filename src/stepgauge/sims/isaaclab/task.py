@@ -124,6 +124,11 @@ class IsaacLabTask:
         classes = f"{type(config).__name__} {type(getattr(config, 'solver_cfg', None)).__name__}".lower()
         return next((name for word, name in _ENGINES.items() if word in classes), type(config).__name__)
 
+    @property
+    def whitelist_name(self) -> str:
+        """The default whitelist of `bench startup`. 2.x has neither a cloner of its own nor Warp kernels in a step."""
+        return "isaaclab_2x" if kit.is_2x() else "isaaclab"
+
     def backends(self) -> dict[str, str]:
         """The physics and rendering back ends, as Isaac Lab's benchmark files name them."""
         if self._launched:

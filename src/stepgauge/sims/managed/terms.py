@@ -28,7 +28,7 @@ def term_configs(manager: Any) -> dict[str, Any]:
         if (grouped := getattr(manager, f"{prefix}_term_names", None)) is not None:
             configs = getattr(manager, f"{prefix}_term_cfgs")
             return {name: one for key in grouped for name, one in zip(grouped[key], configs[key], strict=True)}
-    return dict(zip(getattr(manager, "_term_names", ()), getattr(manager, "_term_cfgs", ()), strict=True))
+    return dict(zip(manager._term_names, manager._term_cfgs, strict=True)) if hasattr(manager, "_term_cfgs") else {}
 
 
 def all_terms(env: Any) -> Iterator[tuple[str, Any]]:

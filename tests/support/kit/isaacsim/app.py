@@ -100,7 +100,7 @@ class SimulationContext:
         SimulationContext._instance = None
         timeline.listeners.clear()
         stage.current.clear()
-        physics.world.robots.clear()
+        physics.world.__init__()
 
     def reset(self, soft):
         self._playing = True
