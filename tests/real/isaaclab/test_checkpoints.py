@@ -56,12 +56,14 @@ def test_a_checkpoint_scores_the_same_first_last_and_alone(run, ranking):
     assert (alone["warnings"], alone["restored"]) == ([], [])
 
 
+@pytest.mark.full
 def test_training_learns_and_its_action_scale_is_restored_for_the_race(tmp_path):
     words = ("--task", "Isaac-Cartpole", "--num_envs", 256, "--max_iterations", 70, "--seed", 1, "--json")
     trained = run_stepgauge(
         "train", *words, "agent.save_interval=10", "env.actions.joint_effort.scale=90", cwd=tmp_path
     )
-    ranking = run_stepgauge("rank", trained.json["run_dir"], "--num_envs", 256, "--method", "race", "--json").json
+    flags = ("--num_envs", 256, "--method", "race", "--metric", "mean_return", "--json")
+    ranking = run_stepgauge("rank", trained.json["run_dir"], *flags).json
     assert ranking["restored"] == [{"key": "env.actions.joint_effort.scale", "task": 100.0, "run": 90.0}]
     assert scores(ranking)["model_0.pt"]["mean_return"]["high"] < 0
     assert ranking["confirmation"]["low"] > 3

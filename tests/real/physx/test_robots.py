@@ -41,7 +41,7 @@ class TestManagerBased(OnPhysx):
 class TestDirect(OnPhysx):
     """Its PD law runs in the engine."""
 
-    task, sensor, torque_limit, gain = "Lab-Anymal-Direct", "contact_sensor", {"": 30}, 0.3
+    task, sensor, torque_limit, gain = "Lab-Anymal-Direct", "contact_sensor", {"": 30}, 1.0
 
     def command(self, raw):
         return raw._commands

@@ -108,7 +108,8 @@ class IsaacLabRobot(ManagedRobot):
         raise Unavailable("the task has no contact sensor on the robot's feet")
 
     def torque_limits(self) -> Tensor:
-        limits = _tensor(self._robot.data.joint_effort_limits).clone()
+        limits = _tensor(self._robot.data.joint_effort_limits)
+        limits = limits.masked_fill(limits == 0, torch.inf)  # That is how PhysX's own drive is switched off.
         for name, joints in self._groups.items():  # A model that runs outside the engine clips at a limit of its own.
             actuator = self._robot.actuators[name]
             own = getattr(actuator, "actuator_effort_limit" if self._is_3x else "effort_limit", None)

@@ -56,7 +56,7 @@ def comparable(report_data: ReportData) -> list[Rows]:
     contracts: dict[tuple[object, str], Contract] = {}
     for scored in sorted(report_data.evaluations, key=lambda one: leading is None or one.ranking is not leading):
         terms = scored.contract
-        key: object = replace(terms, env_config_hash="", benchmark_steps=0) if scored.scenario else terms
+        key: object = replace(terms, env_config_hash="", physics="", benchmark_steps=0) if scored.scenario else terms
         if scored.ranking:
             key = id(scored.ranking)
         elif contracts.setdefault((key, scored.scenario), terms) != terms:
