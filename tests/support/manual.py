@@ -87,7 +87,7 @@ def check_output(page, block, printed, folder):
     if block.output is None:
         return
     assert block.output.strip() or RECORDING, "An output block is empty. RECORD_MANUAL=1 fills it."
-    fresh = as_printed(block.output, printed.replace(str(folder), "/home/me"))
+    fresh = as_printed(block.output, printed.replace(str(folder), "/home/me").replace(folder.name, "me"))
     if RECORDING:
         before, command, after = page.read_text().partition(f"\n{block.text}```\n")
         after = after.replace(f"```output\n{block.output}```", f"```output\n{fresh}```", 1)

@@ -7,6 +7,7 @@ benchmarks see every heavy import happen.
 from __future__ import annotations
 
 import faulthandler
+import gc
 import json
 import signal
 import sys
@@ -102,6 +103,7 @@ def main(path: str) -> int:
     folder.write_outcome(outcome)
     for close in reversed(context.closers):
         close()
+    gc.freeze()  # Python's last garbage collections would spend seconds on a simulator's millions of objects.
     return 1 if "error" in outcome else 0
 
 

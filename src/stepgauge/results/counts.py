@@ -74,6 +74,12 @@ def stalls(sites: Iterable[CountSite]) -> list[CountSite]:
     return [site for site in sites if site.kind in ("sync", "loop")]
 
 
+def totals_text(found: Mapping[str, float]) -> str:
+    """ "78 operations, 296 launches, 1 sync"."""
+    nouns = {"ops": ("operation", "operations"), "launches": ("launch", "launches"), "syncs": ("sync", "syncs")}
+    return ", ".join(f"{count_text(count)} {nouns[key][count != 1]}" for key, count in found.items())
+
+
 def count_text(count: float) -> str:
     """ "1,250" or "0.25"."""
     return f"{count:,.2f}".rstrip("0").rstrip(".") if count >= 0.01 else f"{count:.1g}"

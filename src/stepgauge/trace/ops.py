@@ -122,7 +122,9 @@ class OpCounter:
 
     def count(self, kind: Kind, call: str = "") -> None:
         """Count one call at the line that is running."""
-        self.counts[self.site(kind, call)] += 1
+        # On a CPU, Warp reads a launch's tensors as NumPy arrays. On a GPU it takes their addresses, with no wait.
+        if not (kind == "sync" and self._in_hook):
+            self.counts[self.site(kind, call)] += 1
 
     def count_rows(self, rows: range) -> None:
         """Note that the running line took these envs' rows one by one. Taking every row is one loop."""

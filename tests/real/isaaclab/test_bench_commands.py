@@ -39,6 +39,14 @@ class TestCartpole(BenchSuite):
     task, simulator = "Isaac-Cartpole", "isaaclab"
 
 
+def test_the_stock_cartpole_waits_only_to_find_the_envs_that_ended(tmp_path):
+    words = ("--task", "Isaac-Cartpole", "--num_envs", 8, "--num_frames", 4, "--json")
+    sites = run_stepgauge("bench", "ops", *words, cwd=tmp_path).json["sites"]
+    syncs = [(Path(site["file"]).name, site["call"], site["per_step"]) for site in sites if site["kind"] == "sync"]
+    assert syncs == [("manager_based_rl_env.py", "nonzero", 1)]
+
+
+@pytest.mark.full
 def test_isaac_labs_own_whitelist_gives_times_for_whatever_ran(samples, tmp_path):
     path = samples / "profiles/isaaclab-startup-whitelist.yaml"
     words = ("--task", "Isaac-Cartpole", "--num_envs", 4, "--whitelist_config", path, "--json")

@@ -54,7 +54,7 @@ def show_ops(screen: Screen, launches: Launches) -> None:
         f"{units.count(found['settings']['num_frames'], 'step')}, {found['steps_with_resets']} with resets",
     )
     totals: Fields = [
-        (label, "{} operations, {} launches, {} syncs".format(*map(counts.count_text, found[key].values())))
+        (label, counts.totals_text(found[key]))
         for label, key in (("A step", "per_step"), ("Reset step", "per_reset"))
         if found[key]
     ]

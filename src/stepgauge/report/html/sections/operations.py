@@ -9,7 +9,7 @@ from stepgauge.report.html.data import ReportData
 from stepgauge.report.html.formatting import bar_cell, warning_blocks
 from stepgauge.report.html.sections.benchmarks import launch_warnings
 from stepgauge.report.html.tables import Cell, Row, Table
-from stepgauge.results.counts import CountSite, by_term, count_text, stalls, totals
+from stepgauge.results.counts import CountSite, by_term, count_text, stalls, totals, totals_text
 
 _TERMS_IN_VIEW = 10
 
@@ -17,7 +17,7 @@ _TERMS_IN_VIEW = 10
 def operations(report_data: ReportData) -> list[Block]:
     blocks: list[Block] = []
     for label, sites, warnings in _counted(report_data):
-        note = "{} operations, {} Warp launches and {} syncs a step".format(*map(count_text, totals(sites).values()))
+        note = f"{totals_text(totals(sites))} a step"
         content = [*warning_blocks(warnings), *([_terms(sites), _stalls(sites)] if sites else [])]
         blocks += [Fold(f"{label}: {note}", content)] if blocks else [Heading(label, note), *content]
     return blocks

@@ -54,7 +54,7 @@ def _scores(ranking: Ranking) -> list[Block]:
             estimate_cell(one.iqm, is_rate),
             Cell(whisker=axis.whisker(one.iqm, groups[0].iqm)),
             estimate_cell(one.behind_best, is_rate, signed=True) if one.behind_best else Cell(),
-            list_cell(one.runs, 3, small=True),
+            list_cell(one.runs, 1, small=True),
         ]
         for one in groups
     ]
@@ -82,7 +82,7 @@ def _curves(report_data: ReportData) -> list[Block]:
             traces += [trace for line in lines for trace in _traces(line, key, points)]
             notes += remarks
         charts += [replace(empty_chart(panel, curves), traces=traces)] * bool(traces)
-    rows: list[Row] = [[one.name, count_cell(len(one.runs)), list_cell(one.runs, 3, small=True)] for one in groups]
+    rows: list[Row] = [[one.name, count_cell(len(one.runs)), list_cell(one.runs, 1, small=True)] for one in groups]
     return [
         Heading(
             "In training", "Each line is the mean of a group's runs, in a band from its lowest to its highest run."
