@@ -56,6 +56,9 @@ def by_hand(steps, actions, mass):
 
 
 class RobotSuite:
+    without_value = ()
+    """Metrics that this robot's motion gives no value. Every other must be above zero, or comparing it shows nothing."""
+
     def state(self, raw):
         """The arrays that `by_hand` reads, each with a row for every env."""
         raise NotImplementedError
@@ -76,7 +79,7 @@ class RobotSuite:
             assert set(expected) == set(evaluator.setup.metric_units)
             measured = {name: episodes.metrics[name][env] for name in expected}
             assert measured == pytest.approx(expected, rel=2e-3, abs=1e-6, nan_ok=True)
-        assert [name for name in expected if not np.nansum(episodes.metrics[name]) > 0] == []
+        assert [name for name in expected if not np.nansum(episodes.metrics[name]) > 0] == [*self.without_value]
 
     def test_the_reward_terms_sum_to_the_return(self, live):
         evaluator, one = live
