@@ -16,6 +16,7 @@ _PROGRESS = re.compile(r"\S.*(\.\.\.|: \d+%)")
 _VARIES = [
     (r"\b[0-9a-f]{8,}\b|(?<=_)[0-9a-f]{6,}(?![0-9a-z])", "0"),  # Hashes and unique tokens.
     (r"[-+]?\d[\d,]*(\.\d+)*(e[-+]\d+)?", "0"),
+    (r"0 > 0", "0"),  # A count of calls that changed.
     (r"\b0 (ns|us|µs|ms|s|min)\b( 0 s\b)?", "0 s"),
     (r"\b(0 [a-z]+?)s\b", r"\1"),  # 1 step, 2 steps.
     (r"(model_0\.pt, )+", ""),

@@ -163,6 +163,11 @@ class TestEvidenceAgainstAPick:
         assert [name(path) for path in ranking["top_group"]] == ["model_20", "model_10"]
         assert name(rank(run, "--saved")["pick"]) == "model_20"
 
+    def test_the_winner_of_a_tiebreak_gives_way_too_however_wide_the_margin(self, rank, tmp_path, worse_when_held_out):
+        run = make_run(tmp_path / "run", {10: 0.95, 20: 0.6})
+        ranking = rank(run, "--tiebreak", "mean_return", "--margin", 0.9)
+        assert (name(ranking["comparison"]["challenger"]), name(ranking["pick"])) == ("model_10", "model_20")
+
     def test_the_score_of_one_that_wins_by_giving_way_is_unbiased(self):
         """The two are equal on held-out episodes, so the latest wins only by luck, with a flattering score."""
         rng, criteria = np.random.default_rng(0), RankConfig("success_rate").criteria(TERMS, [])

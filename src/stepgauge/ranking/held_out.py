@@ -56,12 +56,8 @@ def latest(subjects: Sequence[CheckpointInfo]) -> CheckpointInfo:
 def clearly_loses(
     ours: CandidateEpisodes, theirs: CandidateEpisodes, criteria: Criteria, seen: tuple[float, float] = NOTHING_SEEN
 ) -> bool:
-    """Whether one checkpoint is clearly worse than another from the same starts.
-
-    A tiebreak chooses among checkpoints within the margin of each other, so a loss must then exceed the margin.
-    """
-    margin = criteria.margin_at(float(criteria.merits([theirs.episodes])[0].mean())) if criteria.tiebreak else 0.0
-    return advantage(ours, theirs, criteria, seen)[1] < -margin
+    """Whether one checkpoint is clearly worse than another from the same starts."""
+    return advantage(ours, theirs, criteria, seen)[1] < 0
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ TASK = "Mjlab-Cartpole-Balance"
 FLAGS = ("--num_envs", 64, "--json", "episode_length_s=3")
 
 
+@pytest.mark.full
 def test_a_run_is_trained_ranked_and_its_confirmation_reproduced(tmp_path):
     trained = run_stepgauge(
         "train", "--task", TASK, "--max_iterations", 12, *FLAGS, "agent.save_interval=6", cwd=tmp_path
