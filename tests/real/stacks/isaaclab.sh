@@ -27,7 +27,13 @@ install_older_learners() {
     "$PREFIX/bin/pip" install --quiet --no-deps --target "$PREFIX-older-learners" skrl==1.4.3 rsl-rl-lib==2.3.3
 }
 
+# The peer in benchmarks/gating_interleave.py.
+install_pyperf() {
+    "$PREFIX/bin/pip" install --quiet --no-deps --target "$PREFIX-pyperf" pyperf
+}
+
 once "$PREFIX" install_isaaclab
+once "$PREFIX-pyperf" install_pyperf
 once "$PREFIX-learners" install_learners
 once "$PREFIX-older-learners" install_older_learners
 once "$PREFIX-viewer" install_viewer
@@ -39,5 +45,5 @@ export ISAACSIM_ASSET_ROOT="$ROOT/tests/fixtures/isaaclab-assets"
 export NEWTON_ASSET_DIR="$ISAACSIM_ASSET_ROOT"
 export PATH="$PREFIX/bin:$PATH"
 export OLDER_LEARNERS="$PREFIX-older-learners"
-export PYTHONPATH="$PREFIX-learners:$PREFIX-viewer${PYTHONPATH:+:$PYTHONPATH}"
+export PYTHONPATH="$PREFIX-learners:$PREFIX-viewer:$PREFIX-pyperf${PYTHONPATH:+:$PYTHONPATH}"
 exec python "$@"
