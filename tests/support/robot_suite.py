@@ -57,7 +57,7 @@ def by_hand(steps, actions, mass):
 
 class RobotSuite:
     without_value = ()
-    """Metrics that this robot's motion gives no value. Every other must be above zero, or comparing it shows nothing."""
+    """Metrics that this robot gives no value. Every other must be above zero, or comparing it shows nothing."""
 
     def state(self, raw):
         """The arrays that `by_hand` reads, each with a row for every env."""

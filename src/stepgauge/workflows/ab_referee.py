@@ -127,7 +127,7 @@ def _require_room_for_another(player: Player) -> None:
     room = free if limit is None else min(free, limit - needed)
     if needed > room:
         raise WorkloadError(
-            f"The two commands do not fit in memory at once. Command {player.side.name.upper()} holds {units.size(needed)}, "
-            f"and {units.size(max(0, room))} is left for the other.",
+            f"The two commands do not fit in memory at once. Command {player.side.name.upper()} holds "
+            f"{units.size(needed)}, and {units.size(max(0, room))} is left for the other.",
             _PLAIN_AB,
         )
