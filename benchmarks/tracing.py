@@ -91,7 +91,7 @@ def calls():
             times[side].append(measured()[0])
     base = statistics.median(times.pop("untraced"))
     added = {side: statistics.median(each) - base for side, each in times.items()}
-    print(f"\n{'Added to a traced call':<28}{'ns':>7}{'of nsys':>9}   (targets: under 400 ns, and at most 0.50)")
+    print(f"\n{'Added to a traced call':<28}{'ns':>7}{'of nsys':>9}   (targets: at most 0.50, and 1.00 with --nsys)")
     for side, nanoseconds in added.items():
         print(f"  {side:<26}{nanoseconds:>7.0f}{nanoseconds / added['nsys function trace']:>9.2f}")
 
