@@ -96,6 +96,7 @@ def _flag_table(title, actions):
 
 def _spelling(action):
     value = action.metavar or ("|".join(map(str, action.choices)) if action.choices else action.dest.upper())
+    value = " ".join(value) if isinstance(value, tuple) else value
     value = {0: "", "?": f"[{value}]", "*": f"[{value} ...]", "+": f"{value} ..."}.get(action.nargs, value)
     return f"{', '.join(action.option_strings)} {value}".strip()
 

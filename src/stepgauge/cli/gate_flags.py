@@ -27,7 +27,14 @@ def add_change_flags(parser: Parser) -> None:
         metavar="FRACTION",
         help="the smallest change that counts (default: 0.05)",
     )
-    add("--vary", type=comma_list, action="extend", default=[], metavar="SETTING", help="a setting that may differ")
+    add(
+        "--vary",
+        type=comma_list,
+        action="extend",
+        default=[],
+        metavar="SETTING",
+        help="allow this setting to differ, such as overrides or device",
+    )
 
 
 def add_gate_flags(parser: Parser) -> None:

@@ -48,7 +48,14 @@ def configure(parser: Parser) -> None:
         help=f"how long each pair takes turns (default: {PAIR_TIME_S:g})",
     )
     add("--min_launches", type=positive_int, default=4, metavar="N", help="pairs before the first test (default: 4)")
-    add("--max_launches", "--launches", type=positive_int, default=20, metavar="N", help="the most pairs (default: 20)")
+    add(
+        "--max_launches",
+        "--launches",
+        type=positive_int,
+        default=20,
+        metavar="N",
+        help="the limit on pairs (default: 20)",
+    )
     add("--max_time", type=positive_float, metavar="SECONDS", help="start no new pair after this long")
     add("--warmup", type=whole_number, default=1, metavar="N", help="first pairs that are not counted (default: 1)")
     add("--timeout", type=positive_float, metavar="SECONDS", help="the limit on each launch, or on each start and turn")

@@ -22,7 +22,7 @@ def configure(parser: Parser) -> None:
         type=positive_float,
         default=0.25,
         metavar="SECONDS",
-        help="between samples (default: %(default)s)",
+        help="the time between two samples of the resources (default: %(default)s)",
     )
     parser.add_argument("--timeout", type=positive_float, metavar="SECONDS", help="stop a launch after this long")
     add_bench_flags(parser)

@@ -46,12 +46,14 @@ def configure(parser: Parser) -> None:
             "articulation, rigid_object, rigid_object_collection; contact_sensor, ray_caster",
         ),
         ("--terrain", "terrains", "what a ray caster looks at: plane or rough"),
-        ("--mode", "modes", "list, tensor, mask or property; torch_list and the like also do"),
+        ("--mode", "modes", "list, tensor, mask or property; or Isaac Lab's torch_list and so on"),
         ("--only", "only", "methods and properties by name, such as 'write_joint_*'"),
     ):
         what += " (a comma list; default: all)"
         parser.add_argument(flag, dest=name, action="extend", type=comma_list, default=[], metavar="NAME", help=what)
-    parser.add_argument("--mock", action="store_true", help="put a stand-in behind each asset, leaving its Python side")
+    parser.add_argument(
+        "--mock", action="store_true", help="replace the physics engine with a stand-in, to time only the Python code"
+    )
     parser.add_override_flag(parser, "--physics_variant", "physics", metavar="NAME", help="the same as physics=NAME")
     add_bench_flags(parser)
     add_kit_flag(parser)

@@ -1,7 +1,7 @@
 """Count each step's torch operations, Warp launches and GPU syncs, by manager term and by source line.
 
 It needs no GPU: on a CPU it counts the calls that would wait on one. Counts repeat exactly, so `compare` can gate on
-one launch a side.
+one launch of the baseline and one of the candidate.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from stepgauge.report.terminal.bench import show_ops
 
 
 def configure(parser: Parser) -> None:
-    add_frame_flags(parser, OpsOptions(), "steps to count", "steps before those")
+    add_frame_flags(parser, OpsOptions(), "steps to count", "uncounted steps before those")
     add_bench_flags(parser)
     add_kit_flag(parser)
     add_simulator_flags(parser, num_envs=64)

@@ -13,7 +13,10 @@ from stepgauge.report.terminal.bench import show_startup
 
 def configure(parser: Parser) -> None:
     parser.add_argument(
-        "--top_n", type=positive_int, metavar="N", help="functions a phase (default: 30, or 5 with a whitelist)"
+        "--top_n",
+        type=positive_int,
+        metavar="N",
+        help="how many functions to list for each phase (default: 30, or 5 with a whitelist)",
     )
     parser.add_argument(
         "--whitelist_config",
@@ -21,7 +24,10 @@ def configure(parser: Parser) -> None:
         help="YAML with the patterns to report in each phase, or `default` for the simulator's own",
     )
     parser.add_argument(
-        "--no_profile", dest="profile", action="store_false", help="wall times only, which the profiler would inflate"
+        "--no_profile",
+        dest="profile",
+        action="store_false",
+        help="measure only wall times, which the profiler would inflate",
     )
     add_bench_flags(parser, backend="omniperf")
     add_kit_flag(parser)

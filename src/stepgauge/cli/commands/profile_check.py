@@ -19,8 +19,10 @@ from stepgauge.trace.check import TIME_LIMIT_S, check_trace
 def configure(parser: Parser) -> None:
     parser.add_argument("file", metavar="FILE", help="a trace file, or a preset")
     parser.add_argument("--python", default=sys.executable, help="the program's interpreter (default: this one)")
-    parser.add_argument("--script", metavar="FILE", help="the program that entries of __main__ belong to; never run")
-    parser.add_argument("--skip_uninstalled", action="store_true", help="excuse entries whose packages are absent")
+    parser.add_argument(
+        "--script", metavar="FILE", help="the program that entries of __main__ belong to; it is only read"
+    )
+    parser.add_argument("--skip_uninstalled", action="store_true", help="skip entries whose packages are not installed")
     parser.add_argument(
         "--timeout",
         type=positive_float,

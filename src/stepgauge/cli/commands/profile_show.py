@@ -15,14 +15,16 @@ from stepgauge.workflows.profile_show import summarize_profile
 
 
 def add_top_flag(parser: Parser) -> None:
-    parser.add_argument("--top", type=positive_int, default=20, metavar="N", help="rows a table (default: 20)")
+    parser.add_argument(
+        "--top", type=positive_int, default=20, metavar="N", help="how many rows to show in each table (default: 20)"
+    )
 
 
 def add_reading_flags(parser: Parser) -> None:
     parser.add_argument(
         "--iteration_end",
         metavar="RANGE",
-        help="the range whose end ends an iteration; * matches anything (default: the learner's update, else a step)",
+        help="the range that ends an iteration; * matches anything (default: the learner's update, else a step)",
     )
     parser.add_argument(
         "--no_group", action="store_true", help="keep apart the ranges whose names differ only by a number"
@@ -31,7 +33,7 @@ def add_reading_flags(parser: Parser) -> None:
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("profile", metavar="PROFILE")
+    parser.add_argument("profile", metavar="PROFILE", help="the file, or the name that `profile run -o` was given")
     add_reading_flags(parser)
 
 

@@ -1,6 +1,6 @@
 """Run a set of benchmarks, here or on Slurm, and show how they scale and which variant is fastest.
 
-A failed cell stops no other, and makes the exit code 3. Repeating the command resumes it.
+If a configuration fails, the others go on and the exit code is 3. Repeating the command resumes it.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ def configure(parser: Parser) -> None:
     add("--benchmark_backend", dest="backends", metavar="NAMES", help="json, osmo, omniperf or summary")
     add("--import", dest="imports", action="append", default=[], metavar="MODULE", help="registers your own tasks")
     add("--enable_cameras", action="store_true", help="render camera sensors")
-    add("--headless", action="store_true", help="accepted; it is the default")
+    add("--headless", action="store_true", help="has no effect, since no window is the default")
     parser.accept_overrides()
     add_slurm_flags(parser)
 
