@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 # Each real stack is a script in tests/real/stacks that installs it, and a folder of tests of the same name.
 # The slowest come first, for the sake of `make -j`.
-SLOWEST := isaaclab mjlab robots render manual nsys package core slurm
+SLOWEST := isaaclab robots mjlab render manual nsys package core slurm
 STACKS := $(SLOWEST) $(filter-out common $(SLOWEST),$(basename $(notdir $(wildcard tests/real/stacks/*.sh))))
 # Tests marked `full` are the slow rest. Every test of abuse and asan is one.
 QUICK := $(addprefix test-real-,$(filter-out abuse asan,$(STACKS)))

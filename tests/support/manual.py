@@ -16,12 +16,13 @@ _PROGRESS = re.compile(r"\S.*(\.\.\.|: \d+%)")
 _VARIES = [
     (r"\b[0-9a-f]{8,}\b|(?<=_)[0-9a-f]{6,}(?![0-9a-z])", "0"),  # Hashes and unique tokens.
     (r"[-+]?\d[\d,]*(\.\d+)*(e[-+]\d+)?", "0"),
+    (r"[KMG]iB", "B"),
     (r"0 > 0", "0"),  # A count of calls that changed.
     (r"\b0 (ns|us|µs|ms|s|min)\b( 0 s\b)?", "0 s"),
     (r"\b(0 [a-z]+?)s\b", r"\1"),  # 1 step, 2 steps.
     (r"(model_0\.pt, )+", ""),
     (r"\s{2}(best|tied|undertested|behind|holds|unclear|fails)\s*$", " verdict"),  # They follow from the numbers.
-    (r"(?<=  by domain ).*|, which is within chance|[▁-█]+", ""),
+    (r"(?<=  by domain ).*|, which is within chance|0 unconfirmed|[▁-█]+", ""),
     (r"─+", "─"),
     (r"\s+", " "),
 ]
