@@ -121,6 +121,8 @@ def test_no_command_runs_what_a_checkpoint_holds(cli, fixtures, tmp_path, inline
         ("robustness", "--checkpoint", path, *task),
         ("play", "--checkpoint", path, "--video", "film.gif", *task),
         ("rank", run.path, "--allow_smoke", *task),
+        ("export", "--checkpoint", path, "-o", "bundle", *task),
+        ("verify", fixtures / "stored/bundle-1/cartpole", "--config", path, "--log", path),
     ):
         outcome = cli(*words, expect=None)
         assert (
