@@ -42,11 +42,11 @@ class Machine:
 
 def sequential(a, b):
     """The verdict of `ab`, and the launches a side that it took."""
-    referee = SequentialJudge(4, len(a), 0.05)
-    for n in referee.looks[:-1]:
-        if found := referee.look(a[:n], b[:n]):
+    sequence = SequentialJudge(4, len(a), 0.05)
+    for n in sequence.looks[:-1]:
+        if found := sequence.look(a[:n], b[:n]):
             return found.verdict, n
-    return referee.conclude(a, b).verdict, len(a)
+    return sequence.conclude(a, b).verdict, len(a)
 
 
 def peeking(a, b):

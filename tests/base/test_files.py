@@ -78,20 +78,3 @@ def test_a_walk_gives_each_folder_once_by_its_own_name_and_skips_what_is_hidden_
     (tmp_path / "run" / "broken.txt").symlink_to("nowhere")
     assert files.files_below(tmp_path, ".txt") == [tmp_path / "run" / "a.txt"]
     assert [path.name for path in files.files_below(tmp_path, ".txt", hidden=True)] == ["c.txt", ".b.txt", "a.txt"]
-
-
-def test_staged_files_replace_their_namesakes_only_when_the_block_succeeds(tmp_path):
-    for name in ("policy", "notes"):
-        (tmp_path / name).write_text("old")
-
-    def fail_halfway():
-        with files.staged_files(tmp_path) as scratch:
-            (scratch / "policy").write_text("half")
-            raise InputError("The export failed.")
-
-    with pytest.raises(InputError):
-        fail_halfway()
-    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"policy": "old", "notes": "old"}
-    with files.staged_files(tmp_path) as scratch:
-        (scratch / "policy").write_text("new")
-    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"policy": "new", "notes": "old"}

@@ -46,9 +46,9 @@ def test_a_twelve_cell_suite_is_quiet_and_catches_15_percent(draw):
 
 def test_looking_several_times_spends_the_allowance_only_once(draw):
     def verdict(rate):  # So noisy that the threshold filters nothing.
-        a, b, referee = draw(20, 0.2), draw(20, 0.2, rate), SequentialJudge(4, 20, 0.05)
-        early = (referee.look(a[:n], b[:n]) for n in referee.looks[:-1])
-        return (next(filter(None, early), None) or referee.conclude(a, b)).verdict
+        a, b, sequence = draw(20, 0.2), draw(20, 0.2, rate), SequentialJudge(4, 20, 0.05)
+        early = (sequence.look(a[:n], b[:n]) for n in sequence.looks[:-1])
+        return (next(filter(None, early), None) or sequence.conclude(a, b)).verdict
 
     assert [verdict(1) for _ in range(1000)].count("regression") <= 1000 * ALPHA
     assert [verdict(0.7) for _ in range(50)].count("regression") >= 45

@@ -88,7 +88,7 @@ def test_each_benchmark_of_a_sweep_has_its_own_partner(interleave):
     ("event", "words"), [("raise", "the solver diverged"), ("crash", "killed by SIGSEGV"), ("hang", "hung")]
 )
 def test_a_side_that_dies_or_hangs_ends_the_test_with_its_log(interleave, monkeypatch, event, words):
-    monkeypatch.setattr("stepgauge.workflows.ab_player.TURN_LIMIT_S", 2 if event == "hang" else 60)
+    monkeypatch.setattr("stepgauge.workflows.ab_process.TURN_LIMIT_S", 2 if event == "hang" else 60)
     error = interleave(STEP, f"{STEP} event={event} at=40", expect=3).err
     assert "error: Command B" in error
     assert words in error

@@ -5,7 +5,6 @@ from __future__ import annotations
 import codecs
 import os
 import re
-import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -59,22 +58,6 @@ def atomic_open(path: StrPath) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             draft.unlink()
-
-
-@contextmanager
-def staged_files(folder: StrPath) -> Iterator[Path]:
-    """A scratch folder whose files move into `folder`, over their namesakes, only if the block raises nothing.
-
-    It is for outputs that another library writes by name, and for several files that belong together.
-    """
-    target = writable_folder(folder)
-    scratch = writable_folder(target / f".{unique_token()}.tmp")
-    try:
-        yield scratch
-        for draft in sorted(scratch.iterdir()):
-            os.replace(draft, target / draft.name)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def write_text(path: StrPath, text: str) -> Path:

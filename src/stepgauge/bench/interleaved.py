@@ -1,4 +1,4 @@
-"""`bench step` as one side of `ab --interleave`: it steps only when the referee gives it a turn."""
+"""`bench step` as one side of `ab --interleave`: it steps only when the coordinator gives it a turn."""
 
 from __future__ import annotations
 
@@ -26,14 +26,14 @@ from stepgauge.results.measurements import StringMetadata
 _SAMPLE_INTERVAL_S = 1.0
 
 
-def find_referee(output_path: str) -> str | None:
+def find_coordinator(output_path: str) -> str | None:
     """The address of the `ab --interleave` that started this launch. A launcher may have cleared the environment."""
     folders = filter(None, (os.environ.get(COPY_VARIABLE), output_path))
     return next((os.readlink(link) for folder in folders if (link := Path(folder, LINK)).is_symlink()), None)
 
 
 class Turns:
-    """Takes turns until the referee ends them. The other side goes on waiting until the launch is saved."""
+    """Takes turns until the coordinator ends them. The other side goes on waiting until the launch is saved."""
 
     def __init__(self, address: str, launch: BenchLaunch) -> None:
         self.fingerprint = Fingerprint()

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from stepgauge.bench import rates
 from stepgauge.bench.frametime import add_frametime, synchronized_steps
-from stepgauge.bench.interleaved import Turns, find_referee
+from stepgauge.bench.interleaved import Turns, find_coordinator
 from stepgauge.bench.launch import BenchLaunch, without_gradients
 from stepgauge.bench.options import StepOptions
 from stepgauge.bench.recording import LaunchBenchmark
@@ -28,10 +28,10 @@ _MOST_LAG = 0.1
 def measure(launch: BenchLaunch, options: StepOptions) -> LaunchBenchmark:
     """Time the first step, warm up, then time `num_frames` steps in at least ten windows.
 
-    Under `ab --interleave` the windows are turns, and the referee says how many steps to take.
+    Under `ab --interleave` the windows are turns, and the coordinator says how many steps to take.
     """
     env = launch.make_env()
-    turns = Turns(address, launch) if (address := find_referee(launch.output_path)) else None
+    turns = Turns(address, launch) if (address := find_coordinator(launch.output_path)) else None
     actions = random_actions(env, launch.task.seed, 1 + options.warmup_frames + options.num_frames)
     timing = "serialized_synchronized" if options.sync_each_step or options.measure_sync_step else "window_synchronized"
     settings = {"num_frames": options.num_frames, "warmup_frames": options.warmup_frames, "timing": timing}

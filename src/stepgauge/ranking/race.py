@@ -86,14 +86,16 @@ def deal_again(places: NDArray[np.intp], met: NDArray[np.bool_], rng: np.random.
         met: (candidates, envs): who has played which start of the seed. Those that most have are handed out first.
         rng: Breaks the ties.
     """
-    players, counts = np.unique(places, return_counts=True)
-    wanted = np.argsort(rng.random(len(places)) - met[players].sum(axis=0))
+    checkpoints, counts = np.unique(places, return_counts=True)
+    wanted = np.argsort(rng.random(len(places)) - met[checkpoints].sum(axis=0))
     owner = np.full_like(places, -1)
-    for at in np.argsort(-counts - met[players].sum(axis=1), kind="stable"):  # Those with the least choice go first.
-        own = wanted[((owner < 0) & ~met[players[at]])[wanted]][: counts[at]]
+    for at in np.argsort(
+        -counts - met[checkpoints].sum(axis=1), kind="stable"
+    ):  # The least free to choose go first.
+        own = wanted[((owner < 0) & ~met[checkpoints[at]])[wanted]][: counts[at]]
         if len(own) < counts[at]:
             return None
-        owner[own] = players[at]
+        owner[own] = checkpoints[at]
     return owner
 
 
@@ -189,12 +191,12 @@ class _Race:
             return order
         return [order[0], *rivals] if rivals else []
 
-    def _spend(self, players: Sequence[int]) -> None:
+    def _spend(self, checkpoints: Sequence[int]) -> None:
         """Play one rollout, sharing the envs so that these candidates' streams come out as even as they can."""
         num_envs = self._config.num_envs
-        places = np.array([self._length(index) for index in players])[:, None] + np.arange(num_envs)
+        places = np.array([self._length(index) for index in checkpoints])[:, None] + np.arange(num_envs)
         neediest = np.argsort(places, axis=None, kind="stable")[:num_envs] // num_envs
-        dealt = np.asarray(players)[neediest]
+        dealt = np.asarray(checkpoints)[neediest]
         replay = deal_again(dealt, self._met, self._rng) if self._rollouts else None
         # At random, because difficulty often follows the env index.
         owner = self._rng.permutation(dealt) if replay is None else replay
@@ -255,20 +257,20 @@ class _Race:
             if any(means[index] >= means[one] and self._length(one) >= self._length(index) - 1 for one in group)
         ]
 
-    def _best_first(self, players: Sequence[int], cautious: bool = False) -> list[int]:
+    def _best_first(self, checkpoints: Sequence[int], cautious: bool = False) -> list[int]:
         """By gates, then mean, then return. `cautious` holds it against a candidate that it has few episodes."""
-        if not players:
+        if not checkpoints:
             return []
-        criteria, merits = self._criteria, self._merits(players)
+        criteria, merits = self._criteria, self._merits(checkpoints)
         means = with_imagined(merits, criteria.extremes(merits)[0])[0] if cautious else [one.mean() for one in merits]
         keys = {
             index: (criteria.may_pass(self._streams[index].sample, 0.0), mean, self._streams[index].mean_return, index)
-            for index, mean in zip(players, means, strict=True)
+            for index, mean in zip(checkpoints, means, strict=True)
         }
-        return sorted(players, key=keys.__getitem__, reverse=True)
+        return sorted(checkpoints, key=keys.__getitem__, reverse=True)
 
-    def _merits(self, players: Sequence[int]) -> list[Sample]:
-        return self._criteria.merits([self._streams[index].episodes for index in players])
+    def _merits(self, checkpoints: Sequence[int]) -> list[Sample]:
+        return self._criteria.merits([self._streams[index].episodes for index in checkpoints])
 
     def _start(self, index: int, length: int) -> CandidateEpisodes:
         sample = {name: table.take(table.cluster <= length) for name, table in self._streams[index].sample.items()}

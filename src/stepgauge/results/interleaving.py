@@ -1,7 +1,7 @@
-"""What the two processes of `ab --interleave` and its referee agree on: where they meet, and what a launch saves."""
+"""What the processes of `ab --interleave` agree on: where they meet, and what a launch saves."""
 
 LINK = ".turns"
-"""A link in a launch's folder to the referee's socket. `bench step` takes turns if it finds one."""
+"""A link in a launch's folder to the coordinator's socket. `bench step` takes turns if it finds one."""
 
 PAIR = "interleaved_pair"
 """In `benchmark_info`, the name that the two launches of a pair share."""

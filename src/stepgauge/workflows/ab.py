@@ -18,7 +18,7 @@ from stepgauge.jobs.turns import machine_turn
 from stepgauge.protocols import SILENT, Listener
 from stepgauge.results.comparison import Comparison
 from stepgauge.results.store import SUFFIX, save_result
-from stepgauge.workflows.ab_referee import Referee
+from stepgauge.workflows.ab_coordinator import Coordinator
 from stepgauge.workflows.ab_side import PLACEHOLDER, Side
 from stepgauge.workflows.compare import blame_functions, write_reports
 
@@ -105,14 +105,14 @@ def ab(
     sides = first, second = Side("a", a, folder, timeout), Side("b", b, folder, timeout)
     judge = SequentialJudge(max(2, min_launches), max_launches, threshold, [*vary, *_UNDER_TEST])
     deadline, shuffler = time.monotonic() + (max_time or float("inf")), random.Random(seed)
-    referee = Referee(shuffler, vary)
+    coordinator = Coordinator(shuffler, vary)
 
     def launch_pair(number: int, is_warmup: bool = False) -> list[str]:
         """Returns the order in which the sides were started."""
         launches = [(side, side.folder(number, is_warmup)) for side in shuffler.sample(sides, 2)]
         with machine_turn(listener) as variables:
             if interleave:
-                referee.play(launches, variables, 0.0 if is_warmup else pair_time or PAIR_TIME_S)
+                coordinator.run_pair(launches, variables, 0.0 if is_warmup else pair_time or PAIR_TIME_S)
             for side, place in launches:
                 seconds = None if interleave else side.run(place, variables)
                 if not is_warmup:

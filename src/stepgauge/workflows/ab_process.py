@@ -35,14 +35,14 @@ _POLL_S = 0.05
 _LONGEST_SOCKET_FOLDER = 70  # A socket's whole path must fit in about 100 bytes.
 
 
-class PlayerFailed(Exception):
+class SideFailed(Exception):
     """A side died or hung. Its log is whole only once its processes have ended, so the message is made later."""
 
-    def __init__(self, player: Player, how: str) -> None:
-        self.player, self.how = player, how
+    def __init__(self, process: SideProcess, how: str) -> None:
+        self.process, self.how = process, how
 
 
-class Player(ExitStack):
+class SideProcess(ExitStack):
     """A running command. Leaving the block ends its processes.
 
     Attributes:
@@ -67,13 +67,13 @@ class Player(ExitStack):
             self._listening.listen()
             (folder / LINK).symlink_to(address)
             stack.callback((folder / LINK).unlink, missing_ok=True)
-            self._process, self._log = stack.enter_context(side.start(folder, variables))
-            self._groups = {self._process.pid}
+            self._popen, self._log = stack.enter_context(side.start(folder, variables))
+            self._groups = {self._popen.pid}
             stack.callback(self._hang_up)
             stack.callback(self.thaw)
             self.push(stack.pop_all())
 
-    def await_worker(self, *others: Player) -> None:
+    def await_worker(self, *others: SideProcess) -> None:
         """Wait until a worker is ready for turns, or the command has ended. One of `others` may fail meanwhile."""
         limit = self.side.timeout or START_LIMIT_S
         deadline = time.monotonic() + limit
@@ -81,9 +81,9 @@ class Player(ExitStack):
             if select.select([self._listening], [], [], _POLL_S)[0]:
                 self._meet(self._listening.accept()[0])
             elif time.monotonic() > deadline:
-                raise PlayerFailed(self, f"had neither taken a turn nor ended after {units.duration(limit)}")
-            for player in others:
-                player._has_ended()
+                raise SideFailed(self, f"had neither taken a turn nor ended after {units.duration(limit)}")
+            for process in others:
+                process._has_ended()
 
     def turn(self, steps: int, timed: bool, core: int | None) -> dict[str, float]:
         """Have the worker take some steps. It answers once its device is idle, and is then frozen again."""
@@ -104,7 +104,7 @@ class Player(ExitStack):
         try:
             self._channel.receive(limit)
         except TimeoutError:
-            raise PlayerFailed(self, f"had not saved its result after {units.duration(limit)}") from None
+            raise SideFailed(self, f"had not saved its result after {units.duration(limit)}") from None
         self._hang_up()
 
     def thaw(self) -> None:
@@ -112,7 +112,7 @@ class Player(ExitStack):
 
     def private_bytes(self) -> int:
         """The memory of its processes, without the libraries that a second copy would share."""
-        usages = read_each(ProcessTree([self._process.pid]).members(), psutil.Process.memory_info)
+        usages = read_each(ProcessTree([self._popen.pid]).members(), psutil.Process.memory_info)
         return sum(usage.rss - getattr(usage, "shared", 0) for usage in usages)
 
     def _meet(self, connection: socket.socket) -> None:
@@ -122,7 +122,7 @@ class Player(ExitStack):
         # A worker has a process group of its own. One that a daemon started, as Docker's does, is not ours to freeze.
         with suppress(AttributeError, OSError):
             pid = struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
-            if pid in {member.pid for member in ProcessTree([self._process.pid]).members()}:
+            if pid in {member.pid for member in ProcessTree([self._popen.pid]).members()}:
                 self._groups.add(os.getpgid(pid))
         self._send_signal(signal.SIGSTOP)  # A blocked process may still have threads that spin, poll or render.
 
@@ -131,24 +131,24 @@ class Player(ExitStack):
         try:
             message = self._channel.receive(limit)
         except TimeoutError:
-            raise PlayerFailed(self, f"hung: a turn had not ended after {units.duration(limit)}") from None
+            raise SideFailed(self, f"hung: a turn had not ended after {units.duration(limit)}") from None
         self._log.refuse_flood()
         if message is None:
             with suppress(subprocess.TimeoutExpired):
-                self._process.wait(_LAST_WORDS_S)
-            raise PlayerFailed(self, "died while it was taking turns")
+                self._popen.wait(_LAST_WORDS_S)
+            raise SideFailed(self, "died while it was taking turns")
         return message
 
     def _has_ended(self) -> bool:
         self._log.refuse_flood()
-        if code := self._process.poll():
-            raise PlayerFailed(self, describe_exit(code))
+        if code := self._popen.poll():
+            raise SideFailed(self, describe_exit(code))
         return code is not None
 
     def _hang_up(self) -> None:
         if self._channel is not None:
             self._channel.close()
-        self._channel, self.ready, self._groups = None, None, {self._process.pid}
+        self._channel, self.ready, self._groups = None, None, {self._popen.pid}
 
     def _send_signal(self, number: int) -> None:
         for group in self._groups:
