@@ -105,6 +105,7 @@ def benchmarks(cli, fixtures):
     sweep = ("--num_envs", "2,4")
     return {
         "doctor": [cli("doctor", "--json").json],
+        "doctor --self_test": [cli("doctor", "--self_test", "--timeout", 1e-9, "--json", expect=1).json],
         "tasks": [cli("tasks", "--simulator", "builtin", "--json").json],
         "bench step": [cli("bench", "step", *TASK, *words, "--json").json for words in ([], sweep)],
         "bench startup": [cli("bench", "startup", *TASK, *words, "--json").json for words in ([], sweep)],
