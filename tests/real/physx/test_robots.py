@@ -41,7 +41,7 @@ class TestManagerBased(OnPhysx):
 class TestDirect(OnPhysx):
     """Its PD law runs in the engine."""
 
-    task, sensor, torque_limit, gain = "Lab-Anymal-Direct", "contact_sensor", {"": 30}, 1.0
+    task, sensor, torque_limit, gain = "Lab-Anymal-Direct", "contact_sensor", {"": 30}, 0.3
     without_value = ("cost_of_transport",)  # On PhysX it steps on the spot.
 
     def command(self, raw):
