@@ -221,7 +221,7 @@ def decided(search, fresh, gates=(), baseline=None):
 def test_a_tie_that_the_held_out_episodes_break_is_not_left_to_contradict_it():
     facts = dict(evidence(decided([1.0, 0.99], [0.9, 0.5])))
     assert facts["tied with"] == "1"
-    assert facts["against the latest"].endswith("on held-out episodes; the search left them tied")
+    assert facts["against the latest"].endswith("on held-out episodes; the search could not separate them")
 
 
 def test_minimizing_success_is_questioned(rank, tmp_path):

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -91,6 +92,18 @@ def test_it_says_once_that_the_run_has_stopped_improving_and_when_it_improves_ag
     said = [note for note in notes if note.startswith("The run")]
     assert said[0].startswith("The run has stopped improving: none of its last 5 checkpoints is clearly better than")
     assert said[1:] == ["The run is improving again with model_99.pt."]
+
+
+def test_a_copy_of_the_best_that_training_overwrites_is_no_part_of_the_trend(watch, run, monkeypatch):
+    """skrl's comes first among the files, however new it is."""
+    listed, copy = Run.checkpoints.fget, run / "best_agent.pt"
+    monkeypatch.setattr(Run, "checkpoints", property(lambda self: [copy] * copy.exists() + listed(self)))
+    ahead = partial(checkpoint, copy, 0.95)
+    ranking, notes = watch((10, 0.1), ahead, (20, 0.2), (30, 0.6), (40, 0.9), (99, 0.3))
+    assert [note for note in notes if note.startswith("The run")] == [
+        "The run has collapsed: model_99.pt has a success_rate of 30.0%, against 90.0% for model_40.pt."
+    ]
+    assert ranking.pick == str(copy)
 
 
 def test_a_half_written_file_waits_and_a_rewritten_or_deleted_one_is_noticed(watch, run):

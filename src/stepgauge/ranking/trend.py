@@ -33,23 +33,30 @@ class Trend:
 
 
 def trend(entries: list[CandidateEpisodes], config: RankConfig) -> Trend:
-    """Judge a run by its checkpoints, oldest first, which each played a whole batch from one seed."""
+    """Judge a run by its checkpoints, oldest first, which each played a whole batch from one seed.
+
+    A file with no iteration, such as skrl's `best_agent.pt`, can be the best. It says nothing of the trend, because
+    training overwrites it, and so it may be newer or older than any other.
+    """
     criteria = config.criteria_for(entries[-1].episodes)
     if criteria.tiebreak and criteria.tiebreak.metric.name == ROBUSTNESS:  # That is left to the final ranking.
         criteria = replace(config, tiebreak=None).criteria_for(entries[-1].episodes)
     best, ungated = _best(entries, criteria), replace(criteria, gates=())
-    peak = _best(entries, ungated) if criteria.gates else best
-    if peak and len(entries) > 2 and _has_collapsed(entries, peak, ungated):
-        newest, metric = entries[-1], criteria.metric
+    numbered = [one for one in entries if one.subject.iteration is not None]
+    if not numbered:
+        return Trend(best)
+    peak = _best(numbered, ungated) if criteria.gates or len(numbered) < len(entries) else best
+    if peak and len(numbered) > 2 and _has_collapsed(numbered, peak, ungated):
+        newest, metric = numbered[-1], criteria.metric
         now, then = metric.estimate(newest.episodes), metric.estimate(peak.episodes)
         score = f"has a {metric.name} of {metric.text(now.value)}" if now else metric.missing_text(newest.episodes)
         against = f", against {metric.text(then.value)} for {name_beside(peak.subject, newest.subject)}" if then else ""
         return Trend(
             best, COLLAPSED, f"The run has collapsed: {name_beside(newest.subject, peak.subject)} {score}{against}."
         )
-    earlier = _best(entries[:-PATIENCE], ungated) if len(entries) > PATIENCE else None
-    if earlier and not any(_improves(one, earlier, ungated) for one in entries[-PATIENCE:]):
-        name = name_beside(earlier.subject, entries[-1].subject)
+    earlier = _best(numbered[:-PATIENCE], ungated) if len(numbered) > PATIENCE else None
+    if earlier and not any(_improves(one, earlier, ungated) for one in numbered[-PATIENCE:]):
+        name = name_beside(earlier.subject, numbered[-1].subject)
         text = f"The run has stopped improving: none of its last {PATIENCE} checkpoints is clearly better than {name}."
         return Trend(best, PLATEAU, text)
     return Trend(best)
