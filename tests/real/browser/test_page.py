@@ -108,8 +108,9 @@ def test_a_chart_is_zoomed_by_mouse_and_its_lines_are_switched_off(visit):
     box = chart.locator(".u-over").bounding_box()
 
     def iteration_at_the_left():
-        page.mouse.move(box["x"] + 3, box["y"] + box["height"] - 3)
-        page.mouse.move(box["x"] + 2, box["y"] + box["height"] - 2)
+        now = chart.locator(".u-over").bounding_box()  # Firefox's driver scrolls to whatever it clicks.
+        page.mouse.move(now["x"] + 3, now["y"] + now["height"] - 3)
+        page.mouse.move(now["x"] + 2, now["y"] + now["height"] - 2)
         return int(re.search(r"iteration (\d+)", chart.locator("output").inner_text())[1])
 
     page.mouse.move(box["x"] + 0.5 * box["width"], box["y"] + 50)
