@@ -177,6 +177,9 @@ def test_an_overwritten_checkpoint_loses_its_old_score(page, tmp_path):
     assert made.answers[0] == ("No recommendation", "Nothing has been evaluated")
     assert "has changed since it was evaluated" in made.printed["warnings"][0]
     assert "has changed since it was evaluated" in page(saved).text["answer"]
+    again = evaluation(run, 7, 0.5)
+    save_result(again.to_result(), run / "again.result")
+    assert page(run).printed["warnings"] == []
 
 
 def test_profiles_are_shown_with_their_caveats(page, tmp_path, fixtures):

@@ -293,7 +293,8 @@ class Evaluator:
         key = [policy.weights_hash for policy in policies], owners.tobytes()
         if self._last_spreads[0] != key:
             spread = InputSpread(self.env.num_envs, self.env.device)
-            self._rollout(policies, self.contract.seed, owner, [spread], self.progress("Measuring the inputs' spread"))
+            progress = self.progress("Measuring how much each observation varies")
+            self._rollout(policies, self.contract.seed, owner, [spread], progress)
             self._last_spreads = key, spread.spreads(torch.as_tensor(owners, device=self.env.device), len(policies))
         return self._last_spreads[1]
 

@@ -89,9 +89,7 @@ def deal_again(places: NDArray[np.intp], met: NDArray[np.bool_], rng: np.random.
     checkpoints, counts = np.unique(places, return_counts=True)
     wanted = np.argsort(rng.random(len(places)) - met[checkpoints].sum(axis=0))
     owner = np.full_like(places, -1)
-    for at in np.argsort(
-        -counts - met[checkpoints].sum(axis=1), kind="stable"
-    ):  # The least free to choose go first.
+    for at in np.argsort(-counts - met[checkpoints].sum(axis=1), kind="stable"):  # The least free to choose go first.
         own = wanted[((owner < 0) & ~met[checkpoints[at]])[wanted]][: counts[at]]
         if len(own) < counts[at]:
             return None

@@ -190,6 +190,10 @@ def _comparison_text(ranking: Ranking, comparison: PairedComparison, names: dict
     if comparison.gave_way:
         return f"{text}. So it gave way, and the score above is from further held-out episodes"
     if is_clear and comparison.comparator in ranking.top_group:
-        tie = "on held-out episodes; the search could not separate them" if comparison.held_out else "yet tied among so many"
+        tie = (
+            "on held-out episodes; the search could not separate them"
+            if comparison.held_out
+            else "yet tied among so many"
+        )
         return f"{text}, {tie}"
     return text

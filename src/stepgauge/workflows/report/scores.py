@@ -30,9 +30,10 @@ _SHARED_RANKINGS = Path("outputs", "ranking")
 def read_scores(files: Files, report_data: ReportData) -> dict[Run, str]:
     """Fill in the rankings and evaluations, and return the name on the report of each run, given or only scored."""
     newest: dict[object, tuple[Result, list[tuple[Run, CheckpointScores]]]] = {}
+    changed: set[str] = set()
     for result in sorted([*files.results, *_across(files.runs)], key=lambda one: one.created_at, reverse=True):
         try:
-            if evaluations := list(_evaluations(result, files, report_data)):
+            if evaluations := list(_evaluations(result, files, changed)):
                 newest.setdefault(_terms(evaluations), (result, evaluations))
         except InputError as error:
             if result.path in files.inputs:
@@ -40,6 +41,11 @@ def read_scores(files: Files, report_data: ReportData) -> dict[Run, str]:
             report_data.warnings.append(error.problem)
         except OSError as error:
             report_data.warnings.append(f"Left out {result.path}: cannot read {error.filename}.")
+    # Training overwrites some files all along. Their old scores are no loss once the file has been scored again.
+    changed -= {one.checkpoint for _, evaluations in newest.values() for _, one in evaluations}
+    report_data.warnings += [
+        f"{file} has changed since it was evaluated, so it has no score." for file in sorted(changed)
+    ]
 
     runs = list(dict.fromkeys([*files.runs, *(run for _, evaluations in newest.values() for run, _ in evaluations)]))
     names = dict(zip(runs, short_names(list(runs)), strict=True))
@@ -55,8 +61,8 @@ def read_scores(files: Files, report_data: ReportData) -> dict[Run, str]:
     return names
 
 
-def _evaluations(result: Result, files: Files, report_data: ReportData) -> Iterator[tuple[Run, CheckpointScores]]:
-    """Each with its run, which has no name on the report yet."""
+def _evaluations(result: Result, files: Files, changed: set[str]) -> Iterator[tuple[Run, CheckpointScores]]:
+    """Each with its run, which has no name on the report yet. An overwritten checkpoint is added to `changed`."""
     if result.kind == ranking.KIND:
         own = current_ranking(result, files.runs)
         homes = ranked_runs(own, files.runs)
@@ -72,7 +78,7 @@ def _evaluations(result: Result, files: Files, report_data: ReportData) -> Itera
         about = saved.subject.checkpoint, saved.subject.iteration, saved.setup.scenario, saved.contract
         stale = [f"{checkpoint} has changed since it was evaluated." for checkpoint in still_valid([saved])[1]]
         if stale and result.path not in files.inputs:
-            report_data.warnings.append(f"Left out {result.path}: {stale[0]}")
+            changed.add(saved.subject.checkpoint)
         else:
             missing = ["The checkpoint's file is missing."] * (not Path(saved.subject.checkpoint).exists())
             warnings, metrics = (*stale, *missing, *saved.warnings), (saved.setup.metric_units, saved.absent_metrics)

@@ -92,7 +92,7 @@ def leaderboard(report_data: ReportData) -> list[Block]:
     found = leaderboards(report_data)
     for board in found:
         contract = next(iter(board.contracts.values()))
-        success = f"; success is {', '.join(contract.success_terms)}" if contract.success_terms else ""
+        success = f"; success terms: {', '.join(contract.success_terms)}" if contract.success_terms else ""
         title = f"{contract.task}, by {'lowest ' * board.minimize}{board.metric}"
         blocks += [Heading(title, contracts_text(board.contracts) + success), _table(report_data, board, title)]
     if len(found) > 1:

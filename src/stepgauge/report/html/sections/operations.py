@@ -28,7 +28,7 @@ def syncs_card(report_data: ReportData) -> Card | None:
     for label, sites, _ in _counted(report_data):
         if sites:
             worst = max((site for site in sites if site.kind == "sync"), key=lambda site: site.per_step, default=None)
-            where = f" The most are at {worst.place}, in {worst.owner}." if worst and worst.per_step else ""
+            where = f" The line with the most is {worst.place} ({worst.owner})." if worst and worst.per_step else ""
             return Card(
                 "GPU syncs", f"{count_text(totals(sites)['syncs'])} a step", "operations", note=f"{label}.{where}"
             )

@@ -50,7 +50,8 @@ def robustness_card(report_data: ReportData, checkpoint: str | None) -> Card | N
         note = f"{name} is not clearly under {threshold} success at any level."
     rate = estimate_parts(one.overall, is_rate=True)[0]
     note += f" Measured with {units.count(len(found.warnings), 'warning')}." * bool(found.warnings)
-    return Card("Robustness", rate, "robustness", figure="success over all levels", note=note)
+    whose = "" if named else f", for {name}"
+    return Card("Robustness", rate, "robustness", figure=f"success over all levels{whose}", note=note)
 
 
 def _names(found: Robustness) -> list[str]:
