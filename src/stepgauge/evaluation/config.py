@@ -143,7 +143,10 @@ class EvalConfig:
             return self
         named = {run.task: run for run in runs if run.task}
         if not named:
-            raise InputError(f"{runs[0].path} does not say which task it was trained on.", "Name it with --task.")
+            raise InputError(
+                f"{runs[0].path} does not say which task it was trained on. The runs of mjlab's own `train` never do.",
+                "Name it with --task. `stepgauge tasks` lists the names.",
+            )
         if len({task.removesuffix("-v0") for task in named}) > 1:
             (a, run_a), *_, (b, run_b) = sorted(named.items())
             raise Refusal(

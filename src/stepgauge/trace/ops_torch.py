@@ -8,6 +8,7 @@ host, so that `x.cpu().numpy()` is one sync and not two.
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -48,6 +49,9 @@ class FunctionWatch(TorchFunctionMode):
         name, kwargs, operations = getattr(func, "__name__", ""), kwargs or {}, self.operations
         if operations.is_running:
             return func(*args, **kwargs)
+        if name == "as_tensor" and sys._getframe(1).f_globals.get("__name__", "").startswith("warp."):
+            # `warp.to_torch` shares the array's memory on the device, though on a CPU it goes by way of NumPy.
+            return operations.uncounted(func, *args, **kwargs)
         inputs = _tensors([*args, *kwargs.values()])
         from_host = all(map(self._is_on_host, inputs))
         to_host = self._ends_on_host(name, args, kwargs, from_host)
@@ -67,9 +71,7 @@ class FunctionWatch(TorchFunctionMode):
         if not self.counter.on_cpu:
             return result
         if from_host != to_host and inputs and result is inputs[0]:  # On a GPU it would be a copy.
-            operations.is_running = True
-            result = result.view_as(result)
-            operations.is_running = False
+            result = operations.uncounted(result.view_as, result)
         for output in _tensors([result]):
             if not any(output is given for given in inputs):
                 setattr(output, _HOST_MARK, to_host)
@@ -131,6 +133,13 @@ class OperationWatch(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.counter = counter
         self.is_running, self.may_wait, self.assigns_number = False, True, False
+
+    def uncounted(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self.is_running = True
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self.is_running = False
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
