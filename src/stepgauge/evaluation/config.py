@@ -144,7 +144,7 @@ class EvalConfig:
         named = {run.task: run for run in runs if run.task}
         if not named:
             raise InputError(
-                f"{runs[0].path} does not say which task it was trained on. The runs of mjlab's own `train` never do.",
+                f"{runs[0].path} does not say which task it was trained on. mjlab and Isaac Lab 2.x do not save that.",
                 "Name it with --task. `stepgauge tasks` lists the names.",
             )
         if len({task.removesuffix("-v0") for task in named}) > 1:
