@@ -76,7 +76,8 @@ def test_the_page_runs(page, tmp_path, request):
 def test_each_replacement_for_an_isaac_lab_script_runs(tmp_path, two_runs):
     """On the built-in cartpole, and small. tests/real/isaaclab runs the same verbs on Isaac Lab."""
     shutil.copytree(two_runs, tmp_path / "logs")
-    commands = re.findall(r"^\|[^|]*\|[^|`]*`(stepgauge [^`]*)`", (ROOT / "docs/from-isaac-lab.md").read_text(), re.M)
+    page = (ROOT / "docs/from-isaac-lab.md").read_text()
+    commands = re.findall(r"^\|[^|]*\|(?: Keep it, or)? `(stepgauge [^`]*)`", page, re.M)
     assert len(commands) >= 13
     values = {"T": "Gauge-Cartpole", "C": "first", "RUN": "first", "A": "first", "B": "second", "L": "rsl_rl"}
     commands = [line for line in commands if "contact_sensor" not in line]  # tests/real/robots has that one.
