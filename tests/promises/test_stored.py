@@ -6,7 +6,9 @@ from dataclasses import replace
 import pytest
 
 import stepgauge
+from stepgauge.base.jsontext import plain
 from stepgauge.results.comparison import Comparison
+from stepgauge.results.evaluation import Evaluation
 from stepgauge.results.store import save_result
 
 
@@ -69,6 +71,45 @@ def test_an_evaluation_opens_at_the_start_of_its_curriculum_and_ranks_only_with_
     save_result(new.to_result(), stored / "new.result")
     refused = cli("rank", old.path, stored / "new.result", "--allow_smoke", expect=1)
     assert "curriculum is start against trained" in refused.err
+
+
+@pytest.fixture
+def robots(fixtures, tmp_path):
+    """Format 1 as it grew: of mjlab's Go1 with a curriculum, of skrl on Isaac Lab, and of `ab --interleave`."""
+    return shutil.copytree(fixtures / "stored" / "format-1-robots", tmp_path / "robots")
+
+
+@pytest.mark.parametrize(
+    ("name", "load"),
+    [
+        ("ranking", stepgauge.load_ranking),
+        ("robustness", stepgauge.load_robustness),
+        ("interleaved", lambda path: Comparison.from_result(stepgauge.load_result(path))),
+    ],
+)
+def test_a_tiebreak_a_sweep_and_a_paired_comparison_keep_every_key(robots, name, load):
+    saved = stepgauge.load_result(robots / f"{name}.result").data
+    assert with_keys_of(saved, plain(load(robots / f"{name}.result"))) == saved
+
+
+@pytest.mark.parametrize("name", ["evaluation", "held_out", "perturbed"])
+def test_a_robots_episodes_keep_their_metrics_and_their_curriculum(robots, name):
+    result = stepgauge.load_result(robots / f"{name}.result")
+    now, saved = plain(Evaluation.from_result(result)), result.data["scores"]
+    assert now["curriculum"]["steps"] == 288
+    assert set(now["breakdown"]) >= set(saved["breakdown"]) >= {"commanded_speed", "friction"}
+    for key in ("episode_metrics", "reward_terms"):
+        assert len(saved[key]) > 10
+        for metric, estimate in saved[key].items():
+            assert estimate is None or now[key][metric]["value"] == pytest.approx(estimate["value"])
+
+
+def test_operation_counts_can_still_be_gated_and_all_go_on_the_page(robots, cli):
+    judged = stepgauge.compare(robots / "ops.result", robots / "ops.result").to_json()["metrics"]
+    assert {78, 296, 1} <= {metric["baseline"][0] for metric in judged if metric["exact"]}
+    written = cli("report", robots, "-o", "page.html", "--json").json
+    assert written["warnings"] == []
+    assert {"ranking", "metrics", "robustness", "operations", "comparison"} <= set(written["sections"])
 
 
 @pytest.mark.parametrize(("name", "joints"), [("cartpole", 1), ("quadruped", 12)])
