@@ -58,9 +58,10 @@ def main():
         joined.terms,
     )
     criteria = RankConfig(args.metric).criteria_for(pool)
-    leaders = np.corrcoef([criteria.metric.values(one.episodes) for one in saved[:5]])[np.triu_indices(5, 1)]
+    scores = [criteria.metric.values(one.episodes) for one in saved[:5]]
+    leaders = np.corrcoef(scores)[np.triu_indices(len(scores), 1)]
     low, middle, high = np.nanquantile(leaders, [0, 0.5, 1])
-    print(f"Correlation among the five leaders: median {middle:.2f}, from {low:.2f} to {high:.2f}")
+    print(f"Correlation among the {len(scores)} leaders: median {middle:.2f}, from {low:.2f} to {high:.2f}")
     for scheme, replays in {"new starts": False, "replayed": True}.items():
         rng = np.random.default_rng(0)
         found = 100 * np.array(

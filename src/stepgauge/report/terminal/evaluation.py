@@ -114,7 +114,7 @@ def _show_metrics(screen: Screen, evaluation: Evaluation, in_full: bool) -> None
     screen.fields(
         (
             with_unit(name, setup.metric_units),
-            estimate_text(measured[name]) + f", over the {count:,} episodes that have one" * (count < len(episodes)),
+            estimate_text(measured[name]) + f", from only {units.count(count, 'episode')}" * (count < len(episodes)),
         )
         for name, count in for_some.items()
     )
