@@ -46,7 +46,7 @@ def test_every_script_that_the_page_names_is_here():
 def test_it_runs(name, tmp_path):
     stack, arguments, row = SCRIPTS[name]
     if "RUN" in arguments:
-        others = shutil.ignore_patterns("model_2*")
+        others = None if name == "ranking_shared_starts" else shutil.ignore_patterns("model_2*")  # A race needs two.
         shutil.copytree(ROOT / "tests/fixtures/isaaclab-cartpole", tmp_path / "RUN", ignore=others)
     done = in_stack(stack, ROOT / f"benchmarks/{name}.py", *arguments.split(), cwd=tmp_path, capture_output=True)
     assert re.search(row, done.stdout), f"{done.stdout[-2000:]}\n{done.stderr[-2000:]}"
