@@ -3,6 +3,9 @@
 After each parallel region, OpenMP's threads spin for milliseconds in case another follows. On a busy machine they spin
 while the thread that they wait for has no core, and so they take the core that it needs. A short spin still bridges
 the gaps between torch's operations on an idle machine. The number of threads stays the same, and so do the results.
+
+LLVM's runtime, which conda's torch brings, is left alone. With a short `KMP_BLOCKTIME`, training on a busy machine used
+half as much CPU time again as with the default, and a ranking on an idle one took longer.
 """
 
 from __future__ import annotations
@@ -11,11 +14,8 @@ import os
 
 from stepgauge.jobs.job import Job
 
-_SHORT_SPIN = {
-    "GOMP_SPINCOUNT": "1000",  # GNU's runtime, which torch's Linux wheels bring. Its default is 300,000.
-    "KMP_BLOCKTIME": "0",  # LLVM's and Intel's, as in conda's torch. Their default is 200 ms.
-}
-_OWN_CHOICES = (*_SHORT_SPIN, "OMP_WAIT_POLICY", "KMP_LIBRARY")
+_SHORT_SPIN = {"GOMP_SPINCOUNT": "1000"}  # GNU's runtime, which torch's Linux wheels bring. Its default is 300,000.
+_OWN_CHOICES = (*_SHORT_SPIN, "OMP_WAIT_POLICY")
 
 
 def thread_settings(job: Job) -> dict[str, str]:
