@@ -24,7 +24,7 @@ from stepgauge.base.processes import supervised
 SETTINGS = {
     "stepgauge": {},
     "one thread": {"OMP_NUM_THREADS": "1"},
-    "long spin": {"KMP_LIBRARY": "throughput"},  # It is the default, but any choice of the user's switches ours off.
+    "long spin": {"GOMP_SPINCOUNT": "300000"},  # It is the default, but any choice of the user's switches ours off.
 }
 
 

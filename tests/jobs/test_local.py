@@ -13,6 +13,7 @@ from stepgauge.base import streams
 from stepgauge.base.errors import InputError, Refusal, WorkloadError
 from stepgauge.jobs import local
 from stepgauge.jobs.job import Job
+from stepgauge.jobs.threads import thread_settings
 
 TESTS = {"PYTHONPATH": str(Path(__file__).parents[1])}
 
@@ -45,6 +46,20 @@ def is_gone(pid):
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+@pytest.mark.parametrize(
+    ("target", "own", "added"),
+    [
+        ("stepgauge.workflows.train:work", {}, {"GOMP_SPINCOUNT": "1000"}),  # No KMP_BLOCKTIME, which does harm.
+        ("stepgauge.workflows.train:work", {"OMP_WAIT_POLICY": "active"}, {}),
+        ("stepgauge.workflows.train:work", {"GOMP_SPINCOUNT": "5"}, {}),
+        ("stepgauge.bench.step:work", {}, {}),
+    ],
+)
+def test_threads_spin_briefly_except_in_a_benchmark_or_by_the_users_choice(monkeypatch, target, own, added):
+    monkeypatch.setattr(os, "environ", own)
+    assert thread_settings(Job(target, {}, "log")) == added
 
 
 def test_the_value_and_progress_come_back_and_the_chatter_goes_to_the_log(run, heard, tmp_path, capfd):
