@@ -29,9 +29,8 @@ def syncs_card(report_data: ReportData) -> Card | None:
         if sites:
             worst = max((site for site in sites if site.kind == "sync"), key=lambda site: site.per_step, default=None)
             where = f" The line with the most is {worst.place} ({worst.owner})." if worst and worst.per_step else ""
-            return Card(
-                "GPU syncs", f"{count_text(totals(sites)['syncs'])} a step", "operations", note=f"{label}.{where}"
-            )
+            note = f"{label.removesuffix(', ops')}.{where}"
+            return Card("GPU syncs", f"{count_text(totals(sites)['syncs'])} a step", "operations", note=note)
     return None
 
 
