@@ -60,7 +60,7 @@ def test_more_operations_fail_only_past_the_threshold(cli, count):
 def test_the_report_has_the_counts_and_the_line_of_each_sync(cli, count, tmp_path):
     count("new", "self.state.tolist(), self.state.tolist()")
     [card] = cli("report", "new", "--json").json["answers"]
-    assert (card["title"], card["note"].endswith("at new/counted.py:15, in env.")) == ("3 a step", True)
+    assert (card["title"], card["note"].endswith("is new/counted.py:15 (env).")) == ("3 a step", True)
     terms, stalls = Page(tmp_path / "report.html").tables["operations"]
     assert terms[1][:4] == ["env", "52", "0", "3"]
     assert [row[:3] for row in stalls[1:]] == [
