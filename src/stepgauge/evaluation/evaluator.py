@@ -16,13 +16,12 @@ from stepgauge.agents.loading import open_policy
 from stepgauge.agents.policy import LoadedPolicy
 from stepgauge.agents.stacked import StackedPolicy
 from stepgauge.base import units
-from stepgauge.base.errors import InputError, Refusal
+from stepgauge.base.errors import InputError
 from stepgauge.base.files import file_sha256
 from stepgauge.base.trees import without
 from stepgauge.evaluation import curriculum
 from stepgauge.evaluation.code_hash import code_hash
 from stepgauge.evaluation.config import EvalConfig
-from stepgauge.evaluation.differences import Snapshot, as_json, lasting, listed_differences
 from stepgauge.evaluation.metrics.base import StepMetric
 from stepgauge.evaluation.metrics.custom import CustomMetrics
 from stepgauge.evaluation.metrics.robot import RobotMetrics
@@ -30,7 +29,8 @@ from stepgauge.evaluation.perturbations.base import Perturbation
 from stepgauge.evaluation.perturbations.dealer import Dealer
 from stepgauge.evaluation.perturbations.policy import GroupKey, InputSpread
 from stepgauge.evaluation.preflight import configure_task, saved_settings
-from stepgauge.evaluation.restore import SavedSettings, mismatches, require_restored, restore
+from stepgauge.evaluation.restore import SavedSettings
+from stepgauge.evaluation.restored_task import RestoredTask
 from stepgauge.evaluation.rollout import Horizon, OnStep, Rollouts, as_tensors, task_terms
 from stepgauge.measure.provenance import capture
 from stepgauge.protocols import JobContext, Observations, Policy, Simulator, Task
@@ -86,26 +86,21 @@ class Evaluator:
         self._starts: dict[int, str] = {}
         self._last_spreads: tuple[object, dict[GroupKey, torch.Tensor]] = None, {}
         context.progress(f"Starting {config.task}")
-        self.simulator, self.task = configure_task(config, simulator, render=watch is not None)
+        self.simulator = simulator or configure_task(config, None, render=watch is not None)[0]
+        saved = self._first_settings(checkpoints, named) if config.restore else None
+        self._restored = RestoredTask(self.simulator, config.request(watch is not None), saved)
+        self.task, env_config = self._restored.task, self._restored.env_config
         for note in self.task.notes:
             context.note(note)
         if idle := [word for word in config.overrides if word.startswith("agent.")]:
             context.note(f"{' '.join(idle)} has no effect: a checkpoint acts as its own run's agent config says.")
-        world = self._task_config()
-        saved = self._first_settings(checkpoints, named) if config.restore else None
-        restored = restore(self.task, saved, config.overrides) if saved else []
-        unbuilt, env_config = Snapshot(self.task), self._task_config()
-        if saved:
-            require_restored(unbuilt, saved, config.overrides)
         stage = Stage(**config.stage) if config.stage else curriculum.find_stage(config.curriculum, checkpoints)
 
         for change in filter(None, (watch, prepare)):
             change(self.simulator, self.task)
         self.env = self.task.make_env()
         context.close_later(self.env.close)
-        self._snapshots = unbuilt, Snapshot(self.task)
-        if saved:
-            require_restored(unbuilt, saved, config.overrides, built=self._snapshots[1])
+        self._restored.require_built_as_trained(self.env)
         with torch.inference_mode():
             stage_terms = curriculum.freeze(self.env, stage, config.overrides)
         self._warnings = [term.warning for term in stage_terms if term.warning]
@@ -146,8 +141,8 @@ class Evaluator:
             curriculum=curriculum.stage_label(stage, stage_terms),
             fixed_horizon=config.fixed_horizon,
             perturbations=tuple(map(str, self._conditions)),
-            world_hash=fingerprint([world, config.restore]),
-            physics=getattr(self.task, "physics", ""),
+            world_hash=fingerprint([self._restored.world_hash, config.restore]),
+            physics=self._restored.physics,
         )
         code = code_hash()
         self.setup = Setup(
@@ -157,7 +152,7 @@ class Evaluator:
             enable_cameras=config.enable_cameras,
             restore=config.restore,
             activation=config.activation,
-            restored=list(map(as_json, restored)),
+            restored=self._restored.restored,
             env_config=env_config,
             steps_needed=needed,
             code_hash=code,
@@ -298,9 +293,6 @@ class Evaluator:
             self._last_spreads = key, spread.spreads(torch.as_tensor(owners, device=self.env.device), len(policies))
         return self._last_spreads[1]
 
-    def _task_config(self) -> dict[str, Any]:
-        return without(self.task.config(), self.task.incidental_settings)
-
     def _first_settings(self, checkpoints: Sequence[Path], named: Collection[str]) -> SavedSettings | None:
         for checkpoint in checkpoints:
             try:
@@ -318,15 +310,9 @@ class Evaluator:
         return self._runs[run]
 
     def _compared_with(self, saved: SavedSettings) -> list[dict[str, Any]]:
-        needed = lasting(*(mismatches(task, saved, self.config.overrides) for task in self._snapshots))
-        if needed and self.config.restore:
-            raise Refusal(
-                f"{saved.run} was trained with env.{needed[0].key} = {needed[0].b!r}, "
-                f"and this launch has {needed[0].a!r}.",
-                "Evaluate it in a command of its own, or set that key to test every run under one value.",
-            )
-        listed = (listed_differences(task, saved.config, saved.policy_keys(task)) for task in self._snapshots)
-        return list(map(as_json, lasting(*listed)))
+        if self.config.restore:
+            self._restored.require_fit(saved)
+        return self._restored.differences_from(saved)
 
     def _clip(self, policies: Sequence[LoadedPolicy], owner: NDArray[np.intp] | None) -> float | torch.Tensor | None:
         clips = [policy.clip_actions for policy in policies]

@@ -9,11 +9,10 @@ from pathlib import Path
 from stepgauge.agents.loading import open_policy
 from stepgauge.agents.policy import LoadedPolicy
 from stepgauge.base.errors import InputError
-from stepgauge.base.trees import canonical_text
 from stepgauge.evaluation.config import EvalConfig
 from stepgauge.evaluation.curriculum import find_stage
-from stepgauge.evaluation.differences import as_json
-from stepgauge.evaluation.restore import SavedSettings, mismatches, require_restored, restore
+from stepgauge.evaluation.restore import SavedSettings
+from stepgauge.evaluation.restored_task import RestoredTask
 from stepgauge.protocols import JobContext, Simulator, Task
 from stepgauge.runs.folder import Run, run_of
 from stepgauge.sims.registry import open_task
@@ -63,7 +62,7 @@ def preflight(
         InputError: A scenario has a bad override, or a run's settings cannot be restored.
     """
     context.progress(f"Starting {configs[0].task}")
-    simulator, first = _configured(configs[0], simulator)
+    simulator = _configured(configs[0], simulator)[0]
     for config in configs[1:]:
         _configured(config, simulator)
     for spec in configs[0].metric_specs:
@@ -84,14 +83,8 @@ def preflight(
     groups: dict[str, list[str]] = {}
     for run, paths in by_run.items():
         settings = saved[run] if configs[0].restore else None
-        needs = [as_json(one) for one in mismatches(first, settings, configs[0].overrides)] if settings else []
-        key = canonical_text(sorted(needs, key=lambda one: one["key"]))
-        if settings and needs and key not in groups:
-            for config in configs:
-                task = _configured(config, simulator)[1]
-                restore(task, settings, config.overrides)
-                require_restored(task, settings, config.overrides)
-        groups.setdefault(key, []).extend(paths)
+        keys = [RestoredTask(simulator, config.request(), settings).launch_key for config in configs]
+        groups.setdefault(keys[0], []).extend(paths)
     if readable := [Path(path) for paths in by_run.values() for path in paths]:
         stage = configs[0].stage or asdict(find_stage(configs[0].curriculum, readable, planned))
         configs = [replace(config, stage=stage) for config in configs]
