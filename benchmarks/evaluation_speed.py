@@ -19,8 +19,9 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from stepgauge.evaluation.config import EvalConfig
+from stepgauge.evaluation.run_task import with_task_of
 from stepgauge.protocols import SILENT
+from stepgauge.results.spec import EvalSpec
 from stepgauge.runs.folder import open_run
 from stepgauge.stats.intervals import mean_interval
 
@@ -32,14 +33,14 @@ FORCE = 100
 def metrics(args):
     import torch
 
-    from stepgauge.evaluation.evaluator import Evaluator
     from stepgauge.evaluation.rollout import Horizon, Rollouts
+    from stepgauge.evaluation.worker import open_evaluator
 
     run = open_run(args.run)
-    config = EvalConfig(args.task, num_envs=args.num_envs, benchmark_steps=args.steps, device="cpu")
+    spec = EvalSpec(args.task, num_envs=args.num_envs, benchmark_steps=args.steps, device="cpu")
     with ExitStack() as closers:
         context = SimpleNamespace(command=[], progress=SILENT.progress, note=SILENT.note, close_later=closers.callback)
-        evaluator = Evaluator(context, config.with_task_of([run]), run.checkpoints[-1:])
+        evaluator = open_evaluator(context, with_task_of(spec, [run]), run.checkpoints[-1:])
         policy, env = evaluator.load(run.checkpoints[-1]).policy, evaluator.env
         bare = Rollouts(env, evaluator.terms, Horizon(args.steps))
 

@@ -35,16 +35,12 @@ def cli(capfd, tmp_path, monkeypatch):
 @pytest.fixture
 def inline_jobs(monkeypatch):
     """Run evaluations without a worker process, to save importing torch each time. Lists the jobs run."""
-    from support.inline import InlineSession, run_inline
+    from support.inline import InlineSession
 
     jobs = []
-    starters = {
-        "workflows.evaluate.run_job": run_inline,
-        "workflows.sweep.run_job": run_inline,
-        "workflows.export.run_job": run_inline,
-    }
-    for name, inline in {**starters, "ranking.launches.Session": InlineSession}.items():
-        monkeypatch.setattr(f"stepgauge.{name}", lambda job, listener, do=inline: jobs.append(job) or do(job, listener))
+    monkeypatch.setattr(
+        "stepgauge.evaluation.launches.Session", lambda job, listener: jobs.append(job) or InlineSession(job, listener)
+    )
     return jobs
 
 

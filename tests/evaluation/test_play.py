@@ -15,7 +15,7 @@ from stepgauge.results.evaluation import load_evaluation
 from stepgauge.results.store import load_result, save_result
 from support.adapter_suite import AdapterSuite
 from support.cli import run_stepgauge
-from support.inline import run_inline
+from support.inline import InlineSession
 from support.playback import read_mp4
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "simulator_plugin"
@@ -33,8 +33,7 @@ def plugin(tmp_path_factory):
         patch.syspath_prepend(folder / "site")
         patch.setenv("PYTHONPATH", str(folder / "site"), prepend=os.pathsep)
         patch.setattr("stepgauge.workflows.play.has_display", lambda: False)
-        for module in ("play", "evaluate"):
-            patch.setattr(f"stepgauge.workflows.{module}.run_job", run_inline)
+        patch.setattr("stepgauge.evaluation.launches.Session", InlineSession)
         yield
     sys.modules.pop("stepgauge_puck", None)
 
@@ -167,17 +166,17 @@ def test_a_moved_checkpoint_is_known_by_its_weights(cli, run, saved):
 
 
 @pytest.mark.parametrize(
-    ("section", "key", "value"),
+    ("key", "value"),
     [
-        ("setup", "imports", ["trap"]),
-        ("setup", "overrides", ["dt=trap:go"]),
-        ("setup", "overrides", [r'dt="trap\x3ago"']),
-        ("settings", "task", "trap:Env-v0"),
+        ("imports", ["trap"]),
+        ("overrides", ["dt=trap:go"]),
+        ("overrides", [r'dt="trap\x3ago"']),
+        ("task", "trap:Env-v0"),
     ],
 )
-def test_a_result_file_cannot_make_a_replay_import_code(cli, saved, section, key, value):
+def test_a_result_file_cannot_make_a_replay_import_code(cli, saved, key, value):
     Path("trap.py").write_text("open('sprung', 'w').close()")
-    edited = rewrite(saved, lambda result: result.data.get(section, result.settings).update({key: value}))
+    edited = rewrite(saved, lambda result: result.data["spec"].update({key: value}))
     assert "If you trust it" in cli("play", "--replay", edited, expect=2).err
     assert not Path("sprung").exists()
 

@@ -10,6 +10,8 @@ from pathlib import Path
 import stepgauge
 from stepgauge.cli.dispatch import parser_of
 from stepgauge.cli.verbs import VERBS
+from stepgauge.results.spec import EvalFlags
+from stepgauge.workflows.export import EXPORT_FLAGS
 
 RECORD = Path(__file__).with_name("surface.txt")
 
@@ -31,6 +33,9 @@ def _parameters(name, function):
     except ValueError:  # A class with a built-in constructor.
         return
     for place, one in enumerate(parameters):
+        if one.annotation == "Unpack[EvalFlags]":
+            keywords = EXPORT_FLAGS if name == "export" else EvalFlags.__annotations__
+            yield from (f"{name}({keyword}){end}" for keyword in keywords for end in ("", " is optional"))
         position = f" at {place}" if one.kind is one.POSITIONAL_OR_KEYWORD else ""
         yield f"{name}({one.name}{position})"
         if one.default is not one.empty:

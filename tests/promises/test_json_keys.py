@@ -173,7 +173,7 @@ def no_workers(monkeypatch, inline_jobs):
     def no_driver():
         raise GpuError("there is none")
 
-    for module in ("bench", "doctor", "evaluate", "play", "suite", "train"):
+    for module in ("bench", "doctor", "suite", "train"):
         monkeypatch.setattr(f"stepgauge.workflows.{module}.run_job", run_job)
     monkeypatch.setattr("stepgauge.measure.competing.ProcessWatch.wait_until_sure", lambda self: None)
     monkeypatch.setattr(

@@ -109,7 +109,7 @@ def test_a_bundle_is_checked_against_the_pick_and_against_its_own_files(made, tm
     save_result(replace(of_bundle, subject=subject).to_result(), bundle / "evaluation.result")
     page = made(run)
     assert page.cards == {"Recommended checkpoint": "model_60.pt", "Bundle": "Not the pick"}
-    assert "does not hold the weights of the recommended checkpoint, model_60.pt" in page.text["bundle"]
+    assert "does not hold the recommended checkpoint, model_60.pt" in page.text["bundle"]
 
     (bundle / "policy.onnx").write_bytes(b"another graph")
     assert made(run).cards["Bundle"] == "Damaged"

@@ -9,7 +9,8 @@ from stepgauge.ranking.config import RankConfig
 from stepgauge.ranking.saved import rank_evaluations
 from stepgauge.results.contract import Contract
 from stepgauge.results.episodes import Episodes, Terms
-from stepgauge.results.evaluation import CheckpointInfo, Evaluation, Setup
+from stepgauge.results.evaluation import CheckpointInfo, Evaluation
+from stepgauge.results.spec import EvalSpec
 from stepgauge.results.store import save_result
 
 CONTRACT = Contract("Dig", "c0ffee0123456789", "builtin", "1.0", "cpu", 200, 50, 0, 0, 1, ("full",))
@@ -29,7 +30,7 @@ def evaluation(run, iteration, chance, scenario="", finished=True, failure="spil
     file = run / f"model_{iteration}.pt"
     digest = file_sha256(file) if file.is_file() else ""
     subject = CheckpointInfo(str(file), f"{run.name}{iteration}", run.name, iteration, 1000, digest)
-    return Evaluation(subject, terms, episodes, Setup(scenario))
+    return Evaluation(subject, terms, episodes, spec=EvalSpec(terms.task, scenario=scenario))
 
 
 def save_evaluation(run, iteration, chance, **options):

@@ -8,9 +8,10 @@ import torch
 import yaml
 
 import stepgauge
-from stepgauge.evaluation.config import EvalConfig
-from stepgauge.evaluation.evaluator import Evaluator
+from stepgauge.evaluation import worker
+from stepgauge.evaluation.run_task import with_task_of
 from stepgauge.protocols import SILENT, TaskRequest
+from stepgauge.results.spec import EvalSpec
 from stepgauge.runs.folder import open_run
 from stepgauge.sims.registry import open_task
 
@@ -40,8 +41,8 @@ def evaluate(run, *overrides, imports=(), **flags):
 def open_evaluator(run, *overrides, **flags):
     """A live `Evaluator`, with the run's checkpoint loaded."""
     path = open_run(run).checkpoints[-1]
-    config = EvalConfig(**{"num_envs": 8, "device": "cpu", **flags}, overrides=overrides).with_task_of([open_run(run)])
+    spec = with_task_of(EvalSpec(**{"num_envs": 8, "device": "cpu", **flags}, overrides=overrides), [open_run(run)])
     with ExitStack() as closers:
         context = SimpleNamespace(command=[], progress=SILENT.progress, note=SILENT.note, close_later=closers.callback)
-        evaluator = Evaluator(context, config, [path])
+        evaluator = worker.open_evaluator(context, spec, [path])
         yield evaluator, evaluator.load(path)

@@ -44,7 +44,7 @@ _SECTIONS = {
 }
 # Classes that users never import, but whose fields they pass as keywords or read from what a function returns.
 _DESCRIBED = {
-    "evaluation.config": "EvalConfig",
+    "results.spec": "EvalSpec",
     "ranking.config": "RankConfig",
     "results.evaluation": "Evaluation",
     "results.scores": "Scores",

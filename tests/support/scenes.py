@@ -15,6 +15,7 @@ from stepgauge.ranking.saved import rank_evaluations
 from stepgauge.ranking.seed_groups import compare_recipes
 from stepgauge.results.breakdown import GroupJudge
 from stepgauge.results.episodes import Episodes
+from stepgauge.results.ranking import Asked
 from stepgauge.results.robustness import Robustness, SweptCheckpoint, perturbation_sweeps
 from stepgauge.results.store import load_result, save_result
 from stepgauge.workflows.compare import compare
@@ -117,9 +118,8 @@ def robustness_sweep(run, iteration):
     swept = SweptCheckpoint(
         scored.subject, sweeps[0].levels[0], GroupJudge(episodes).rate(episodes["level/push"] > 0), []
     )
-    replay = ["stepgauge", "play", "--replay", str(path), "--episode", "push=2"]
     return save_result(
-        Robustness(0.9, "the term full", scored.contract, [swept], sweeps, replay=replay).to_result({}), path
+        Robustness(0.9, "the term full", scored.contract, [swept], sweeps, saved_as=path).to_result({}), path
     )
 
 
@@ -138,8 +138,8 @@ def ranked(folder, evaluations):
     ranking = replace(
         ranking,
         recipes=compare_recipes(ranking),
-        reproduce=["stepgauge", "eval", "--checkpoint", ranking.pick, "--task", "Dig"],
-        break_ties=["stepgauge", "rank", "logs", "--tiebreak", "robustness", "--task", "Dig"],
+        held_out_seed=1,
+        asked=Asked([str(folder)]),
     )
     return save_result(ranking.to_result(), folder / "ranking.result")
 

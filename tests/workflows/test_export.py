@@ -207,6 +207,7 @@ def test_rank_prints_the_export_of_its_pick_whose_readme_has_its_scores(run, cli
         32,
         "--episodes_per_level",
         16,
+        "episode_length_s=1",
     )
     cli(*shlex.split(next(line for line in lines if "to export it" in line))[4:])
     readme = Path("bundle/README.md").read_text()
@@ -220,7 +221,7 @@ def test_rank_prints_the_export_of_its_pick_whose_readme_has_its_scores(run, cli
     )
     assert stepgauge.export(result, "again", steps=5).checkpoint == (moved / "model_99.pt").absolute()
     shutil.copy(moved / "model_199.pt", moved / "model_99.pt")
-    assert "has changed since it was ranked" in cli("export", "--checkpoint", result, "-o", "third", expect=1).err
+    assert "has changed since it was scored" in cli("export", "--checkpoint", result, "-o", "third", expect=1).err
 
 
 def test_eval_rank_and_robustness_take_a_bundle_without_its_run(run, cli):

@@ -1,104 +1,63 @@
-"""The flags that `eval` and `rank` share."""
+"""The flags of the commands that play a checkpoint, made from the fields of `EvalSpec`."""
 
 from __future__ import annotations
 
 import argparse
-from typing import cast
+from collections.abc import Collection, Mapping
+from typing import Any, cast
 
-from stepgauge.cli.options import add_simulator_flags, comma_list, positive_int, whole_number
+from stepgauge.cli.options import add_launch_flags, comma_list, positive_int, whole_number
 from stepgauge.cli.parser import Parser
-from stepgauge.evaluation.config import EvalFlags
-from stepgauge.results.conditions import PERTURBATIONS
+from stepgauge.evaluation.scenarios import gather_scenarios
+from stepgauge.results.spec import FLAGS, EvalFlags, EvalSpec, Form
+
+_PARSING: Mapping[Form, dict[str, Any]] = {
+    "text": {},
+    "count": {"type": positive_int},
+    "seed": {"type": whole_number},
+    "repeated": {"action": "append"},
+    "scenario": {"action": "append"},
+    "commas": {"action": "extend", "type": comma_list},
+}
 
 
-def add_eval_flags(parser: Parser, overrides_after: str | None = None) -> None:
-    """What a checkpoint is tested on, and how its episodes are judged."""
+def add_eval_flags(
+    parser: Parser,
+    names: Collection[str] = FLAGS,
+    defaults: Mapping[str, object] | None = None,
+    overrides_after: str | None = None,
+) -> None:
+    """Add the flags of some of the spec's fields. One that is not typed is None among the parsed arguments.
+
+    Args:
+        parser: The command's.
+        names: The fields.
+        defaults: For the help, where the command's are not the spec's.
+        overrides_after: See `Parser.accept_overrides`.
+    """
     group = parser.add_argument_group("evaluation")
-    group.add_argument(
-        "--benchmark_steps",
-        type=positive_int,
-        metavar="N",
-        help="the most steps to play (default: enough for every episode to reach its time limit)",
-    )
-    group.add_argument(
-        "--episodes_per_env",
-        type=positive_int,
-        default=1,
-        metavar="N",
-        help="how many episodes each env plays (default: 1)",
-    )
-    group.add_argument(
-        "--success",
-        type=comma_list,
-        action="extend",
-        metavar="TERM[,TERM]",
-        help="the termination terms that count as success (default: the task's own)",
-    )
-    group.add_argument(
-        "--scenario",
-        action="append",
-        default=[],
-        metavar="'NAME:key=value ...'",
-        help="test under this named set of overrides, in a launch of its own (repeatable)",
-    )
-    group.add_argument("--scenarios", metavar="FILE", help="a YAML file that maps scenario names to overrides")
-    group.add_argument(
-        "--episode_seed",
-        type=whole_number,
-        metavar="N",
-        help="seed the episodes with this, while --seed still seeds the env as it is built",
-    )
-    add_world_flags(group)
-    add_simulator_flags(parser, num_envs=1024, seed=0, default_task="the run's own", overrides_after=overrides_after)
+    for name, flag in FLAGS.items():
+        if name not in names or flag.form == "trailing":
+            continue
+        default = (defaults or {}).get(name, getattr(EvalSpec, name))
+        text = flag.help.replace("{default}", str(default))
+        if flag.form == "switch":
+            group.add_argument(flag.name, dest=name, action="store_const", const=not default, help=text)
+            continue
+        if flag.form in ("repeated", "scenario"):
+            text += " (repeatable)"
+        group.add_argument(flag.name, dest=name, metavar=flag.metavar, help=text, **_PARSING[flag.form])
+        if flag.form == "scenario":
+            group.add_argument("--scenarios", metavar="FILE", help="a YAML file that maps scenario names to overrides")
+    add_launch_flags(parser, parser.add_argument_group("simulator"), overrides_after)
 
 
-def add_world_flags(group: argparse._ActionsContainer) -> None:
-    """The flags that `play` shares too: which world the policy acts in, and what it brings along."""
-    group.add_argument(
-        "--curriculum",
-        default="trained",
-        metavar="trained|start|STEPS",
-        help="where the curriculum is frozen: at the stage that the run reached (the default), at its start, "
-        "or at a value of the env's step counter",
-    )
-    group.add_argument(
-        "--fixed_horizon",
-        action="store_true",
-        help="end an episode that is still going at --benchmark_steps as a time-out, so that it gets a score",
-    )
-    group.add_argument(
-        "--custom_metric",
-        dest="custom_metrics",
-        action="append",
-        default=[],
-        metavar="NAME=MODULE:FUNCTION[:mean|sum|max|min|last]",
-        help="also measure this function, which takes the simulator's env and gives one value per env (repeatable)",
-    )
-    group.add_argument(
-        "--perturb",
-        action="append",
-        default=[],
-        metavar="NAME[=LEVEL,...]",
-        help=f"apply these perturbations, each level to equally many envs (repeatable): {', '.join(PERTURBATIONS)}",
-    )
-    add_restore_flags(group)
+def typed_flags(args: argparse.Namespace) -> EvalFlags:
+    """The flags that the user typed, as keyword arguments. `typed_scenarios` has the scenarios."""
+    given = {name: value for name, value in vars(args).items() if name in FLAGS and FLAGS[name].form != "scenario"}
+    return cast(EvalFlags, {name: value for name, value in given.items() if value not in (None, [])})
 
 
-def add_restore_flags(group: argparse._ActionsContainer) -> None:
-    """The flags that `export` shares too: what a policy brings along from its run."""
-    group.add_argument(
-        "--no_restore",
-        dest="restore",
-        action="store_false",
-        help="do not take observations, actions, control rate, default pose and gains from the run's saved config",
-    )
-    group.add_argument(
-        "--activation",
-        metavar="NAME",
-        help="the network's activation function, for a run with no params/agent.yaml (default: elu)",
-    )
-
-
-def eval_flags(args: argparse.Namespace) -> EvalFlags:
-    """The keyword arguments of `EvalConfig` that the flags ask for."""
-    return cast(EvalFlags, {name: getattr(args, name) for name in EvalFlags.__annotations__ if name != "scenario"})
+def typed_scenarios(args: argparse.Namespace) -> dict[str, list[str]]:
+    """The overrides of each scenario, by its name."""
+    return gather_scenarios(args.scenario or (), args.scenarios)

@@ -52,16 +52,14 @@ def add_simulator_flags(
     num_envs: int | None,
     seed: int | None = None,
     default_task: str | None = None,
-    overrides_after: str | None = None,
     sweeps: bool = False,
 ) -> None:
-    """The flags of every command that starts a simulator.
+    """The flags of every command that trains or times a task.
 
     Args:
         parser: The command's.
         num_envs, seed: Their defaults. None means the task's own.
         default_task: What is used without `--task`, in words. None makes the flag required.
-        overrides_after: See `Parser.accept_overrides`.
         sweeps: Whether `--num_envs` also takes several counts, which it then gives as a list.
     """
     group = parser.add_argument_group("simulator")
@@ -75,8 +73,14 @@ def add_simulator_flags(
             continue
         group.add_argument(flag, type=kind, default=default, metavar="N", help=f"default: {shown}")
     group.add_argument("--device", help="cpu, cuda or cuda:N (default: CUDA if present, else the CPU)")
-    group.add_argument("--headless", action="store_true", help="has no effect, since no window is the default")
     group.add_argument("--enable_cameras", action="store_true", help="render the task's camera sensors")
+    add_import_flag(group)
+    add_launch_flags(parser, group)
+
+
+def add_launch_flags(parser: Parser, group: argparse._ActionsContainer, overrides_after: str | None = None) -> None:
+    """The flags of every command that starts a simulator, and its trailing overrides."""
+    group.add_argument("--headless", action="store_true", help="has no effect, since no window is the default")
     group.add_argument("--timeout", type=positive_float, metavar="SECONDS", help="stop the simulator after this long")
     parser.add_override_flag(
         group,
@@ -85,7 +89,6 @@ def add_simulator_flags(
         choices=("vector_entry_point", "sync"),
         help="for a Gymnasium env: its own vector version, or a loop over copies (default: its own, if it has one)",
     )
-    add_import_flag(group)
     parser.accept_overrides(after=overrides_after)
 
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from stepgauge.base.errors import InputError
 from stepgauge.evaluation.folders import evaluation_folder, find_evaluation, new_subfolder, save_evaluation
+from stepgauge.evaluation.requests import CachePaths
 from stepgauge.results.conditions import Condition
 from stepgauge.results.contract import Contract, fingerprint
 from stepgauge.results.episodes import Episodes, Terms
@@ -24,21 +25,6 @@ if TYPE_CHECKING:
     from stepgauge.evaluation.evaluator import Evaluator, LoadedCheckpoint
 
 HELD_OUT_KIND = "confirmation"
-
-
-@dataclass(frozen=True)
-class CachePaths:
-    """Where a ranking keeps its episodes.
-
-    Attributes:
-        folder: The ranking's folder. Shared rollouts and held-out evaluations are kept below it.
-        evaluations_root: Where evaluations go instead of into their runs.
-        fresh: Whether to ignore what earlier commands saved.
-    """
-
-    folder: str
-    evaluations_root: str | None = None
-    fresh: bool = False
 
 
 @dataclass(frozen=True)
@@ -76,31 +62,29 @@ class RolloutCache:
         self._root = Path(paths.evaluations_root) if paths.evaluations_root else None
         self._played: set[tuple[str, Contract]] = set()
 
-    def evaluate(self, checkpoint: LoadedCheckpoint, label: str) -> Evaluation:
-        """A whole batch under the contract, saved where `eval` would put it."""
+    def evaluate(self, checkpoint: LoadedCheckpoint, label: str) -> Path:
+        """The file of a whole batch under the contract, saved where `eval` would put it."""
         folder = evaluation_folder(Path(checkpoint.subject.checkpoint), self._root)
         evaluation = self._whole_batch(checkpoint, self.evaluator.contract.episode_seed, folder, label)
-        return evaluation if evaluation.path else save_evaluation(evaluation, new_subfolder(folder))
+        return evaluation.path or save_evaluation(evaluation, new_subfolder(folder))
 
-    def held_out(self, checkpoint: LoadedCheckpoint, seed: int, label: str) -> Evaluation:
-        """A whole batch from another seed. It is kept apart, so that no search ever reads it."""
+    def held_out(self, checkpoint: LoadedCheckpoint, seed: int, label: str) -> Path:
+        """The file of a whole batch from another seed. It is kept apart, so that no search ever reads it."""
         folder = self.store / "confirmations"
         evaluation = self._whole_batch(checkpoint, seed, folder, label)
         if evaluation.path:
-            return evaluation
+            return evaluation.path
         own = evaluation_folder(Path(checkpoint.subject.checkpoint), self._root)
         if self._root is None and not folder.is_relative_to(own.parent.resolve()):
             # A ranking of several runs lies outside them all, where a later ranking of this run would not look.
             save_evaluation(evaluation, own / "held_out", kind=HELD_OUT_KIND)
         return save_evaluation(evaluation, folder, kind=HELD_OUT_KIND)
 
-    def perturbed(
-        self, checkpoint: LoadedCheckpoint, seed: int, conditions: Sequence[Condition], label: str
-    ) -> Evaluation:
-        """A whole batch with these conditions dealt across the envs, in place of the contract's."""
+    def perturbed(self, checkpoint: LoadedCheckpoint, seed: int, conditions: Sequence[Condition], label: str) -> Path:
+        """The file of a whole batch with these conditions dealt across the envs, in place of the contract's."""
         folder = self.store / "perturbed" / checkpoint.subject.weights_hash[:16]
         evaluation = self._whole_batch(checkpoint, seed, folder, label, conditions)
-        return evaluation if evaluation.path else save_evaluation(evaluation, folder, kind=ROLLOUT_KIND)
+        return evaluation.path or save_evaluation(evaluation, folder, kind=ROLLOUT_KIND)
 
     def play_shared(
         self, checkpoints: Sequence[LoadedCheckpoint], owner: Sequence[int], seed: int, path: Path, label: str
@@ -130,9 +114,9 @@ class RolloutCache:
         if not self._paths.fresh or (weights, contract) in self._played:
             found = find_evaluation(folder, contract, weights, evaluator.setup)
         if found is not None:
-            is_current = found.subject == checkpoint.subject
+            is_current = found.subject == checkpoint.subject and found.spec == evaluator.spec_of(seed, conditions)
             return found if is_current else evaluator.evaluation(checkpoint, found.episodes, seed, conditions)
-        episodes = evaluator.play([checkpoint.policy], seed, on_step=evaluator.progress(label), conditions=conditions)
+        evaluation = evaluator.evaluate(checkpoint, seed, label, conditions)
         self.rollouts += 1
         self._played.add((weights, contract))
-        return evaluator.evaluation(checkpoint, episodes, seed, conditions)
+        return evaluation

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,6 @@ import yaml
 
 from stepgauge import __version__
 from stepgauge.agents.graph import write_graph
-from stepgauge.agents.loading import open_policy
 from stepgauge.agents.policy import LoadedPolicy, NetworkPolicy
 from stepgauge.base.errors import InputError, Refusal
 from stepgauge.base.files import file_sha256, write_text
@@ -24,12 +23,18 @@ from stepgauge.deploy.bundle import load_bundle
 from stepgauge.deploy.layout import ENV_CONFIG, GRAPH, MANIFEST, MODEL, REFERENCE
 from stepgauge.deploy.manifest import UNDESCRIBED, Manifest, Normalizer, ObservationTerm
 from stepgauge.deploy.pipeline import Floats
-from stepgauge.evaluation.config import EvalConfig
+from stepgauge.evaluation.build import hash_policy_settings
 from stepgauge.evaluation.evaluator import Evaluator
-from stepgauge.evaluation.preflight import preflight, saved_settings
+from stepgauge.evaluation.policy_files import PolicyFiles, saved_settings
+from stepgauge.evaluation.requests import AsScored, Exported, WriteBundle
 from stepgauge.evaluation.restore import mismatches
+from stepgauge.evaluation.restored_task import RestoredTask
 from stepgauge.evaluation.rollout import as_tensors
-from stepgauge.protocols import JobContext, Simulator, Task
+from stepgauge.protocols import Task
+from stepgauge.results.conditions import parse_conditions
+from stepgauge.results.contract import fingerprint
+from stepgauge.results.evaluation import Evaluation
+from stepgauge.results.spec import EvalSpec
 from stepgauge.runs.folder import run_of
 from stepgauge.sims.handover import Drive, Handover, on_host
 from stepgauge.sims.registry import extension
@@ -41,70 +46,121 @@ FEW_STEPS = 20
 _TARGETS = "targets of "
 
 
-def write_bundle(context: JobContext, checkpoint: str, named: bool, config: EvalConfig, folder: Path) -> dict[str, Any]:
-    """Fill a folder with all of a bundle but its README. Returns `max_action_error` and `warnings`."""
-    path, trusted = Path(checkpoint), [checkpoint] * named
-    checked = preflight(context, [config], [checkpoint], trusted)
-    checked.require_all()
-    policy, twin = (open_policy(path, "cpu", config.activation, torchscript=named) for _ in range(2))
-    warnings: list[str] = []
+class BundleWriter:
+    """Fills a folder with all of a bundle but its README. Call `prepare` just before the env is built, then `write`."""
 
-    def before_building(simulator: Simulator, task: Task) -> None:
-        write_text(folder / ENV_CONFIG, yaml.safe_dump(task.config(), sort_keys=False))
-        if saved := saved_settings(run_of(path), policy):
-            changed = [
-                one.key for one in mismatches(task, saved, ()) if one not in mismatches(task, saved, config.overrides)
-            ]
-            warnings.extend(f"The bundle has your value of env.{key}, and not the run's." for key in changed)
-        if make_nominal := extension(simulator, "nominal"):
+    def __init__(self, request: WriteBundle, files: PolicyFiles) -> None:
+        self._request, self._files, self._folder = request, files, request.folder
+        self._path, self._spec = Path(request.checkpoint), request.launch.spec
+        self._policy = files.open(self._path)
+        self._saved = saved_settings(run_of(self._path), self._policy)
+        self._scenario_hashes: dict[str, str] = {}
+        self._warnings: list[str] = []
+
+    def prepare(self, task: Task) -> None:
+        """Save the task's config, and switch off what draws the robot's own settings at random."""
+        if self._request.as_scored:
+            self._require_as_scored(self._request.as_scored, task)
+        write_text(self._folder / ENV_CONFIG, yaml.safe_dump(task.config(), sort_keys=False))
+        if self._saved:
+            unmeant = mismatches(task, self._saved, self._spec.overrides)
+            changed = [setting.key for setting in mismatches(task, self._saved, ()) if setting not in unmeant]
+            self._warnings += [f"The bundle has your value of env.{key}, and not the run's." for key in changed]
+        if not self._spec.restore:
+            self._warnings.append(
+                "The run's settings were not restored, so the bundle describes the task as it is today."
+            )
+        if make_nominal := extension(self._files.simulator, "nominal"):
             make_nominal(task)
 
-    evaluator = Evaluator(context, checked.configs[0], [path], trusted, checked.simulator, prepare=before_building)
-    loaded = evaluator.load(path, named)
-    if not config.restore:
-        warnings.append("The run's settings were not restored, so the bundle describes the task as it is today.")
-    with torch.inference_mode():
-        handover: Handover = (extension(evaluator.simulator, "handover") or Handover)(evaluator.env)
-        seen = policy.origin.select(as_tensors(evaluator.env.reset(config.seed)))
-        groups = {name: tuple(values.shape[1:]) for name, values in seen.items()}
-        terms = [term for name, shape in groups.items() for term in _terms(handover, name, math.prod(shape))]
-        drives = handover.actions()
-        trace = _record(evaluator, handover, policy, drives)
-        manifest, trace = _verified(evaluator, handover, terms, drives, trace)
-    if (steps := len(trace["actions"])) < min(FEW_STEPS, evaluator.contract.benchmark_steps):
-        warnings.append(f"No episode lasted more than {steps} steps, so the reference trace is short.")
+    def write(self, evaluator: Evaluator) -> Exported:
+        folder, policy = self._folder, self._policy
+        loaded = evaluator.load(self._path)
+        played = evaluator.evaluate(loaded, self._spec.seed, f"Playing {self._path.name}")
+        levels = evaluator.dealer.settle(parse_conditions(self._request.perturb))
+        spec = replace(evaluator.spec, perturb=list(map(str, levels)))
+        with torch.inference_mode():
+            handover: Handover = (extension(evaluator.simulator, "handover") or Handover)(evaluator.env)
+            seen = policy.origin.select(as_tensors(evaluator.env.reset(spec.seed)))
+            groups = {name: tuple(values.shape[1:]) for name, values in seen.items()}
+            terms = [term for name, shape in groups.items() for term in _terms(handover, name, math.prod(shape))]
+            drives = handover.actions()
+            trace = _record(evaluator, handover, policy, drives)
+            manifest, trace = _verified(evaluator, handover, terms, drives, trace)
+        if (steps := len(trace["actions"])) < min(FEW_STEPS, evaluator.contract.benchmark_steps):
+            self._warnings.append(f"No episode lasted more than {steps} steps, so the reference trace is short.")
 
-    context.progress("Writing the bundle")
-    state = write_graph(twin, groups, folder / GRAPH)
-    try:
-        model = handover.write_model(folder / MODEL)
-    except Unavailable as reason:
-        model = None
-        shutil.rmtree(folder / MODEL, ignore_errors=True)
-        warnings.append(f"The bundle has no MuJoCo model, since {reason}.")
-    source = {
-        **asdict(replace(loaded.subject, checkpoint=path.name)),
-        "library": policy.library,
-        "network": policy.description,
-        "stage": evaluator.setup.stage,
-        "simulator_version": evaluator.contract.simulator_version,
-        "physics": evaluator.contract.physics,
-        "stepgauge_version": __version__,
-    }
-    manifest = replace(
-        manifest,
-        recurrent_state=state,
-        model=model and {**model, "file": f"{MODEL}/{model['file']}"},
-        policy_sha256=file_sha256(folder / GRAPH),
-        source=source,
-        normalizer=_normalizer(policy),
-    )
-    write_text(folder / MANIFEST, manifest.to_yaml())
-    arrays: dict[str, Any] = {
-        name: one[:, 0] if name == "time" else one.astype(np.float32) for name, one in trace.items()
-    }
-    np.savez_compressed(folder / REFERENCE, **arrays)
-    return {"max_action_error": _graph_error(folder, path), "warnings": loaded.notes + evaluator.warnings + warnings}
+        evaluator.context.progress("Writing the bundle")
+        state = write_graph(self._files.open(self._path), groups, folder / GRAPH)  # Tracing needs a fresh policy.
+        manifest = replace(
+            manifest,
+            recurrent_state=state,
+            model=self._write_model(handover),
+            policy_sha256=file_sha256(folder / GRAPH),
+            source=self._source(played, spec),
+            normalizer=_normalizer(policy),
+        )
+        write_text(folder / MANIFEST, manifest.to_yaml())
+        arrays: dict[str, Any] = {
+            name: column[:, 0] if name == "time" else column.astype(np.float32) for name, column in trace.items()
+        }
+        np.savez_compressed(folder / REFERENCE, **arrays)
+        return Exported(
+            spec,
+            evaluator.contract,
+            evaluator.setup,
+            played.training_check,
+            _graph_error(folder, self._path),
+            self._scenario_hashes,
+            warnings=loaded.notes + self._warnings,
+        )
+
+    def _require_as_scored(self, scored: AsScored, task: Task) -> None:
+        """Refuse to ship other weights or other settings than those that a result's scores are of."""
+        again = "Rank or evaluate it again, and export that result."
+        if scored.weights_hash and scored.weights_hash != self._policy.weights_hash:
+            raise Refusal(
+                f"{self._path} does not load as the network that {scored.result} scored: the hash of its weights "
+                "differs. Its run's agent config may have changed since.",
+                again,
+            )
+        shipped = hash_policy_settings(task, self._saved)
+        for spec in scored.scenarios:
+            request = replace(self._spec, overrides=spec.overrides).request()
+            tested = RestoredTask(self._files.simulator, request, self._saved if spec.restore else None)
+            self._scenario_hashes[spec.scenario] = fingerprint(tested.env_config)
+            if hash_policy_settings(tested.task, self._saved) != shipped:
+                raise InputError(
+                    f"The scenario {spec.scenario} of {scored.result} changes settings that ship with the policy.",
+                    "Say which settings to ship with --scenario 'NAME:key=value ...'.",
+                )
+        if not scored.scenarios:
+            return
+        first_hash = next(iter(self._scenario_hashes.values()))
+        if shipped != scored.policy_hash if scored.policy_hash else first_hash != scored.env_config_hash:
+            raise Refusal(f"The task's settings are no longer those that {scored.result} was scored with.", again)
+
+    def _write_model(self, handover: Handover) -> dict[str, str] | None:
+        try:
+            model = handover.write_model(self._folder / MODEL)
+        except Unavailable as reason:
+            shutil.rmtree(self._folder / MODEL, ignore_errors=True)
+            self._warnings.append(f"The bundle has no MuJoCo model, since {reason}.")
+            return None
+        return model and {**model, "file": f"{MODEL}/{model['file']}"}
+
+    def _source(self, played: Evaluation, spec: EvalSpec) -> dict[str, Any]:
+        return {
+            **replace(played.subject, checkpoint=self._path.name).to_json(),
+            "library": self._policy.library,
+            "network": self._policy.description,
+            "spec": spec.to_json(),
+            "policy_hash": played.setup.policy_hash,
+            "stage": played.setup.stage,
+            "simulator_version": played.contract.simulator_version,
+            "physics": played.contract.physics,
+            "stepgauge_version": __version__,
+        }
 
 
 def _terms(handover: Handover, group: str, size: int) -> list[ObservationTerm]:
@@ -117,7 +173,7 @@ def _record(
 ) -> dict[str, Floats]:
     """The first episode of the env in which it lasts longest, without the step that ends it and resets the env."""
     env, budget = evaluator.env, evaluator.contract.benchmark_steps
-    observations, rows = env.reset(evaluator.config.seed), list[dict[str, Floats]]()
+    observations, rows = env.reset(evaluator.spec.seed), list[dict[str, Floats]]()
     lengths, going = np.zeros(env.num_envs, dtype=int), np.ones(env.num_envs, dtype=bool)
     policy.reset()
     while going.any() and len(rows) < budget:

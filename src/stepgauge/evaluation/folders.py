@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from stepgauge.base.errors import InputError
@@ -32,13 +31,10 @@ def file_stem(checkpoint: Path, scenario: str) -> str:
     return "_".join(map(safe_name, filter(None, (checkpoint.stem, scenario, timestamp(), unique_token()))))
 
 
-def save_evaluation(evaluation: Evaluation, folder: Path, stem: str | None = None, kind: str = KIND) -> Evaluation:
-    """Save an evaluation, and return it with its path."""
-    stem = stem or file_stem(Path(evaluation.subject.checkpoint), evaluation.setup.scenario)
-    result = evaluation.to_result(kind)
-    return replace(
-        evaluation, path=save_result(result, folder / f"{kind}_{stem}{SUFFIX}"), created_at=result.created_at
-    )
+def save_evaluation(evaluation: Evaluation, folder: Path, stem: str | None = None, kind: str = KIND) -> Path:
+    """Save an evaluation, and return its file."""
+    stem = stem or file_stem(Path(evaluation.subject.checkpoint), evaluation.spec.scenario)
+    return save_result(evaluation.to_result(kind), folder / f"{kind}_{stem}{SUFFIX}")
 
 
 def find_evaluation(folder: Path, contract: Contract, weights_hash: str, setup: Setup) -> Evaluation | None:
@@ -46,8 +42,7 @@ def find_evaluation(folder: Path, contract: Contract, weights_hash: str, setup: 
     for path in reversed(find_results(folder)):
         with suppress(InputError, KeyError, TypeError):
             header = load_result(path, with_samples=False)
-            was = header.data["setup"]
-            made_by = header.data["subject"]["weights_hash"], was["cache_key"], was["scenario"]
-            if header.settings == contract.to_json() and made_by == (weights_hash, setup.cache_key, setup.scenario):
+            made_by = header.data["subject"]["weights_hash"], header.data["setup"]["cache_key"]
+            if Contract.from_json(header.settings) == contract and made_by == (weights_hash, setup.cache_key):
                 return load_evaluation(path)
     return None

@@ -1,116 +1,68 @@
-"""Everything that can be checked before an env is built, so that a mistake costs seconds and not a night."""
+"""Everything that can be checked before an env is built."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from stepgauge.agents.loading import open_policy
-from stepgauge.agents.policy import LoadedPolicy
 from stepgauge.base.errors import InputError
-from stepgauge.evaluation.config import EvalConfig
 from stepgauge.evaluation.curriculum import find_stage
+from stepgauge.evaluation.metrics.custom import load_metric
+from stepgauge.evaluation.policy_files import PolicyFiles, saved_settings
+from stepgauge.evaluation.requests import Check, Plan
 from stepgauge.evaluation.restore import SavedSettings
 from stepgauge.evaluation.restored_task import RestoredTask
-from stepgauge.protocols import JobContext, Simulator, Task
+from stepgauge.results.custom_metric import CustomMetric
+from stepgauge.results.spec import EvalSpec
 from stepgauge.runs.folder import Run, run_of
-from stepgauge.sims.registry import open_task
+from stepgauge.sims.abilities import Stage
 
 
-@dataclass(frozen=True)
-class Preflight:
-    """What a command is going to play.
-
-    Attributes:
-        configs: One for each scenario, all with the same curriculum stage pinned.
-        groups: The readable checkpoints, in groups that need the same settings restored and so can share a launch.
-        skipped: The other checkpoints, as `{checkpoint, reason}`.
-        simulator: To give an `Evaluator` in this process, since some simulators can be started only once.
-    """
-
-    configs: list[EvalConfig]
-    groups: list[list[str]]
-    skipped: list[dict[str, str]]
-    simulator: Simulator
-
-    def require_all(self) -> None:
-        """Refuse to go on without a checkpoint that could not be read."""
-        if self.skipped:
-            raise InputError(self.skipped[0]["reason"])
-
-
-def preflight(
-    context: JobContext,
-    configs: Sequence[EvalConfig],
-    checkpoints: Sequence[str],
-    named: Collection[str] = (),
-    simulator: Simulator | None = None,
-    planned: bool = False,
-) -> Preflight:
+def preflight(files: PolicyFiles, request: Check, render: bool) -> Plan:
     """Configure the task for every scenario, and read every checkpoint.
 
-    Args:
-        context: The job's context.
-        configs: One for each scenario, with the task settled.
-        checkpoints: The files to play.
-        named: Those of them that the user named one by one, which may be TorchScript.
-        simulator: The simulator, if this process has already opened it.
-        planned: Whether "trained" is the stage that the runs are going to reach, as they are still training.
-
     Raises:
-        InputError: A scenario has a bad override, or a run's settings cannot be restored.
+        InputError: A scenario has a bad override, the baseline is unreadable, or a run's settings cannot be restored.
     """
-    context.progress(f"Starting {configs[0].task}")
-    simulator = _configured(configs[0], simulator)[0]
-    for config in configs[1:]:
-        _configured(config, simulator)
-    for spec in configs[0].metric_specs:
-        spec.load()
-    by_run: dict[Run, list[str]] = {}
+    specs = request.specs
+    for spec in specs[1:]:
+        with naming_the_scenario(spec):
+            files.simulator.load_task(spec.request(render))
+    for word in specs[0].custom_metrics:
+        load_metric(CustomMetric.parse(word))
+    baseline = files.identify(Path(request.baseline))[0] if request.baseline else None
+
     saved: dict[Run, SavedSettings | None] = {}
-    skipped = []
-    for path in checkpoints:
+    readable: dict[str, Run] = {}
+    skipped = {}
+    for path in dict.fromkeys([*request.checkpoints, *filter(None, [request.baseline])]):
         try:
-            policy = open_policy(path, activation=configs[0].activation, torchscript=path in named)
+            policy = files.open(Path(path))
         except InputError as error:
-            skipped.append({"checkpoint": path, "reason": str(error)})
+            skipped[path] = str(error)
             continue
-        if (run := run_of(path)) not in by_run:
-            saved[run] = saved_settings(run, policy)
-        by_run.setdefault(run, []).append(path)
+        readable[path] = run = run_of(path)
+        if run not in saved:
+            saved[run] = saved_settings(run, policy) if specs[0].restore else None
 
-    groups: dict[str, list[str]] = {}
-    for run, paths in by_run.items():
-        settings = saved[run] if configs[0].restore else None
-        keys = [RestoredTask(simulator, config.request(), settings).launch_key for config in configs]
-        groups.setdefault(keys[0], []).extend(paths)
-    if readable := [Path(path) for paths in by_run.values() for path in paths]:
-        stage = configs[0].stage or asdict(find_stage(configs[0].curriculum, readable, planned))
-        configs = [replace(config, stage=stage) for config in configs]
-    in_order = [[path for path in checkpoints if path in members] for members in map(set, groups.values())]
-    return Preflight(list(configs), in_order, skipped, simulator)
-
-
-def saved_settings(run: Run, policy: LoadedPolicy) -> SavedSettings | None:
-    """What a policy's run saved of its env's config, if anything."""
-    if (config := run.env_config()) is None:
-        return None
-    offered = config.get("observations")
-    usual = [name for name in policy.origin.default_groups if isinstance(offered, dict) and offered.get(name)]
-    return SavedSettings(run.name, config, policy.origin.groups or usual[:1])
+    launch_keys = {
+        run: tuple(RestoredTask(files.simulator, spec.request(render), settings).launch_key for spec in specs)
+        for run, settings in saved.items()
+    }
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for path, run in readable.items():
+        groups.setdefault(launch_keys[run], []).append(path)
+    stage = find_stage(specs[0].curriculum, list(map(Path, readable)), request.planned) if readable else Stage()
+    return Plan(specs, stage, list(groups.values()), baseline, skipped=skipped)
 
 
-def configure_task(config: EvalConfig, simulator: Simulator | None, render: bool = False) -> tuple[Simulator, Task]:
-    """The task with a config's overrides applied, on a simulator that is already open or else on its own."""
-    request = config.request(render)
-    return open_task(request) if simulator is None else (simulator, simulator.load_task(request))
-
-
-def _configured(config: EvalConfig, simulator: Simulator | None) -> tuple[Simulator, Task]:
+@contextmanager
+def naming_the_scenario(spec: EvalSpec) -> Iterator[None]:
+    """Say in which scenario a mistake lies."""
     try:
-        return configure_task(config, simulator)
+        yield
     except InputError as error:
-        if not config.scenario:
+        if not spec.scenario:
             raise
-        raise InputError(f"In the scenario {config.scenario}: {error.problem}", error.fix) from error
+        raise InputError(f"In the scenario {spec.scenario}: {error.problem}", error.fix) from error

@@ -21,7 +21,7 @@ from stepgauge.evaluation.metrics.base import StepMetric, Totals
 from stepgauge.evaluation.perturbations.base import Perturbation
 from stepgauge.protocols import Env, Observations, Policy, Step
 from stepgauge.results.episodes import METRIC, TERM, Episodes, Terms
-from stepgauge.sims.abilities import EndsOnRequest, ResetsLate, ShowsLastStep
+from stepgauge.sims.abilities import EndsOnRequest, ReportsSuccess, ResetsLate, ShowsLastStep
 
 TIME_OUT = "time_out"
 """The term with which a fixed horizon ends an episode, on a task that has no time limit of its own."""
@@ -48,7 +48,7 @@ def task_terms(env: Env, fixed_horizon: bool = False) -> Terms:
     """An env's terms, with its own idea of success."""
     success = tuple(env.success_terms)
     added = (TIME_OUT,) if fixed_horizon and not env.time_out_terms else ()
-    signals = tuple(getattr(env, "signal_terms", ()))
+    signals = tuple(env.signal_terms) if isinstance(env, ReportsSuccess) else ()
     return Terms((*env.terms, *added), success, (*success, *env.time_out_terms, *added), signals)
 
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from stepgauge.base.errors import InputError, did_you_mean, require_positive
+from stepgauge.base.jsontext import JsonRecord
 from stepgauge.ranking.gates import Gate, Objection, parse_gate
 from stepgauge.ranking.metrics import MOST_MISSING, ROBUSTNESS, RankMetric
 from stepgauge.results.episodes import Episodes, Terms
@@ -24,7 +24,7 @@ HELD_OUT_ROLLOUTS = 2
 
 
 @dataclass(frozen=True)
-class RankConfig:
+class RankConfig(JsonRecord):
     """The settings that `rank` has beyond those of `eval`.
 
     Attributes:
@@ -61,9 +61,6 @@ class RankConfig:
             raise InputError(
                 f"{self.tiebreak!r} is not a tiebreak.", "Give robustness, a metric, or min: and a metric (min:power)."
             )
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
 
     def criteria(self, terms: Terms, offered: Sequence[str] | None) -> Criteria:
         """Look the names up in a task. See `RankMetric.named` for the arguments."""

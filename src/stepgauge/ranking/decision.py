@@ -64,6 +64,7 @@ def withdrawn(ranking: Ranking, problem: str, fix: str) -> Ranking:
         ranking,
         decision="none",
         pick=None,
+        picked=None,
         top_group=[],
         candidates=[replace(row, standing="tied") if row.standing == "pick" else row for row in ranking.candidates],
         refusal={"problem": problem, "fix": fix},
@@ -97,12 +98,12 @@ class _Decision:
         if group:
             return self._compare(group[0])
         closest = self._ranking().candidates[0]
-        problem = f"No checkpoint can be recommended. The best by {self._metric.name}, {closest.checkpoint}, "
+        index = next(i for i, entry in enumerate(entries) if entry.subject.checkpoint == closest.checkpoint)
+        problem = f"No checkpoint can be recommended. The best by {self._metric.name}, {entries[index].subject.name}, "
         problem += f"{closest.reason}."
         if baseline is None or self._standings.index_of(baseline) is not None:
             return self._declined(problem, _GATE_FIX)
         # A baseline that took no part in the search has not been judged yet.
-        index = next(i for i, entry in enumerate(entries) if entry.subject.checkpoint == closest.checkpoint)
         return self._compare(index, problem)
 
     def _recall_earlier_rankings(self) -> None:
@@ -111,7 +112,7 @@ class _Decision:
             if (objection := self._barred.get(entry.subject.weights_hash)) and not self._criteria.objection(
                 entry.sample
             ):
-                self._warnings.append(f"{entry.subject.checkpoint} is ruled out: it {objection.text}.")
+                self._warnings.append(f"{entry.subject.name} is ruled out: it {objection.text}.")
         if not standings.group:
             return
         leader = standings.entries[standings.group[0]].subject
@@ -166,7 +167,7 @@ class _Decision:
             group=[other for other in standings.group if other != index],
             ruled_out={**standings.ruled_out, index: Objection(f"{objection.text}, on held-out episodes", True)},
         )
-        return f"The search chose {held_out.subject.checkpoint}, but on held-out episodes it {objection.text}."
+        return f"The search chose {held_out.subject.name}, but on held-out episodes it {objection.text}."
 
     def _give_way(self, winner: int, where: str) -> None:
         """The loser stays in the top group, whose guarantee has no room for a further test."""
@@ -234,6 +235,7 @@ class _Decision:
             self._ranking(),
             decision=decision,
             pick=pick.subject.checkpoint,
+            picked=pick.subject,
             confirmation=metric.quoted(episodes, self._seen) if self._inputs.play_held_out else None,
             pick_scores=scores_json(episodes),
             shortfall=bound,

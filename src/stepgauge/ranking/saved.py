@@ -44,7 +44,7 @@ def with_settings(ranking: Ranking, evaluations: Sequence[Evaluation]) -> Rankin
     warnings = [*ranking.warnings, *(note for one in evaluations for note in one.notes)]
     by_config: dict[str, list[Evaluation]] = {}
     for one in evaluations:
-        if one.setup.scenario == shown[0].setup.scenario:
+        if one.spec.scenario == shown[0].spec.scenario:
             by_config.setdefault(one.contract.env_config_hash, []).append(one)
     if any(len({one.setup.code_hash for one in launch}) > 1 for launch in by_config.values()):
         warnings.append("The task's source code or the installed packages were not the same in all these evaluations.")
@@ -53,7 +53,9 @@ def with_settings(ranking: Ranking, evaluations: Sequence[Evaluation]) -> Rankin
     launches = [list(dict.fromkeys(one.subject.run for one in launch)) for launch in by_config.values()]
     return replace(
         ranking,
-        contracts=ranking.contracts | {one.setup.scenario: one.contract for one in shown},
+        contracts=ranking.contracts | {one.spec.scenario: one.contract for one in shown},
+        specs={one.spec.scenario: one.spec for one in shown},
+        policy_hash=shown[0].setup.policy_hash,
         restored=shown[0].setup.restored,
         metric_units=shown[0].setup.metric_units,
         differences=shared_differences(shown),
@@ -111,7 +113,7 @@ def line_up(evaluations: Sequence[Evaluation]) -> tuple[list[CandidateEpisodes],
     firsts: dict[str, Evaluation] = {}
     by_checkpoint: dict[str, tuple[CheckpointInfo, dict[str, Evaluation]]] = {}
     for evaluation in evaluations:
-        scenario, subject = evaluation.setup.scenario, evaluation.subject
+        scenario, subject = evaluation.spec.scenario, evaluation.subject
         _require_same_contract(firsts.setdefault(scenario, evaluation), evaluation)
         earlier = by_checkpoint.get(subject.checkpoint, (subject, {}))[1]
         by_checkpoint[subject.checkpoint] = subject, {**earlier, scenario: evaluation}

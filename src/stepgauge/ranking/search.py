@@ -7,7 +7,7 @@ jobs on Slurm makes no difference to the answer.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,22 +15,31 @@ from typing import Any
 
 from stepgauge.base.errors import InputError, Refusal
 from stepgauge.base.files import file_sha256
-from stepgauge.evaluation.cache import CachePaths
-from stepgauge.evaluation.config import EvalConfig
-from stepgauge.evaluation.reproduce import eval_command
+from stepgauge.evaluation.launches import Launches, batches
+from stepgauge.evaluation.requests import (
+    Check,
+    Launch,
+    Open,
+    Plan,
+    PlayBatches,
+    Played,
+    PlayShared,
+    Purpose,
+    ReplyT,
+    Request,
+)
 from stepgauge.ranking.config import HELD_OUT_ROLLOUTS, Criteria, RankConfig
 from stepgauge.ranking.decision import DecisionInputs, decide, withdrawn
 from stepgauge.ranking.held_out import EarlierEvidence, held_out_seeds
-from stepgauge.ranking.launches import Call, Launches
 from stepgauge.ranking.race import FIRST_STAGE_ENVS, RACE_FRACTION, ByScenario, RaceConfig, race
 from stepgauge.ranking.saved import line_up, with_settings
 from stepgauge.ranking.shared_rollouts import SharedRollouts
 from stepgauge.ranking.standings import CandidateEpisodes, Standings, compare_whole_batches
-from stepgauge.ranking.worker import HELD_OUT, SEARCH, SWEEP
 from stepgauge.results.contract import Contract, derived_seed
-from stepgauge.results.episodes import Episodes, Terms
+from stepgauge.results.episodes import Episodes
 from stepgauge.results.evaluation import CheckpointInfo, Evaluation, Setup, load_evaluation
 from stepgauge.results.ranking import Ranking
+from stepgauge.results.spec import EvalSpec
 
 FEWEST_FOR_A_RACE = 10
 
@@ -47,30 +56,29 @@ class _Searched:
 
 
 class Search:
-    """Ranks checkpoints under one `EvalConfig` for each scenario. Call `check`, and then `rank`.
+    """Ranks checkpoints under one `EvalSpec` for each scenario. Call `check`, and then `rank`.
 
     Args:
-        configs: One for each scenario, with the task settled.
+        specs: One for each scenario.
         rank_config: What "best" means.
         baseline: The checkpoint to beat, if any.
-        paths: Where episodes are kept.
+        fresh: Whether to ignore what earlier commands saved.
         evidence: The folders in which earlier rankings may have left held-out evaluations.
         launches: Plays the episodes.
     """
 
     def __init__(
         self,
-        configs: Sequence[EvalConfig],
+        specs: Sequence[EvalSpec],
         rank_config: RankConfig,
         baseline: str | None,
-        paths: CachePaths,
+        fresh: bool,
         evidence: Sequence[Path],
         launches: Launches,
     ) -> None:
-        self._configs, self._rank_config, self._baseline_path = list(configs), rank_config, baseline
-        self._paths, self._evidence, self._launches = paths, evidence, launches
-        self._baseline: CheckpointInfo | None = None
-        self._group: dict[str, int] = {}
+        self._specs, self._rank_config, self._baseline_path = list(specs), rank_config, baseline
+        self._fresh, self._evidence, self._launches = fresh, evidence, launches
+        self._plan: Plan
         self._file_hashes: dict[str, set[str]] = {}
         self._seeds = (0, 0)
         self._keep_up = False
@@ -80,19 +88,15 @@ class Search:
 
     def check(self, checkpoints: Sequence[str], planned: bool = False) -> bool:
         """Find every mistake that needs no env, and pin the curriculum. Returns whether any checkpoint can be read."""
-        arguments = {"configs": self._configs, "checkpoints": checkpoints, "baseline": self._baseline_path}
-        (found,) = self._run([Call("check", None, "check", {**arguments, "planned": planned})])
-        self._configs = [EvalConfig(**config) for config in found["configs"]]
-        self._group = {path: number for number, group in enumerate(found["groups"]) for path in group}
-        self._baseline = found["baseline"] and CheckpointInfo(**found["baseline"])
-        return any(path in self._group for path in checkpoints)
+        (self._plan,) = self._run([Check(self._specs, list(checkpoints), self._baseline_path, planned)])
+        return any(path in group for group in self._plan.groups for path in checkpoints)
 
     def score(self, checkpoint: str) -> list[Evaluation]:
         """Read a checkpoint as it is now, and give it a whole batch in each scenario. The launches stay up for more."""
         self._keep_up = True
         self.skipped.pop(checkpoint, None)
         self._file_hashes.pop(checkpoint, None)
-        return self._whole_batches([checkpoint], SEARCH, reload=True)
+        return self._whole_batches([checkpoint], "search", reload=True)
 
     def rank(self, checkpoints: Sequence[str]) -> Ranking:
         """The ranking of those of the checkpoints that can be played."""
@@ -100,14 +104,9 @@ class Search:
         ranking = with_settings(decide(searched.standings, searched.inputs), searched.evaluations)
         if ranking.pick and self._has_changed(ranking.pick):
             ranking = withdrawn(ranking, f"{ranking.pick} was the pick, but changed while it was ranked.", _CHANGED_FIX)
-        reproduce = []
-        if ranking.pick and ranking.comparison:
-            own = (one for one in searched.evaluations if one.subject.checkpoint == ranking.pick)
-            tested, seed = next(own, searched.evaluations[0]), self._seeds[ranking.comparison.gave_way]
-            reproduce = eval_command(ranking.pick, self._configs, tested.contract, seed, tested.setup)
         return replace(
             ranking,
-            reproduce=reproduce,
+            held_out_seed=self._seeds[ranking.comparison.gave_way] if ranking.comparison else None,
             skipped=[{"checkpoint": path, "reason": reason} for path, reason in self.skipped.items()],
             rollouts=self._rollouts,
             env_steps=self._env_steps,
@@ -124,7 +123,10 @@ class Search:
 
     def _full(self, checkpoints: list[str]) -> _Searched:
         self._require_budget(len(checkpoints) + HELD_OUT_ROLLOUTS, "full")
-        evaluations = self._whole_batches(checkpoints, SEARCH)
+        if self._launches.stays_up:  # A name that the task cannot have is refused before anything is played.
+            (opened,) = self._run([Open(self._plan.launches(checkpoints)[0][0], [])])
+            self._rank_config.criteria(opened.terms, offered=None)
+        evaluations = self._whole_batches(checkpoints, "search")
         self._playable(checkpoints)
         entries, contracts = line_up(evaluations)
         criteria = self._rank_config.criteria_for(Episodes.join([entry.episodes for entry in entries]))
@@ -134,38 +136,36 @@ class Search:
 
     def _race(self, checkpoints: list[str]) -> _Searched | None:
         """None if the full method is to be used."""
-        config, scenarios = self._rank_config, [one.scenario for one in self._configs]
-        groups = {self._group.get(path, 0) for path in checkpoints}
-        if config.method == "race" and len(groups) > 1:
+        config, scenarios = self._rank_config, [spec.scenario for spec in self._specs]
+        launches = [launch for launch, _ in self._plan.launches(checkpoints)]
+        if config.method == "race" and (groups := len(launches) // len(scenarios)) > 1:
             raise InputError(
-                f"A race shares one launch, and these runs need {len(groups)}, since their restored settings differ.",
+                f"A race shares one launch, and these runs need {groups}, since their restored settings differ.",
                 "Use --method full, or set the settings that differ with overrides.",
             )
-        if config.method == "full" or (config.method == "auto" and len(groups) * len(scenarios) > 1):
+        if config.method == "full" or (config.method == "auto" and len(launches) > 1):
             return None
-        group, self._keep_up = min(groups), True
-        arguments = {"checkpoints": checkpoints, "baseline": self._baseline_in(group)}
-        opened = self._run(
-            [Call(one.scenario, (one.scenario, group), "open", {**arguments, "config": one}) for one in self._configs]
-        )
-        checkpoints, first = self._playable(checkpoints), opened[0]
-        contracts = {name: Contract.from_json(one["contract"]) for name, one in zip(scenarios, opened, strict=True)}
-        contract = contracts[scenarios[0]]
-        if (budget := self._race_budget(len(checkpoints), contract.num_envs, first["can_share"])) is None:
+        self._keep_up = True
+        replies = self._run([Open(launch, checkpoints, self._baseline_in(launch)) for launch in launches])
+        opened, launch_of = dict(zip(scenarios, replies, strict=True)), dict(zip(scenarios, launches, strict=True))
+        checkpoints, first = self._playable(checkpoints), replies[0]
+        contracts, contract = {name: reply.contract for name, reply in opened.items()}, first.contract
+        if (budget := self._race_budget(len(checkpoints), contract.num_envs, first.can_share)) is None:
             return None
-        subjects = [CheckpointInfo(**one) for one in first["subjects"] if one["checkpoint"] not in self.skipped]
-        criteria = config.criteria(Terms.from_json(first["terms"]), offered=None)
-        inputs = self._inputs("race", criteria, subjects, contracts, Setup(**first["setup"]))
+        subjects = [subject for subject in first.subjects if subject.checkpoint not in self.skipped]
+        criteria = config.criteria(first.terms, offered=None)
+        inputs = self._inputs("race", criteria, subjects, contracts, first.setup)
 
         def play_and_save(files: Mapping[str, Path], owner: list[int], seed: int, label: str) -> None:
-            shared = {"checkpoints": checkpoints, "owner": owner, "seed": seed, "label": label}
-            self._run([Call(name, (name, group), "play_shared", {**shared, "path": at}) for name, at in files.items()])
+            self._run(
+                [PlayShared(launch_of[name], checkpoints, owner, seed, file, label) for name, file in files.items()]
+            )
 
         rules = [criteria.metric.name, config.minimize, list(config.gates), budget, config.margin]
         rules += [[one.env_config_hash for one in contracts.values()]] if len(contracts) > 1 else []
-        stores = {name: Path(one["store"]) for name, one in zip(scenarios, opened, strict=True)}
+        stores = {name: reply.store for name, reply in opened.items()}
         weights = [subject.weights_hash for subject in subjects]
-        rollouts = SharedRollouts(stores, weights, rules, contract.episode_seed, self._paths.fresh, play_and_save)
+        rollouts = SharedRollouts(stores, weights, rules, contract.episode_seed, self._fresh, play_and_save)
 
         def play(owner: Any, is_replay: bool) -> ByScenario:
             rollout = rollouts(owner, is_replay)
@@ -174,17 +174,17 @@ class Search:
 
         plan = RaceConfig(contract.num_envs, budget, rollouts.inherited(), inputs.earlier.objections(criteria))
         standings = race(subjects, play, criteria, plan, rollouts.rng)
-        self._warnings += [note for notes in first["notes"] for note in notes]
         evaluations = [
             Evaluation(
                 entry.subject,
-                contracts[name],
+                reply.contract,
                 entry.sample[name],
-                Setup(**one["setup"] | {"differences": one["differences"][entry.subject.run]}),
-                provenance=one["provenance"],
+                replace(reply.setup, differences=reply.differences[entry.subject.checkpoint]),
+                provenance=reply.provenance,
+                spec=reply.spec,
             )
             for entry in standings.entries
-            for name, one in zip(scenarios, opened, strict=True)
+            for name, reply in opened.items()
         ]
         return _Searched(standings, inputs, evaluations)
 
@@ -192,7 +192,7 @@ class Search:
         """The rollouts that a race may spend in each scenario before the held-out evaluation. None for no race."""
         config = self._rank_config
         default = max(math.ceil(candidates / 2), HELD_OUT_ROLLOUTS + 1)
-        budget = (config.budget // len(self._configs) if config.budget else default) - HELD_OUT_ROLLOUTS
+        budget = (config.budget // len(self._specs) if config.budget else default) - HELD_OUT_ROLLOUTS
         if config.method == "auto":
             has_room = math.floor(RACE_FRACTION * budget) * num_envs >= FIRST_STAGE_ENVS * candidates
             pays = candidates >= FEWEST_FOR_A_RACE and has_room and can_share
@@ -202,7 +202,7 @@ class Search:
         return budget
 
     def _require_budget(self, per_scenario: int, method: str) -> None:
-        budget, needed = self._rank_config.budget, per_scenario * len(self._configs)
+        budget, needed = self._rank_config.budget, per_scenario * len(self._specs)
         if budget is not None and budget < needed:
             raise InputError(
                 f"--budget is {budget}, and --method {method} needs {needed} rollouts here, held-out ones included.",
@@ -217,60 +217,64 @@ class Search:
         contracts: Mapping[str, Contract],
         setup: Setup,
     ) -> DecisionInputs:
-        contract, everyone = next(iter(contracts.values())), [*subjects, *filter(None, [self._baseline])]
-        self._seeds = held_out_seeds(contract, subjects, self._baseline, self._rank_config)
+        contract, everyone = next(iter(contracts.values())), [*subjects, *filter(None, [self._plan.baseline])]
+        self._seeds = held_out_seeds(contract, subjects, self._plan.baseline, self._rank_config)
         self._record(everyone)
         return DecisionInputs(
             method,
             criteria,
             contracts,
             setup.steps_needed,
-            self._baseline,
-            lambda chosen, attempt: self._entries(chosen, HELD_OUT, self._seeds[attempt]),
-            lambda chosen: self._entries(chosen, SWEEP, derived_seed("sweep", contract.episode_seed)),
-            EarlierEvidence.read([] if self._paths.fresh else self._evidence, everyone, contracts, self._seeds),
+            self._plan.baseline,
+            lambda chosen, attempt: self._entries(chosen, "held-out", self._seeds[attempt]),
+            lambda chosen: self._entries(chosen, "sweep", derived_seed("sweep", contract.episode_seed)),
+            EarlierEvidence.read([] if self._fresh else self._evidence, everyone, contracts, self._seeds),
         )
 
-    def _entries(self, subjects: Sequence[CheckpointInfo], purpose: str, seed: int) -> list[CandidateEpisodes]:
+    def _entries(self, subjects: Sequence[CheckpointInfo], purpose: Purpose, seed: int) -> list[CandidateEpisodes]:
         paths = [subject.checkpoint for subject in subjects]
         evaluations = self._whole_batches(paths, purpose, seed)
         if lost := [path for path in paths if path in self.skipped]:
             raise Refusal(f"{lost[0]} cannot be played on {purpose} episodes: {self.skipped[lost[0]]}", _CHANGED_FIX)
         return line_up(evaluations)[0]
 
-    def _whole_batches(self, paths: list[str], purpose: str, seed: int = 0, reload: bool = False) -> list[Evaluation]:
+    def _whole_batches(
+        self, paths: list[str], purpose: Purpose, seed: int = 0, reload: bool = False
+    ) -> list[Evaluation]:
         """The evaluations of those that could be played in every scenario, in the order of `paths`."""
-        calls: list[Call] = []
-        for config in self._configs:
-            for group in dict.fromkeys(self._group.get(path, 0) for path in paths):
-                own = [path for path in paths if self._group.get(path, 0) == group]
-                size = self._launches.batch_size or len(own)
-                shared = {"config": config, "purpose": purpose, "seed": seed, "reload": reload}
-                for start in range(0, len(own), size):
-                    name = " ".join(filter(None, (purpose, config.scenario, str(len(calls) + 1))))
-                    arguments = {
-                        **shared,
-                        "checkpoints": own[start : start + size],
-                        "baseline": self._baseline_in(group),
-                    }
-                    calls.append(Call(name, (config.scenario, group), "play_whole_batches", arguments))
-        evaluations = [load_evaluation(path) for value in self._run(calls) for path in value["results"]]
+        requests = []
+        for launch, own in self._plan.launches(paths):
+            for batch in batches(own, self._launches):
+                labels = {path: _label(path, paths, purpose, launch.spec.scenario) for path in batch}
+                requests.append(PlayBatches(launch, labels, purpose, seed, self._baseline_in(launch), reload))
+        evaluations: list[Evaluation] = []
+
+        def collect(played: Played) -> None:
+            for evaluation in map(load_evaluation, played.results):
+                evaluations.append(evaluation)
+                if purpose == "search":  # A task shows its episode metrics only as episodes end.
+                    self._rank_config.criteria_for(evaluation.episodes)
+
+        self._run(requests, collect)
         self._record([one.subject for one in evaluations])
         place = {path: index for index, path in enumerate(paths) if path not in self.skipped}
         playable = [one for one in evaluations if one.subject.checkpoint in place]
-        return sorted(playable, key=lambda one: place[one.subject.checkpoint])
+        scenarios = [spec.scenario for spec in self._specs]
+        return sorted(playable, key=lambda one: (place[one.subject.checkpoint], scenarios.index(one.spec.scenario)))
 
-    def _run(self, calls: Sequence[Call]) -> list[Any]:
-        values = self._launches.run(calls, self._keep_up)
-        for value in values:
-            self.skipped |= {one["checkpoint"]: one["reason"] for one in value.get("skipped", ())}
-            self._rollouts += value.get("rollouts", 0)
-            self._env_steps += value.get("env_steps", 0)
-            self._warnings = list(dict.fromkeys([*self._warnings, *value.get("warnings", ())]))
-        return values
+    def _run(
+        self, requests: Sequence[Request[ReplyT]], on_reply: Callable[[ReplyT], object] = lambda reply: None
+    ) -> list[ReplyT]:
+        replies = self._launches.run(requests, self._keep_up, on_reply)
+        for reply in replies:
+            self.skipped |= reply.skipped
+            self._rollouts += reply.rollouts
+            self._env_steps += reply.env_steps
+            self._warnings = list(dict.fromkeys([*self._warnings, *reply.warnings]))
+        return replies
 
-    def _baseline_in(self, group: int) -> str | None:
-        return self._baseline_path if self._group.get(self._baseline_path or "") == group else None
+    def _baseline_in(self, launch: Launch) -> str | None:
+        return self._baseline_path if self._baseline_path in self._plan.groups[launch.group] else None
 
     def _record(self, subjects: Sequence[CheckpointInfo]) -> None:
         for subject in subjects:
@@ -281,3 +285,13 @@ class Search:
         with suppress(OSError):
             return self._file_hashes[path] != {file_sha256(path)}
         return True
+
+
+def _label(path: str, among: list[str], purpose: Purpose, scenario: str) -> str:
+    """What is shown while a checkpoint plays a whole batch."""
+    label = f"{'Perturbing' if purpose == 'sweep' else 'Evaluating'} {Path(path).name}"
+    if scenario:
+        label += f" in {scenario}"
+    if purpose == "held-out":
+        return f"{label} on held-out episodes"
+    return f"{label} ({among.index(path) + 1} of {len(among)})" if len(among) > 1 else label

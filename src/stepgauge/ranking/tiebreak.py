@@ -10,12 +10,9 @@ from stepgauge.ranking.config import ALPHA, Criteria
 from stepgauge.ranking.metrics import ROBUSTNESS
 from stepgauge.ranking.standings import CandidateEpisodes, Standings
 from stepgauge.results.evaluation import CheckpointInfo
-from stepgauge.results.ranking import Tiebreak, TiebreakScore
+from stepgauge.results.ranking import MOST_SWEPT, Tiebreak, TiebreakScore
 from stepgauge.results.robustness import perturbation_rates
 from stepgauge.stats.comparisons import with_imagined
-
-MOST_SWEPT = 8
-"""Each finalist of a robustness tiebreak costs a rollout, so only the leading ones take part."""
 
 Sweep = Callable[[Sequence[CheckpointInfo]], Sequence[CandidateEpisodes]]
 """Gives each checkpoint a whole batch from one seed, with the task's default perturbations dealt across the envs."""

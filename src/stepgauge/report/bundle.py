@@ -3,33 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 
 from stepgauge.base import units
 from stepgauge.deploy.manifest import UNDESCRIBED, Manifest
-from stepgauge.report.estimates import breaking_text, contract_text, estimate_text, with_engine
+from stepgauge.evaluation.scored import SavedScores
+from stepgauge.report.estimates import (
+    breaking_text,
+    conditions_text,
+    contract_text,
+    estimate_text,
+    training_text,
+    with_engine,
+)
 from stepgauge.report.markdown import escape
-from stepgauge.results.evaluation import Evaluation
-from stepgauge.results.ranking import Ranking, estimate_in, scores_json
-from stepgauge.results.robustness import Sweep
+from stepgauge.results.contract import Contract
+from stepgauge.results.ranking import Ranking, ScoresJson, estimate_in, scores_json
+from stepgauge.results.training_check import TrainingCheck
 
 
-@dataclass
-class SavedScores:
-    """What earlier commands found out about a checkpoint.
-
-    Attributes:
-        ranking: One that picked it.
-        threshold: The success rate that had to hold in the `sweeps`.
-    """
-
-    ranking: Ranking | None = None
-    evaluation: Evaluation | None = None
-    sweeps: list[Sweep] = field(default_factory=list)
-    threshold: float = 0.0
-
-
-def bundle_readme(manifest: Manifest, steps: int, error: float, scores: SavedScores) -> str:
+def bundle_readme(manifest: Manifest, steps: int, error: float, scores: SavedScores, check: TrainingCheck) -> str:
     """Markdown for whoever is given the bundle and has never used stepgauge."""
     source = manifest.source
     facts = [
@@ -40,6 +33,7 @@ def bundle_readme(manifest: Manifest, steps: int, error: float, scores: SavedSco
         ("Simulator", f"{manifest.simulator} {source['simulator_version']}{with_engine(source.get('physics'))}"),
         ("Control rate", rate_text(manifest)),
         ("Graph against checkpoint", f"within {error:.1e} over the {units.count(steps, 'step')} of reference.npz"),
+        ("Against its training", training_text(check)),
     ]
     parts = [
         f"# A policy for {escape(manifest.task)}",
@@ -64,35 +58,41 @@ def rate_text(manifest: Manifest) -> str:
 
 def _scores(saved: SavedScores) -> list[str]:
     parts = []
-    if saved.ranking and saved.ranking.pick_scores:
-        scores, contract = saved.ranking.pick_scores, saved.ranking.contract
-        how = (
-            "on held-out episodes"
-            if saved.ranking.confirmation
-            else "on the episodes that chose it, so they are a little optimistic"
-        )
-        parts.append(
-            f"A ranking of {units.count(len(saved.ranking.candidates), 'checkpoint')} picked it. The scores are {how}."
-        )
-    elif saved.evaluation:
-        scores, contract = scores_json(saved.evaluation.episodes), saved.evaluation.contract
-        parts.append("These are from its latest evaluation.")
-    if parts:
-        labels = {"success_rate": "Success rate", "mean_return": "Mean return", "mean_length": "Mean length, in steps"}
-        rows = [
-            (label, estimate_text(estimate, name == "success_rate"))
-            for name, label in labels.items()
-            if (estimate := estimate_in(scores, name))
-        ]
-        rows += [("Episodes", f"{scores['episodes']:,}"), ("Test", contract_text(contract))]
-        parts.append(_table(("Score", "Value, with its 95% interval"), rows))
-    if saved.sweeps:
-        rows = [(one.perturbation, breaking_text(one)) for one in saved.sweeps]
+    if (ranking := saved.ranking) and ranking.pick_scores:
+        how = "on held-out episodes"
+        if not ranking.confirmation:
+            how = "on the episodes that chose it, so they are a little optimistic"
+        picked = f"A ranking of {units.count(len(ranking.candidates), 'checkpoint')} picked it. The scores are {how}."
+        parts += [f"{picked} {escape(conditions_text(list(ranking.specs.values()), ranking.contract))}"]
+        parts += [_score_table(ranking.pick_scores, ranking.contract, ranking)]
+    elif evaluation := saved.evaluation:
+        parts += [f"These are from an evaluation. {escape(conditions_text([evaluation.spec], evaluation.contract))}"]
+        parts += [_score_table(scores_json(evaluation.episodes), evaluation.contract)]
+    if sweep := saved.sweep:
+        rows = [(swept.perturbation, breaking_text(swept)) for swept in sweep.sweeps]
         parts += [
-            f"A breaking point is the mildest level tried at which success is clearly under {saved.threshold:.0%}.",
+            f"A breaking point is the mildest level tried at which success is clearly under {sweep.threshold:.0%}. "
+            + escape(conditions_text([replace(sweep.spec, perturb=())], sweep.contract)),
             _table(("Perturbation", "Breaking point"), rows),
         ]
-    return parts or ["It had no saved scores when it was exported. `stepgauge eval --checkpoint .` scores the bundle."]
+    return parts or [
+        "No saved score was of this policy with these settings. `stepgauge eval --checkpoint .` scores the bundle."
+    ]
+
+
+def _score_table(scores: ScoresJson, contract: Contract, ranking: Ranking | None = None) -> str:
+    """A ranking's own metric has the interval that the ranking gave, which allows for all that its search saw."""
+    labels = {"success_rate": "Success rate", "mean_return": "Mean return", "mean_length": "Mean length, in steps"}
+    texts = {
+        name: estimate_text(estimate, name == "success_rate")
+        for name in labels
+        if (estimate := estimate_in(scores, name))
+    }
+    if ranking and (quoted := ranking.pick_estimate):
+        texts[ranking.metric] = estimate_text(quoted, ranking.is_rate)
+    rows = [(labels.get(name, name), text) for name, text in texts.items()]
+    rows += [("Episodes", f"{scores['episodes']:,}"), ("Test", contract_text(contract))]
+    return _table(("Score", "Value, with its 95% interval"), rows)
 
 
 def _running(manifest: Manifest) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ from stepgauge.base import units
 from stepgauge.results.contract import Contract
 from stepgauge.results.episodes import REWARD
 from stepgauge.results.robustness import Sweep
+from stepgauge.results.spec import EvalSpec, shared_overrides
+from stepgauge.results.training_check import TrainingCheck
 from stepgauge.stats.intervals import Estimate
 
 NO_SCENARIO = "no scenario"
@@ -56,6 +59,37 @@ def contract_text(contract: Contract) -> str:
         f"({contract.device}), {units.count(contract.num_envs, 'env')}{each}, {steps}, "
         f"seed {contract.seed}{episode_seed}{stage}{perturbed}, config {contract.env_config_hash[:8]}"
     )
+
+
+def conditions_text(scenarios: Sequence[EvalSpec], contract: Contract) -> str:
+    """In sentences, what a policy was tested on, given the spec of each scenario."""
+    spec, shared = scenarios[0], shared_overrides(scenarios)
+    changes = [f"with the overrides {shlex.join(shared)}"] if shared else []
+    if not spec.restore:
+        changes.append("without the settings of the policy's run")
+    if len(scenarios) > 1 or spec.scenario:
+        named = (f"{one.scenario} ({shlex.join(one.overrides[len(shared) :]) or 'no more'})" for one in scenarios)
+        changes.append(f"in the scenario{'s' if len(scenarios) > 1 else ''} {', '.join(named)}")
+    if spec.perturb:
+        changes.append(f"perturbed by {', '.join(spec.perturb)}")
+    sentences = [f"The test was {contract.task} {', '.join(changes) or 'as it is, with no override or perturbation'}."]
+    if contract.curriculum != "trained":
+        sentences.append(f"Its curriculum was frozen at {contract.curriculum}.")
+    if spec.benchmark_steps:
+        ending = "counted as a time-out" if spec.fixed_horizon else "counted as no success"
+        sentences.append(f"An episode that was still going after {units.count(spec.benchmark_steps, 'step')} {ending}.")
+    if contract.success_terms:
+        sentences.append(f"Success means {' or '.join(contract.success_terms)}, with no failure.")
+    return " ".join(sentences)
+
+
+def training_text(check: TrainingCheck) -> str:
+    """How the check against training came out."""
+    if check.status == "agrees":
+        return f"agrees in {', '.join(check.compared)}"
+    if check.status == "disagrees":
+        return f"disagrees. {' '.join(finding.message for finding in check.findings)}"
+    return f"not checked: {check.reason}" if check.reason else "not checked"
 
 
 def failure_text(failure: Mapping[str, Any] | None) -> str:

@@ -57,11 +57,8 @@ def evidence(ranking: Ranking) -> list[tuple[str, str]]:
         return []
     names, comparison = short_names(ranking), ranking.comparison
     episodes = units.count(ranking.pick_scores["episodes"], "episode")
-    if comparison.held_out:
-        score = f"{estimate_text(ranking.confirmation, ranking.is_rate)}, on {episodes} that the search never saw"
-    else:
-        own = next(row.estimate for row in ranking.candidates if row.checkpoint == ranking.pick)
-        score = f"{estimate_text(own, ranking.is_rate)}, on {episodes}; not held out, so likely a little optimistic"
+    score = f"{estimate_text(ranking.pick_estimate, ranking.is_rate)}, on {episodes}"
+    score += " that the search never saw" if comparison.held_out else "; not held out, so likely a little optimistic"
     others = [
         row for row in ranking.candidates if row.checkpoint in ranking.top_group and row.checkpoint != ranking.pick
     ]
@@ -94,22 +91,10 @@ def commands(ranking: Ranking) -> dict[str, list[str]]:
 
 
 def _export_words(ranking: Ranking) -> list[str]:
-    """The `export` command for the pick, with the words of `reproduce` that say how to build its task."""
-    if ranking.pick is None or Path(ranking.pick).suffix.lower() == ".onnx":
+    """The command that exports the pick as it was scored."""
+    if ranking.pick is None or ranking.path is None or Path(ranking.pick).suffix.lower() == ".onnx":
         return []
-    words, rest = ["stepgauge", "export", "--checkpoint", ranking.pick, "-o", "bundle"], iter(ranking.reproduce[2:])
-    for word in rest:
-        has_value = word.startswith("--") and word not in ("--enable_cameras", "--no_restore", "--fixed_horizon")
-        given = [word, next(rest, "")] if has_value else [word]
-        if not word.startswith("--") or word in (
-            "--task",
-            "--import",
-            "--activation",
-            "--enable_cameras",
-            "--no_restore",
-        ):
-            words += given
-    return words if ranking.reproduce else [*words, "--task", ranking.contract.task]
+    return ["stepgauge", "export", "--checkpoint", str(ranking.path), "-o", "bundle", *ranking.spec.code_words()]
 
 
 def unseen_text(rate: float) -> str:

@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import StrPath, safe_name
-from stepgauge.base.jsontext import plain
+from stepgauge.base.jsontext import JsonRecord, plain
 from stepgauge.results.contract import Contract
 from stepgauge.results.episodes import Episodes, Terms
+from stepgauge.results.migration import evaluation_spec
 from stepgauge.results.result import Result
 from stepgauge.results.scores import Scores, episode_warnings, score
+from stepgauge.results.spec import EvalSpec
 from stepgauge.results.store import find_results, load_result
+from stepgauge.results.training_check import TrainingCheck
 
 KIND = "evaluation"
 
 
 @dataclass(frozen=True)
-class CheckpointInfo:
+class CheckpointInfo(JsonRecord):
     """The checkpoint that was evaluated.
 
     Attributes:
@@ -40,45 +43,41 @@ class CheckpointInfo:
     run_iterations: int | None = None
     file_hash: str = ""
 
+    @property
+    def name(self) -> str:
+        """Its run and its file, for a sentence that still holds once the run has been moved."""
+        return f"{self.run}/{Path(self.checkpoint).name}"
+
 
 @dataclass(frozen=True)
-class Setup:
-    """How the env came to be, beyond what the contract holds: enough to build it again.
+class Setup(JsonRecord):
+    """What came of building the env, beyond what the spec asked for and the contract holds.
 
     Attributes:
-        scenario: The name of the set of overrides that it ran under. Empty for none.
-        overrides: All the `key=value` words, the scenario's included.
-        restore: Whether the policy's settings were taken from its run's saved config.
-        restored: Those that had to be changed, as `{key, task, run}`.
+        restored: The settings that were taken from the run's saved config, as `{key, task, run}`.
         differences: Other settings in which the task differs from the saved config, in the same form.
         env_config: The config that the contract's hash is of.
+        policy_hash: Of the settings in it that ship with the policy.
         steps_needed: The step budget within which every episode ends.
         code_hash: Of the installed packages' versions, and of the task's source files that are not part of one.
         cache_key: Of whatever outside the contract can change an episode's row: the code, and what is measured.
         stage: The `Stage` at which the curriculum was frozen, as plain data.
         curriculum: Each curriculum term's `kind`, `state`, `value` and pinning `override`, by its name.
         success_source: Where the task's own success comes from, in words.
-        custom_metrics: As `--custom_metric` named them. Nothing imports them from a saved result.
         metric_units: The unit of each robot metric that applies.
         absent_metrics: Why each of the others does not.
     """
 
-    scenario: str = ""
-    overrides: list[str] = field(default_factory=list)
-    imports: list[str] = field(default_factory=list)
-    enable_cameras: bool = False
-    restore: bool = True
-    activation: str | None = None
     restored: list[dict[str, Any]] = field(default_factory=list)
     differences: list[dict[str, Any]] = field(default_factory=list)
     env_config: dict[str, Any] = field(default_factory=dict)
+    policy_hash: str = ""
     steps_needed: int | None = None
     code_hash: str = ""
     cache_key: str = ""
     stage: dict[str, Any] = field(default_factory=lambda: {"name": "start", "steps": 0})
     curriculum: dict[str, dict[str, Any]] = field(default_factory=dict)
     success_source: str | None = None
-    custom_metrics: list[str] = field(default_factory=list)
     metric_units: dict[str, str] = field(default_factory=dict)
     absent_metrics: dict[str, str] = field(default_factory=dict)
 
@@ -95,6 +94,8 @@ class Evaluation:
     provenance: dict[str, Any] = field(default_factory=dict)
     created_at: str = ""
     path: Path | None = None
+    spec: EvalSpec = field(default_factory=EvalSpec)
+    training_check: TrainingCheck = field(default_factory=TrainingCheck)
 
     @cached_property
     def scores(self) -> Scores:
@@ -124,7 +125,9 @@ class Evaluation:
     def rescored(self, success: Sequence[str] | None) -> Evaluation:
         """The same episodes, with other terms counting as success."""
         episodes = self.episodes.rescored(success)
-        return replace(self, episodes=episodes, contract=replace(self.contract, success_terms=episodes.terms.success))
+        contract = replace(self.contract, success_terms=episodes.terms.success)
+        spec = self.spec if success is None else replace(self.spec, success=success)
+        return replace(self, episodes=episodes, contract=contract, spec=spec)
 
     def to_json(self) -> dict[str, Any]:
         """The document that `eval --json` prints."""
@@ -132,7 +135,9 @@ class Evaluation:
             {
                 "checkpoint": self.subject.checkpoint,
                 "weights_hash": self.subject.weights_hash,
-                "scenario": self.setup.scenario or None,
+                "scenario": self.spec.scenario or None,
+                "spec": self.spec,
+                "training_check": self.training_check,
                 "contract": self.contract,
                 **self.scores.to_json(),
                 "metric_units": self.setup.metric_units,
@@ -153,13 +158,13 @@ class Evaluation:
         return document
 
     def to_result(self, kind: str = KIND) -> Result:
-        data = {"subject": asdict(self.subject), "setup": asdict(self.setup), "terms": self.episodes.terms}
+        data = {"subject": self.subject, "spec": self.spec, "setup": self.setup, "terms": self.episodes.terms}
         return Result(
             kind=kind,
             name=Path(self.subject.checkpoint).name,
             settings=self.contract.to_json(),
             provenance=self.provenance,
-            data=plain({**data, "notes": self.notes, "scores": self.scores}),
+            data=plain({**data, "training_check": self.training_check, "notes": self.notes, "scores": self.scores}),
             samples={name: values.tolist() for name, values in self.episodes.columns.items()},
             warnings=self.warnings,
         )
@@ -167,18 +172,21 @@ class Evaluation:
     @classmethod
     def from_result(cls, result: Result) -> Evaluation:
         try:
+            data, contract = result.data, Contract.from_json(result.settings)
             evaluation = cls(
-                subject=CheckpointInfo(**result.data["subject"]),
-                contract=Contract.from_json(result.settings),
-                episodes=Episodes(result.samples, Terms.from_json(result.data["terms"])),
-                setup=Setup(**result.data["setup"]),
-                notes=list(result.data["notes"]),
+                subject=CheckpointInfo.from_json(data["subject"]),
+                spec=EvalSpec.from_json(data["spec"]) if "spec" in data else evaluation_spec(data["setup"], contract),
+                training_check=TrainingCheck.from_json(data.get("training_check", {})),
+                contract=contract,
+                episodes=Episodes(result.samples, Terms.from_json(data["terms"])),
+                setup=Setup.from_json(data["setup"]),
+                notes=list(data["notes"]),
                 provenance=result.provenance,
                 created_at=result.created_at,
                 path=result.path,
             )
             evaluation.scores  # noqa: B018 - a table that cannot be scored is refused here, not later
-        except (KeyError, TypeError, ValueError, IndexError) as error:
+        except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
             what = "a damaged evaluation" if result.kind == KIND else f"a saved {result.kind}, not an evaluation"
             raise InputError(f"{result.path} is {what}.", "`stepgauge eval` writes one.") from error
         return evaluation

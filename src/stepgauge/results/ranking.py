@@ -13,12 +13,18 @@ from stepgauge.base.files import StrPath
 from stepgauge.base.jsontext import JsonRecord, plain
 from stepgauge.results.contract import Contract
 from stepgauge.results.episodes import Episodes
+from stepgauge.results.evaluation import CheckpointInfo
+from stepgauge.results.migration import ranking_keys
 from stepgauge.results.result import Result
 from stepgauge.results.scores import score
+from stepgauge.results.spec import EvalSpec
 from stepgauge.results.store import find_results, load_result
+from stepgauge.results.training_check import TrainingCheck
 from stepgauge.stats.intervals import Estimate
 
 KIND = "ranking"
+MOST_SWEPT = 8
+"""Each finalist of a robustness tiebreak costs a rollout, so only the leading ones take part."""
 
 _Record = TypeVar("_Record", bound="_Estimated")
 
@@ -198,6 +204,33 @@ class Recipe(JsonRecord):
 
 
 @dataclass(frozen=True)
+class Asked(JsonRecord):
+    """What `rank` was given besides the spec, the gates and the tiebreak. The paths are absolute.
+
+    Attributes:
+        paths: The folders and files to rank. Empty for saved evaluations, whose checkpoints stand in for them.
+    """
+
+    paths: list[str] = field(default_factory=list)
+    metric: str | None = None
+    margin: float | None = None
+    method: str = "auto"
+    budget: int | None = None
+    baseline: str | None = None
+    output_path: str | None = None
+    allow_smoke: bool = False
+    allow_mismatch: bool = False
+
+    def to_argv(self) -> list[str]:
+        """The flags that are not at their defaults."""
+        words = []
+        for name, value in vars(self).items():
+            if name != "paths" and value != getattr(Asked, name):
+                words += [f"--{name}"] if value is True else [f"--{name}", str(value)]
+        return words
+
+
+@dataclass(frozen=True)
 class Ranking(JsonRecord):
     """Which checkpoint should ship, and the evidence. Its JSON form is what `rank --json` prints.
 
@@ -218,9 +251,13 @@ class Ranking(JsonRecord):
         unseen_rate: Where the metric or a gate is a mean: how common an episode worse than any of the pick's could
             still be. No interval allows for such an episode.
         tiebreak: What chose among those as good as the best. None if nothing had to, or nothing was asked to.
-        break_ties: If ties remain, the words of a command that breaks them.
         launches: If the runs had to be played with different restored settings, the runs of each launch.
         metric_units: The unit of each robot metric that applies.
+        specs: The spec of each scenario, as `contracts` has them.
+        policy_hash: Of the settings that the pick was played with and that ship with it.
+        picked: The pick's weights and file. None if there is no pick.
+        held_out_seed: The episode seed of `confirmation`.
+        training_check: Whether the pick plays as it did in training.
     """
 
     metric: str
@@ -237,7 +274,6 @@ class Ranking(JsonRecord):
     confirmation: Estimate | None = None
     comparison: PairedComparison | None = None
     pick_scores: ScoresJson | None = None
-    reproduce: list[str] = field(default_factory=list)
     ending: str = ""
     recipes: list[Recipe] = field(default_factory=list)
     restored: list[dict[str, Any]] = field(default_factory=list)
@@ -254,21 +290,59 @@ class Ranking(JsonRecord):
     shortfall: float | None = None
     unseen_rate: float | None = None
     tiebreak: Tiebreak | None = None
-    break_ties: list[str] = field(default_factory=list)
     launches: list[list[str]] = field(default_factory=list)
     metric_units: dict[str, str] = field(default_factory=dict)
+    specs: dict[str, EvalSpec] = field(default_factory=dict)
+    asked: Asked | None = None
+    picked: CheckpointInfo | None = None
+    policy_hash: str = ""
+    held_out_seed: int | None = None
+    training_check: TrainingCheck = field(default_factory=TrainingCheck)
 
     @property
     def contract(self) -> Contract:
         """The only contract, or the first scenario's."""
         return next(iter(self.contracts.values()))
 
+    @property
+    def spec(self) -> EvalSpec:
+        """The only spec, or the first scenario's."""
+        return next(iter(self.specs.values()))
+
+    @property
+    def pick_estimate(self) -> Estimate | None:
+        """The score to quote for the pick: `confirmation` or, with no held-out evaluation, its score in the search."""
+        if self.comparison and self.comparison.held_out:
+            return self.confirmation
+        return next((row.estimate for row in self.candidates if row.checkpoint == self.pick), None)
+
+    @property
+    def reproduce(self) -> list[str]:
+        """The words of the command that gives the held-out score again. Empty if there is no such score."""
+        if self.pick is None or self.held_out_seed is None:
+            return []
+        first, *others = (spec.with_episode_seed(self.held_out_seed) for spec in self.specs.values())
+        return ["stepgauge", "eval", "--checkpoint", self.pick, *first.to_argv(*others)]
+
+    @property
+    def break_ties(self) -> list[str]:
+        """If ties remain, the words of a command that breaks them. It reuses this ranking's search."""
+        tied = [row.checkpoint for row in self.candidates if row.standing in ("pick", "tied") and not row.undertested]
+        is_settled = self.tiebreak is not None and not self.tiebreak.default
+        if self.decision != "recommend" or len(tied) < 2 or is_settled or self.asked is None:
+            return []
+        words = ["stepgauge", "rank", *(self.asked.paths or tied[:MOST_SWEPT]), "--tiebreak", "robustness"]
+        words += [word for gate in self.gates for word in ("--gate", gate)]
+        if self.minimize:
+            words.append("--minimize")
+        first, *others = self.specs.values()
+        return [*words, *self.asked.to_argv(), *first.to_argv(*others)]
+
     def to_json(self) -> dict[str, Any]:
         document = {key: value for key, value in vars(self).items() if key not in ("provenance", "path", "created_at")}
-        ruled_out = [{"checkpoint": one.checkpoint, "reason": one.reason} for one in self.candidates if one.reason]
-        full: dict[str, Any] = plain(
-            {**document, "contract": self.contract, "ruled_out": ruled_out, "result": self.path}
-        )
+        document |= {name: getattr(self, name) for name in ("contract", "spec", "reproduce", "break_ties")}
+        ruled_out = [{"checkpoint": row.checkpoint, "reason": row.reason} for row in self.candidates if row.reason]
+        full: dict[str, Any] = plain({**document, "ruled_out": ruled_out, "result": self.path})
         return full
 
     def to_result(self) -> Result:
@@ -280,8 +354,9 @@ class Ranking(JsonRecord):
     def from_result(cls, result: Result) -> Ranking:
         extras = {"provenance": result.provenance, "created_at": result.created_at, "path": result.path}
         try:
-            return cls.from_json({**result.data, **extras})
-        except (KeyError, TypeError, AttributeError) as error:
+            derived = {} if "specs" in result.data else ranking_keys(result.data)
+            return cls.from_json({**result.data, **derived, **extras})
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
             what = "a damaged ranking" if result.kind == KIND else f"a saved {result.kind}, not a ranking"
             raise InputError(f"{result.path} is {what}.", "`stepgauge rank` writes one.") from error
 

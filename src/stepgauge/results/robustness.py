@@ -13,12 +13,15 @@ from stepgauge.base.errors import InputError
 from stepgauge.base.files import StrPath
 from stepgauge.base.jsontext import JsonRecord
 from stepgauge.results.breakdown import GroupJudge, Rows, condition_rows
-from stepgauge.results.conditions import CONTROL, PERTURBATIONS, level_text
+from stepgauge.results.conditions import CONTROL, PERTURBATIONS, Condition, level_text
 from stepgauge.results.contract import Contract
 from stepgauge.results.episodes import Episodes
 from stepgauge.results.evaluation import CheckpointInfo
+from stepgauge.results.migration import sweep_keys
 from stepgauge.results.result import Result
+from stepgauge.results.spec import EvalSpec
 from stepgauge.results.store import load_result
+from stepgauge.results.training_check import TrainingCheck
 from stepgauge.stats.intervals import Estimate
 
 KIND = "robustness"
@@ -96,7 +99,10 @@ class Robustness(JsonRecord):
         contract: That of the unperturbed task.
         skipped: Why each perturbation that was not applied could not be.
         rollouts: How many had to be played. Those that an earlier command saved cost nothing.
-        replay: The words of a command that shows a failure at a breaking point.
+        spec: With the levels that were swept as its `perturb`, and without any scenario.
+        training_check: Whether the unperturbed episodes are like those of training. Of several checkpoints, it is that
+            of one which disagrees, if any does.
+        saved_as: The file that `replay` names.
     """
 
     threshold: float
@@ -106,10 +112,29 @@ class Robustness(JsonRecord):
     sweeps: list[Sweep]
     skipped: dict[str, str] = field(default_factory=dict)
     rollouts: int = 0
-    replay: list[str] = field(default_factory=list)
     plot: Path | None = None
     warnings: list[str] = field(default_factory=list)
     result: Path | None = None
+    spec: EvalSpec = field(default_factory=EvalSpec)
+    training_check: TrainingCheck = field(default_factory=TrainingCheck)
+    saved_as: Path | None = None
+
+    json_properties = ("replay",)
+
+    @property
+    def replay(self) -> list[str]:
+        """The words of a command that shows the worst episode at the first breaking point. Empty if there is none."""
+        for sweep in self.sweeps:
+            if self.saved_as and (level := sweep.breaking_level) and not level.control:
+                if sweep.perturbation == SCENARIO:
+                    which = f"{SCENARIO}={level.level}"
+                else:
+                    which = str(Condition(sweep.perturbation, float(level.level)))
+                words = ["stepgauge", "play", "--replay", str(self.saved_as), "--episode", which]
+                if len(self.checkpoints) > 1:
+                    words += ["--checkpoint", sweep.checkpoint]
+                return [*words, *self.spec.code_words()]
+        return []
 
     @property
     def by_perturbation(self) -> dict[str, list[Sweep]]:
@@ -126,8 +151,9 @@ class Robustness(JsonRecord):
     @classmethod
     def from_result(cls, result: Result) -> Robustness:
         try:
-            return replace(cls.from_json(result.data), result=result.path)
-        except (KeyError, TypeError, AttributeError) as error:
+            derived = {} if "spec" in result.data else sweep_keys(result.data)
+            return replace(cls.from_json(result.data | derived), result=result.path)
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
             what = "a damaged sweep" if result.kind == KIND else f"a saved {result.kind}, not a robustness sweep"
             raise InputError(f"{result.path} is {what}.", "`stepgauge robustness` writes one.") from error
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -43,3 +44,9 @@ class TrainingCheck(JsonRecord):
     findings: list[TrainingFinding] = field(default_factory=list)
     compared: list[str] = field(default_factory=list)
     reason: str = ""
+
+
+def weightiest(checks: Iterable[TrainingCheck]) -> TrainingCheck:
+    """The first of these checks that disagrees, or else the first that agrees, or else the first."""
+    order = ("disagrees", "agrees", "unchecked")
+    return min(checks, key=lambda check: order.index(check.status))

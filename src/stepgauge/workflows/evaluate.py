@@ -7,20 +7,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from stepgauge.agents.checkpoint import file_kind
-from stepgauge.base import plugins
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import StrPath, absolute_path, writable_folder, write_text
-from stepgauge.evaluation.config import EvalConfig, EvalFlags
 from stepgauge.evaluation.folders import evaluation_folder, file_stem, new_subfolder, save_evaluation
-from stepgauge.jobs.job import Job
-from stepgauge.jobs.local import run_job
-from stepgauge.protocols import SILENT, JobContext, Listener
+from stepgauge.evaluation.launches import LocalLaunches, ask
+from stepgauge.evaluation.requests import Check, Evaluate, WorkerOptions
+from stepgauge.evaluation.run_task import with_task_of
+from stepgauge.protocols import SILENT, Listener
 from stepgauge.report.terminal.evaluation import show_evaluation
 from stepgauge.report.terminal.screen import Screen
 from stepgauge.results.evaluation import KIND, Evaluation, load_evaluation
+from stepgauge.results.spec import FLAGS, EvalFlags, EvalSpec
 from stepgauge.runs.folder import open_run, run_of
 from stepgauge.runs.layout import POLICY_SUFFIXES
 
@@ -43,7 +43,7 @@ def evaluate(
         output_path: The folder to write into. By default, a new one beside the checkpoint.
         timeout: The limit on the simulator's wall time, in seconds.
         listener: Receives progress and notes. By default nothing is shown.
-        **flags: The fields of `EvalConfig`: `task`, `num_envs`, `benchmark_steps`, `seed`, `success`, `overrides`, ...
+        **flags: The fields of `EvalSpec`: `task`, `num_envs`, `benchmark_steps`, `seed`, `success`, `overrides`, ...
     """
     return evaluate_scenarios(checkpoint, None, output_path=output_path, timeout=timeout, listener=listener, **flags)[0]
 
@@ -61,26 +61,17 @@ def evaluate_scenarios(
     notes: list[str] = []
     path = checkpoint_at(checkpoint, notes)
     file_kind(path)  # Refuses a damaged file before a simulator is started for it.
-    configs = EvalConfig(**flags).with_task_of([run_of(path)]).in_scenarios(scenarios)
+    specs = with_task_of(EvalSpec(**flags), [run_of(path)]).in_scenarios(scenarios)
     folder = (new_subfolder(evaluation_folder(path)) if output_path is None else writable_folder(output_path)).resolve()
-    evaluations: list[Evaluation] = []
-    for index, config in enumerate(configs):
-        # The first launch checks every scenario, and settles the curriculum's stage for the others.
-        checked = [replace(config, stage=evaluations[0].setup.stage)] if index else configs
-        stem = file_stem(path, config.scenario)
-        arguments = {
-            "checkpoint": str(path),
-            "named": Path(checkpoint).is_file(),
-            "configs": [one.to_json() for one in checked],
-            "notes": notes,
-            "folder": str(folder),
-            "stem": stem,
-        }
-        log = folder / f"{KIND}_{stem}.log"
-        with tidied_on_bad_input(log, made_folder=output_path is None):
-            saved = run_job(Job(f"{__name__}:work", arguments, str(log), timeout), listener)
-        evaluations.append(load_evaluation(saved))
-        write_report(evaluations[-1])
+    stems = [file_stem(path, spec.scenario) for spec in specs]
+    options = WorkerOptions(named=[str(path)] if Path(checkpoint).is_file() else [])
+    log, evaluations = folder / f"{KIND}_{stems[0]}.log", []
+    with tidied_on_bad_input(log, output_path is None), LocalLaunches(options, log, listener, timeout) as launches:
+        plan = ask(launches, Check(specs, [str(path)])).require_all()
+        for (launch, _), stem in zip(plan.launches([str(path)]), stems, strict=True):
+            played = ask(launches, Evaluate(launch, str(path), notes, folder, stem))
+            evaluations.append(load_evaluation(played.results[0]))
+            write_report(evaluations[-1])
     return evaluations
 
 
@@ -105,9 +96,18 @@ def rescore(saved: StrPath, success: Sequence[str] | None, output_path: StrPath 
     evaluation = load_evaluation(saved).rescored(success)
     if output_path is None:
         return replace(evaluation, path=None)
-    evaluation = save_evaluation(evaluation, writable_folder(output_path))
+    evaluation = load_evaluation(save_evaluation(evaluation, writable_folder(output_path)))
     write_report(evaluation)
     return evaluation
+
+
+def ignored_flags(typed: EvalFlags, made: Evaluation) -> list[str]:
+    """The names of those typed flags that a saved evaluation was not made with, and that it cannot be given now."""
+    spec, contract = made.spec, made.contract
+    settled = replace(spec, benchmark_steps=contract.benchmark_steps, episode_seed=contract.episode_seed)
+    asked = replace(spec, **typed)
+    unlike = set(asked.differences(spec)) & set(asked.differences(replace(settled, device=contract.device)))
+    return [name for name in FLAGS if name in typed and name in unlike and name != "success"]
 
 
 def checkpoint_at(path: StrPath, notes: list[str] | None = None) -> Path:
@@ -150,32 +150,3 @@ def write_report(evaluation: Evaluation) -> None:
         screen.line(f"warning: {warning}")
     name = f"benchmark_report_{evaluation.path.stem.removeprefix(f'{KIND}_')}.txt"
     write_text(evaluation.path.with_name(name), text.getvalue())
-
-
-def work(
-    context: JobContext,
-    checkpoint: str,
-    named: bool,
-    configs: list[dict[str, Any]],
-    notes: list[str],
-    folder: str,
-    stem: str,
-) -> str:
-    """The worker's side of `evaluate`. It checks all the configs, plays the first, and returns the result's path."""
-    plugins.require("torch", "rl", "Running a policy")
-    from stepgauge.evaluation.evaluator import Evaluator
-    from stepgauge.evaluation.preflight import preflight
-
-    path, trusted = Path(checkpoint), [checkpoint] * named
-    checked = preflight(context, [EvalConfig(**one) for one in configs], [checkpoint], trusted)
-    checked.require_all()
-    config = checked.configs[0]
-    evaluator = Evaluator(context, config, [path], trusted, checked.simulator)
-    loaded = evaluator.load(path, named)
-    seed = evaluator.contract.episode_seed
-    label = f"Evaluating {path.name}" + (f" in {config.scenario}" if config.scenario else "")
-    episodes = evaluator.play([loaded.policy], seed, on_step=evaluator.progress(label))
-    evaluation = evaluator.evaluation(loaded, episodes, seed)
-    if config.success is None:  # Some Gymnasium envs speak of success only once they have one.
-        evaluation = evaluation.rescored(evaluator.env.success_terms)
-    return str(save_evaluation(replace(evaluation, notes=notes + evaluation.notes), Path(folder), stem).path)

@@ -3,31 +3,42 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stepgauge.agents.checkpoint import file_kind
 from stepgauge.base import plugins
 from stepgauge.base.errors import InputError, Refusal, require_positive
-from stepgauge.base.files import StrPath, absolute_path, file_sha256, unique_token, write_text
+from stepgauge.base.files import StrPath, absolute_path, unique_token, write_text
 from stepgauge.deploy.bundle import load_bundle, staged_bundle
 from stepgauge.deploy.layout import README
 from stepgauge.deploy.manifest import Manifest
-from stepgauge.evaluation.config import EvalConfig
-from stepgauge.jobs.job import Job
-from stepgauge.jobs.local import run_job
-from stepgauge.protocols import SILENT, JobContext, Listener
-from stepgauge.report.bundle import SavedScores, bundle_readme
-from stepgauge.results import evaluation, ranking, robustness
-from stepgauge.results.store import SUFFIX, find_results, load_result
-from stepgauge.runs.folder import Run, run_of
-from stepgauge.runs.origin import ranked_runs
+from stepgauge.evaluation.launches import LocalLaunches, ask
+from stepgauge.evaluation.requests import AsScored, Check, WorkerOptions, WriteBundle
+from stepgauge.evaluation.run_task import with_task_of
+from stepgauge.evaluation.scored import ScoredPolicy, saved_scores, scored_policy
+from stepgauge.evaluation.trust import require_confirmed, require_installed
+from stepgauge.protocols import SILENT, Listener
+from stepgauge.report.bundle import bundle_readme
+from stepgauge.results.spec import FLAGS, EvalFlags, EvalSpec, shared_overrides
+from stepgauge.results.store import SUFFIX
+from stepgauge.results.training_check import TrainingCheck, weightiest
+from stepgauge.runs.folder import run_of
 from stepgauge.workflows.evaluate import checkpoint_at, tidied_on_bad_input
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
 MOST_STEPS = 10_000
+NUM_ENVS = 4
+EXPORT_FLAGS = (
+    "num_envs",
+    "seed",
+    "device",
+    *(name for name, flag in FLAGS.items() if flag.role in ("world", "policy")),
+)
+"""The fields of `EvalSpec` that an export takes."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +48,8 @@ class Export:
     Attributes:
         max_action_error: The largest difference between the graph's actions and the checkpoint's, on the trace.
         steps: The length of the reference trace.
+        spec: What the bundle was recorded under.
+        training_check: Whether the checkpoint plays as it did in training.
     """
 
     bundle: Path
@@ -45,6 +58,8 @@ class Export:
     steps: int
     manifest: Manifest
     warnings: list[str]
+    spec: EvalSpec
+    training_check: TrainingCheck
 
     def to_json(self) -> dict[str, Any]:
         """The document that `export --json` prints."""
@@ -58,122 +73,96 @@ def export(
     *,
     force: bool = False,
     steps: int = 200,
-    task: str | None = None,
-    num_envs: int = 4,
-    seed: int = 0,
-    device: str | None = None,
-    overrides: Sequence[str] = (),
-    imports: Sequence[str] = (),
-    enable_cameras: bool = False,
-    restore: bool = True,
-    activation: str | None = None,
+    allow_mismatch: bool = False,
     timeout: float | None = None,
     listener: Listener = SILENT,
+    **flags: Unpack[EvalFlags],
 ) -> Export:
     """Write a checkpoint's bundle, as `stepgauge export` does.
 
     Args:
-        checkpoint: A checkpoint, a run folder for its latest one, or a saved ranking for its pick.
+        checkpoint: A checkpoint, a run folder for its latest one, or a saved result for the policy that it scored.
         output: The bundle's folder. It appears whole or not at all.
         force: Replace a bundle that is already there.
         steps: The most steps to record in the reference trace.
-        num_envs: How many episodes are played. The longest becomes the trace.
-        task, seed, device, overrides, imports, enable_cameras, restore, activation: As in `EvalConfig`.
+        allow_mismatch: Go on although the checkpoint does not play as it did in training.
         timeout: The limit on the simulator's wall time, in seconds.
         listener: Receives progress and notes. By default nothing is shown.
+        **flags: The fields of `EvalSpec` that shape the world or the policy, for which a result's are the defaults.
+            Also `seed`, `device`, and `num_envs` (here 4 by default), of whose episodes the longest becomes the trace.
 
     Raises:
-        Refusal: The ranking has no pick, or the graph does not act as the checkpoint does.
+        Refusal: The ranking has no pick, the policy is not the one that was scored or does not play as it was trained,
+            or the graph does not act as the checkpoint does.
     """
     require_positive(steps=steps)
     if steps > MOST_STEPS:
         raise InputError(f"--steps is {steps:,}.", f"Give {MOST_STEPS:,} at most.")
+    if idle := [name for name in flags if name not in EXPORT_FLAGS]:
+        raise InputError(f"An export does not take {', '.join(idle)}.", "Leave that out.")
     notes: list[str] = []
-    ranked = ranking.load_ranking(checkpoint) if Path(checkpoint).suffix == SUFFIX else None
-    path = _pick(ranked) if ranked else checkpoint_at(checkpoint, notes)
+    scored = scored_policy(absolute_path(checkpoint)) if Path(checkpoint).suffix == SUFFIX else None
+    path = scored.file if scored else checkpoint_at(checkpoint, notes)
     if file_kind(path) == "onnx":
         raise InputError(f"{path} is already an export.", "Give the checkpoint that it was exported from.")
     for module in ("onnx", "onnxruntime"):
         plugins.require(module, "onnx", "Exporting a policy")
-    config = EvalConfig(
-        task=task,
-        num_envs=max(2, num_envs),  # A setting that differs between two envs is known to be drawn at random.
-        benchmark_steps=steps,
-        seed=seed,
-        device=device,
-        overrides=overrides,
-        imports=imports,
-        enable_cameras=enable_cameras,
-        restore=restore,
-        activation=activation,
-    ).with_task_of([_RankedRun(run_of(path).path, ranked.contract.task) if ranked else run_of(path)])
+    spec, as_scored = _as_scored(scored, flags) if scored else (with_task_of(EvalSpec(**flags), [run_of(path)]), None)
+    # A setting that differs between two envs is known to be drawn at random.
+    spec = replace(spec, num_envs=max(2, flags.get("num_envs", NUM_ENVS)), benchmark_steps=steps, fixed_horizon=True)
+
     folder, log = absolute_path(output), Path(tempfile.gettempdir(), f"stepgauge-export-{unique_token()}.log")
+    options = WorkerOptions(named=[str(path)] if path == absolute_path(checkpoint) else [])
     with staged_bundle(folder, force) as scratch, tidied_on_bad_input(log, made_folder=False):
-        arguments = {
-            "checkpoint": str(path),
-            "named": not ranked and Path(checkpoint).is_file(),
-            "config": config.to_json(),
-            "folder": str(scratch),
-        }
-        done = run_job(Job(f"{__name__}:work", arguments, str(log), timeout), listener)
+        with LocalLaunches(options, log, listener, timeout) as launches:
+            plan = ask(launches, Check([replace(spec, perturb=())], [str(path)])).require_all()
+            ((launch, _),) = plan.launches([str(path)])
+            done = ask(launches, WriteBundle(launch, str(path), scratch, list(spec.perturb), as_scored))
         bundle = load_bundle(scratch)
-        manifest, length, error = bundle.manifest, len(bundle.reference["actions"]), done["max_action_error"]
-        write_text(scratch / README, bundle_readme(manifest, length, error, _saved_scores(path, manifest, ranked)))
+        manifest, length = bundle.manifest, len(bundle.reference["actions"])
+        scores = saved_scores(path, manifest.source["weights_hash"], done, scored.result if scored else None)
+        check = weightiest([done.training_check, *scores.checks])
+        if check.status == "disagrees" and not allow_mismatch:
+            raise Refusal(
+                f"No bundle was written, since {path.name} does not play as it did in training. "
+                + " ".join(finding.message for finding in check.findings),
+                "Find what has changed since with `stepgauge eval`, or add --allow_mismatch to export it all the same.",
+                {"training_check": check},
+            )
+        quoted = [result.path for result in (scores.ranking, scores.evaluation) if result]
+        if scored and scored.result not in [*quoted, scores.sweep and scores.sweep.result]:
+            notes.append(f"The bundle's settings are not those of {scored.result.name}, so its scores are not quoted.")
+        write_text(scratch / README, bundle_readme(manifest, length, done.max_action_error, scores, check))
     log.unlink(missing_ok=True)
-    return Export(folder, path, error, length, manifest, notes + done["warnings"])
+    return Export(folder, path, done.max_action_error, length, manifest, notes + done.warnings, done.spec, check)
 
 
-def work(context: JobContext, checkpoint: str, named: bool, config: dict[str, Any], folder: str) -> dict[str, Any]:
-    """The worker's side of `export`."""
-    plugins.require("torch", "rl", "Running a policy")
-    from stepgauge.evaluation.export import write_bundle
+def _as_scored(scored: ScoredPolicy, flags: EvalFlags) -> tuple[EvalSpec, AsScored]:
+    """The result's spec with the typed flags over it, and what of the result must still hold under those."""
+    scenarios, typed = list(scored.specs.values()), EvalSpec(**flags)
+    stored = scenarios[0].only("world", "policy")
+    if len(scenarios) > 1 or typed.scenario:
+        stored = replace(stored, scenario="", overrides=shared_overrides(scenarios))
+    if stored.task and not typed.task:
+        require_installed(stored.task, run_of(scored.file).path, typed.imports)
+    for module in stored.imports:
+        if module not in typed.imports:
+            plugins.refuse_local(module, scored.result, "--import", module)
+    require_confirmed(replace(stored, task=None, imports=()), typed, f"Exporting {scored.result}")
 
-    return write_bundle(context, checkpoint, named, EvalConfig(**config), Path(folder))
-
-
-@dataclass(frozen=True)
-class _RankedRun(Run):
-    """A run whose task is the one that it was ranked on."""
-
-    task: str | None = None
-
-
-def _pick(ranked: ranking.Ranking) -> Path:
-    """The file that a ranking chose, also if its run has been moved since with the ranking in it."""
-    if ranked.pick is None:
-        why = (ranked.refusal or {}).get("problem", "")
-        raise Refusal(f"{ranked.path} recommends no checkpoint. {why}".strip(), "Name one with --checkpoint.")
-    then = Path(ranked.pick)
-    around = [Run(folder) for folder in absolute_path(ranked.path or ".").parents[:3]]
-    home = ranked_runs(ranked, around)[ranked.pick]
-    file = home.path / then.relative_to(run_of(then).path) if home in around else then
-    if not file.is_file():
-        raise InputError(f"The ranking's pick, {then}, is no longer there.", "Say where it is now with --checkpoint.")
-    if next(one.file_hash for one in ranked.candidates if one.checkpoint == ranked.pick) not in ("", file_sha256(file)):
-        raise Refusal(f"{file} has changed since it was ranked.", "Rank the run again.")
-    return file
-
-
-def _saved_scores(checkpoint: Path, manifest: Manifest, given: ranking.Ranking | None) -> SavedScores:
-    """The newest result of each kind in the checkpoint's run that is about these very weights, on this task."""
-    weights, headers = manifest.source["weights_hash"], []
-    for path in find_results(run_of(checkpoint).path):
-        with suppress(InputError):
-            headers.append(load_result(path, with_samples=False))
-    found = SavedScores(ranking=given)
-    for header in sorted(headers, key=lambda one: one.created_at, reverse=True):
-        with suppress(InputError, LookupError):
-            if header.settings["task"] != manifest.task:
-                continue
-            if header.kind == evaluation.KIND and not found.evaluation and header.path:
-                if header.data["subject"]["weights_hash"] == weights and not header.data["setup"]["scenario"]:
-                    found.evaluation = evaluation.load_evaluation(header.path)
-            elif header.kind == ranking.KIND and not found.ranking:
-                ranked = ranking.Ranking.from_result(header)
-                if any(one.weights_hash == weights and one.checkpoint == ranked.pick for one in ranked.candidates):
-                    found.ranking = ranked
-            elif header.kind == robustness.KIND and not found.sweeps:
-                swept = robustness.Robustness.from_result(header)
-                own = {one.subject.checkpoint for one in swept.checkpoints if one.subject.weights_hash == weights}
-                found.sweeps, found.threshold = [one for one in swept.sweeps if one.checkpoint in own], swept.threshold
-    return found
+    spec = replace(
+        replace(stored, **flags),
+        task=typed.task or stored.task,
+        activation=typed.activation or stored.activation,
+        imports=list(dict.fromkeys([*stored.imports, *typed.imports])),
+        overrides=[*stored.overrides, *(word for word in typed.overrides if word not in stored.overrides)],
+    )
+    changed = set(spec.differences(stored))
+    keeps_settings = not changed & {"task", "overrides", "restore"}
+    return spec, AsScored(
+        scored.result,
+        None if "activation" in changed else scored.subject.weights_hash,
+        scored.policy_hash,
+        scenarios if keeps_settings else [],
+        next(iter(scored.contracts.values())).env_config_hash,
+    )

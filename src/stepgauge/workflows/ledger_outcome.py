@@ -143,7 +143,7 @@ def _conditions(ranking: Ranking) -> list[str]:
 def _evaluation_text(evaluation: Evaluation) -> str:
     scores = evaluation.scores
     rate = f"success_rate {estimate_text(scores.success_rate, is_rate=True)}, " if scores.success_rate else ""
-    scenario = f" in scenario {evaluation.setup.scenario}" if evaluation.setup.scenario else ""
+    scenario = f" in scenario {evaluation.spec.scenario}" if evaluation.spec.scenario else ""
     return (
         f"Not ranked. {Path(evaluation.subject.checkpoint).name} was evaluated last{scenario}: "
         f"{rate}mean_return {estimate_text(scores.mean_return)}, on {scores.episodes:,} episodes."

@@ -14,29 +14,31 @@ from stepgauge.analyze.checkpoints.saved_evaluations import subject_named
 from stepgauge.analyze.curves.disagreement import disagreements
 from stepgauge.base import plugins
 from stepgauge.base.errors import InputError, Refusal, require_positive
-from stepgauge.base.files import StrPath, timestamp, unique_token, writable_folder, write_text
-from stepgauge.evaluation.config import EvalConfig, EvalFlags
+from stepgauge.base.files import StrPath, absolute_path, timestamp, unique_token, writable_folder, write_text
 from stepgauge.evaluation.folders import ELSEWHERE
+from stepgauge.evaluation.launches import LocalLaunches
+from stepgauge.evaluation.requests import CachePaths, WorkerOptions
+from stepgauge.evaluation.run_task import with_task_of
 from stepgauge.protocols import SILENT, Listener
 from stepgauge.ranking.candidates import Candidates, drop_trial_runs, gather, run_to_watch
 from stepgauge.ranking.config import RankConfig
 from stepgauge.ranking.decision import withdrawn
-from stepgauge.ranking.launches import LocalLaunches
-from stepgauge.ranking.request import RankRequest, rank_live, saved_tiebreak_command
+from stepgauge.ranking.request import RankRequest, rank_live
 from stepgauge.ranking.saved import evidence_folders, rank_evaluations
 from stepgauge.ranking.seed_groups import compare_recipes
 from stepgauge.ranking.watch import Watch
 from stepgauge.report.terminal.ranking import show_ranking
 from stepgauge.report.terminal.screen import Screen
 from stepgauge.results.evaluation import Evaluation, load_evaluation
-from stepgauge.results.ranking import Ranking
+from stepgauge.results.ranking import Asked, Ranking
+from stepgauge.results.spec import EvalFlags, EvalSpec
 from stepgauge.results.store import SUFFIX, save_result
-from stepgauge.runs.folder import Run, run_of
+from stepgauge.runs.folder import Run, open_run, run_of
 from stepgauge.runs.ledger.lookup import kind_of
 from stepgauge.runs.trials import trial_reason
 from stepgauge.sims.registry import reserved_owner
 from stepgauge.workflows.curves import plot_ranking
-from stepgauge.workflows.evaluate import checkpoint_at, write_report
+from stepgauge.workflows.evaluate import checkpoint_at, ignored_flags, write_report
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -60,6 +62,7 @@ def rank(
     watch: bool = False,
     idle_timeout: float | None = None,
     allow_smoke: bool = False,
+    allow_mismatch: bool = False,
     fresh: bool = False,
     output_path: StrPath | None = None,
     timeout: float | None = None,
@@ -79,13 +82,14 @@ def rank(
         watch: Follow one run as it trains, and return when it ends or on the first `KeyboardInterrupt`.
         idle_timeout: The seconds for which a watched run may write nothing before it counts as ended.
         allow_smoke: Accept smoke and diagnostic runs.
+        allow_mismatch: Pick a checkpoint although none plays as it did in training.
         fresh: Reuse no saved episodes.
         output_path: Write everything here, and nothing into the runs.
         timeout: The limit on each launch's wall time, in seconds.
         slurm: Run the launches on Slurm.
         per_job: Checkpoints in each Slurm job of the full method.
         listener: Receives progress and notes. By default nothing is shown.
-        **flags: The fields of `EvalConfig`: `task`, `num_envs`, `benchmark_steps`, `seed`, `success`, `overrides`, ...
+        **flags: The fields of `EvalSpec`: `task`, `num_envs`, `benchmark_steps`, `seed`, `success`, `overrides`, ...
 
     Returns:
         The ranking. Where the episodes support no pick, its `pick` is None and its `refusal` says why.
@@ -93,7 +97,7 @@ def rank(
     Raises:
         Refusal: There is nothing to evaluate, the contracts differ, or the runs were only trials.
     """
-    eval_config = EvalConfig(**flags)
+    spec = EvalSpec(**flags)
     gates = [gates] if isinstance(gates, str) else list(gates)
     rank_config = RankConfig(metric, minimize, gates, method, budget, margin, tiebreak)
     require_positive(per_job=per_job, idle_timeout=idle_timeout)
@@ -111,38 +115,58 @@ def rank(
         drop_trial_runs(candidates, kind_of)
     runs = [run_to_watch(given, None if allow_smoke else kind_of)] if watch else candidates.runs
     if runs and slurm is None and not watch:
-        _fall_back_on_saved(candidates, eval_config, listener)
+        _fall_back_on_saved(candidates, spec, listener)
     folder = writable_folder(output_path or _default_folder(runs, candidates.evaluations), ELSEWHERE).resolve()
     stem = folder / f"ranking_{timestamp()}_{unique_token()}"
     if candidates.evaluations:
-        ranking = _rank_saved(candidates, eval_config, rank_config, baseline, bool(scenarios), folder)
-        return _finish(ranking, candidates, stem, listener)
+        ranking = _rank_saved(candidates, spec.success, rank_config, baseline, folder)
+        ignored = dict.fromkeys(name for made in candidates.evaluations for name in ignored_flags(flags, made))
+        playing: dict[str, object] = {
+            "method": method == "race",
+            "budget": budget,
+            "scenarios": scenarios,
+            "fresh": fresh,
+        }
+        playing |= {"timeout": timeout, "slurm": slurm}
+        if names := [*ignored, *(name for name, is_set in playing.items() if is_set)]:
+            ranking.warnings.append(f"Saved evaluations are ranked as they were made. Ignored: {', '.join(names)}.")
+        asked = Asked(metric=metric, margin=margin, allow_smoke=allow_smoke, allow_mismatch=allow_mismatch)
+        return _finish(replace(ranking, asked=asked), candidates, stem, listener)
 
     to_beat = None if baseline is None else checkpoint_at(baseline)
     if to_beat and not allow_smoke:  # Keeping it would be recommending it.
         drop_trial_runs(Candidates([to_beat]), kind_of)
     homes = [*(str(run.path / "_") for run in runs), *([str(to_beat)] if to_beat else [])]
+    named = [os.path.abspath(path) for path in (*given, baseline) if path and os.path.isfile(path)]
     request = RankRequest(
-        paths=[os.fspath(path) for path in given],
         checkpoints=list(map(str, candidates.checkpoints)),
         baseline=str(to_beat) if to_beat else None,
-        named=[os.path.abspath(path) for path in (*given, baseline) if path and os.path.isfile(path)],
-        configs=eval_config.with_task_of(runs).in_scenarios(scenarios),
+        specs=with_task_of(spec, runs).in_scenarios(scenarios),
         rank_config=replace(rank_config, method="full") if watch else rank_config,
-        folder=str(folder),
-        evaluations_root=str(folder / "evaluations") if output_path else None,
-        evidence=sorted(map(str, evidence_folders(homes, [folder]))),
-        fresh=fresh,
+        options=WorkerOptions(
+            named, CachePaths(str(folder), str(folder / "evaluations") if output_path else None, fresh)
+        ),
+        evidence=sorted(evidence_folders(homes, [folder])),
         timeout=timeout,
-        allow_smoke=allow_smoke,
     )
+    asked = Asked(
+        [str(absolute_path(path) if os.path.lexists(absolute_path(path)) else open_run(path).path) for path in given],
+        metric,
+        margin,
+        request.rank_config.method,
+        budget,
+        request.baseline,
+        str(folder) if output_path else None,
+        allow_smoke,
+        allow_mismatch,
+    )
+    log = Path(f"{stem}.log")
     if not watch:
-        ranking = rank_live(request, str(stem), listener, slurm, per_job)
-        return _finish(replace(ranking, break_ties=request.tiebreak_command(ranking)), candidates, stem, listener)
-    with LocalLaunches(request.worker_options(str(stem)), listener) as launches:
+        ranking = rank_live(request, log, listener, slurm, per_job)
+        return _finish(replace(ranking, asked=asked), candidates, stem, listener)
+    with LocalLaunches(request.options, log, listener, timeout) as launches:
         watcher = Watch(runs[0], request.search(launches), rank_config, folder, listener, idle_timeout)
-        ranking = watcher.rank()
-    ranking = replace(ranking, break_ties=request.tiebreak_command(ranking))
+        ranking = replace(watcher.rank(), asked=asked)
     if not allow_smoke and (reason := trial_reason([runs[0].name], Run(runs[0].path).iterations, None)):
         ranking = withdrawn(ranking, f"No checkpoint is recommended from a trial: {reason}.", "Pass --allow_smoke.")
     ranking = _finish(ranking, candidates, stem, listener)
@@ -157,9 +181,9 @@ def _default_folder(runs: Sequence[Run], evaluations: Sequence[Evaluation]) -> P
     return homes[0].path / "ranking" if len(homes) == 1 and is_inside else Path("outputs", "ranking")
 
 
-def _fall_back_on_saved(candidates: Candidates, eval_config: EvalConfig, listener: Listener) -> None:
+def _fall_back_on_saved(candidates: Candidates, spec: EvalSpec, listener: Listener) -> None:
     """On a machine that cannot evaluate the runs, swap their checkpoints for the evaluations that came with them."""
-    task = None if eval_config.task else next((run.task for run in candidates.runs if run.task), None)
+    task = None if spec.task else next((run.task for run in candidates.runs if run.task), None)
     owner = reserved_owner(task) if task else None
     if owner is not None and owner.version() is None:
         missing = f"{task} needs the simulator {owner.name}, which is not installed for {sys.executable}"
@@ -177,23 +201,12 @@ def _fall_back_on_saved(candidates: Candidates, eval_config: EvalConfig, listene
 
 
 def _rank_saved(
-    candidates: Candidates,
-    eval_config: EvalConfig,
-    rank_config: RankConfig,
-    baseline: StrPath | None,
-    has_scenarios: bool,
-    folder: Path,
+    candidates: Candidates, success: Sequence[str] | None, config: RankConfig, baseline: StrPath | None, folder: Path
 ) -> Ranking:
-    evaluations = [evaluation.rescored(eval_config.success) for evaluation in candidates.evaluations]
+    evaluations = [evaluation.rescored(success) for evaluation in candidates.evaluations]
     evidence = evidence_folders((one.subject.checkpoint for one in evaluations), [folder], evaluations)
     to_beat = subject_named(baseline, evaluations) if baseline else None
-    ranking = rank_evaluations(evaluations, rank_config, "saved", to_beat, evidence)
-    ranking = replace(ranking, break_ties=saved_tiebreak_command(ranking, evaluations, rank_config))
-    ignored = eval_config.departures(ranking.contract)
-    searching = {"method": rank_config.method == "race", "budget": rank_config.budget}
-    if ignored := ignored + [name for name, is_set in {"scenarios": has_scenarios, **searching}.items() if is_set]:
-        ranking.warnings.append(f"Saved evaluations are ranked as they were made. Ignored: {', '.join(ignored)}.")
-    return ranking
+    return rank_evaluations(evaluations, config, "saved", to_beat, evidence)
 
 
 def _checked_against_training(ranking: Ranking, folder: Path, listener: Listener) -> Ranking:

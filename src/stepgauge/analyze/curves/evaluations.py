@@ -65,7 +65,7 @@ def saved_scores(run: Run, ranking: Ranking | None = None) -> tuple[list[Scored]
     for evaluation in evaluations:
         iteration = evaluation.subject.iteration
         if iteration is not None and evaluated_run(evaluation, [run]) == run:
-            found[evaluation.contract, evaluation.setup.scenario, iteration] = plain(evaluation.scores)
+            found[evaluation.contract, evaluation.spec.scenario, iteration] = plain(evaluation.scores)
     names = _test_names(list(dict.fromkeys(key[:2] for key in found)))
     scored = [_scored(key[2], names[key[:2]], key[0], scores) for key, scores in found.items()]
     return sorted(scored, key=lambda score: score.iteration), list(dict.fromkeys(warnings))

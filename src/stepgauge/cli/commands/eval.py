@@ -7,19 +7,20 @@ the run reached.
 from __future__ import annotations
 
 import argparse
+from dataclasses import replace
 from typing import Any
 
-from stepgauge.cli.eval_flags import add_eval_flags, eval_flags
+from stepgauge.cli.eval_flags import add_eval_flags, typed_flags, typed_scenarios
 from stepgauge.cli.output import answer
 from stepgauge.cli.parser import Parser
-from stepgauge.evaluation.config import EvalConfig
-from stepgauge.evaluation.scenarios import gather_scenarios
 from stepgauge.report.terminal.evaluation import show_evaluation, show_scenarios
 from stepgauge.report.terminal.progress import ProgressDisplay
 from stepgauge.results.episodes import Episodes
 from stepgauge.results.evaluation import Evaluation
 from stepgauge.results.scores import score
-from stepgauge.workflows.evaluate import evaluate_scenarios, rescore
+from stepgauge.results.spec import shared_overrides
+from stepgauge.results.training_check import weightiest
+from stepgauge.workflows.evaluate import evaluate_scenarios, ignored_flags, rescore
 
 
 def configure(parser: Parser) -> None:
@@ -44,13 +45,15 @@ def run(args: argparse.Namespace) -> int:
     notes = []
     if args.rescore:
         evaluations = [rescore(args.rescore, args.success, args.output_path)]
-        ignored = EvalConfig(**eval_flags(args)).departures(evaluations[0].contract)
-        if ignored := ignored + ["scenarios"] * bool(args.scenario or args.scenarios):
+        ignored = ignored_flags(typed_flags(args), evaluations[0])
+        others = {"scenarios": args.scenario or args.scenarios, "timeout": args.timeout}
+        ignored += [name for name, is_set in others.items() if is_set]
+        if ignored:
             notes.append(
                 f"--rescore plays no new episodes, so some flags have no effect. Ignored: {', '.join(ignored)}."
             )
     else:
-        scenarios = gather_scenarios(args.scenario, args.scenarios)
+        scenarios = typed_scenarios(args)
         with ProgressDisplay() as display:
             evaluations = evaluate_scenarios(
                 args.checkpoint,
@@ -58,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
                 output_path=args.output_path,
                 timeout=args.timeout,
                 listener=display,
-                **eval_flags(args),
+                **typed_flags(args),
             )
     if len(evaluations) == 1:
         only = evaluations[0]
@@ -71,11 +74,14 @@ def run(args: argparse.Namespace) -> int:
 
 def _pooled(evaluations: list[Evaluation]) -> dict[str, Any]:
     """The scores over all scenarios together. Each has its own contract and result, under `scenarios`."""
+    specs = [evaluation.spec for evaluation in evaluations]
     return {
         "checkpoint": evaluations[0].subject.checkpoint,
         "contract": None,
+        "spec": replace(specs[0], scenario="", overrides=shared_overrides(specs)),
+        "training_check": weightiest(evaluation.training_check for evaluation in evaluations),
         **score(Episodes.across([one.episodes for one in evaluations])).to_json(),
-        "scenarios": {one.setup.scenario: one for one in evaluations},
-        "warnings": [f"{one.setup.scenario}: {warning}" for one in evaluations for warning in one.warnings],
+        "scenarios": {one.spec.scenario: one for one in evaluations},
+        "warnings": [f"{one.spec.scenario}: {warning}" for one in evaluations for warning in one.warnings],
         "result": None,
     }

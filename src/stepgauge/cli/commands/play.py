@@ -10,18 +10,16 @@ import re
 from typing import Any
 
 from stepgauge.base.errors import InputError
-from stepgauge.cli.eval_flags import add_world_flags
-from stepgauge.cli.options import add_simulator_flags, positive_float, positive_int, whole_number
+from stepgauge.cli.eval_flags import add_eval_flags, typed_flags
+from stepgauge.cli.options import positive_float, positive_int, whole_number
 from stepgauge.cli.output import answer
 from stepgauge.cli.parser import Parser
 from stepgauge.report.terminal.play import show_playback
 from stepgauge.report.terminal.progress import ProgressDisplay
+from stepgauge.results.spec import FLAGS
 from stepgauge.workflows.play import play, replay
 
-_FLAGS = (
-    "task num_envs seed device overrides imports enable_cameras restore activation curriculum fixed_horizon "
-    "custom_metrics perturb video steps size speed timeout"
-)
+_SPEC_FLAGS = [name for name in FLAGS if name not in ("benchmark_steps", "episodes_per_env", "scenario")]
 
 
 def configure(parser: Parser) -> None:
@@ -49,14 +47,12 @@ def configure(parser: Parser) -> None:
         metavar="WHICH",
         help="what to replay: worst (the default), best, an outcome, a condition such as push=2, ENV or ENV:EPISODE",
     )
-    add_world_flags(parser)
-    add_simulator_flags(parser, num_envs=1, seed=0, default_task="the run's own")
-    # A replay has to know what was typed.
-    parser.set_defaults(num_envs=None, seed=None, restore=None, curriculum=None, fixed_horizon=None)
+    add_eval_flags(parser, _SPEC_FLAGS, {"num_envs": 1})
 
 
 def run(args: argparse.Namespace) -> int:
-    flags: dict[str, Any] = {name: value for name in _FLAGS.split() if (value := getattr(args, name)) is not None}
+    showing = {name: getattr(args, name) for name in ("video", "steps", "size", "speed", "timeout")}
+    flags: dict[str, Any] = {name: value for name, value in showing.items() if value is not None} | typed_flags(args)
     if args.replay and args.env_index is not None:
         raise InputError("A replay watches the env of its episode.", f"Choose that with --episode {args.env_index}.")
     if args.episode and not args.replay:

@@ -8,14 +8,13 @@ from __future__ import annotations
 import argparse
 
 from stepgauge.base.errors import Refusal
-from stepgauge.cli.eval_flags import add_eval_flags, eval_flags
+from stepgauge.cli.eval_flags import add_eval_flags, typed_flags, typed_scenarios
 from stepgauge.cli.options import positive_int
 from stepgauge.cli.output import answer
 from stepgauge.cli.parser import Parser
 from stepgauge.cli.slurm_flags import add_slurm_flags, slurm_options
-from stepgauge.evaluation.scenarios import gather_scenarios
+from stepgauge.evaluation.launches import StillQueued
 from stepgauge.ranking.config import METHODS
-from stepgauge.ranking.launches import StillQueued
 from stepgauge.report.terminal.progress import ProgressDisplay
 from stepgauge.report.terminal.ranking import show_ranking
 from stepgauge.report.terminal.screen import show_error
@@ -78,6 +77,7 @@ def configure(parser: Parser) -> None:
     )
     add("--saved", action="store_true", help="rank the evaluations saved in the folders, with no simulator")
     add("--allow_smoke", action="store_true", help="accept smoke and diagnostic runs")
+    add("--allow_mismatch", action="store_true", help="pick although no checkpoint plays as it did in training")
     add("--fresh", action="store_true", help="play every episode again, even if an earlier command saved it")
     add(
         "--output_path",
@@ -109,19 +109,20 @@ def run(args: argparse.Namespace) -> int:
                 budget=args.budget,
                 margin=args.margin,
                 baseline=args.baseline,
-                scenarios=gather_scenarios(args.scenario, args.scenarios),
+                scenarios=typed_scenarios(args),
                 tiebreak=args.tiebreak,
                 saved=args.saved,
                 watch=args.watch,
                 idle_timeout=args.idle_timeout,
                 allow_smoke=args.allow_smoke,
+                allow_mismatch=args.allow_mismatch,
                 fresh=args.fresh,
                 output_path=args.output_path,
                 timeout=args.timeout,
                 slurm=slurm_options(args),
                 per_job=args.per_job,
                 listener=display,
-                **eval_flags(args),
+                **typed_flags(args),
             )
     except StillQueued as queued:
         message = str(queued)

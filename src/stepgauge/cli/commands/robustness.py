@@ -8,13 +8,12 @@ from __future__ import annotations
 
 import argparse
 
-from stepgauge.cli.eval_flags import add_eval_flags, eval_flags
+from stepgauge.cli.eval_flags import add_eval_flags, typed_flags, typed_scenarios
 from stepgauge.cli.options import positive_int
 from stepgauge.cli.output import answer
 from stepgauge.cli.parser import Parser
 from stepgauge.cli.slurm_flags import add_slurm_flags, slurm_options
-from stepgauge.evaluation.scenarios import gather_scenarios
-from stepgauge.ranking.launches import StillQueued
+from stepgauge.evaluation.launches import StillQueued
 from stepgauge.report.terminal.progress import ProgressDisplay
 from stepgauge.report.terminal.robustness import show_robustness
 from stepgauge.workflows.sweep import robustness
@@ -55,14 +54,14 @@ def run(args: argparse.Namespace) -> int:
                 args.checkpoint,
                 threshold=args.threshold,
                 episodes_per_level=args.episodes_per_level,
-                scenarios=gather_scenarios(args.scenario, args.scenarios),
+                scenarios=typed_scenarios(args),
                 fresh=args.fresh,
                 output_path=args.output_path,
                 timeout=args.timeout,
                 slurm=slurm_options(args),
                 per_job=args.per_job,
                 listener=display,
-                **eval_flags(args),
+                **typed_flags(args),
             )
     except StillQueued as queued:
         message = str(queued)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,19 +10,19 @@ from pathlib import Path
 
 from torch import Tensor
 
-from stepgauge.agents.loading import open_policy
 from stepgauge.base.errors import InputError
-from stepgauge.evaluation.config import EvalConfig
 from stepgauge.evaluation.evaluator import Evaluator
 from stepgauge.evaluation.perturbations.base import Perturbation
 from stepgauge.evaluation.play.record import Ending
 from stepgauge.evaluation.play.replay import row_of
 from stepgauge.evaluation.play.video import recording
-from stepgauge.protocols import JobContext, Simulator, Step, Task
+from stepgauge.evaluation.policy_files import PolicyFiles
+from stepgauge.evaluation.requests import Show, Shown
+from stepgauge.protocols import JobContext, Step, Task
 from stepgauge.results.episodes import Episodes
 from stepgauge.sims.registry import extension
 from stepgauge.sims.seeding import MAX_SEED
-from stepgauge.sims.viewing import View, Viewer, offscreen_backend
+from stepgauge.sims.viewing import Viewer
 
 _FPS_WITHOUT_A_TIME_STEP = 30.0
 
@@ -33,43 +32,49 @@ class _Enough(Exception):
 
 
 class Player:
-    """An evaluator with one checkpoint on it, and a viewer on one of its envs.
+    """Puts a viewer on one env of an evaluator. Call `open_viewer` just before the env is built, and then `show`."""
 
-    A replay gives the `weights_hash` that the checkpoint must have.
-    """
+    def __init__(self, context: JobContext, request: Show, files: PolicyFiles) -> None:
+        self._context, self._request, self._view, self._simulator = context, request, request.view, files.simulator
+        self._shown = 0
+        if request.weights_hash not in (None, files.open(Path(request.checkpoint)).weights_hash):
+            raise InputError(
+                f"{request.checkpoint} does not hold the weights that were evaluated.",
+                "Name their file with --checkpoint.",
+            )
 
-    def __init__(
-        self,
-        context: JobContext,
-        config: EvalConfig,
-        checkpoint: Path,
-        named: bool,
-        view: View,
-        weights_hash: str | None = None,
-    ) -> None:
-        self._context, self._view = context, view
-        self._wanted = checkpoint, named, weights_hash, config.activation
-        self.shown = 0
-        if backend := offscreen_backend():  # MuJoCo reads it once, as it is imported.
-            os.environ["MUJOCO_GL"] = backend
-        self.evaluator = Evaluator(context, config, [checkpoint], [str(checkpoint)] * named, watch=self._open_viewer)
-        self.checkpoint = self.evaluator.load(checkpoint, named)
-        self._viewer.attach(self.evaluator.env)
-        context.close_later(self._viewer.close)
+    def open_viewer(self, task: Task) -> None:
+        open_viewer = extension(self._simulator, "viewer")
+        if open_viewer is None:
+            raise InputError(
+                f"The simulator {self._simulator.name} has no viewer.", 'Its plug-in needs a "viewer" extension.'
+            )
+        self._viewer: Viewer = open_viewer(task, self._view)
 
-    def play(self, video: Path | None, steps: int | None, speed: float) -> list[Ending]:
+    def show(self, evaluator: Evaluator) -> Shown:
+        request, self._evaluator = self._request, evaluator
+        self._checkpoint = evaluator.load(Path(request.checkpoint))
+        self._viewer.attach(evaluator.env)
+        self._context.close_later(self._viewer.close)
+        if request.episode is None:
+            endings = self._play(request.video, request.steps, request.speed)
+        else:
+            endings = [self._replay(request.episode, request.video, request.steps, request.speed)]
+        return Shown(evaluator.contract, self._shown, endings, warnings=self._checkpoint.notes)
+
+    def _play(self, video: Path | None, steps: int | None, speed: float) -> list[Ending]:
         """Show episode after episode, each from the next seed. Without `steps`, a video holds just one."""
         endings = []
         with self._screen(video, steps, speed, frames=steps or 0) as show, suppress(_Enough):
             for number in count():
-                seed = (self.evaluator.contract.episode_seed + number) % (MAX_SEED + 1)
+                seed = (self._evaluator.contract.episode_seed + number) % (MAX_SEED + 1)
                 episodes = self._watch(seed, 0, show)
                 endings.append(Ending.of(episodes, row_of(episodes, self._view.env_index, 0)))
-                if self.shown == steps or (video and not steps):
+                if self._shown == steps or (video and not steps):
                     break
         return endings
 
-    def replay(self, episode: int, video: Path | None, steps: int | None, speed: float) -> Ending:
+    def _replay(self, episode: int, video: Path | None, steps: int | None, speed: float) -> Ending:
         """Show the watched env's nth episode. It is played to its end even if the showing stops first."""
         with self._screen(video, steps, speed) as show:
 
@@ -77,22 +82,8 @@ class Player:
                 with suppress(_Enough):
                     show()
 
-            episodes = self._watch(self.evaluator.contract.episode_seed, episode, show_while_wanted)
+            episodes = self._watch(self._evaluator.contract.episode_seed, episode, show_while_wanted)
         return Ending.of(episodes, row_of(episodes, self._view.env_index, episode))
-
-    def _open_viewer(self, simulator: Simulator, task: Task) -> None:
-        """The last moment before the env is built, and the first at which a lab's own classes have been imported."""
-        path, named, weights_hash, activation = self._wanted
-        if weights_hash not in (None, open_policy(path, activation=activation, torchscript=named).weights_hash):
-            raise InputError(
-                f"{path} does not hold the weights that were evaluated.", "Name their file with --checkpoint."
-            )
-        open_viewer = extension(simulator, "viewer")
-        if open_viewer is None:
-            raise InputError(
-                f"The simulator {simulator.name} has no viewer.", 'Its plug-in needs a "viewer" extension.'
-            )
-        self._viewer: Viewer = open_viewer(task, self._view)
 
     def _watch(self, seed: int, episode: int, show: Callable[[], None]) -> Episodes:
         """One rollout, which shows every state that the watched episode's policy acts on."""
@@ -105,16 +96,16 @@ class Player:
         def after_step(taken: int, step: Step) -> None:
             nonlocal ended
             ended += bool(step.terminated[index]) or bool(step.truncated[index])
-            self._context.progress("Playing", taken, self.evaluator.contract.benchmark_steps)
+            self._context.progress("Playing", taken, self._evaluator.contract.benchmark_steps)
 
-        return self.evaluator.play([self.checkpoint.policy], seed, on_step=after_step, hooks=[_Drawn(before_action)])
+        return self._evaluator.play([self._checkpoint.policy], seed, on_step=after_step, hooks=[_Drawn(before_action)])
 
     @contextmanager
     def _screen(
         self, video: Path | None, steps: int | None, speed: float, frames: int = 0
     ) -> Iterator[Callable[[], None]]:
         """Gives the function that shows the present state, or raises `_Enough`."""
-        step_dt = self.evaluator.env.step_dt
+        step_dt = self._evaluator.env.step_dt
         fps = speed * (1 / step_dt if step_dt else _FPS_WITHOUT_A_TIME_STEP)
         is_open, due = True, time.monotonic()
 
@@ -126,10 +117,10 @@ class Player:
 
         def show(put: Callable[[], bool | None]) -> None:
             nonlocal is_open
-            is_open = is_open and self.shown != steps and put() is not False
+            is_open = is_open and self._shown != steps and put() is not False
             if not is_open:
                 raise _Enough
-            self.shown += 1
+            self._shown += 1
 
         if video is None:
             yield lambda: show(to_window)

@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from stepgauge.base.errors import InputError, did_you_mean
 from stepgauge.base.files import StrPath, file_sha256
-from stepgauge.evaluation.config import EvalConfig
 from stepgauge.evaluation.play.record import Ending
+from stepgauge.evaluation.trust import require_confirmed
 from stepgauge.results import robustness
 from stepgauge.results.breakdown import condition_rows
 from stepgauge.results.conditions import parse_conditions
 from stepgauge.results.episodes import Episodes
 from stepgauge.results.evaluation import Evaluation, load_evaluation
+from stepgauge.results.spec import EvalFlags, EvalSpec
 from stepgauge.results.store import load_result
-from stepgauge.sims.overrides import parse_overrides
 
-_NAMES_CODE = re.compile(r"\w:\w|\$\{")  # `module:function`, or a Hydra resolver.
+_FREE = ("device", "imports", "activation", "custom_metrics", "overrides")
+"""What a replay may be given, although it differs from the evaluation's. The weights are checked by their hash."""
 
 
 def row_of(episodes: Episodes, env: int, episode: int) -> int:
@@ -50,9 +50,9 @@ def find_episode(saved: StrPath, choice: str, checkpoint: Path | None) -> tuple[
     name, _, scenario = choice.partition("=")
     if name != robustness.SCENARIO:
         scenario = ""
-    elif scenario not in (names := {one.setup.scenario for one in rollouts}):
+    elif scenario not in (names := {one.spec.scenario for one in rollouts}):
         raise InputError(f"The sweep has no scenario {scenario!r}.", did_you_mean(scenario, names - {""}))
-    rollouts = [one for one in rollouts if one.setup.scenario == scenario]
+    rollouts = [one for one in rollouts if one.spec.scenario == scenario]
     row = _chosen_row(Episodes.join([one.episodes for one in rollouts]), "worst" if scenario else choice)
     number, row = divmod(row, len(rollouts[0].episodes))
     return rollouts[number], Ending.of(rollouts[number].episodes, row)
@@ -89,50 +89,22 @@ def _chosen_row(episodes: Episodes, choice: str) -> int:
     return int(matching[0])
 
 
-def config_of(evaluation: Evaluation, typed: Mapping[str, Any]) -> EvalConfig:
-    """The config that an evaluation was made under.
-
-    A result file may come from anyone, so whatever in it would import code must be among the `typed` flags too.
-    """
-    contract, setup = evaluation.contract, evaluation.setup
-    fixed = {"task": contract.task, "num_envs": contract.num_envs, "seed": contract.seed, "restore": setup.restore}
-    fixed |= {"fixed_horizon": contract.fixed_horizon}
-    words = typed.get("overrides", ())
-    changes = [f"{name}={typed[name]}" for name, value in fixed.items() if typed.get(name, value) != value]
-    changes += ["--curriculum"] if "curriculum" in typed else []
-    changes += ["--perturb"] if typed.get("perturb") else []
-    if changes := changes + [word for word in words if word not in setup.overrides]:
+def replay_spec(evaluation: Evaluation, typed: EvalFlags) -> EvalSpec:
+    """The spec that an evaluation was made under, given the flags that were typed for its replay."""
+    stored, contract = evaluation.spec, evaluation.contract
+    asked = replace(stored, **typed)
+    names = [name for name in stored.differences(asked) if name not in _FREE]
+    changes = [f"{name}={getattr(asked, name)}" for name in names]
+    if changes := changes + [word for word in EvalSpec(**typed).overrides if word not in stored.overrides]:
         raise InputError(
             f"A replay keeps the evaluation's settings, so it cannot take {', '.join(changes)}.",
             "Leave that out, or play the checkpoint afresh without --replay.",
         )
-    unconfirmed = [f"--import {module}" for module in setup.imports if module not in typed.get("imports", ())]
-    unconfirmed += [word for word in setup.overrides if _names_code(word) and word not in words]
-    if ":" in contract.task and "task" not in typed:
-        unconfirmed.append(f"--task {contract.task}")
-    if unconfirmed:
-        raise InputError(
-            f"Replaying {evaluation.path} would run code that it names.",
-            f"If you trust it, add: {' '.join(unconfirmed)}",
-        )
-    return EvalConfig(
-        **fixed,  # type: ignore[arg-type]
+    require_confirmed(stored, EvalSpec(**typed), f"Replaying {evaluation.path}")
+    return replace(
+        asked,
         benchmark_steps=contract.benchmark_steps,
-        episodes_per_env=contract.episodes_per_env,
-        episode_seed=contract.episode_seed,
-        success=contract.success_terms,
-        device=typed.get("device", contract.device),
-        overrides=setup.overrides,
-        imports=typed.get("imports", ()),
-        enable_cameras=setup.enable_cameras,
-        activation=typed.get("activation", setup.activation),
-        scenario=setup.scenario,
+        device=typed.get("device") or contract.device,
+        overrides=stored.overrides,
         custom_metrics=typed.get("custom_metrics", ()),
-        perturb=contract.perturbations,
-        stage=setup.stage,
     )
-
-
-def _names_code(word: str) -> bool:
-    """Judged on the value too, since an escape within quotes can spell any character."""
-    return bool(_NAMES_CODE.search(f"{word} {parse_overrides([word])[0].value}"))

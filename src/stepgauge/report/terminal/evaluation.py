@@ -31,7 +31,7 @@ _TERMS_SHOWN = 5
 def show_evaluation(screen: Screen, evaluation: Evaluation, in_full: bool = False) -> None:
     """Unless `in_full`, it shows only the metrics, reward terms and config differences that matter most."""
     scores, contract, setup = evaluation.scores, evaluation.contract, evaluation.setup
-    scenario = f", scenario {setup.scenario}" if setup.scenario else ""
+    scenario = f", scenario {evaluation.spec.scenario}" if evaluation.spec.scenario else ""
     title = f"{Path(evaluation.subject.checkpoint).name} on {contract.task}{scenario}"
     screen.line(f"{title}: {units.count(scores.episodes, 'episode')}, with 95% intervals", "bold")
     if contract.success_terms:
@@ -85,28 +85,28 @@ def show_scenarios(screen: Screen, evaluations: Sequence[Evaluation]) -> None:
         ["mean length", *(estimate_text(one.mean_length) for one in scores)],
     ]
     measured = dict.fromkeys(name for one in scores for name, estimate in one.episode_metrics.items() if estimate)
-    for name in key_metrics(measured, first.setup.custom_metrics):
+    for name in key_metrics(measured, first.spec.custom_metrics):
         label = with_unit(name, first.setup.metric_units)
         rows.append([label, *(estimate_text(one.episode_metrics.get(name)) for one in scores)])
     for name in dict.fromkeys(name for one in scores for name in one.outcomes):
         rates = (estimate_text(one.outcome_rates[name], True) if name in one.outcomes else "none" for one in scores)
         rows.append([f"ended as {name}", *rates])
-    screen.table(["", *(f">{evaluation.setup.scenario}" for evaluation in evaluations)], rows)
+    screen.table(["", *(f">{evaluation.spec.scenario}" for evaluation in evaluations)], rows)
     screen.heading("Leading failure")
     screen.fields(
-        (evaluation.setup.scenario, failure_text(plain(one.leading_failure)))
+        (evaluation.spec.scenario, failure_text(plain(one.leading_failure)))
         for evaluation, one in zip(evaluations, scores, strict=True)
     )
     show_curriculum(screen, first.setup)
     show_settings(screen, first.setup.restored, shared_differences(evaluations), run=first.subject.run)
     screen.heading("Results")
-    screen.fields((evaluation.setup.scenario, evaluation.path) for evaluation in evaluations)
+    screen.fields((evaluation.spec.scenario, evaluation.path) for evaluation in evaluations)
 
 
 def _show_metrics(screen: Screen, evaluation: Evaluation, in_full: bool) -> None:
     setup, episodes, absent = evaluation.setup, evaluation.episodes, evaluation.absent_metrics
     measured = {name: one for name, one in evaluation.scores.episode_metrics.items() if name not in absent}
-    shown = list(measured) if in_full else key_metrics(measured, setup.custom_metrics)[:_METRICS_SHOWN]
+    shown = list(measured) if in_full else key_metrics(measured, evaluation.spec.custom_metrics)[:_METRICS_SHOWN]
     if not shown or not evaluation.scores.mean_return:
         return
     screen.heading("Means over an episode")

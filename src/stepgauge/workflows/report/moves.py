@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +11,7 @@ from typing import Any
 
 from stepgauge.base.files import absolute_path, file_sha256
 from stepgauge.results.evaluation import CheckpointInfo, Evaluation
-from stepgauge.results.ranking import Ranking
+from stepgauge.results.ranking import Asked, Ranking
 from stepgauge.results.result import Result
 from stepgauge.results.robustness import Robustness
 from stepgauge.runs import layout
@@ -20,14 +20,14 @@ from stepgauge.runs.origin import origins
 
 
 def current_ranking(result: Result, runs: Sequence[Run]) -> Ranking:
-    """A saved ranking, with its paths and commands as they must read today."""
+    """A saved ranking, with its paths as they are today."""
     saved = Ranking.from_result(result)
     files = {one.checkpoint: one.file_hash for one in saved.candidates}
     moves = _moves(files, result.path, runs)
     if saved.comparison and saved.comparison.comparator not in files:  # A baseline from another run.
         moves = _moves({saved.comparison.comparator: ""}, None, runs) | moves
     ranking = Ranking.from_result(replace(result, data=_moved(result.data, moves))) if moves else saved
-    return replace(ranking, break_ties=_tiebreak_command(ranking))
+    return replace(ranking, asked=_asked_now(ranking.asked, ranking)) if ranking.asked else ranking
 
 
 def current_sweep(result: Result, runs: Sequence[Run]) -> Robustness:
@@ -35,10 +35,7 @@ def current_sweep(result: Result, runs: Sequence[Run]) -> Robustness:
     saved = Robustness.from_result(result)
     moves = _moves({one.subject.checkpoint: one.subject.file_hash for one in saved.checkpoints}, result.path, runs)
     sweep = Robustness.from_result(replace(result, data=_moved(result.data, moves))) if moves else saved
-    replay = _with_value(sweep.replay, "--replay", result.path)
-    if replay and moves and "--checkpoint" not in replay:
-        replay += ["--checkpoint", sweep.checkpoints[0].subject.checkpoint]
-    return replace(sweep, replay=replay)
+    return replace(sweep, saved_as=result.path)
 
 
 def current_evaluation(saved: Evaluation, runs: Sequence[Run]) -> Evaluation:
@@ -99,35 +96,25 @@ def _is_same(file: Path, digest: str) -> bool:
 
 
 def _moved(value: Any, moves: Mapping[str, str]) -> Any:
-    """Plain data with every path in or below a moved folder rewritten, also in keys and inside sentences."""
-    if not moves:
-        return value
-    folders = "|".join(map(re.escape, sorted(moves, key=len, reverse=True)))
-    pattern = re.compile(rf"(?<![\w./-])(?:{folders})(?=/|$)")
-
-    def walk(item: Any) -> Any:
-        if isinstance(item, dict):
-            return {walk(key): walk(inner) for key, inner in item.items()}
-        if isinstance(item, list):
-            return list(map(walk, item))
-        return pattern.sub(lambda found: moves[found[0]], item) if isinstance(item, str) and "/" in item else item
-
-    return walk(value)
+    """Plain data in which every path at or below a moved folder is the new one."""
+    if isinstance(value, dict):
+        return {_moved(key, moves): _moved(item, moves) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_moved(item, moves) for item in value]
+    if isinstance(value, str) and os.path.isabs(value):
+        for folder in (Path(value), *Path(value).parents):
+            if str(folder) in moves:
+                return moves[str(folder)] + value[len(str(folder)) :]
+    return value
 
 
-def _tiebreak_command(ranking: Ranking) -> list[str]:
-    """It was saved with the paths that the user typed, which may mean nothing from this working folder."""
-    words = _with_value(ranking.break_ties, "--output_path", ranking.path and ranking.path.parent)
-    if "--tiebreak" not in words:
-        return words
-    end, files = words.index("--tiebreak"), [Path(one.checkpoint) for one in ranking.candidates]
-    typed = [absolute_path(word) for word in words[2:end]]
-    if all(any(file.is_relative_to(path) for file in files) for path in typed):
-        return words
-    were_files = any(path.name == file.name for path in typed for file in files)
+def _asked_now(asked: Asked, ranking: Ranking) -> Asked:
+    """The folders that were ranked may have lain above the runs, and so may mean nothing where those are now."""
+    if asked.output_path and ranking.path:
+        asked = replace(asked, output_path=str(ranking.path.parent))
+    files, given = [Path(row.checkpoint) for row in ranking.candidates], list(map(absolute_path, asked.paths))
+    if all(any(file.is_relative_to(path) for file in files) for path in given):
+        return asked
+    were_files = any(path.name == file.name for path in given for file in files)
     paths = dict.fromkeys(files if were_files else (run_of(file).path for file in files))
-    return [*words[:2], *map(str, paths), *words[end:]]
-
-
-def _with_value(words: Sequence[str], flag: str, path: Path | None) -> list[str]:
-    return [str(path) if path and at and words[at - 1] == flag else word for at, word in enumerate(words)]
+    return replace(asked, paths=list(map(str, paths)))

@@ -75,7 +75,7 @@ def _evaluations(result: Result, files: Files, changed: set[str]) -> Iterator[tu
                 yield homes[one.checkpoint], replace(scored, metric_units=own.metric_units)
     elif result.kind == evaluation.KIND and result.path:
         saved = current_evaluation(Evaluation.from_result(load_result(result.path)), files.runs)
-        about = saved.subject.checkpoint, saved.subject.iteration, saved.setup.scenario, saved.contract
+        about = saved.subject.checkpoint, saved.subject.iteration, saved.spec.scenario, saved.contract
         stale = [f"{checkpoint} has changed since it was evaluated." for checkpoint in still_valid([saved])[1]]
         if stale and result.path not in files.inputs:
             changed.add(saved.subject.checkpoint)

@@ -70,13 +70,13 @@ def play_seeds(context: JobContext, flags: dict[str, Any], folder: str) -> list[
     """The worker's side of `repeatable_eval`: a random policy's returns from the seeds 0, 1 and 0."""
     import torch
 
-    from stepgauge.evaluation.config import EvalConfig
-    from stepgauge.evaluation.evaluator import Evaluator
+    from stepgauge.evaluation.worker import open_evaluator
+    from stepgauge.results.spec import EvalSpec
     from stepgauge.workflows.self_test.scoring import Actor
 
     horizon = {"benchmark_steps": _STEPS, "fixed_horizon": True}
-    config = EvalConfig(**flags, **horizon, num_envs=_ENVS, curriculum="start", activation="elu")  # type: ignore[arg-type]
-    evaluator = Evaluator(context, config, [])
+    spec = EvalSpec(**flags, **horizon, num_envs=_ENVS, curriculum="start", activation="elu")  # type: ignore[arg-type]
+    evaluator = open_evaluator(context, spec)
     with torch.inference_mode():
         groups = evaluator.env.reset(0)
     group = next(groups[name] for name in ("actor", "policy", *groups) if name in groups)

@@ -40,15 +40,17 @@ def bundle_card(report_data: ReportData) -> Card | None:
 
 
 def holds_pick(report_data: ReportData, bundle: ExportedBundle) -> bool:
-    """Judged by the weights, since a file's name says nothing once a run has been trained again."""
-    ranking, weights = leading_ranking(report_data), bundle.manifest.source.get("weights_hash")
-    if ranking is None or bundle.damage:
+    """Judged by the weights and their settings, since a file's name says nothing once a run has been trained again."""
+    ranking, source = leading_ranking(report_data), bundle.manifest.source
+    if ranking is None or ranking.picked is None or bundle.damage:
         return False
-    return any(one.checkpoint == ranking.pick and one.weights_hash == weights for one in ranking.candidates)
+    settings = source.get("policy_hash")
+    has_other_settings = settings and ranking.policy_hash and settings != ranking.policy_hash
+    return ranking.picked.weights_hash == source.get("weights_hash") and not has_other_settings
 
 
 def _other_pick(report_data: ReportData, bundle: ExportedBundle) -> str:
-    """The name of the pick, if this is a bundle of its task with other weights."""
+    """The name of the pick, if this is a bundle of its task with another policy."""
     ranking = leading_ranking(report_data)
     if not ranking or not ranking.pick or ranking.contract.task != bundle.manifest.task or bundle.damage:
         return ""
@@ -66,7 +68,7 @@ def _source(manifest: Manifest) -> str:
 def _bundle(report_data: ReportData, bundle: ExportedBundle) -> list[Block]:
     manifest, warnings = bundle.manifest, [bundle.damage] * bool(bundle.damage)
     if pick := _other_pick(report_data, bundle):
-        warnings.append(f"This bundle does not hold the weights of the recommended checkpoint, {pick}.")
+        warnings.append(f"This bundle does not hold the recommended checkpoint, {pick}, as it was ranked.")
     if manifest.undescribed:
         listed = ", ".join(manifest.undescribed)
         warnings.append(f"The bundle does not describe these terms, so take them from the task's code: {listed}.")

@@ -1,0 +1,121 @@
+"""From a spec to a live env and its contract: the engine, the joint order, the restored settings and the curriculum."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import torch
+
+from stepgauge.base.errors import InputError
+from stepgauge.base.trees import lookup, without
+from stepgauge.evaluation import curriculum
+from stepgauge.evaluation.code_hash import code_hash
+from stepgauge.evaluation.policy_files import PolicyFiles, saved_settings
+from stepgauge.evaluation.requests import Launch
+from stepgauge.evaluation.restore import SavedSettings
+from stepgauge.evaluation.restored_task import RestoredTask
+from stepgauge.evaluation.rollout import Horizon, task_terms
+from stepgauge.protocols import JobContext, Task
+from stepgauge.results.contract import Contract, fingerprint
+from stepgauge.results.evaluation import Setup
+from stepgauge.runs.folder import run_of
+from stepgauge.sims.abilities import ReportsSuccess, ResetsLate
+
+
+class BuiltEnv:
+    """An env with the settings that a policy ships with, and with its curriculum frozen.
+
+    Args:
+        context: The job's context.
+        launch: What to build.
+        files: Opens the launch's example checkpoint.
+        render: Whether the env is to be shown or filmed.
+        prepare: Changes the task's config just before the env is built, without changing the contract.
+
+    Attributes:
+        spec: The launch's, with the task's own name and the curriculum's stage spelt out.
+        contract, setup: All of them but what depends on perturbations and metrics.
+    """
+
+    def __init__(
+        self, context: JobContext, launch: Launch, files: PolicyFiles, render: bool, prepare: Callable[[Task], None]
+    ) -> None:
+        spec, self.simulator = launch.spec, files.simulator
+        context.progress(f"Starting {spec.task}")
+        saved = _example_settings(launch, files)
+        self.restored = RestoredTask(self.simulator, spec.request(render), saved if spec.restore else None)
+        self.task = task = self.restored.task
+        for note in task.notes:
+            context.note(note)
+        if idle := [word for word in spec.overrides if word.startswith("agent.")]:
+            context.note(f"{' '.join(idle)} has no effect: a checkpoint acts as its own run's agent config says.")
+        policy_hash = hash_policy_settings(task, saved)
+
+        prepare(task)
+        self.env = env = task.make_env()
+        context.close_later(env.close)
+        self.restored.require_built_as_trained(env)
+        with torch.inference_mode():
+            stage_terms = curriculum.freeze(env, launch.stage, spec.overrides)
+        self.warnings = [term.warning for term in stage_terms if term.warning]
+        self.terms = task_terms(env, spec.fixed_horizon).with_success(spec.success)
+        self.resets_late = isinstance(env, ResetsLate) and env.resets_late
+
+        steps_needed = None
+        if env.max_episode_length is not None:
+            late_resets = spec.episodes_per_env - 1 if self.resets_late else 0
+            steps_needed = env.max_episode_length * spec.episodes_per_env + late_resets
+        if (steps := spec.benchmark_steps or steps_needed) is None:
+            raise InputError(f"{task.name} has no episode limit.", "Give a step budget with --benchmark_steps.")
+        self.horizon = Horizon(steps, spec.episodes_per_env, spec.fixed_horizon)
+
+        counts_steps = spec.curriculum != "start" and any(term.kind == "steps" for term in stage_terms)
+        levels = [term.override for term in stage_terms if term.override and spec.curriculum != "start"]
+        self.spec = replace(
+            spec,
+            task=task.name,
+            curriculum=(launch.stage.steps or 0) if counts_steps else spec.curriculum,
+            overrides=list(dict.fromkeys([*levels, *spec.overrides])),
+        )
+        self.contract = Contract(
+            task=task.name,
+            env_config_hash=fingerprint(self.restored.env_config),
+            simulator=self.simulator.name,
+            simulator_version=self.simulator.version() or "unknown",
+            device=env.device.partition(":")[0],
+            num_envs=env.num_envs,
+            benchmark_steps=steps,
+            seed=spec.seed,
+            episode_seed=spec.seed if spec.episode_seed is None else spec.episode_seed,
+            episodes_per_env=spec.episodes_per_env,
+            success_terms=self.terms.success,
+            curriculum=curriculum.stage_label(launch.stage, stage_terms),
+            fixed_horizon=spec.fixed_horizon,
+            world_hash=fingerprint([self.restored.world_hash, spec.restore]),
+            physics=self.restored.physics,
+        )
+        self.setup = Setup(
+            restored=self.restored.restored,
+            env_config=self.restored.env_config,
+            policy_hash=policy_hash,
+            steps_needed=steps_needed,
+            code_hash=code_hash(),
+            stage=asdict(launch.stage),
+            curriculum={term.name: without(asdict(term), ["name", "warning"]) for term in stage_terms},
+            success_source=env.success_source if isinstance(env, ReportsSuccess) else None,
+        )
+
+
+def hash_policy_settings(task: Task, saved: SavedSettings | None) -> str:
+    """A hash of the settings that decide what a policy sees and does, and so ship with it."""
+    config = without(task.config(), task.incidental_settings)
+    keys = saved.policy_keys(task) if saved else task.policy_settings
+    return fingerprint({key: lookup(config, key) for key in keys})
+
+
+def _example_settings(launch: Launch, files: PolicyFiles) -> SavedSettings | None:
+    if launch.example is None:
+        return None
+    return saved_settings(run_of(launch.example), files.open(Path(launch.example)))

@@ -1,0 +1,352 @@
+"""What a command can ask of the evaluation worker, and what it gets back. All of it is plain data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Generic, Literal, TypeVar
+
+from stepgauge.base.errors import InputError
+from stepgauge.base.jsontext import JsonRecord
+from stepgauge.evaluation.play.record import Ending
+from stepgauge.results.contract import Contract
+from stepgauge.results.episodes import Terms
+from stepgauge.results.evaluation import CheckpointInfo, Setup
+from stepgauge.results.spec import EvalSpec
+from stepgauge.results.training_check import TrainingCheck
+from stepgauge.sims.abilities import Stage
+from stepgauge.sims.viewing import View
+
+Purpose = Literal["search", "held-out", "sweep"]
+"""What a ranking can want a whole batch for."""
+
+
+@dataclass(frozen=True)
+class CachePaths(JsonRecord):
+    """Where a ranking or a sweep keeps its episodes.
+
+    Attributes:
+        folder: Its folder. Shared rollouts and held-out evaluations are kept below it.
+        evaluations_root: Where evaluations go instead of into their runs.
+        fresh: Whether to ignore what earlier commands saved.
+    """
+
+    folder: str
+    evaluations_root: str | None = None
+    fresh: bool = False
+
+
+@dataclass(frozen=True)
+class WorkerOptions(JsonRecord):
+    """What all of a command's workers are started with.
+
+    Attributes:
+        named: The files that the user named one by one, which may be TorchScript.
+        cache: None for a command that reuses no episodes.
+        render: Whether an env is going to be shown or filmed.
+    """
+
+    named: list[str] = field(default_factory=list)
+    cache: CachePaths | None = None
+    render: bool = False
+
+
+@dataclass(frozen=True)
+class Launch(JsonRecord):
+    """One env: a scenario, built for a group of checkpoints whose runs need the same settings restored.
+
+    Attributes:
+        group: Its number in the `Plan`.
+        example: A checkpoint of the group, whose run's settings are restored. None if there is none yet.
+    """
+
+    spec: EvalSpec
+    stage: Stage
+    group: int = 0
+    example: str | None = None
+
+
+@dataclass(frozen=True)
+class Reply(JsonRecord):
+    """What every answer holds.
+
+    Attributes:
+        skipped: Why each checkpoint that could not be played could not be.
+        rollouts, env_steps: What was simulated for this answer.
+        warnings: What a reader of any score from the launch must be told.
+    """
+
+    skipped: dict[str, str] = field(default_factory=dict, kw_only=True)
+    rollouts: int = field(default=0, kw_only=True)
+    env_steps: int = field(default=0, kw_only=True)
+    warnings: list[str] = field(default_factory=list, kw_only=True)
+
+
+ReplyT = TypeVar("ReplyT", bound=Reply)
+
+
+class Request(JsonRecord, Generic[ReplyT]):
+    """A call of the worker's method `method`, which answers with a `reply`."""
+
+    method: ClassVar[str]
+    reply: ClassVar[type[Any]]
+
+    @property
+    def env_key(self) -> tuple[str, int] | None:
+        """Equal for requests that need the same env. None for one that builds none."""
+        return None
+
+
+@dataclass(frozen=True)
+class LaunchRequest(Request[ReplyT]):
+    """A request that needs an env. A worker builds it for the first such request, and keeps it."""
+
+    launch: Launch
+
+    @property
+    def env_key(self) -> tuple[str, int]:
+        return self.launch.spec.scenario, self.launch.group
+
+
+@dataclass(frozen=True)
+class Plan(Reply):
+    """What a command is going to play.
+
+    Attributes:
+        specs: One for each scenario, with the task settled.
+        stage: The stage of the curriculum, which is the same in every launch.
+        groups: The readable checkpoints, in groups that can share a launch.
+        baseline: The request's, if it named one.
+    """
+
+    specs: list[EvalSpec]
+    stage: Stage
+    groups: list[list[str]]
+    baseline: CheckpointInfo | None = None
+
+    def require_all(self) -> Plan:
+        """The same plan, unless a checkpoint could not be read."""
+        if self.skipped:
+            raise InputError(next(iter(self.skipped.values())))
+        return self
+
+    def launches(self, checkpoints: list[str]) -> list[tuple[Launch, list[str]]]:
+        """Every launch that these checkpoints need, scenario by scenario, with those that it plays.
+
+        A checkpoint that the plan does not know joins the first group, as a watched run's later ones do.
+        """
+        group_of = {path: number for number, group in enumerate(self.groups) for path in group}
+        members: dict[int, list[str]] = {}
+        for path in checkpoints:
+            members.setdefault(group_of.get(path, 0), []).append(path)
+        return [
+            (Launch(spec, self.stage, group, self.groups[group][-1] if self.groups else None), paths)
+            for spec in self.specs
+            for group, paths in members.items()
+        ]
+
+
+@dataclass(frozen=True)
+class Check(Request[Plan]):
+    """Find whatever is wrong without building an env, so that a mistake costs seconds and not a night.
+
+    Attributes:
+        specs: One for each scenario.
+        baseline: A further checkpoint, which must be readable.
+        planned: Whether "trained" is the stage that the runs are going to reach, as they are still training.
+    """
+
+    method, reply = "check", Plan
+
+    specs: list[EvalSpec]
+    checkpoints: list[str]
+    baseline: str | None = None
+    planned: bool = False
+
+
+@dataclass(frozen=True)
+class Opened(Reply):
+    """A launch and its loaded checkpoints.
+
+    Attributes:
+        differences: How the task differs from each checkpoint's saved config, by the checkpoint's path.
+        can_share: Whether the checkpoints can share a forward pass.
+        store: The folder for the launch's shared rollouts.
+    """
+
+    spec: EvalSpec
+    contract: Contract
+    setup: Setup
+    terms: Terms
+    provenance: dict[str, Any]
+    subjects: list[CheckpointInfo]
+    differences: dict[str, list[dict[str, Any]]]
+    can_share: bool
+    store: Path
+
+
+@dataclass(frozen=True)
+class Open(LaunchRequest[Opened]):
+    """Build the env and load checkpoints. The `baseline` is not among them, but must fit the launch."""
+
+    method, reply = "open", Opened
+
+    checkpoints: list[str]
+    baseline: str | None = None
+
+
+@dataclass(frozen=True)
+class PlayShared(LaunchRequest[Reply]):
+    """Play one rollout in which env `i` is driven by `checkpoints[owner[i]]`, and save it at `path`."""
+
+    method, reply = "play_shared", Reply
+
+    checkpoints: list[str]
+    owner: list[int]
+    seed: int
+    path: Path
+    label: str
+
+
+@dataclass(frozen=True)
+class Played(Reply):
+    """The saved evaluations."""
+
+    results: list[Path]
+
+
+@dataclass(frozen=True)
+class Evaluate(LaunchRequest[Played]):
+    """Play a whole batch, whatever has been saved, and save it in `folder` with these `notes`."""
+
+    method, reply = "evaluate", Played
+
+    checkpoint: str
+    notes: list[str]
+    folder: Path
+    stem: str
+
+
+@dataclass(frozen=True)
+class PlayBatches(LaunchRequest[Played]):
+    """Give each checkpoint a whole batch, unless that has been saved.
+
+    Attributes:
+        labels: What to show as progress, by the checkpoint's path.
+        seed: Draws the episodes, except in the search, which has the contract's.
+        baseline: One that is not played now, but must fit this launch.
+        reload: Whether to read again those that are already loaded.
+    """
+
+    method, reply = "play_batches", Played
+
+    labels: dict[str, str]
+    purpose: Purpose
+    seed: int = 0
+    baseline: str | None = None
+    reload: bool = False
+
+
+@dataclass(frozen=True)
+class Swept(Reply):
+    """The rollouts of a sweep.
+
+    Attributes:
+        results: Each checkpoint's saved rollouts.
+        conditions: Those that were played, with their levels settled.
+        unapplied: Why each other perturbation cannot be applied.
+        unperturbed: The level of each perturbation that the task has by itself.
+    """
+
+    results: dict[str, list[Path]]
+    conditions: list[str]
+    unapplied: dict[str, str]
+    unperturbed: dict[str, float]
+    step_dt: float | None
+
+
+@dataclass(frozen=True)
+class SweepLevels(LaunchRequest[Swept]):
+    """Play every level of these perturbations, or of all that the task supports, for each checkpoint."""
+
+    method, reply = "sweep", Swept
+
+    checkpoints: list[str]
+    perturb: list[str]
+    episodes_per_level: int
+
+
+@dataclass(frozen=True)
+class Shown(Reply):
+    """How many steps were shown, and the watched env's episodes that were played out."""
+
+    contract: Contract
+    steps: int
+    episodes: list[Ending]
+
+
+@dataclass(frozen=True)
+class Show(LaunchRequest[Shown]):
+    """Show or film a checkpoint. A replay gives the watched env's `episode`, and the weights that played it."""
+
+    method, reply = "show", Shown
+
+    checkpoint: str
+    view: View
+    video: Path | None
+    steps: int | None
+    speed: float
+    episode: int | None = None
+    weights_hash: str | None = None
+
+
+@dataclass(frozen=True)
+class Exported(Reply):
+    """What a bundle was recorded under.
+
+    Attributes:
+        max_action_error: The graph's largest departure from the checkpoint's actions.
+        scenario_hashes: The `env_config_hash` that each scenario of the exported result has today.
+    """
+
+    spec: EvalSpec
+    contract: Contract
+    setup: Setup
+    training_check: TrainingCheck
+    max_action_error: float
+    scenario_hashes: dict[str, str]
+
+
+@dataclass(frozen=True)
+class AsScored(JsonRecord):
+    """What a saved result says of the policy that it scored, and so what an export of that result must ship.
+
+    Attributes:
+        result: The result's file.
+        weights_hash: None if the user has asked for another network.
+        policy_hash: As in `Setup`. If the result has none, its first scenario must still have `env_config_hash`.
+        scenarios: The spec of each of its scenarios. Empty if the user has asked for other settings.
+    """
+
+    result: Path
+    weights_hash: str | None
+    policy_hash: str
+    scenarios: list[EvalSpec]
+    env_config_hash: str
+
+
+@dataclass(frozen=True)
+class WriteBundle(LaunchRequest[Exported]):
+    """Fill a folder with all of a bundle but its README. `perturb` is recorded in its spec, and not played."""
+
+    method, reply = "export", Exported
+
+    checkpoint: str
+    folder: Path
+    perturb: list[str]
+    as_scored: AsScored | None = None
+
+
+REQUESTS: dict[str, type[Request[Any]]] = {
+    kind.method: kind for kind in (Check, Open, PlayShared, Evaluate, PlayBatches, SweepLevels, Show, WriteBundle)
+}

@@ -1,0 +1,185 @@
+"""The one worker of `eval`, `rank`, `robustness`, `play` and `export`: a simulator that answers `requests`."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from stepgauge.agents.stacked import can_share
+from stepgauge.base.errors import InputError
+from stepgauge.evaluation import requests
+from stepgauge.evaluation.build import BuiltEnv
+from stepgauge.evaluation.cache import RolloutCache
+from stepgauge.evaluation.evaluator import Evaluator, LoadedCheckpoint
+from stepgauge.evaluation.folders import save_evaluation
+from stepgauge.evaluation.policy_files import PolicyFiles
+from stepgauge.evaluation.preflight import naming_the_scenario, preflight
+from stepgauge.evaluation.requests import REQUESTS, Launch, Reply, WorkerOptions
+from stepgauge.protocols import JobContext, Simulator, Task
+from stepgauge.results.conditions import CONTROL, parse_conditions
+from stepgauge.results.contract import derived_seed
+from stepgauge.results.robustness import rotations
+from stepgauge.results.spec import EvalSpec
+from stepgauge.sims.registry import open_task
+from stepgauge.sims.viewing import offscreen_backend
+
+
+class EvaluationWorker:
+    """Has a method for each kind of request. It builds one env at most, for the first request that needs one."""
+
+    def __init__(self, context: JobContext, options: WorkerOptions) -> None:
+        self._context, self._options = context, options
+        self._simulator: Simulator | None = None
+        self._evaluator: Evaluator | None = None
+        self._cache: RolloutCache | None = None
+        self._loaded: dict[str, LoadedCheckpoint] = {}
+        if options.render and (backend := offscreen_backend()):  # MuJoCo reads it once, as it is imported.
+            os.environ["MUJOCO_GL"] = backend
+
+    def answer(self, method: str, request: dict[str, Any]) -> Reply:
+        """The reply to a request in its JSON form, with what was simulated for it."""
+        rollouts, env_steps = self._spent()
+        reply: Reply = getattr(self, method)(REQUESTS[method].from_json(request))
+        return replace(
+            reply,
+            rollouts=self._spent()[0] - rollouts,
+            env_steps=self._spent()[1] - env_steps,
+            warnings=[*reply.warnings, *(self._evaluator.warnings if self._evaluator else ())],
+        )
+
+    def check(self, request: requests.Check) -> requests.Plan:
+        return preflight(self._policy_files(request.specs[0]), request, self._options.render)
+
+    def open(self, request: requests.Open) -> requests.Opened:
+        evaluator = self.evaluator(request.launch)
+        loaded, skipped = self._load(evaluator, request.checkpoints, request.baseline)
+        return requests.Opened(
+            evaluator.spec,
+            evaluator.contract,
+            evaluator.setup,
+            evaluator.terms,
+            evaluator.provenance,
+            [checkpoint.subject for checkpoint in loaded],
+            {checkpoint.subject.checkpoint: checkpoint.differences for checkpoint in loaded},
+            can_share([checkpoint.policy for checkpoint in loaded]),
+            self._cached(evaluator).store,
+            skipped=skipped,
+            warnings=[note for checkpoint in loaded for note in checkpoint.notes],
+        )
+
+    def play_shared(self, request: requests.PlayShared) -> Reply:
+        checkpoints = [self._loaded[path] for path in request.checkpoints]
+        cache = self._cached(self.evaluator(request.launch))
+        cache.play_shared(checkpoints, request.owner, request.seed, request.path, request.label)
+        return Reply()
+
+    def evaluate(self, request: requests.Evaluate) -> requests.Played:
+        evaluator, spec = self.evaluator(request.launch), request.launch.spec
+        checkpoint = evaluator.load(Path(request.checkpoint))
+        label = f"Evaluating {Path(request.checkpoint).name}" + (f" in {spec.scenario}" if spec.scenario else "")
+        evaluation = evaluator.evaluate(checkpoint, evaluator.contract.episode_seed, label)
+        if spec.success is None:  # Some Gymnasium envs speak of success only once they have one.
+            evaluation = replace(evaluation.rescored(evaluator.env.success_terms), spec=evaluation.spec)
+        evaluation = replace(evaluation, notes=request.notes + evaluation.notes)
+        return requests.Played([save_evaluation(evaluation, request.folder, request.stem)])
+
+    def play_batches(self, request: requests.PlayBatches) -> requests.Played:
+        evaluator = self.evaluator(request.launch)
+        if request.reload:
+            self._loaded = {path: kept for path, kept in self._loaded.items() if path not in request.labels}
+        loaded, skipped = self._load(evaluator, list(request.labels), request.baseline)
+        cache, results = self._cached(evaluator), []
+        for checkpoint in loaded:
+            label = request.labels[checkpoint.subject.checkpoint]
+            if request.purpose == "search":
+                results.append(cache.evaluate(checkpoint, label))
+            elif request.purpose == "held-out":
+                results.append(cache.held_out(checkpoint, request.seed, label))
+            else:
+                results.append(cache.perturbed(checkpoint, request.seed, evaluator.default_sweep(), label))
+        return requests.Played(results, skipped=skipped)
+
+    def sweep(self, request: requests.SweepLevels) -> requests.Swept:
+        evaluator, spec = self.evaluator(request.launch), request.launch.spec
+        loaded = [evaluator.load(Path(path)) for path in request.checkpoints]
+        conditions, unapplied = evaluator.sweep_conditions(parse_conditions(request.perturb))
+        envs_per_level = math.ceil(request.episodes_per_level / spec.episodes_per_env)
+        plan = rotations(len(conditions), evaluator.env.num_envs, envs_per_level)
+        cache, first_seed = self._cached(evaluator), evaluator.contract.episode_seed
+        results: dict[str, list[Path]] = {path: [] for path in request.checkpoints}
+        for path, checkpoint in zip(request.checkpoints, loaded, strict=True):
+            for number, dealt in enumerate(plan):
+                name = Path(path).name
+                label = f"Evaluating {name} in {spec.scenario}" if spec.scenario else f"Perturbing {name}"
+                if len(plan) > 1:
+                    label += f" (rollout {number + 1} of {len(plan)})"
+                seed = derived_seed("robustness", first_seed, number) if number else first_seed
+                results[path].append(cache.perturbed(checkpoint, seed, [conditions[index] for index in dealt], label))
+        names = [condition.name for condition in conditions if condition != CONTROL]
+        unperturbed = {name: evaluator.dealer.unperturbed_level(name) for name in names}
+        return requests.Swept(results, list(map(str, conditions)), unapplied, unperturbed, evaluator.env.step_dt)
+
+    def show(self, request: requests.Show) -> requests.Shown:
+        from stepgauge.evaluation.play.player import Player
+
+        player = Player(self._context, request, self._policy_files(request.launch.spec))
+        return player.show(self.evaluator(request.launch, player.open_viewer))
+
+    def export(self, request: requests.WriteBundle) -> requests.Exported:
+        from stepgauge.evaluation.export import BundleWriter
+
+        writer = BundleWriter(request, self._policy_files(request.launch.spec))
+        return writer.write(self.evaluator(request.launch, writer.prepare))
+
+    def evaluator(self, launch: Launch, prepare: Callable[[Task], None] = lambda task: None) -> Evaluator:
+        """The launch's live env. `prepare` may change the task's config just before the env is built."""
+        if self._evaluator is None:
+            files = self._policy_files(launch.spec)
+            built = BuiltEnv(self._context, launch, files, self._options.render, prepare)
+            self._evaluator = Evaluator(self._context, built, files)
+        return self._evaluator
+
+    def _policy_files(self, spec: EvalSpec) -> PolicyFiles:
+        """Starts the simulator first, which imports the classes of a lab's own networks. Some can start only once."""
+        if self._simulator is None:
+            self._context.progress(f"Starting {spec.task}")
+            with naming_the_scenario(spec):
+                self._simulator = open_task(spec.request(self._options.render))[0]
+        return PolicyFiles(self._simulator, spec, self._options.named)
+
+    def _cached(self, evaluator: Evaluator) -> RolloutCache:
+        if self._cache is None:
+            assert self._options.cache is not None, "the command named no folder for its episodes"
+            self._cache = RolloutCache(evaluator, self._options.cache)
+        return self._cache
+
+    def _load(
+        self, evaluator: Evaluator, checkpoints: Sequence[str], baseline: str | None
+    ) -> tuple[list[LoadedCheckpoint], dict[str, str]]:
+        """The checkpoints that fit the launch, and why each other one does not. The baseline has to."""
+        skipped = {}
+        for path in [*filter(None, [baseline]), *checkpoints]:
+            try:
+                if path not in self._loaded:
+                    self._loaded[path] = evaluator.load(Path(path))
+            except InputError as error:
+                if path == baseline:
+                    raise
+                skipped[path] = str(error)
+        return [self._loaded[path] for path in checkpoints if path in self._loaded], skipped
+
+    def _spent(self) -> tuple[int, int]:
+        """The rollouts and the env steps that have been played so far."""
+        return self._cache.rollouts if self._cache else 0, self._evaluator.env_steps if self._evaluator else 0
+
+
+def open_evaluator(context: JobContext, spec: EvalSpec, checkpoints: Sequence[Path] = ()) -> Evaluator:
+    """A live env in this process, set up as `eval` would set it up for these checkpoints."""
+    paths = list(map(str, checkpoints))
+    worker = EvaluationWorker(context, WorkerOptions(named=paths))
+    plan = worker.check(requests.Check([spec], paths)).require_all()
+    return worker.evaluator(Launch(plan.specs[0], plan.stage, example=next(iter(paths), None)))
