@@ -56,9 +56,16 @@ def test_the_start_of_a_candidates_part_is_not_the_low_numbered_envs():
 
 
 def test_a_tiebreak_gains_robustness_and_keeps_its_shortfall():
-    runs = simulate(WORLDS["all tied"], 8, method="tiebreak")
-    assert runs["robustness gained"].mean() > 0.1
+    runs = simulate(WORLDS["near 99%"], 12, method="tiebreak")
+    assert runs["robustness gained"].mean() > 0.05
+    assert runs["regret"].max() <= 0.01
     assert runs["shortfall held"].all()
+
+
+@pytest.mark.parametrize("name", ["76% to 88% on 256 envs", "return opposes success", "return opposes near 99%"])
+def test_the_default_tiebreak_costs_next_to_nothing(name):
+    runs = simulate(WORLDS[name], 10, method="default")
+    assert (runs["regret"] - runs["untied regret"]).mean() <= 0.005
 
 
 def test_a_races_table_does_not_contradict_itself():
@@ -68,6 +75,8 @@ def test_a_races_table_does_not_contradict_itself():
         behind, tied = ([row for row in rows if row.standing == standing] for standing in ("behind", "tied"))
         assert all(row.detail.startswith("lost to") for row in behind)
         assert not any(b.estimate.value >= t.estimate.value and b.episodes <= t.episodes for b in behind for t in tied)
+        standings = {(row.estimate, row.episodes, row.standing, row.undertested) for row in tied}
+        assert len(standings) == len({standing[:2] for standing in standings})
         close = [row.estimate for row in tied if not row.undertested]
         assert all(one.high >= rows[0].estimate.low for one in close)
         undertested += len(tied) - len(close)

@@ -73,7 +73,7 @@ def test_unlike_results_never_share_a_table(whole):
 def test_each_section_has_its_figures(whole):
     page = whole[1]
     behind = "behind lost to model_60.pt from the same starts: 63.0% against 90.0%"
-    assert [row[-1] for row in page.tables["ranking"][0][1:4]] == ["best", "tied", behind]
+    assert [row[-1] for row in page.tables["ranking"][0][1:4]] == ["best", "undertested", behind]
     assert page.tables["outcomes"][0][0] == ["Checkpoint", "sand", "spilled"]
     assert page.tables["outcomes"][0][1][1] == "full 90.0%, spilled 7.5%, time_out 2.5%"
     assert ["agent.lr", "0.001", "0.001", "0.1", "0.01"] in page.tables["configs"][0]
@@ -321,5 +321,7 @@ def test_of_a_report_and_its_export_the_newer_is_read(tmp_path, newer, older):
 def test_ties_name_each_run_once(tmp_path):
     runs = {empty_run(tmp_path / name, 1, 2): chances for name, chances in (("a", (0.93, 0.92)), ("b", (0.92, 0.91)))}
     scores = [evaluation(run, 1 + index, chance) for run in runs for index, chance in enumerate(runs[run])]
-    statements = dict(evidence(rank_evaluations(scores, RankConfig(), "saved")))
-    assert statements["tied with"] == "model_2.pt in a; model_1.pt, model_2.pt in b"
+    statements = dict(evidence(rank_evaluations(scores, RankConfig(margin=0.1), "saved")))
+    assert statements["tied with"].startswith(
+        "model_2.pt in a; model_1.pt, model_2.pt in b, shown to be within 10 points"
+    )

@@ -27,7 +27,8 @@ UNUSUAL = EvalSpec(
     activation="tanh",
     imports=("lab", "my nets.py"),
     custom_metrics=("height=lab:height:min",),
-    perturb=("push=1.5", "gains=0.5"),
+    perturb=("push=1.5", "action_delay=40ms"),
+    noise_scale=("policy=0.1,2e-05",),
     enable_cameras=True,
     restore=False,
     scenario="wet ground",
@@ -100,4 +101,4 @@ class TestStoredWithoutASpec:
             "Isaac-Cartpole", 512, activation="tanh", restore=False, scenario="a", overrides=["x=1", "y=2"]
         )
         asked = ranking.asked
-        assert (ranking.held_out_seed, asked.paths, asked.budget, asked.allow_smoke) == (5, ["logs"], 9, True)
+        assert (ranking.held_out_seeds, asked.paths, asked.budget, asked.allow_smoke) == ((0, 5), ["logs"], 9, True)

@@ -138,7 +138,7 @@ def ranked(folder, evaluations):
     ranking = replace(
         ranking,
         recipes=compare_recipes(ranking),
-        held_out_seed=1,
+        held_out_seeds=(1, 2),
         asked=Asked([str(folder)]),
     )
     return save_result(ranking.to_result(), folder / "ranking.result")

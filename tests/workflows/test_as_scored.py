@@ -15,6 +15,7 @@ from stepgauge.base.errors import InputError, Refusal
 from stepgauge.report.estimates import estimate_text
 from stepgauge.results.store import save_result
 from support import policies
+from support.pages import Page
 from support.real_runs import idle_run
 from support.scripted import make_run
 
@@ -166,7 +167,7 @@ def test_a_moved_run_is_exported_and_its_commands_follow_it(balancing, cli):
     stepgauge.rank(balancing, num_envs=16)
     (result,) = Path(shutil.move(balancing, "moved")).glob("ranking/*.result")
     cli("report", "moved", "-o", "page.html")
-    page = Path("page.html").read_text()
+    page = Page(Path("page.html")).text["answer"]
     assert "stepgauge eval --checkpoint moved/model_99.pt" in page
     assert f"stepgauge export --checkpoint {result}" in page
     assert "picked it" in readme(stepgauge.export(result, "bundle", steps=20))

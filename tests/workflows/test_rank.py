@@ -38,10 +38,10 @@ def essence(ranking):
     return rows, ranking["confirmation"], names(ranking["top_group"])
 
 
-def test_the_best_is_picked_in_one_launch_and_confirmed_on_another_seed(rank, cli, tmp_path, inline_jobs):
+def test_the_best_is_picked_in_one_launch_and_confirmed_in_another(rank, cli, tmp_path, inline_jobs):
     make_run(tmp_path / "run", {50: 0.3, 900: 0.9, 1000: 0.4})
     ranking = rank().json
-    assert (names([ranking["pick"]]), names(ranking["top_group"]), len(inline_jobs)) == (["900"], ["900"], 1)
+    assert (names([ranking["pick"]]), names(ranking["top_group"]), len(inline_jobs)) == (["900"], ["900"], 2)
     assert names(ranking["candidates"]) == ["900", "1000", "50"]
     assert names([ranking["comparison"]["comparator"]]) == ["1000"]
     assert ranking["comparison"]["difference"]["low"] > 0.3
@@ -220,7 +220,7 @@ class TestSeveral:
         ranking = rank(*runs, "strata=100").json
         assert [(one["run"], one["value"]) for one in ranking["candidates"]] == [("a", 0.8), ("b", 0.4)]
         assert (ranking["launches"], ranking["restored"][0]["run"]) == ([["a"], ["b"]], 2.0)
-        assert len(inline_jobs) == 3  # The second launch is still up for the held-out evaluation.
+        assert len(inline_jobs) == 3
         assert cli(*ranking["reproduce"][1:], "--json").json["success_rate"] == ranking["confirmation"]
         assert "each played with its own, in the same world: a; b" in cli("rank", *runs, "--saved").out
         assert "--method full" in rank(*runs, "--method", "race", expect=2).err
@@ -230,7 +230,7 @@ class TestSeveral:
         make_run(tmp_path / "run", FIELD)
         words = ("--method", "race", "--scenario", "easy:", "--scenario", "hard:handicap=0.3", "--budget", 16)
         ranking = rank(*words, "--gate", "success>=0.4", envs=200).json
-        assert (len(inline_jobs), ranking["rollouts"] <= 16) == (2, True)
+        assert (len(inline_jobs), ranking["rollouts"] <= 16) == (2 + 2, True)
         assert {"170"} <= set(names(ranking["top_group"])) <= {"170", "180"}
         pick = ranking["candidates"][0]
         assert pick["scenarios"]["easy"]["value"] - pick["scenarios"]["hard"]["value"] == pytest.approx(0.3, abs=0.08)

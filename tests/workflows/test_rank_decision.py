@@ -160,7 +160,10 @@ class TestEvidenceAgainstAPick:
         )
         assert ranking["confirmation"] != comparison["comparator_score"]
         assert cli(*ranking["reproduce"][1:], "--json").json["success_rate"] == ranking["confirmation"]
-        assert [name(path) for path in ranking["top_group"]] == ["model_20", "model_10"]
+        assert ([name(path) for path in ranking["top_group"]], row(ranking, "model_10")["standing"]) == (
+            ["model_20"],
+            "behind",
+        )
         assert name(rank(run, "--saved")["pick"]) == "model_20"
 
     def test_the_winner_of_a_tiebreak_gives_way_too_however_wide_the_margin(self, rank, tmp_path, worse_when_held_out):
@@ -172,10 +175,12 @@ class TestEvidenceAgainstAPick:
         """The two are equal on held-out episodes, so the latest wins only by luck, with a flattering score."""
         rng, criteria = np.random.default_rng(0), RankConfig("success_rate").criteria(TERMS, [])
         subjects = [CheckpointInfo(str(index), str(index), iteration=index) for index in range(2)]
-        standings = compare_whole_batches(World(np.array([0.9, 0.5])).whole_batches(subjects, rng, 64), criteria)
-        equal = World(np.array([0.5, 0.57]))
+        standings = compare_whole_batches(
+            World(np.array([0.9, 0.5]), num_envs=64).whole_batches(subjects, rng), criteria
+        )
+        equal = World(np.array([0.5, 0.57]), num_envs=64)
         inputs = DecisionInputs(
-            "full", criteria, {"": CONTRACT}, play_held_out=lambda s, _: equal.whole_batches(s, rng, 64)
+            "full", criteria, {"": CONTRACT}, play_held_out=lambda s, _: equal.whole_batches(s, rng)
         )
         gave_way = [one for one in (decide(standings, inputs) for _ in range(400)) if one.comparison.gave_way]
         assert np.mean([one.comparison.comparator_score.value for one in gave_way]) > 0.62
@@ -203,8 +208,9 @@ def test_the_output_leads_with_the_decision_and_gives_each_row_behind_its_reason
     run = make_run(tmp_path / "run", {10: 0.9, 20: 0.89, 30: 0.4})
     lines = cli("rank", run, "--num_envs", 100, "--metric", "success_rate", "strata=100").out.splitlines()
     assert lines[0] == "Recommended: model_10.pt"
-    assert "model_10.pt is better than model_30.pt: 90.0% against 40.0%" in lines[2]
-    assert "no other checkpoint is better by more than 2." in lines[3]
+    assert lines[1].split()[:2] == ["success_rate", "90.0%"]
+    assert ("No other checkpoint is better by more than 2." in lines[2], lines[3]) == (True, "")
+    assert any("model_10.pt is better than model_30.pt: 90.0% against 40.0%" in line for line in lines)
     assert "  model_30.pt  lost to model_10.pt from the same starts: 40.0% against 90.0%" in lines
 
 
@@ -220,13 +226,11 @@ class TestTiebreak:
 
     def test_the_mean_return_decides_where_a_default_success_rate_cannot(self, rank, cli, tmp_path):
         run = make_run(tmp_path / "run", self.FIELD)
-        ranking = rank(run, "strata=100")
+        assert rank(run, "strata=100")["tiebreak"] is None  # 100 envs cannot show that a point is all that parts them.
+        ranking = rank(run, "strata=100", "--margin", 0.05)
         assert (name(ranking["pick"]), ranking["tiebreak"]["by"]) == ("model_20", "mean_return")
         assert [one["value"] for one in ranking["tiebreak"]["scores"]] == [6, 4, 2]
-        assert (
-            "could not tell 3 checkpoints apart, so mean_return decided"
-            in Path(ranking["result"]).with_suffix(".txt").read_text()
-        )
+        assert "mean_return decided among 3 tied checkpoints" in Path(ranking["result"]).with_suffix(".txt").read_text()
         asked = rank(run, "strata=100", "--metric", "success_rate")
         assert (name(asked["pick"]), asked["tiebreak"]) == ("model_10", None)
 

@@ -219,9 +219,10 @@ def decided(search, fresh, gates=(), baseline=None):
 
 
 def test_a_tie_that_the_held_out_episodes_break_is_not_left_to_contradict_it():
-    facts = dict(evidence(decided([1.0, 0.99], [0.9, 0.5])))
-    assert facts["tied with"] == "1"
-    assert facts["against the latest"].endswith("on held-out episodes; the search could not separate them")
+    ranking = decided([1.0, 0.99], [0.9, 0.5])
+    latest = ranking.candidates[1]
+    assert (latest.standing, latest.detail) == ("behind", "clearly lost to 0 on held-out episodes")
+    assert "tied with" not in dict(evidence(ranking))
 
 
 def test_minimizing_success_is_questioned(rank, tmp_path):

@@ -14,7 +14,9 @@ import pytest
 from tensorboard.backend.event_processing.event_multiplexer import EventMultiplexer
 
 import stepgauge
+from stepgauge.base.errors import InputError
 from stepgauge.evaluation.evaluator import Evaluator
+from stepgauge.evaluation.policy_files import PolicyFiles
 from stepgauge.runs.folder import Run, find_runs
 from stepgauge.runs.liveness import TrainingMonitor
 from stepgauge.runs.scalars import read_folder
@@ -75,7 +77,7 @@ def test_it_follows_a_training_in_one_launch_and_ends_with_an_ordinary_ranking(w
 
     ranking, notes = watch((0, 0.1), look, (30, 0.9), (60, 0.8), look, (99, 0.2))
     assert seen == [(0, False, "model_0.pt"), (30, False, "model_30.pt")]
-    assert (ranking.pick, ranking.rollouts, len(inline_jobs)) == (str(run / "model_30.pt"), 4 + 2, 1)
+    assert (ranking.pick, ranking.rollouts, len(inline_jobs)) == (str(run / "model_30.pt"), 4 + 2, 1 + 1)
     assert "The run has collapsed: model_99.pt has a success_rate of 20.0%, against 90.0% for model_30.pt." in notes
     final = best(run)
     assert (final["held_out"], final["trend"], final["value"]) == (True, "collapsed", 0.9)
@@ -118,7 +120,37 @@ def test_a_half_written_file_waits_and_a_rewritten_or_deleted_one_is_noticed(wat
         (99, 0.5),
     )
     assert [(row.iteration, row.estimate.value) for row in ranking.candidates] == [(99, 0.5), (10, 0.3)]
-    assert ranking.skipped == []
+    assert [Path(row["checkpoint"]).name for row in ranking.skipped] == ["model_20.pt"]
+
+
+@pytest.mark.parametrize("spoil", [Path.unlink, lambda file: file.write_bytes(file.read_bytes()[:700])])
+def test_when_the_best_is_lost_the_next_takes_its_place_and_the_ranking_says_so(watch, run, spoil):
+    seen = []
+
+    def look():
+        seen.append((best(run)["iteration"], (run / "ranking/best.pt").resolve().name))
+
+    ranking, notes = watch((30, 0.95), (40, 0.7), look, partial(spoil, run / "model_30.pt"), look, (99, 0.2))
+    assert seen == [(30, "model_30.pt"), (40, "model_40.pt")]
+    assert any(note.startswith("model_30.pt, the best so far, has") for note in notes)
+    assert (ranking.pick, ranking.lost) == (str(run / "model_40.pt"), [str(run / "model_30.pt")])
+    assert "model_30.pt had a success_rate of 95.0%" in ranking.warnings[0]
+    text = ranking.path.with_suffix(".txt").read_text()
+    assert "model_30.pt scored better" in text.splitlines()[2]
+    assert "No other checkpoint is better" not in text
+
+
+def test_a_checkpoint_that_waits_for_its_normaliser_is_tried_again(watch, run, monkeypatch):
+    open_file = PolicyFiles.open
+
+    def needing_the_normaliser(files, path, device="cpu"):
+        if not (run / "model_vecnormalize.pkl").exists():
+            raise InputError(f"{path} was trained behind a VecNormalize.")
+        return open_file(files, path, device)
+
+    monkeypatch.setattr(PolicyFiles, "open", needing_the_normaliser)
+    ranking, _ = watch((10, 0.9), (20, 0.5), (run / "model_vecnormalize.pkl").touch, (99, 0.2))
+    assert ([row.iteration for row in ranking.candidates], ranking.skipped) == ([10, 20, 99], [])
 
 
 def test_ctrl_c_ranks_what_has_been_scored_and_a_restart_plays_nothing_twice(watch, run, monkeypatch):

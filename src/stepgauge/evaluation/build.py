@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -23,6 +24,8 @@ from stepgauge.results.evaluation import Setup
 from stepgauge.runs.folder import run_of
 from stepgauge.sims.abilities import ReportsSuccess, ResetsLate
 
+_OF_INPUTS = re.compile(r"obs|ordering")
+
 
 class BuiltEnv:
     """An env with the settings that a policy ships with, and with its curriculum frozen.
@@ -30,12 +33,13 @@ class BuiltEnv:
     Args:
         context: The job's context.
         launch: What to build.
-        files: Opens the launch's example checkpoint.
+        files: Opens the launch's checkpoints.
         render: Whether the env is to be shown or filmed.
         prepare: Changes the task's config just before the env is built, without changing the contract.
 
     Attributes:
         spec: The launch's, with the task's own name and the curriculum's stage spelt out.
+        inputs_hash: Equal for envs whose observations are in the same order and on the same scale.
         contract, setup: All of them but what depends on perturbations and metrics.
     """
 
@@ -44,7 +48,7 @@ class BuiltEnv:
     ) -> None:
         spec, self.simulator = launch.spec, files.simulator
         context.progress(f"Starting {spec.task}")
-        saved = _example_settings(launch, files)
+        saved = _first_settings(launch, files)
         self.restored = RestoredTask(self.simulator, spec.request(render), saved if spec.restore else None)
         self.task = task = self.restored.task
         for note in task.notes:
@@ -52,6 +56,9 @@ class BuiltEnv:
         if idle := [word for word in spec.overrides if word.startswith("agent.")]:
             context.note(f"{' '.join(idle)} has no effect: a checkpoint acts as its own run's agent config says.")
         policy_hash = hash_policy_settings(task, saved)
+        self.inputs_hash = fingerprint(
+            [change for change in self.restored.restored if _OF_INPUTS.search(change["key"])]
+        )
 
         prepare(task)
         self.env = env = task.make_env()
@@ -115,7 +122,11 @@ def hash_policy_settings(task: Task, saved: SavedSettings | None) -> str:
     return fingerprint({key: lookup(config, key) for key in keys})
 
 
-def _example_settings(launch: Launch, files: PolicyFiles) -> SavedSettings | None:
-    if launch.example is None:
-        return None
-    return saved_settings(run_of(launch.example), files.open(Path(launch.example)))
+def _first_settings(launch: Launch, files: PolicyFiles) -> SavedSettings | None:
+    for path in map(Path, launch.checkpoints):
+        try:
+            policy = files.open(path)
+        except InputError:  # Whoever loads that checkpoint reports it.
+            continue
+        return saved_settings(run_of(path), policy)
+    return None

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,10 +18,10 @@ from stepgauge.evaluation.requests import CachePaths
 from stepgauge.results.conditions import Condition
 from stepgauge.results.contract import Contract, fingerprint
 from stepgauge.results.episodes import Episodes, Terms
-from stepgauge.results.evaluation import Evaluation
+from stepgauge.results.evaluation import Evaluation, load_evaluation
 from stepgauge.results.result import Result
 from stepgauge.results.robustness import ROLLOUT_KIND
-from stepgauge.results.store import load_result, save_result
+from stepgauge.results.store import SUFFIX, load_result, save_result
 
 if TYPE_CHECKING:
     from stepgauge.evaluation.evaluator import Evaluator, LoadedCheckpoint
@@ -49,74 +51,105 @@ class RolloutCache:
     """An evaluator that saves what it plays, and looks there first.
 
     Attributes:
-        store: The folder for episodes under the evaluator's contract that are no ordinary evaluation.
         rollouts: How many it has had to play.
     """
 
     def __init__(self, evaluator: Evaluator, paths: CachePaths) -> None:
         self.evaluator, self._paths = evaluator, paths
-        self.store = Path(
-            paths.folder, "rollouts", fingerprint([evaluator.contract.to_json(), evaluator.setup.cache_key])
-        )
         self.rollouts = 0
         self._root = Path(paths.evaluations_root) if paths.evaluations_root else None
-        self._played: set[tuple[str, Contract]] = set()
+        self._played: dict[tuple[str, Contract], Path] = {}
+
+    @property
+    def store(self) -> Path:
+        """The folder for episodes under the evaluator's contract that are no ordinary evaluation."""
+        key = fingerprint([self.evaluator.contract.to_json(), self.evaluator.setup.cache_key])
+        return Path(self._paths.folder, "rollouts", key)
 
     def evaluate(self, checkpoint: LoadedCheckpoint, label: str) -> Path:
         """The file of a whole batch under the contract, saved where `eval` would put it."""
         folder = evaluation_folder(Path(checkpoint.subject.checkpoint), self._root)
-        evaluation = self._whole_batch(checkpoint, self.evaluator.contract.episode_seed, folder, label)
-        return evaluation.path or save_evaluation(evaluation, new_subfolder(folder))
+        return self._whole_batch(
+            checkpoint, folder, label, lambda played: save_evaluation(played, new_subfolder(folder))
+        )
 
-    def held_out(self, checkpoint: LoadedCheckpoint, seed: int, label: str) -> Path:
-        """The file of a whole batch from another seed. It is kept apart, so that no search ever reads it."""
+    def held_out(self, checkpoint: LoadedCheckpoint, label: str) -> Path:
+        """The same for a held-out launch. It is kept apart, so that no search ever reads it."""
         folder = self.store / "confirmations"
-        evaluation = self._whole_batch(checkpoint, seed, folder, label)
-        if evaluation.path:
-            return evaluation.path
         own = evaluation_folder(Path(checkpoint.subject.checkpoint), self._root)
-        if self._root is None and not folder.is_relative_to(own.parent.resolve()):
-            # A ranking of several runs lies outside them all, where a later ranking of this run would not look.
-            save_evaluation(evaluation, own / "held_out", kind=HELD_OUT_KIND)
-        return save_evaluation(evaluation, folder, kind=HELD_OUT_KIND)
+
+        def save(played: Evaluation) -> Path:
+            if self._root is None and not folder.is_relative_to(own.parent.resolve()):
+                # A ranking of several runs lies outside them all, where a later ranking of this run would not look.
+                save_evaluation(played, own / "held_out", kind=HELD_OUT_KIND)
+            return save_evaluation(played, folder, kind=HELD_OUT_KIND)
+
+        return self._whole_batch(checkpoint, folder, label, save)
 
     def perturbed(self, checkpoint: LoadedCheckpoint, seed: int, conditions: Sequence[Condition], label: str) -> Path:
         """The file of a whole batch with these conditions dealt across the envs, in place of the contract's."""
         folder = self.store / "perturbed" / checkpoint.subject.weights_hash[:16]
-        evaluation = self._whole_batch(checkpoint, seed, folder, label, conditions)
-        return evaluation.path or save_evaluation(evaluation, folder, kind=ROLLOUT_KIND)
+        save = partial(save_evaluation, folder=folder, kind=ROLLOUT_KIND)
+        return self._whole_batch(checkpoint, folder, label, save, seed, conditions)
 
     def play_shared(
-        self, checkpoints: Sequence[LoadedCheckpoint], owner: Sequence[int], seed: int, path: Path, label: str
+        self,
+        checkpoints: Sequence[LoadedCheckpoint],
+        owner: Sequence[int],
+        seed: int,
+        path: Path,
+        label: str,
+        conditions: Sequence[Condition] | None = None,
     ) -> None:
-        """Play one rollout of a race, and save it for `SharedRollout.load`."""
+        """Play one rollout that several checkpoints share, and save it for `SharedRollout.load`."""
         evaluator = self.evaluator
-        policies = [one.policy for one in checkpoints]
-        episodes = evaluator.play(policies, seed, np.array(owner), on_step=evaluator.progress(label))
+        policies = [checkpoint.policy for checkpoint in checkpoints]
+        episodes = evaluator.play(policies, seed, np.array(owner), evaluator.progress(label), conditions=conditions)
         self.rollouts += 1
         samples = {"owner": list(owner), **{name: values.tolist() for name, values in episodes.columns.items()}}
-        weights = [one.subject.weights_hash for one in checkpoints]
+        weights = [checkpoint.subject.weights_hash for checkpoint in checkpoints]
         data = {"weights": weights, "episode_seed": seed, "terms": episodes.terms.to_json()}
         result = Result("rollout", evaluator.task.name, evaluator.contract.to_json(), data=data, samples=samples)
         save_result(result, path)
 
+    def perturbed_shared(
+        self, checkpoints: Sequence[LoadedCheckpoint], seed: int, conditions: Sequence[Condition], label: str
+    ) -> Path:
+        """The file of a rollout of these conditions, whose envs the checkpoints share equally and at random."""
+        weights = [checkpoint.subject.weights_hash for checkpoint in checkpoints]
+        name = fingerprint([weights, self.evaluator.contract_of(seed, conditions).to_json()])
+        path = self.store / "tiebreaks" / f"{name}{SUFFIX}"
+        if not self._paths.fresh:
+            with suppress(InputError):
+                SharedRollout.load(path)
+                return path
+        owner = np.random.default_rng(seed).permutation(np.arange(self.evaluator.env.num_envs) % len(checkpoints))
+        self.play_shared(checkpoints, owner.tolist(), seed, path, label, conditions)
+        return path
+
     def _whole_batch(
         self,
         checkpoint: LoadedCheckpoint,
-        seed: int,
         folder: Path,
         label: str,
+        save: Callable[[Evaluation], Path],
+        seed: int | None = None,
         conditions: Sequence[Condition] | None = None,
-    ) -> Evaluation:
-        """It has a path only if it was found saved, under the checkpoint's present name."""
+    ) -> Path:
+        """Look in `folder` and among what this launch has played for the same weights, and else play."""
         evaluator, weights = self.evaluator, checkpoint.subject.weights_hash
+        seed = evaluator.contract.episode_seed if seed is None else seed
         contract, found = evaluator.contract_of(seed, conditions), None
         if not self._paths.fresh or (weights, contract) in self._played:
             found = find_evaluation(folder, contract, weights, evaluator.setup)
-        if found is not None:
-            is_current = found.subject == checkpoint.subject and found.spec == evaluator.spec_of(seed, conditions)
-            return found if is_current else evaluator.evaluation(checkpoint, found.episodes, seed, conditions)
-        evaluation = evaluator.evaluate(checkpoint, seed, label, conditions)
-        self.rollouts += 1
-        self._played.add((weights, contract))
-        return evaluation
+        if (weights, contract) in self._played and (found is None or self._paths.fresh):
+            found = load_evaluation(self._played[weights, contract])
+        if found is None:
+            self.rollouts += 1
+            path = save(evaluator.evaluate(checkpoint, seed, label, conditions))
+        elif found.path and (found.subject, found.spec) == (checkpoint.subject, evaluator.spec_of(seed, conditions)):
+            path = found.path
+        else:
+            path = save(evaluator.evaluation(checkpoint, found.episodes, seed, conditions))
+        self._played[weights, contract] = path
+        return path

@@ -15,23 +15,24 @@ from numpy.typing import NDArray
 from stepgauge.agents.policy import LoadedPolicy
 from stepgauge.agents.stacked import StackedPolicy
 from stepgauge.base import units
-from stepgauge.base.errors import InputError
+from stepgauge.base.errors import InputError, did_you_mean
 from stepgauge.evaluation.build import BuiltEnv
 from stepgauge.evaluation.metrics.base import StepMetric
 from stepgauge.evaluation.metrics.custom import CustomMetrics
 from stepgauge.evaluation.metrics.robot import RobotMetrics
 from stepgauge.evaluation.perturbations.base import Perturbation
 from stepgauge.evaluation.perturbations.dealer import Dealer
-from stepgauge.evaluation.perturbations.policy import GroupKey, InputSpread
+from stepgauge.evaluation.perturbations.policy import GroupKey, InputSpread, map_groups
 from stepgauge.evaluation.policy_files import PolicyFiles, saved_settings
 from stepgauge.evaluation.rollout import OnStep, Rollouts, as_tensors
 from stepgauge.measure.provenance import capture
 from stepgauge.protocols import JobContext, Observations, Policy
-from stepgauge.results.conditions import CONTROL, PERTURBATIONS, Condition, parse_conditions
+from stepgauge.results.conditions import CONTROL, NOISE, PERTURBATIONS, Condition, parse_conditions
 from stepgauge.results.contract import Contract, fingerprint
 from stepgauge.results.custom_metric import CustomMetric
 from stepgauge.results.episodes import LEVEL, NAN, UNFINISHED, Episodes
 from stepgauge.results.evaluation import CheckpointInfo, Evaluation
+from stepgauge.results.noise_scale import noise_scale_words, parse_noise_scale
 from stepgauge.results.spec import EvalSpec
 from stepgauge.runs.folder import Run, run_of
 from stepgauge.sims.abilities import ReportsSuccess, ShowsLastStep
@@ -67,35 +68,37 @@ class Evaluator:
     def __init__(self, context: JobContext, built: BuiltEnv, files: PolicyFiles) -> None:
         self.context, self._built, self._files = context, built, files
         self.simulator, self.task, self.env, self.terms = built.simulator, built.task, built.env, built.terms
-        self.env_steps = 0
+        self.env_steps, self.inputs_hash = 0, built.inputs_hash
         self._warnings = list(built.warnings)
         self._runs: dict[Run, list[dict[str, Any]] | None] = {}
         self._starts: dict[int, str] = {}
-        self._last_spreads: tuple[object, dict[GroupKey, torch.Tensor]] = None, {}
         with torch.inference_mode():
             self._example = self._reset(built.contract.episode_seed)
             open_robot = extension(self.simulator, "robot")
             robot = open_robot(self.env) if open_robot else Robot()
             metrics = self._open_metrics(robot)
             self.dealer = Dealer(self.env, robot, built.horizon)
-            self._conditions = self.dealer.settle(parse_conditions(built.spec.perturb))
+        self._rollouts = Rollouts(self.env, self.terms, built.horizon, metrics)
+        measured = [list(metric.signals.items()) for metric in metrics]
+        self.setup = replace(
+            built.setup,
+            cache_key=fingerprint([built.setup.code_hash, measured, built.spec.cache_key()]),
+            metric_units=self._robot_metrics.units,
+            absent_metrics=self._robot_metrics.absent,
+        )
+        self.provenance = capture(context.command)
+        self.perturb_as(EvalSpec())
+
+    def perturb_as(self, spec: EvalSpec) -> None:
+        """Apply this spec's `perturb` and `noise_scale` from now on."""
+        self._conditions = self.dealer.settle(parse_conditions(spec.perturb))
         if len(self._conditions) > self.env.num_envs:
             raise InputError(
                 f"{units.count(self.env.num_envs, 'env')} cannot cover {len(self._conditions)} conditions.",
                 "Raise --num_envs, or give --perturb fewer levels.",
             )
-        self._rollouts = Rollouts(self.env, self.terms, built.horizon, metrics)
-        perturbations = tuple(map(str, self._conditions))
-        self.spec = replace(built.spec, perturb=perturbations)
-        self.contract = replace(built.contract, perturbations=perturbations)
-        measured = [list(metric.signals.items()) for metric in metrics]
-        self.setup = replace(
-            built.setup,
-            cache_key=fingerprint([built.setup.code_hash, measured, self.spec.cache_key()]),
-            metric_units=self._robot_metrics.units,
-            absent_metrics=self._robot_metrics.absent,
-        )
-        self.provenance = capture(context.command)
+        self.spec = replace(self._built.spec, perturb=list(map(str, self._conditions)), noise_scale=spec.noise_scale)
+        self.contract = self.contract_of(self._built.contract.episode_seed)
 
     @property
     def warnings(self) -> list[str]:
@@ -155,17 +158,20 @@ class Evaluator:
         dealt = self._conditions if conditions is None else conditions
         levels = self.dealer.deal(dealt, seed, owner) if dealt else {}
         with torch.inference_mode():
-            perturbations = self.dealer.perturbations(levels, seed, lambda: self._spreads(policies, owner))
+            perturbations = self.dealer.perturbations(levels, seed, lambda: self._noise_sizes(policies[0]))
             episodes = self._rollout(policies, seed, owner, [*perturbations, *hooks], on_step)
         columns = {LEVEL + name: values[episodes["env"]] for name, values in levels.items()}
         return Episodes(episodes.columns | columns, episodes.terms)
 
-    def default_sweep(self) -> list[Condition]:
-        """Every perturbation that the task supports, at the levels that suit its robot, as far as the envs go round."""
-        skipped = self.dealer.skipped()
-        conditions = self.dealer.settle([Condition(name) for name in PERTURBATIONS if name not in skipped])
-        kept = min(len(conditions), self.env.num_envs)
-        return [conditions[index * len(conditions) // kept] for index in range(kept)]
+    def measure_noise_scale(self, policy: LoadedPolicy) -> tuple[str, ...]:
+        """A `noise_scale` of each input's spread in an unperturbed rollout. An image gets one size for all pixels."""
+        spread, owner = InputSpread(self.env.num_envs, self.env.device), np.zeros(self.env.num_envs, dtype=np.intp)
+        with torch.inference_mode():
+            progress = self.progress("Measuring how much each observation varies")
+            self._rollout([policy], self.contract.seed, None, [spread], progress)
+            spreads = spread.spreads(torch.as_tensor(owner, device=self.env.device), 1)
+        sizes = {key: (own[0] if own.ndim <= 3 else own[0].mean()).flatten().tolist() for key, own in spreads.items()}
+        return noise_scale_words({"/".join(key): own for key, own in sizes.items()}, digits=3)
 
     def sweep_conditions(self, asked: Sequence[Condition]) -> tuple[list[Condition], dict[str, str]]:
         """The control and every condition that can be applied, and why each other perturbation cannot."""
@@ -187,7 +193,13 @@ class Evaluator:
     def contract_of(self, seed: int, conditions: Sequence[Condition] | None = None) -> Contract:
         """The contract of a rollout, given what `play` was."""
         dealt = self._conditions if conditions is None else conditions
-        return replace(self.contract, episode_seed=seed, perturbations=tuple(str(one) for one in dealt))
+        has_noise = any(condition.name == NOISE for condition in dealt)
+        return replace(
+            self._built.contract,
+            episode_seed=seed,
+            perturbations=tuple(map(str, dealt)),
+            noise_hash=fingerprint(self.spec.noise_scale) if has_noise else "",
+        )
 
     def spec_of(self, seed: int, conditions: Sequence[Condition] | None = None) -> EvalSpec:
         """The spec that plays such a rollout again."""
@@ -230,18 +242,25 @@ class Evaluator:
         self.env_steps += steps * self.env.num_envs
         return episodes
 
-    def _spreads(
-        self, policies: Sequence[LoadedPolicy], owner: NDArray[np.intp] | None
-    ) -> dict[GroupKey, torch.Tensor]:
-        """Each input's spread under each env's policy, from an unperturbed rollout of the contract's own seed."""
-        owners = np.zeros(self.env.num_envs, dtype=np.intp) if owner is None else owner
-        key = [policy.weights_hash for policy in policies], owners.tobytes()
-        if self._last_spreads[0] != key:
-            spread = InputSpread(self.env.num_envs, self.env.device)
-            progress = self.progress("Measuring how much each observation varies")
-            self._rollout(policies, self.contract.seed, owner, [spread], progress)
-            self._last_spreads = key, spread.spreads(torch.as_tensor(owners, device=self.env.device), len(policies))
-        return self._last_spreads[1]
+    def _noise_sizes(self, policy: LoadedPolicy) -> dict[GroupKey, torch.Tensor]:
+        """(N, ...) for each observation group that gets noise. A spec without a scale takes it from this policy."""
+        scale = parse_noise_scale(self.spec.noise_scale or self.measure_noise_scale(policy))
+        groups: dict[GroupKey, torch.Tensor] = {}
+        map_groups(groups.setdefault, as_tensors(self._example))
+        by_name, sizes = {"/".join(key): key for key in groups}, {}
+        for name, given in scale.items():
+            if name not in by_name:
+                fix = did_you_mean(name, by_name, f"Give --noise_scale one of {', '.join(by_name)}.")
+                raise InputError(f"The task has no observation group {name!r}.", fix)
+            shape = groups[by_name[name]].shape
+            if len(given) not in (1, shape[1:].numel()):
+                raise InputError(
+                    f"--noise_scale has {len(given)} sizes for the {shape[1:].numel()} inputs of {name}.",
+                    "Give one size for all of them, or one for each.",
+                )
+            row = torch.tensor(given, device=self.env.device).expand(shape[1:].numel()).reshape(shape[1:])
+            sizes[by_name[name]] = row.expand(shape)
+        return sizes
 
     def _differences(self, run: Run, policy: LoadedPolicy) -> list[dict[str, Any]] | None:
         """How the task differs from a run's saved config. None if it saved none."""

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from stepgauge.base import plugins, units
 from stepgauge.base.errors import Refusal
 from stepgauge.base.files import safe_name
-from stepgauge.evaluation.requests import Reply, ReplyT, Request, WorkerOptions
+from stepgauge.evaluation.requests import EnvKey, Reply, ReplyT, Request, WorkerOptions
 from stepgauge.jobs.job import Job
 from stepgauge.jobs.local import Session
 from stepgauge.protocols import JobContext, Listener
@@ -81,7 +81,7 @@ class LocalLaunches:
         arguments = {"options": options.to_json()}
         self._job = Job(f"{__name__}:serve", arguments, str(log), timeout, list(command or sys.argv))
         self._listener = listener
-        self._sessions: dict[tuple[str, int] | None, Session] = {}
+        self._sessions: dict[EnvKey | None, Session] = {}
         self._stack = ExitStack()
 
     def __enter__(self) -> LocalLaunches:
@@ -105,7 +105,7 @@ class LocalLaunches:
             on_reply(replies[index])
         return [replies[index] for index in range(len(requests))]
 
-    def _session(self, env_key: tuple[str, int] | None, keep_up: bool) -> Session:
+    def _session(self, env_key: EnvKey | None, keep_up: bool) -> Session:
         if env_key not in self._sessions and None in self._sessions:  # It has built no env yet, so it can build any.
             self._sessions[env_key] = self._sessions.pop(None)
         if env_key not in self._sessions:

@@ -17,7 +17,10 @@ from stepgauge.results.training_check import TrainingCheck
 from stepgauge.sims.abilities import Stage
 from stepgauge.sims.viewing import View
 
-Purpose = Literal["search", "held-out", "sweep"]
+EnvKey = tuple[str, int, int]
+"""What tells the envs of a command apart: the scenario, the group of checkpoints, and the seed."""
+
+Purpose = Literal["search", "held-out"]
 """What a ranking can want a whole batch for."""
 
 
@@ -57,13 +60,13 @@ class Launch(JsonRecord):
 
     Attributes:
         group: Its number in the `Plan`.
-        example: A checkpoint of the group, whose run's settings are restored. None if there is none yet.
+        checkpoints: Those of the group. The first that can still be read gives its run's settings to the env.
     """
 
     spec: EvalSpec
     stage: Stage
     group: int = 0
-    example: str | None = None
+    checkpoints: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,7 @@ class Request(JsonRecord, Generic[ReplyT]):
     reply: ClassVar[type[Any]]
 
     @property
-    def env_key(self) -> tuple[str, int] | None:
+    def env_key(self) -> EnvKey | None:
         """Equal for requests that need the same env. None for one that builds none."""
         return None
 
@@ -104,8 +107,8 @@ class LaunchRequest(Request[ReplyT]):
     launch: Launch
 
     @property
-    def env_key(self) -> tuple[str, int]:
-        return self.launch.spec.scenario, self.launch.group
+    def env_key(self) -> EnvKey:
+        return self.launch.spec.scenario, self.launch.group, self.launch.spec.seed
 
 
 @dataclass(frozen=True)
@@ -139,8 +142,9 @@ class Plan(Reply):
         members: dict[int, list[str]] = {}
         for path in checkpoints:
             members.setdefault(group_of.get(path, 0), []).append(path)
+        known = {number: group[-1:] for number, group in enumerate(self.groups)}
         return [
-            (Launch(spec, self.stage, group, self.groups[group][-1] if self.groups else None), paths)
+            (Launch(spec, self.stage, group, [*paths, *known.get(group, ())]), paths)
             for spec in self.specs
             for group, paths in members.items()
         ]
@@ -210,7 +214,7 @@ class PlayShared(LaunchRequest[Reply]):
 
 @dataclass(frozen=True)
 class Played(Reply):
-    """The saved evaluations."""
+    """The files of what was played."""
 
     results: list[Path]
 
@@ -233,7 +237,6 @@ class PlayBatches(LaunchRequest[Played]):
 
     Attributes:
         labels: What to show as progress, by the checkpoint's path.
-        seed: Draws the episodes, except in the search, which has the contract's.
         baseline: One that is not played now, but must fit this launch.
         reload: Whether to read again those that are already loaded.
     """
@@ -242,38 +245,73 @@ class PlayBatches(LaunchRequest[Played]):
 
     labels: dict[str, str]
     purpose: Purpose
-    seed: int = 0
     baseline: str | None = None
     reload: bool = False
 
 
 @dataclass(frozen=True)
-class Swept(Reply):
-    """The rollouts of a sweep.
+class Settled(Reply):
+    """What one launch would apply.
 
     Attributes:
-        results: Each checkpoint's saved rollouts.
-        conditions: Those that were played, with their levels settled.
-        unapplied: Why each other perturbation cannot be applied.
+        conditions: With their levels spelt out.
+        unapplied: Why each other perturbation of a sweep cannot be applied.
         unperturbed: The level of each perturbation that the task has by itself.
+        noise_scale: As in `EvalSpec`. Empty unless there is noise among the conditions.
+        inputs_hash: Equal for launches whose observations are in the same order and on the same scale.
     """
 
-    results: dict[str, list[Path]]
     conditions: list[str]
     unapplied: dict[str, str]
     unperturbed: dict[str, float]
+    noise_scale: list[str]
+    step_dt: float | None
+    inputs_hash: str
+
+
+@dataclass(frozen=True)
+class Settle(LaunchRequest[Settled]):
+    """Spell out the levels of `perturb`, and measure the scale of any noise under the checkpoint `reference`.
+
+    A sweep also has a control, and leaves out what the task does not support.
+    """
+
+    method, reply = "settle", Settled
+
+    perturb: list[str]
+    is_sweep: bool
+    reference: str | None = None
+
+
+@dataclass(frozen=True)
+class Swept(Reply):
+    """Each checkpoint's saved rollouts, and the length of its control step in seconds."""
+
+    results: dict[str, list[Path]]
     step_dt: float | None
 
 
 @dataclass(frozen=True)
 class SweepLevels(LaunchRequest[Swept]):
-    """Play every level of these perturbations, or of all that the task supports, for each checkpoint."""
+    """Play these settled conditions for each checkpoint, in as many rollouts as it takes."""
 
     method, reply = "sweep", Swept
 
     checkpoints: list[str]
-    perturb: list[str]
+    conditions: list[str]
     episodes_per_level: int
+
+
+@dataclass(frozen=True)
+class SweepShared(LaunchRequest[Played]):
+    """Play one rollout of these settled conditions, whose envs the checkpoints share equally, unless it is saved."""
+
+    method, reply = "sweep_shared", Played
+
+    checkpoints: list[str]
+    conditions: list[str]
+    seed: int
+    label: str
 
 
 @dataclass(frozen=True)
@@ -348,5 +386,6 @@ class WriteBundle(LaunchRequest[Exported]):
 
 
 REQUESTS: dict[str, type[Request[Any]]] = {
-    kind.method: kind for kind in (Check, Open, PlayShared, Evaluate, PlayBatches, SweepLevels, Show, WriteBundle)
+    kind.method: kind
+    for kind in (Check, Open, PlayShared, Evaluate, PlayBatches, Settle, SweepLevels, SweepShared, Show, WriteBundle)
 }

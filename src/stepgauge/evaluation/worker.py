@@ -20,7 +20,7 @@ from stepgauge.evaluation.policy_files import PolicyFiles
 from stepgauge.evaluation.preflight import naming_the_scenario, preflight
 from stepgauge.evaluation.requests import REQUESTS, Launch, Reply, WorkerOptions
 from stepgauge.protocols import JobContext, Simulator, Task
-from stepgauge.results.conditions import CONTROL, parse_conditions
+from stepgauge.results.conditions import CONTROL, NOISE, parse_conditions
 from stepgauge.results.contract import derived_seed
 from stepgauge.results.robustness import rotations
 from stepgauge.results.spec import EvalSpec
@@ -72,8 +72,8 @@ class EvaluationWorker:
         )
 
     def play_shared(self, request: requests.PlayShared) -> Reply:
-        checkpoints = [self._loaded[path] for path in request.checkpoints]
         cache = self._cached(self.evaluator(request.launch))
+        checkpoints = [self._loaded[path] for path in request.checkpoints]
         cache.play_shared(checkpoints, request.owner, request.seed, request.path, request.label)
         return Reply()
 
@@ -95,18 +95,32 @@ class EvaluationWorker:
         cache, results = self._cached(evaluator), []
         for checkpoint in loaded:
             label = request.labels[checkpoint.subject.checkpoint]
-            if request.purpose == "search":
-                results.append(cache.evaluate(checkpoint, label))
-            elif request.purpose == "held-out":
-                results.append(cache.held_out(checkpoint, request.seed, label))
-            else:
-                results.append(cache.perturbed(checkpoint, request.seed, evaluator.default_sweep(), label))
+            play = cache.evaluate if request.purpose == "search" else cache.held_out
+            results.append(play(checkpoint, label))
         return requests.Played(results, skipped=skipped)
+
+    def settle(self, request: requests.Settle) -> requests.Settled:
+        evaluator = self.evaluator(replace(request.launch, spec=replace(request.launch.spec, perturb=())))
+        asked, noise_scale = parse_conditions(request.perturb), request.launch.spec.noise_scale
+        conditions, unapplied = (
+            evaluator.sweep_conditions(asked) if request.is_sweep else (evaluator.dealer.settle(asked), {})
+        )
+        names = [condition.name for condition in conditions if condition != CONTROL]
+        if NOISE in names and request.reference and not noise_scale:
+            noise_scale = evaluator.measure_noise_scale(evaluator.load(Path(request.reference)).policy)
+        return requests.Settled(
+            list(map(str, conditions)),
+            unapplied,
+            {name: evaluator.dealer.unperturbed_level(name) for name in names},
+            list(noise_scale),
+            evaluator.env.step_dt,
+            evaluator.inputs_hash,
+        )
 
     def sweep(self, request: requests.SweepLevels) -> requests.Swept:
         evaluator, spec = self.evaluator(request.launch), request.launch.spec
         loaded = [evaluator.load(Path(path)) for path in request.checkpoints]
-        conditions, unapplied = evaluator.sweep_conditions(parse_conditions(request.perturb))
+        conditions = parse_conditions(request.conditions)
         envs_per_level = math.ceil(request.episodes_per_level / spec.episodes_per_env)
         plan = rotations(len(conditions), evaluator.env.num_envs, envs_per_level)
         cache, first_seed = self._cached(evaluator), evaluator.contract.episode_seed
@@ -119,9 +133,17 @@ class EvaluationWorker:
                     label += f" (rollout {number + 1} of {len(plan)})"
                 seed = derived_seed("robustness", first_seed, number) if number else first_seed
                 results[path].append(cache.perturbed(checkpoint, seed, [conditions[index] for index in dealt], label))
-        names = [condition.name for condition in conditions if condition != CONTROL]
-        unperturbed = {name: evaluator.dealer.unperturbed_level(name) for name in names}
-        return requests.Swept(results, list(map(str, conditions)), unapplied, unperturbed, evaluator.env.step_dt)
+        return requests.Swept(results, evaluator.env.step_dt)
+
+    def sweep_shared(self, request: requests.SweepShared) -> requests.Played:
+        evaluator = self.evaluator(request.launch)
+        loaded, skipped = self._load(evaluator, request.checkpoints, None)
+        if skipped:
+            return requests.Played([], skipped=skipped)
+        conditions = parse_conditions(request.conditions)
+        return requests.Played(
+            [self._cached(evaluator).perturbed_shared(loaded, request.seed, conditions, request.label)]
+        )
 
     def show(self, request: requests.Show) -> requests.Shown:
         from stepgauge.evaluation.play.player import Player
@@ -141,6 +163,7 @@ class EvaluationWorker:
             files = self._policy_files(launch.spec)
             built = BuiltEnv(self._context, launch, files, self._options.render, prepare)
             self._evaluator = Evaluator(self._context, built, files)
+        self._evaluator.perturb_as(launch.spec)
         return self._evaluator
 
     def _policy_files(self, spec: EvalSpec) -> PolicyFiles:
@@ -182,4 +205,4 @@ def open_evaluator(context: JobContext, spec: EvalSpec, checkpoints: Sequence[Pa
     paths = list(map(str, checkpoints))
     worker = EvaluationWorker(context, WorkerOptions(named=paths))
     plan = worker.check(requests.Check([spec], paths)).require_all()
-    return worker.evaluator(Launch(plan.specs[0], plan.stage, example=next(iter(paths), None)))
+    return worker.evaluator(Launch(plan.specs[0], plan.stage, checkpoints=paths))

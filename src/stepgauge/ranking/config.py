@@ -10,8 +10,8 @@ import numpy as np
 from stepgauge.base.errors import InputError, did_you_mean, require_positive
 from stepgauge.base.jsontext import JsonRecord
 from stepgauge.ranking.gates import Gate, Objection, parse_gate
-from stepgauge.ranking.metrics import MOST_MISSING, ROBUSTNESS, RankMetric
-from stepgauge.results.episodes import Episodes, Terms
+from stepgauge.ranking.metrics import MOST_MISSING, ROBUSTNESS, SURVIVAL, RankMetric
+from stepgauge.results.episodes import LEVEL, Episodes, Terms
 from stepgauge.stats.comparisons import Sample, with_imagined
 from stepgauge.stats.intervals import t_quantile
 
@@ -21,6 +21,8 @@ ALPHA = 0.05
 METHODS = ("auto", "full", "race")
 HELD_OUT_ROLLOUTS = 2
 """One for the search's best, and one for its comparator."""
+TIE_ROLLOUTS = 4
+"""What a race may spend on showing ties beyond its default budget, if a tiebreak was asked for."""
 
 
 @dataclass(frozen=True)
@@ -28,14 +30,15 @@ class RankConfig(JsonRecord):
     """The settings that `rank` has beyond those of `eval`.
 
     Attributes:
-        metric: None takes the success rate where the task has one, and otherwise the mean return.
+        metric: None takes the success rate where the task has one. Otherwise it takes the mean return or, under
+            perturbations, the survival rate.
         minimize: Whether lower is better.
         gates: Bounds on other metrics, such as "full>=0.4".
         method: "full", "race", or "auto" for a race where there are many checkpoints of one architecture.
         budget: Rollouts in all, those of the held-out evaluation included. None is half the number of checkpoints.
         margin: A difference too small to matter. A race stops once no checkpoint can beat the leader by more, and
-            those this close to the leader take part in a tiebreak. None chooses it from the leader's score.
-        tiebreak: "robustness", a metric, or "min:" and a metric. It chooses among those as good as the best.
+            those shown to be this close to the leader take part in a tiebreak. None chooses it from the leader's score.
+        tiebreak: "robustness", a metric, or "min:" and a metric. It chooses among those that are tied with the leader.
     """
 
     metric: str | None = None
@@ -62,9 +65,14 @@ class RankConfig(JsonRecord):
                 f"{self.tiebreak!r} is not a tiebreak.", "Give robustness, a metric, or min: and a metric (min:power)."
             )
 
-    def criteria(self, terms: Terms, offered: Sequence[str] | None) -> Criteria:
-        """Look the names up in a task. See `RankMetric.named` for the arguments."""
-        name = self.metric or ("success_rate" if terms.success else "mean_return")
+    def criteria(self, terms: Terms, offered: Sequence[str] | None, perturbed: bool = False) -> Criteria:
+        """Look the names up in a task. See `RankMetric.named` for the first two arguments."""
+        default = "mean_return"
+        if terms.success:
+            default = "success_rate"
+        elif perturbed and terms.failures and terms.harmless:
+            default = SURVIVAL
+        name = self.metric or default
         gates = []
         for text in self.gates:
             gated, is_floor, bound = parse_gate(text)
@@ -74,13 +82,14 @@ class RankConfig(JsonRecord):
             by = self.tiebreak.strip().removeprefix("min:").strip()
             known = None if offered is None else [*offered, ROBUSTNESS]
             tiebreak = TiebreakRule(RankMetric.named(by, terms, known), self.tiebreak.strip().startswith("min:"))
-        elif self.metric is None and terms.success and not self.minimize:
+        elif self.metric is None and default != "mean_return" and not self.minimize:
             tiebreak = TiebreakRule(RankMetric("mean_return", is_rate=False), is_default=True)
         return Criteria(RankMetric.named(name, terms, offered), self.minimize, tuple(gates), self.margin, tiebreak)
 
     def criteria_for(self, episodes: Episodes) -> Criteria:
         """Look the names up in the task that these episodes are from."""
-        return self.criteria(episodes.terms, list(episodes.metrics) if episodes["finished"].any() else None)
+        offered = list(episodes.metrics) if episodes["finished"].any() else None
+        return self.criteria(episodes.terms, offered, any(column.startswith(LEVEL) for column in episodes.columns))
 
 
 @dataclass(frozen=True)
@@ -121,6 +130,18 @@ class Criteria:
         if self.metric.is_rate:  # Near 100%, a point is the difference between one failure and two.
             return min(0.01, max(0.002, round(min(level, 1 - level) / 10, 3)))
         return 0.005 * level
+
+    def tie_margin(self, merits: Sequence[Sample], batch: int) -> float:
+        """How close to the leader, whose merits come first, a checkpoint must be shown to be for the two to be tied.
+
+        By default it is no less than a flawless record over a `batch` of envs can show, or no tie could ever be.
+        """
+        if self.margin is not None:
+            return self.margin
+        worst, best = self.extremes(merits)
+        margin = max(self.margin_at(float(merits[0].mean())), 3 * (best - worst) / batch)
+        is_asked = self.tiebreak is not None and not self.tiebreak.is_default
+        return max(margin, 0.01) if is_asked and self.metric.is_rate else margin
 
     def objection(self, sample: Mapping[str, Episodes], confidence: float = 0.95) -> Objection | None:
         """Why these episodes do not clear a checkpoint for recommending. None if they do."""

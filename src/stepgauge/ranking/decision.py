@@ -12,10 +12,10 @@ from stepgauge.ranking.standings import (
     CandidateEpisodes,
     Standings,
     advantage,
-    close_to_best,
     name_beside,
     shortfall,
     table_rows,
+    ties,
 )
 from stepgauge.ranking.tiebreak import Sweep, break_tie
 from stepgauge.results.contract import Contract
@@ -78,9 +78,9 @@ def withdrawn(ranking: Ranking, problem: str, fix: str) -> Ranking:
 class _Decision:
     def __init__(self, standings: Standings, inputs: DecisionInputs) -> None:
         self._inputs, self._criteria, self._metric = inputs, inputs.criteria, inputs.criteria.metric
-        self._close = close_to_best(standings, inputs.criteria)
+        self._ties = ties(standings, inputs.criteria)
         self._seen = standings.seen(inputs.criteria)
-        self._standings, self._tiebreak = break_tie(standings, self._close, inputs.criteria, inputs.sweep)
+        self._standings, self._tiebreak = break_tie(standings, self._ties.members, inputs.criteria, inputs.sweep)
         self._comparison: PairedComparison | None = None
         self._barred = inputs.earlier.objections(inputs.criteria)
         self._warnings: list[str] = []
@@ -147,14 +147,17 @@ class _Decision:
         if problem:
             return self._declined(f"{problem} {'' if is_same else cannot_keep}".rstrip(), _GATE_FIX)
         self._warnings += filter(None, [cannot_keep])
-        loses = not fault and clearly_loses(challenger, comparator, criteria, self._seen)
-        if loses and inputs.play_held_out and place is not None and place not in self._standings.ruled_out:
-            self._give_way(place, "held-out episodes")
-            self._comparison = replace(self._comparison, gave_way=True)
-            # The score with which it won is flattered by having won, so it is scored once more.
-            best, challenger = place, inputs.play_held_out([rival], 1)[0]
-            if problem := self._check_gates(best, challenger):
-                return self._declined(problem, _GATE_FIX)
+        if inputs.play_held_out and place is not None and place not in self._standings.ruled_out and not is_same:
+            if clearly_loses(comparator, challenger, criteria, self._seen):
+                why = f"clearly lost to {name_beside(challenger.subject, rival)} on held-out episodes"
+                self._standings = self._standings.behind(place, why)
+            elif not fault and clearly_loses(challenger, comparator, criteria, self._seen):
+                self._give_way(place, "held-out episodes")
+                self._comparison = replace(self._comparison, gave_way=True)
+                # The score with which it won is flattered by having won, so it is scored once more.
+                best, challenger = place, inputs.play_held_out([rival], 1)[0]
+                if problem := self._check_gates(best, challenger):
+                    return self._declined(problem, _GATE_FIX)
         return self._picked("recommend", challenger, shortfall(self._standings, best, criteria))
 
     def _check_gates(self, index: int, held_out: CandidateEpisodes) -> str | None:
@@ -170,13 +173,13 @@ class _Decision:
         return f"The search chose {held_out.subject.name}, but on held-out episodes it {objection.text}."
 
     def _give_way(self, winner: int, where: str) -> None:
-        """The loser stays in the top group, whose guarantee has no room for a further test."""
+        """Make another entry the pick, and put the leader behind it."""
         loser = self._standings.group[0]
         ours, theirs = self._standings.entries[loser].subject, self._standings.entries[winner].subject
-        won = "won the tiebreak" if self._tiebreak and self._tiebreak.winner == ours.checkpoint else "led the search"
-        detail = f"{won}, but clearly lost to {name_beside(theirs, ours)} on {where}"
-        standings = self._standings.led_by(winner)
-        self._standings = replace(standings, details={**standings.details, loser: detail})
+        has_won = self._tiebreak and self._tiebreak.clear and self._tiebreak.winner == ours.checkpoint
+        detail = f"{'won the tiebreak' if has_won else 'led the search'}, but clearly lost to "
+        detail += f"{name_beside(theirs, ours)} on {where}"
+        self._standings = self._standings.led_by(winner).behind(loser, detail)
         self._warnings.append(f"{name_beside(ours, theirs)} {detail}, and so gave way to it.")
 
     def _describe(self, challenger: CandidateEpisodes, comparator: CandidateEpisodes, same: bool) -> PairedComparison:
@@ -256,12 +259,13 @@ class _Decision:
             decision="none",
             pick=None,
             top_group=[standings.entries[index].subject.checkpoint for index in standings.group],
-            candidates=table_rows(standings, self._criteria, self._close),
+            candidates=table_rows(standings, self._criteria, self._ties.members),
             contracts=dict(self._inputs.contracts),
             gates=[gate.text for gate in self._criteria.gates],
             comparison=self._comparison,
             ending=standings.ending,
             tiebreak=self._tiebreak,
+            margin=self._ties.margin,
             warnings=self._warnings,
         )
 

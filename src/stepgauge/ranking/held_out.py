@@ -17,6 +17,7 @@ from stepgauge.results.contract import Contract, derived_seed
 from stepgauge.results.episodes import Episodes
 from stepgauge.results.evaluation import CheckpointInfo, load_evaluation
 from stepgauge.results.store import SUFFIX, load_result
+from stepgauge.runs.folder import checkpoint_iteration
 
 _SAME_MOMENT_S = 60
 """Files written this close together were probably copied together, so their dates say nothing of their order."""
@@ -26,16 +27,17 @@ _SAVED_AT = (f"rollouts/*/confirmations/*{SUFFIX}", f"play_*/held_out/*{SUFFIX}"
 
 def held_out_seeds(
     contract: Contract, candidates: Sequence[CheckpointInfo], baseline: CheckpointInfo | None, config: RankConfig
-) -> tuple[int, int]:
-    """The seed of the comparison, and the seed on which a comparator that wins it is scored.
+) -> list[tuple[int, int]]:
+    """The `seed` and `episode_seed` of the comparison, and those with which a comparator that wins it is scored.
 
-    They are new for each question asked, since a seed whose results the user has acted on is no longer held out.
+    Both are new, so that even what a task draws as it is built is drawn again. They are new for each question asked,
+    since a seed whose results the user has acted on is no longer held out.
     """
     weights = sorted(subject.weights_hash for subject in candidates)
     question = [config.metric, config.minimize, list(config.gates), config.budget, config.margin]
     question += [config.tiebreak] if config.tiebreak else []
     seed = derived_seed("confirmation", contract.episode_seed, weights, baseline and baseline.weights_hash, question)
-    return seed, derived_seed("comparator", seed)
+    return [(derived_seed("build", episodes), episodes) for episodes in (seed, derived_seed("comparator", seed))]
 
 
 def latest(subjects: Sequence[CheckpointInfo]) -> CheckpointInfo:
@@ -51,6 +53,11 @@ def latest(subjects: Sequence[CheckpointInfo]) -> CheckpointInfo:
     newest = max(map(written, last_of_each))
     recent = [one for one in last_of_each if written(one) >= newest - _SAME_MOMENT_S]
     return max(recent, key=lambda one: (one.iteration or 0, written(one)))
+
+
+def latest_file(paths: Sequence[str]) -> str:
+    """As `latest`, for files that have not been read."""
+    return latest([CheckpointInfo(path, "", iteration=checkpoint_iteration(path)) for path in paths]).checkpoint
 
 
 def clearly_loses(

@@ -18,6 +18,8 @@ from stepgauge.stats.intervals import Estimate
 
 ROBUSTNESS = "robustness"
 """The rate of success over a sweep of perturbations. It can only break a tie."""
+SURVIVAL = "survival_rate"
+"""The rate of episodes that end with no failure."""
 MOST_MISSING = 0.05
 """A mean says little about a checkpoint when it leaves out more than this fraction of the episodes."""
 NOTHING_SEEN = (np.inf, -np.inf)
@@ -27,7 +29,7 @@ _MEANS = {"mean_return": "return", "mean_length": "length"}
 
 @dataclass(frozen=True)
 class RankMetric:
-    """`success_rate`, `mean_return`, `mean_length`, the rate of an outcome, or one of the task's episode metrics."""
+    """A success or survival rate, `mean_return`, `mean_length`, the rate of an outcome, or an episode metric."""
 
     name: str
     is_rate: bool
@@ -46,7 +48,7 @@ class RankMetric:
                 "The task does not say which endings are a success, so it has no success rate.",
                 f"Choose them with --success, from: {', '.join(terms.names)}. Or use --metric mean_return.",
             )
-        rates = ["success_rate", *terms.names, UNFINISHED, NAN]
+        rates = ["success_rate", SURVIVAL, *terms.names, UNFINISHED, NAN]
         if name not in (known := [*rates, *_MEANS, *(offered or ())]) and offered is not None:
             raise InputError(
                 f"There is no metric {name!r}.", did_you_mean(name, known, f"Use one of: {', '.join(known)}.")
@@ -67,6 +69,8 @@ class RankMetric:
             return np.where(episodes["nan"] | episodes.unstarted | ~np.isfinite(column), np.nan, column)
         if self.name in ("success_rate", ROBUSTNESS):
             hits = episodes.survived if self.name == ROBUSTNESS else episodes.succeeded
+        elif self.name == SURVIVAL:
+            hits = ~episodes.any_fired(episodes.terms.failures)
         else:
             hits = episodes.counts_as(self.name)
         return np.where(episodes["finished"], hits, np.nan)
@@ -127,7 +131,7 @@ class RankMetric:
             known = np.concatenate([one[~np.isnan(one)] for one in samples])
             penalty = known.min() - (max(np.ptp(known), np.abs(known).max()) or 1.0) if known.size else 0.0
         pairs = zip(tables, samples, strict=True)
-        return [_filled(one, penalty).reshape(table.cluster[-1], -1).mean(axis=1) for table, one in pairs]
+        return [_mean_by_env(_filled(values, penalty), table) for table, values in pairs]
 
     def extremes(self, merits: Sequence[Sample], minimize: bool) -> tuple[float, float]:
         """The worst and the best merit that an env is known to be capable of."""
@@ -165,6 +169,11 @@ class RankMetric:
     def text(self, value: float) -> str:
         """A value of this metric as people read it."""
         return units.percent(value) if self.is_rate else units.number(value)
+
+
+def _mean_by_env(values: Sample, table: Episodes) -> Sample:
+    envs = table.cluster[-1]
+    return values if envs == len(values) else values.reshape(envs, -1).mean(axis=1)
 
 
 def _filled(values: Sample, filler: float) -> Sample:

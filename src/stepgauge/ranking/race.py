@@ -6,7 +6,8 @@ the last, and drops each candidate that another clearly beats. The best candidat
 Because a test reads only the start of each stream, this holds however the streams came to be as long as they
 are: that is what lets the play-off spend freely, and a later ranking inherit episodes.
 
-The *play-off* then halves the survivors down to a pick, which carries no guarantee of its own.
+The *play-off* then halves the survivors down to a pick, which carries no guarantee of its own. If there is a
+tiebreak, what is left of the budget then goes to showing which of them are within the margin of that leader.
 
 A rollout replays the last one's seed for as long as the envs can be dealt so that nobody meets a start twice. The
 finalists so come to have met the same starts, and hard ones no longer decide between them. The tests still take the
@@ -26,11 +27,12 @@ from stepgauge.base import units
 from stepgauge.base.errors import InputError
 from stepgauge.ranking.config import ALPHA, Criteria
 from stepgauge.ranking.gates import Objection
-from stepgauge.ranking.metrics import MOST_MISSING
+from stepgauge.ranking.metrics import MOST_MISSING, ROBUSTNESS
 from stepgauge.ranking.standings import CandidateEpisodes, Standings, loss_text, rule_out
 from stepgauge.results.episodes import Episodes
 from stepgauge.results.evaluation import CheckpointInfo
-from stepgauge.stats.comparisons import Sample, beats, room_above, with_imagined
+from stepgauge.results.ranking import MOST_SWEPT
+from stepgauge.stats.comparisons import Sample, beats, lead_bounds, room_above, with_imagined
 
 STAGES = 7
 FIRST_STAGE_ENVS = 24
@@ -51,12 +53,14 @@ class RaceConfig:
         budget: Rollouts in each scenario, without the held-out evaluation.
         inherited: For each candidate, blocks of episodes that earlier races left, in random env order.
         barred: Why some cannot be recommended whatever they score, by the hash of their weights.
+        tie_budget: Further rollouts, which may be spent only on showing ties.
     """
 
     num_envs: int
     budget: int
     inherited: Sequence[Sequence[ByScenario]] = ()
     barred: Mapping[str, Objection] = field(default_factory=dict)
+    tie_budget: int = 0
 
 
 def race(
@@ -129,6 +133,10 @@ class _Race:
     def run(self) -> Standings:
         self._race()
         ending = self._play_off()
+        searched = self._rollouts
+        self._show_ties()
+        if self._rollouts > searched:
+            ending += f" Then {units.count(self._rollouts - searched, 'rollout')} went to showing ties."
         entries = [self._streams[index] for index in range(len(self._subjects))]
         ruled_out = rule_out(entries, self._criteria, self._config.barred)
         eligible = [index for index in range(len(entries)) if index not in ruled_out]
@@ -139,7 +147,7 @@ class _Race:
         group = self._best_first(self._alive, cautious=True)
         group += self._no_worse_than(group, [index for index in eligible if index not in group])
         details = {index: text for index, text in self._details.items() if index not in group}
-        return Standings(entries, group, False, ruled_out, details, ending)
+        return Standings(entries, group, False, ruled_out, details, ending, self._config.num_envs)
 
     def _race(self) -> None:
         tested = dict.fromkeys(self._alive, 0)
@@ -156,10 +164,9 @@ class _Race:
     def _play_off(self) -> str:
         """Returns why it stopped."""
         budget = self._config.budget
-        held = sum(map(self._length, range(len(self._subjects)))) // self._config.num_envs
         # Inherited episodes count as spent, but newcomers are owed a play-off.
         owed = min(self._rollouts, math.ceil(budget * (1 - RACE_FRACTION) / 2))
-        rounds = min(budget - self._rollouts, max(budget - held, owed))
+        rounds = min(budget - self._rollouts, max(budget - self._held(), owed))
         widest = max(2, min(len(self._alive), max(4, math.ceil(len(self._alive) / 2))))
         for size in np.geomspace(widest, 2, max(rounds, 0)):
             if not (contenders := self._contenders()):
@@ -175,6 +182,42 @@ class _Race:
         points = f"{100 * margin:g} percentage point{'s' * (margin != 0.01)}"
         amount = points if self._criteria.metric.is_rate else units.number(margin, 2)
         return f"More rollouts were unlikely to find a checkpoint better by {amount}."
+
+    def _show_ties(self) -> None:
+        if self._criteria.tiebreak is None:
+            return
+        unspent = max(0, self._config.budget - max(self._rollouts, self._held()))
+        for rollouts_left in range(unspent + self._config.tie_budget, 0, -1):
+            if not (nearly_tied := self._nearly_tied(rollouts_left * self._config.num_envs)):
+                return
+            self._spend(nearly_tied)
+
+    def _nearly_tied(self, envs_left: int) -> list[int]:
+        """The leader, and those that could win the tiebreak and that so many more envs may show to be tied with it."""
+        criteria, order = self._criteria, self._best_first(self._alive, cautious=True)
+        if len(order) < 2:
+            return []
+        merits = self._merits(order)
+        extremes, margin = criteria.extremes(merits), criteria.tie_margin(merits, self._config.num_envs)
+        needed, shown = {}, 0
+        for index, own in zip(order[1:], merits[1:], strict=True):
+            gap, bound = merits[0].mean() - own.mean(), lead_bounds(merits[0], own, extremes, False, ALPHA)[1]
+            shown += bound <= margin
+            if gap < margin < bound and self._may_win_tiebreak(index, order[0]):
+                # The bound closes in on the gap with the square root of the envs.
+                needed[index] = min(len(own), len(merits[0])) * ((bound - gap) / (margin - gap)) ** 2
+        chosen = [order[0]]
+        for index in sorted(needed, key=needed.__getitem__)[: max(0, MOST_SWEPT - 1 - shown)]:
+            if sum(max(0.0, needed[index] - self._length(member)) for member in (*chosen, index)) <= envs_left:
+                chosen.append(index)
+        return chosen if len(chosen) > 1 else []
+
+    def _may_win_tiebreak(self, index: int, leader: int) -> bool:
+        rule = self._criteria.tiebreak
+        if rule is None or rule.metric.name == ROBUSTNESS:
+            return True
+        own, leaders = rule.metric.merits([self._streams[at].episodes for at in (index, leader)], rule.minimize)
+        return bool(own.mean() > leaders.mean())
 
     def _contenders(self) -> list[int]:
         """Whom more episodes could make a difference for, best first. Empty once the answer is settled."""
@@ -273,6 +316,10 @@ class _Race:
     def _start(self, index: int, length: int) -> CandidateEpisodes:
         sample = {name: table.take(table.cluster <= length) for name, table in self._streams[index].sample.items()}
         return CandidateEpisodes(self._subjects[index], sample)
+
+    def _held(self) -> int:
+        """How many rollouts all the streams come to, inherited episodes included."""
+        return sum(map(self._length, range(len(self._subjects)))) // self._config.num_envs
 
     def _length(self, index: int) -> int:
         """The number of envs in a stream."""

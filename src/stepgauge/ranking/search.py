@@ -13,8 +13,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from stepgauge.base import units
 from stepgauge.base.errors import InputError, Refusal
 from stepgauge.base.files import file_sha256
+from stepgauge.evaluation.cache import SharedRollout
+from stepgauge.evaluation.equal_conditions import EqualConditions, equal_conditions, with_equal_conditions
 from stepgauge.evaluation.launches import Launches, batches
 from stepgauge.evaluation.requests import (
     Check,
@@ -27,14 +32,16 @@ from stepgauge.evaluation.requests import (
     Purpose,
     ReplyT,
     Request,
+    SweepShared,
 )
-from stepgauge.ranking.config import HELD_OUT_ROLLOUTS, Criteria, RankConfig
+from stepgauge.ranking.config import HELD_OUT_ROLLOUTS, TIE_ROLLOUTS, Criteria, RankConfig
 from stepgauge.ranking.decision import DecisionInputs, decide, withdrawn
-from stepgauge.ranking.held_out import EarlierEvidence, held_out_seeds
-from stepgauge.ranking.race import FIRST_STAGE_ENVS, RACE_FRACTION, ByScenario, RaceConfig, race
+from stepgauge.ranking.held_out import EarlierEvidence, held_out_seeds, latest, latest_file
+from stepgauge.ranking.race import FIRST_STAGE_ENVS, RACE_FRACTION, ByScenario, RaceConfig, deal_out, race
 from stepgauge.ranking.saved import line_up, with_settings
 from stepgauge.ranking.shared_rollouts import SharedRollouts
 from stepgauge.ranking.standings import CandidateEpisodes, Standings, compare_whole_batches
+from stepgauge.results.conditions import CONTROL
 from stepgauge.results.contract import Contract, derived_seed
 from stepgauge.results.episodes import Episodes
 from stepgauge.results.evaluation import CheckpointInfo, Evaluation, Setup, load_evaluation
@@ -80,23 +87,29 @@ class Search:
         self._fresh, self._evidence, self._launches = fresh, evidence, launches
         self._plan: Plan
         self._file_hashes: dict[str, set[str]] = {}
-        self._seeds = (0, 0)
+        self._seeds: list[tuple[int, int]] = []
+        self._sweep_conditions: EqualConditions | None = None
         self._keep_up = False
         self._rollouts = self._env_steps = 0
         self._warnings: list[str] = []
         self.skipped: dict[str, str] = {}
 
     def check(self, checkpoints: Sequence[str], planned: bool = False) -> bool:
-        """Find every mistake that needs no env, and pin the curriculum. Returns whether any checkpoint can be read."""
+        """Find the mistakes that need no env, and pin the conditions. Returns whether any checkpoint is readable."""
         (self._plan,) = self._run([Check(self._specs, list(checkpoints), self._baseline_path, planned)])
-        return any(path in group for group in self._plan.groups for path in checkpoints)
+        if not (readable := [path for path in checkpoints if path not in self._plan.skipped]):
+            return False
+        everyone = [latest_file(readable), *readable, *filter(None, [self._baseline_path])]
+        self._plan = with_equal_conditions(self._launches, self._plan, everyone)
+        self._env_steps += self._plan.env_steps
+        return True
 
     def score(self, checkpoint: str) -> list[Evaluation]:
         """Read a checkpoint as it is now, and give it a whole batch in each scenario. The launches stay up for more."""
         self._keep_up = True
         self.skipped.pop(checkpoint, None)
         self._file_hashes.pop(checkpoint, None)
-        return self._whole_batches([checkpoint], "search", reload=True)
+        return self._whole_batches([checkpoint], "search", self._plan, reload=True)
 
     def rank(self, checkpoints: Sequence[str]) -> Ranking:
         """The ranking of those of the checkpoints that can be played."""
@@ -106,7 +119,7 @@ class Search:
             ranking = withdrawn(ranking, f"{ranking.pick} was the pick, but changed while it was ranked.", _CHANGED_FIX)
         return replace(
             ranking,
-            held_out_seed=self._seeds[ranking.comparison.gave_way] if ranking.comparison else None,
+            held_out_seeds=self._seeds[ranking.comparison.gave_way] if ranking.comparison else None,
             skipped=[{"checkpoint": path, "reason": reason} for path, reason in self.skipped.items()],
             rollouts=self._rollouts,
             env_steps=self._env_steps,
@@ -125,8 +138,8 @@ class Search:
         self._require_budget(len(checkpoints) + HELD_OUT_ROLLOUTS, "full")
         if self._launches.stays_up:  # A name that the task cannot have is refused before anything is played.
             (opened,) = self._run([Open(self._plan.launches(checkpoints)[0][0], [])])
-            self._rank_config.criteria(opened.terms, offered=None)
-        evaluations = self._whole_batches(checkpoints, "search")
+            self._rank_config.criteria(opened.terms, None, bool(opened.spec.perturb))
+        evaluations = self._whole_batches(checkpoints, "search", self._plan)
         self._playable(checkpoints)
         entries, contracts = line_up(evaluations)
         criteria = self._rank_config.criteria_for(Episodes.join([entry.episodes for entry in entries]))
@@ -148,13 +161,19 @@ class Search:
         self._keep_up = True
         replies = self._run([Open(launch, checkpoints, self._baseline_in(launch)) for launch in launches])
         opened, launch_of = dict(zip(scenarios, replies, strict=True)), dict(zip(scenarios, launches, strict=True))
-        checkpoints, first = self._playable(checkpoints), replies[0]
+        self._playable(checkpoints)
+        first = replies[0]
         contracts, contract = {name: reply.contract for name, reply in opened.items()}, first.contract
-        if (budget := self._race_budget(len(checkpoints), contract.num_envs, first.can_share)) is None:
+        everyone = [subject for subject in first.subjects if subject.checkpoint not in self.skipped]
+        twins: dict[str, list[CheckpointInfo]] = {}
+        for subject in everyone:
+            twins.setdefault(subject.weights_hash, []).append(subject)
+        subjects = list(map(latest, twins.values()))
+        checkpoints = [subject.checkpoint for subject in subjects]
+        if (budget := self._race_budget(len(subjects), contract.num_envs, first.can_share)) is None:
             return None
-        subjects = [subject for subject in first.subjects if subject.checkpoint not in self.skipped]
-        criteria = config.criteria(first.terms, offered=None)
-        inputs = self._inputs("race", criteria, subjects, contracts, first.setup)
+        criteria = config.criteria(first.terms, None, bool(first.spec.perturb))
+        inputs = self._inputs("race", criteria, everyone, contracts, first.setup)
 
         def play_and_save(files: Mapping[str, Path], owner: list[int], seed: int, label: str) -> None:
             self._run(
@@ -172,8 +191,12 @@ class Search:
             config.criteria_for(Episodes.join(list(rollout.values())))
             return rollout
 
-        plan = RaceConfig(contract.num_envs, budget, rollouts.inherited(), inputs.earlier.objections(criteria))
+        tie_budget = TIE_ROLLOUTS if config.tiebreak and not config.budget else 0
+        plan = RaceConfig(
+            contract.num_envs, budget, rollouts.inherited(), inputs.earlier.objections(criteria), tie_budget
+        )
         standings = race(subjects, play, criteria, plan, rollouts.rng)
+        standings = standings.with_copies([subject for subject in everyone if subject not in subjects])
         evaluations = [
             Evaluation(
                 entry.subject,
@@ -220,33 +243,61 @@ class Search:
         contract, everyone = next(iter(contracts.values())), [*subjects, *filter(None, [self._plan.baseline])]
         self._seeds = held_out_seeds(contract, subjects, self._plan.baseline, self._rank_config)
         self._record(everyone)
+        evidence = [] if self._fresh else self._evidence
         return DecisionInputs(
             method,
             criteria,
             contracts,
             setup.steps_needed,
             self._plan.baseline,
-            lambda chosen, attempt: self._entries(chosen, "held-out", self._seeds[attempt]),
-            lambda chosen: self._entries(chosen, "sweep", derived_seed("sweep", contract.episode_seed)),
-            EarlierEvidence.read([] if self._fresh else self._evidence, everyone, contracts, self._seeds),
+            self._held_out,
+            lambda finalists, number: self._sweep(finalists, derived_seed("sweep", contract.episode_seed, number)),
+            EarlierEvidence.read(evidence, everyone, contracts, [episode_seed for _, episode_seed in self._seeds]),
         )
 
-    def _entries(self, subjects: Sequence[CheckpointInfo], purpose: Purpose, seed: int) -> list[CandidateEpisodes]:
-        paths = [subject.checkpoint for subject in subjects]
-        evaluations = self._whole_batches(paths, purpose, seed)
-        if lost := [path for path in paths if path in self.skipped]:
-            raise Refusal(f"{lost[0]} cannot be played on {purpose} episodes: {self.skipped[lost[0]]}", _CHANGED_FIX)
+    def _held_out(self, subjects: Sequence[CheckpointInfo], attempt: int) -> list[CandidateEpisodes]:
+        """A whole batch for each checkpoint, in a newly built env: a task may draw masses or terrain only then."""
+        paths, (seed, episode_seed) = [subject.checkpoint for subject in subjects], self._seeds[attempt]
+        specs = [replace(spec, seed=seed, episode_seed=episode_seed) for spec in self._plan.specs]
+        self._keep_up = False
+        evaluations = self._whole_batches(paths, "held-out", replace(self._plan, specs=specs))
+        self._require_playable(paths, "on held-out episodes")
         return line_up(evaluations)[0]
 
-    def _whole_batches(
-        self, paths: list[str], purpose: Purpose, seed: int = 0, reload: bool = False
-    ) -> list[Evaluation]:
+    def _sweep(self, finalists: Sequence[CheckpointInfo], seed: int) -> list[CandidateEpisodes]:
+        """One rollout under the task's default perturbations, shared by the finalists of each launch."""
+        paths = [subject.checkpoint for subject in finalists]
+        if self._sweep_conditions is None:
+            self._sweep_conditions = equal_conditions(self._launches, self._plan, paths, [], True, self._keep_up)
+            self._env_steps += self._sweep_conditions.env_steps
+        conditions = [word for word in self._sweep_conditions.perturb if word != str(CONTROL)]
+        specs = [replace(spec, noise_scale=self._sweep_conditions.noise_scale) for spec in self._plan.specs]
+        requests = [
+            SweepShared(launch, own, conditions, seed, f"Perturbing {units.count(len(own), 'finalist')}")
+            for launch, own in replace(self._plan, specs=specs).launches(paths)
+        ]
+        replies = self._run(requests)
+        self._require_playable(paths, "in the tiebreak")
+        samples: dict[str, dict[str, Episodes]] = {path: {} for path in paths}
+        for request, reply in zip(requests, replies, strict=True):
+            rollout, scenario = SharedRollout.load(reply.results[0]), request.launch.spec.scenario
+            for index, block in deal_out(
+                {scenario: rollout.episodes}, rollout.owner, np.random.default_rng(seed)
+            ).items():
+                samples[request.checkpoints[index]] |= block
+        return [CandidateEpisodes(subject, samples[subject.checkpoint]) for subject in finalists]
+
+    def _require_playable(self, paths: Sequence[str], where: str) -> None:
+        if lost := [path for path in paths if path in self.skipped]:
+            raise Refusal(f"{lost[0]} cannot be played {where}: {self.skipped[lost[0]]}", _CHANGED_FIX)
+
+    def _whole_batches(self, paths: list[str], purpose: Purpose, plan: Plan, reload: bool = False) -> list[Evaluation]:
         """The evaluations of those that could be played in every scenario, in the order of `paths`."""
         requests = []
-        for launch, own in self._plan.launches(paths):
+        for launch, own in plan.launches(paths):
             for batch in batches(own, self._launches):
                 labels = {path: _label(path, paths, purpose, launch.spec.scenario) for path in batch}
-                requests.append(PlayBatches(launch, labels, purpose, seed, self._baseline_in(launch), reload))
+                requests.append(PlayBatches(launch, labels, purpose, self._baseline_in(launch), reload))
         evaluations: list[Evaluation] = []
 
         def collect(played: Played) -> None:
@@ -289,7 +340,7 @@ class Search:
 
 def _label(path: str, among: list[str], purpose: Purpose, scenario: str) -> str:
     """What is shown while a checkpoint plays a whole batch."""
-    label = f"{'Perturbing' if purpose == 'sweep' else 'Evaluating'} {Path(path).name}"
+    label = f"Evaluating {Path(path).name}"
     if scenario:
         label += f" in {scenario}"
     if purpose == "held-out":

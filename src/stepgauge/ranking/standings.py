@@ -16,7 +16,7 @@ from stepgauge.ranking.metrics import NOTHING_SEEN
 from stepgauge.results.episodes import Episodes
 from stepgauge.results.evaluation import CheckpointInfo
 from stepgauge.results.ranking import Candidate, scores_json
-from stepgauge.stats.comparisons import Sample, beats_paired, guarded_mean, largest_lead, with_imagined
+from stepgauge.stats.comparisons import beats_paired, guarded_mean, largest_lead, lead_bounds
 
 _MOST_RIVALS = 64
 """Only the leaders are tried as rivals, which keeps the cost linear. Fewer tests can only enlarge the top group."""
@@ -57,6 +57,7 @@ class Standings:
         ruled_out: Why each that cannot be recommended cannot.
         details: Why each of the others is not the pick, where there is more to say than its score.
         ending: Why a race stopped.
+        batch: How many envs a rollout has. None where each entry is one whole rollout.
     """
 
     entries: Sequence[CandidateEpisodes]
@@ -65,11 +66,35 @@ class Standings:
     ruled_out: Mapping[int, Objection] = field(default_factory=dict)
     details: Mapping[int, str] = field(default_factory=dict)
     ending: str = ""
+    batch: int | None = None
 
     def led_by(self, index: int) -> Standings:
         """The same standings with another pick, which joins the top group if it was not in it."""
         details = {other: text for other, text in self.details.items() if other != index}
         return replace(self, group=[index, *(other for other in self.group if other != index)], details=details)
+
+    def behind(self, index: int, why: str) -> Standings:
+        """The same standings with an entry, and every copy of it, out of the top group."""
+        weights = self.entries[index].subject.weights_hash
+        losers = [other for other in self.group if self.entries[other].subject.weights_hash == weights]
+        group = [other for other in self.group if other not in losers]
+        return replace(self, group=group, details={**self.details, **dict.fromkeys(losers, why)})
+
+    def with_copies(self, subjects: Sequence[CheckpointInfo]) -> Standings:
+        """The same standings with an entry for each further file, as that of the entry with the same weights."""
+        entries, group = list(self.entries), list(self.group)
+        ruled_out, details = dict(self.ruled_out), dict(self.details)
+        for subject in subjects:
+            original = self.index_of(subject)
+            assert original is not None
+            if original in self.group:
+                group.append(len(entries))
+            if original in self.ruled_out:
+                ruled_out[len(entries)] = self.ruled_out[original]
+            if original in self.details:
+                details[len(entries)] = self.details[original]
+            entries.append(replace(entries[original], subject=subject))
+        return replace(self, entries=entries, group=group, ruled_out=ruled_out, details=details)
 
     def index_of(self, subject: CheckpointInfo) -> int | None:
         """Where a checkpoint is among the entries, or else a copy of it. None if it took no part in the search."""
@@ -128,31 +153,40 @@ def compare_whole_batches(
         for index, lost in zip(eligible, wins.T, strict=True)
         if lost.any()
     }
+    # A paired test also reads how alike two checkpoints fare from each start, so a row could be dropped above one that
+    # is kept. It is taken back, and a larger group keeps its guarantee.
+    lowest = min(merits[index].mean() for index in eligible if index not in details)
+    details = {index: text for index, text in details.items() if merits[index].mean() < lowest}
     return Standings(entries, [index for index in eligible if index not in details], True, ruled_out, details)
 
 
-def close_to_best(standings: Standings, criteria: Criteria) -> list[int]:
-    """The members of the top group that are known to be about as good as its leader, the leader first.
+@dataclass(frozen=True)
+class Ties:
+    """The members of the top group that are shown to be within `margin` of its leader, the leader first."""
 
-    The others are in the group only because they were tested too little to be dropped from among so many. To be
-    close, one must trail the leader by no more than the margin, or than chance would explain in a single comparison.
-    In a race that is the chance at the leader's number of episodes, of which it must have played at least a ninth.
+    members: list[int]
+    margin: float | None = None
+
+
+def ties(standings: Standings, criteria: Criteria) -> Ties:
+    """Who is tied with the leader: the whole one-sided 95% bound on how far it trails lies within the margin.
+
+    The others are in the top group only because they were tested too little to be dropped, or to be called tied.
     """
     if len(standings.group) < 2:
-        return list(standings.group)
-    merits = criteria.merits([standings.entries[index].episodes for index in standings.group])
-    leader, seen = merits[0], standings.seen(criteria)
-    margin = criteria.margin_at(float(leader.mean()))
-    variance = with_imagined([leader], criteria.extremes(merits)[0])[1][0]
-
-    def is_close(index: int, own: Sample) -> bool:
-        gap = leader.mean() - own.mean()
-        if standings.paired:
-            pair = standings.entries[standings.group[0]], standings.entries[index]
-            return bool(gap <= margin or advantage(*pair, criteria, seen)[0] <= 0)
-        return 9 * len(own) >= len(leader) and gap <= max(margin, 1.96 * math.sqrt(variance + own.var() / len(leader)))
-
-    return [index for index, own in zip(standings.group, merits, strict=True) if is_close(index, own)]
+        return Ties(list(standings.group))
+    members = [standings.entries[index] for index in standings.group]
+    merits = criteria.merits([member.episodes for member in members])
+    extremes, margin = criteria.extremes(merits), criteria.tie_margin(merits, standings.batch or len(merits[0]))
+    is_copy = [member.subject.weights_hash == members[0].subject.weights_hash for member in members]
+    is_shown = [lead_bounds(merits[0], own, extremes, standings.paired, ALPHA)[1] <= margin for own in merits]
+    rows = [(float(own.mean()), len(own)) for own in merits]
+    # Two rows that read the same stand the same, although one of them may fare more like the leader.
+    unshown = {row for row, shown, copy in zip(rows, is_shown, is_copy, strict=True) if not (shown or copy)}
+    tied = [
+        index for index, row, copy in zip(standings.group, rows, is_copy, strict=True) if copy or row not in unshown
+    ]
+    return Ties(tied, margin)
 
 
 def advantage(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from stepgauge.ranking.config import Criteria, RankConfig
 from stepgauge.ranking.metrics import ROBUSTNESS
-from stepgauge.ranking.standings import CandidateEpisodes, advantage, close_to_best, compare_whole_batches, name_beside
+from stepgauge.ranking.standings import CandidateEpisodes, advantage, compare_whole_batches, name_beside, ties
 from stepgauge.ranking.tiebreak import break_tie
 
 IMPROVING, PLATEAU, COLLAPSED = "improving", "plateau", "collapsed"
@@ -64,7 +64,7 @@ def trend(entries: list[CandidateEpisodes], config: RankConfig) -> Trend:
 
 def _best(entries: list[CandidateEpisodes], criteria: Criteria) -> CandidateEpisodes | None:
     standings = compare_whole_batches(entries, criteria)
-    standings, _ = break_tie(standings, close_to_best(standings, criteria), criteria, sweep=None)
+    standings, _ = break_tie(standings, ties(standings, criteria).members, criteria, sweep=None)
     return entries[standings.group[0]] if standings.group else None
 
 

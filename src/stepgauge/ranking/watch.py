@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timezone
@@ -16,6 +17,7 @@ from stepgauge.base.files import unique_token, write_text
 from stepgauge.base.jsontext import dumps
 from stepgauge.protocols import Listener
 from stepgauge.ranking.config import RankConfig
+from stepgauge.ranking.metrics import RankMetric
 from stepgauge.ranking.saved import line_up
 from stepgauge.ranking.search import Search
 from stepgauge.ranking.standings import CandidateEpisodes
@@ -58,7 +60,9 @@ class Watch:
         self._seen: dict[Path, _Stamp] = {}
         self._tried: dict[Path, _Stamp] = {}
         self._entries: dict[Path, CandidateEpisodes] = {}
+        self._lost: dict[Path, tuple[CandidateEpisodes, str]] = {}
         self._trend = Trend(None)
+        self._metric: RankMetric
         self._is_checked = False
 
     def rank(self) -> Ranking:
@@ -70,12 +74,13 @@ class Watch:
             ending = "Watching was interrupted."
             self._listener.note(f"Ranking {units.count(len(self._entries), 'checkpoint')}. Ctrl-C again gives up.")
         files = self._run.checkpoints
+        self._forget({file: stamp for file in files if (stamp := _stamp(file))})
         for file in files:
-            if file not in self._entries or self._tried[file] != _stamp(file):
+            if file not in self._entries:
                 self._search.skipped.setdefault(str(file), "it had not been scored as it is now when watching ended")
         if not files:
             raise Refusal(f"{self._run.path} holds no checkpoint. {ending}", "Check that it is the run's own folder.")
-        ranking = self._search.rank(list(map(str, files)))
+        ranking = self._with_losses(self._search.rank(list(map(str, files))))
         return replace(ranking, ending=ending if self._trend.state == IMPROVING else f"{ending} {self._trend.text}")
 
     def publish(self, ranking: Ranking) -> None:
@@ -86,10 +91,14 @@ class Watch:
 
     def _follow(self) -> str:
         """Returns why it stopped."""
+        surroundings = None
         while True:
             ending = self._monitor.ending()  # Asked first, so that a file which is saved meanwhile is not missed.
             stamps = {file: stamp for file in self._run.checkpoints if (stamp := _stamp(file))}
-            self._entries = {file: self._entries[file] for file in stamps if file in self._entries}
+            self._forget(stamps)
+            # What a checkpoint lacked may have come: Isaac Lab saves Stable-Baselines3's normaliser only at the end.
+            if surroundings != (surroundings := (ending is None, self._companions(stamps))):
+                self._tried = {file: stamp for file, stamp in self._tried.items() if file in self._entries}
             new = [file for file in stamps if self._tried.get(file) != stamps[file]]
             still, self._seen = [file for file in new if self._seen.get(file) == stamps[file]], stamps
             if still and not self._is_checked:
@@ -105,31 +114,79 @@ class Watch:
                 self._listener.progress(f"Waiting for the next checkpoint of {self._run.name}")
             time.sleep(POLL_S)
 
+    def _companions(self, checkpoints: Iterable[Path]) -> dict[Path, _Stamp | None]:
+        """The files besides a checkpoint that loading it may need."""
+        folders = {self._run.path, *(file.parent for file in checkpoints)}
+        files = [*(file for folder in folders for file in folder.glob("*.pkl")), *self._run.path.glob("params/*")]
+        return {file: _stamp(file) for file in files}
+
+    def _forget(self, stamps: Mapping[Path, _Stamp]) -> None:
+        """Drop the scores of files that are gone or have changed, and name the best of the rest."""
+        stale = [file for file in self._entries if stamps.get(file) != self._tried[file]]
+        if not stale:
+            return
+        best = self._trend.best
+        for file in stale:
+            self._lost[file] = self._entries.pop(file), "has changed" if file in stamps else "has been deleted"
+            del self._tried[file]
+        self._judge()
+        for file in stale:
+            if best is self._lost[file][0]:
+                self._listener.note(f"{file.name}, the best so far, {self._lost[file][1]}. {self._leader_text()}")
+
+    def _with_losses(self, ranking: Ranking) -> Ranking:
+        """Add the checkpoints that were scored and can no longer be had, and say which of them led the pick."""
+        kept = {entry.subject.weights_hash for entry in self._entries.values()}
+        pick = next((row.estimate for row in ranking.candidates if row.checkpoint == ranking.pick), None)
+        skipped = {row["checkpoint"]: row["reason"] for row in ranking.skipped}
+        warnings, better = list(ranking.warnings), []
+        for file, (entry, fate) in self._lost.items():
+            # Training overwrites a file with no iteration in its name all along.
+            if entry.subject.weights_hash in kept or (file in self._entries and entry.subject.iteration is None):
+                continue
+            criteria = self._config.criteria_for(entry.episodes)
+            own = criteria.metric.estimate(entry.episodes)
+            story = f"had a {ranking.metric} of {estimate_text(own, ranking.is_rate)}, and {fate} since"
+            if file not in self._entries:
+                skipped[str(file)] = f"it {story}. {skipped.get(str(file), '')}".strip(". ")
+            if own and pick and criteria.sign * (own.value - pick.value) > 0 and not criteria.objection(entry.sample):
+                better.append(str(file))
+                warnings.append(f"{file.name} {story}. That is better than the pick, so restore it if you can.")
+        rows = [{"checkpoint": path, "reason": reason} for path, reason in skipped.items()]
+        return replace(ranking, skipped=rows, warnings=warnings, lost=better)
+
     def _score(self, file: Path, stamp: _Stamp) -> None:
-        """A file that cannot be read is tried again once it has changed."""
-        self._entries.pop(file, None)
+        """A file that cannot be read is tried again once it, or a file that it may need, has changed."""
         evaluations = self._search.score(str(file))
         self._tried[file] = stamp
         if not evaluations:
             return
         (entry,), contracts = line_up(evaluations)
         self._entries[file] = entry
-        in_order = [self._entries[one] for one in self._seen if one in self._entries]
-        before, self._trend = self._trend, trend(in_order, self._config)
-        metric, best = self._config.criteria_for(entry.episodes).metric, self._trend.best
-        leader = f"The best so far is {Path(best.subject.checkpoint).name}." if best else "None can be recommended yet."
-        self._listener.note(
-            f"{file.name}: {metric.name} {estimate_text(metric.estimate(entry.episodes), metric.is_rate)}. {leader}"
-        )
+        self._log_scalars(entry, contracts)
+        before, metric = self._trend, self._config.criteria_for(entry.episodes).metric
+        self._metric = metric
+        self._judge()
+        scored = estimate_text(metric.estimate(entry.episodes), metric.is_rate)
+        self._listener.note(f"{file.name}: {metric.name} {scored}. {self._leader_text()}")
         if self._trend.state != before.state:
             again = f"The run is improving again with {file.name}."
             self._listener.note(again if self._trend.state == IMPROVING else self._trend.text)
-        self._log_scalars(entry, contracts)
-        figures = {"metric": metric.name, "held_out": False, "result": None}
-        if best is None:
+
+    def _judge(self) -> None:
+        """Find the best of the checkpoints that are scored as they are now, and write it down."""
+        in_order = [self._entries[file] for file in self._seen if file in self._entries]
+        self._trend = trend(in_order, self._config) if in_order else Trend(None)
+        figures = {"metric": self._metric.name, "held_out": False, "result": None}
+        if (best := self._trend.best) is None:
             self._write_best(None, None, None, figures)
         else:
-            self._write_best(best.subject.checkpoint, best.subject.iteration, metric.estimate(best.episodes), figures)
+            estimate = self._metric.estimate(best.episodes)
+            self._write_best(best.subject.checkpoint, best.subject.iteration, estimate, figures)
+
+    def _leader_text(self) -> str:
+        best = self._trend.best
+        return f"The best so far is {Path(best.subject.checkpoint).name}." if best else "None can be recommended yet."
 
     def _write_best(
         self, checkpoint: str | None, iteration: int | None, estimate: Estimate | None, figures: dict[str, Any]

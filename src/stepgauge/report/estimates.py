@@ -11,6 +11,7 @@ from stepgauge.base import units
 from stepgauge.results.contract import Contract
 from stepgauge.results.episodes import REWARD
 from stepgauge.results.robustness import Sweep
+from stepgauge.results.scores import UNSUCCESSFUL
 from stepgauge.results.spec import EvalSpec, shared_overrides
 from stepgauge.results.training_check import TrainingCheck
 from stepgauge.stats.intervals import Estimate
@@ -97,7 +98,10 @@ def failure_text(failure: Mapping[str, Any] | None) -> str:
     if failure is None:
         return "none"
     others = ", ".join(f"{term} in {count:,}" for term, count in failure["fired_with"].items())
-    text = f"{failure['outcome']}, in {units.count(failure['count'], 'episode')} ({units.percent(failure['share'])})"
+    outcome = failure["outcome"]
+    if outcome == UNSUCCESSFUL:
+        outcome += " (it survived, but missed the task's own test of success)"
+    text = f"{outcome}, in {units.count(failure['count'], 'episode')} ({units.percent(failure['share'])})"
     return f"{text}; also fired: {others}" if others else text
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from stepgauge.report.estimates import estimate_parts, estimate_text, failure_te
 from stepgauge.results.ranking import Candidate, PairedComparison, Ranking
 
 STANDINGS = ("best", "tied", "undertested", "behind", "ruled out")
-"""What tables call a row. "tied" and "undertested" are in the top group, but only the first is known to be close."""
+"""What tables call a row. "tied" and "undertested" are in the top group, but only the first is shown to be close."""
 
 _TIES_NAMED = 8
 
@@ -51,26 +50,31 @@ def by_standing(ranking: Ranking) -> list[Candidate]:
     return sorted(ranking.candidates, key=lambda row: STANDINGS.index(standing(row)))
 
 
+def answer(ranking: Ranking) -> list[tuple[str, str]]:
+    """The pick's score and how sure the pick is, as labelled statements. Empty if there is no pick."""
+    if ranking.pick is None or ranking.comparison is None or ranking.pick_scores is None:
+        return []
+    score = f"{estimate_text(ranking.pick_estimate, ranking.is_rate)}, on "
+    score += units.count(ranking.pick_scores["episodes"], "episode")
+    if ranking.comparison.held_out:
+        score += " that the search never saw"
+    else:
+        score += "; not held out, so likely a little optimistic"
+    return [(ranking.metric, score), ("how sure", _sureness(ranking))]
+
+
 def evidence(ranking: Ranking) -> list[tuple[str, str]]:
-    """What the answer rests on, as labelled statements."""
+    """What the `answer` rests on, as labelled statements."""
     if ranking.pick is None or ranking.comparison is None or ranking.pick_scores is None:
         return []
     names, comparison = short_names(ranking), ranking.comparison
-    episodes = units.count(ranking.pick_scores["episodes"], "episode")
-    score = f"{estimate_text(ranking.pick_estimate, ranking.is_rate)}, on {episodes}"
-    score += " that the search never saw" if comparison.held_out else "; not held out, so likely a little optimistic"
-    others = [
-        row for row in ranking.candidates if row.checkpoint in ranking.top_group and row.checkpoint != ranking.pick
-    ]
-    ties = _listing([names[row.checkpoint] for row in others if not row.undertested])
+    others = [row for row in ranking.candidates if row.standing == "tied" and row.checkpoint != ranking.pick]
+    tied = _listing([names[row.checkpoint] for row in others if not row.undertested])
+    if tied and ranking.margin is not None:
+        tied += f", shown to be within {_amount(ranking.margin, ranking)} of the search's leader"
     statements = [
-        (ranking.metric, score),
         (f"against the {comparison.role}", _comparison_text(ranking, comparison, names)),
-        ("shortfall", _shortfall_text(ranking)),
-        (
-            "tied with" if ranking.pick in ranking.top_group else "best of the rest",
-            ties or ("" if others else "none: every other is clearly behind, or ruled out"),
-        ),
+        ("tied with" if ranking.pick in ranking.top_group else "best of the rest", tied),
         ("tiebreak", _tiebreak_text(ranking, names)),
         ("undertested", _undertested_text(ranking, sum(row.undertested for row in others))),
         ("gates met", ", ".join(ranking.gates)),
@@ -78,14 +82,12 @@ def evidence(ranking: Ranking) -> list[tuple[str, str]]:
         ("weakest at", ranking.pick_scores.get("weakest") or ""),
         ("rare failures", unseen_text(ranking.unseen_rate) if ranking.unseen_rate else ""),
         ("launches", _launches_text(ranking)),
-        ("checkpoint", ranking.pick),
-        *((label, shlex.join(words)) for label, words in commands(ranking).items()),
     ]
     return [(label, text) for label, text in statements if text]
 
 
 def commands(ranking: Ranking) -> dict[str, list[str]]:
-    """The commands that a reader may want next, by their label among the `evidence`."""
+    """The commands that a reader may want next, by their label."""
     labelled = {"reproduce": ranking.reproduce, "to break the tie": ranking.break_ties}
     return {label: words for label, words in (labelled | {"to export it": _export_words(ranking)}).items() if words}
 
@@ -105,32 +107,43 @@ def unseen_text(rate: float) -> str:
     )
 
 
-def _shortfall_text(ranking: Ranking) -> str:
-    if ranking.shortfall is None or all(row.checkpoint == ranking.pick for row in ranking.candidates):
-        return ""
+def _sureness(ranking: Ranking) -> str:
+    """One sentence on how much better than the pick any other checkpoint could be."""
     which = "checkpoint that is not ruled out" if any(row.reason for row in ranking.candidates) else "checkpoint"
+    if ranking.lost:
+        lost = ", ".join(Path(path).name for path in ranking.lost)
+        return f"It is only the best of those that are left: {lost} scored better, and can no longer be loaded."
+    if all(row.checkpoint == ranking.pick for row in ranking.candidates):
+        return "It is the only checkpoint that was ranked."
+    if ranking.shortfall is None:
+        return "The episodes do not show how much better another checkpoint could be."
     if ranking.shortfall == 0:
-        return f"no other {which} is better, with 95% confidence"
-    # Rounded up, since it is an upper bound.
-    bound = ranking.shortfall * (100 if ranking.is_rate else 1)
-    step = 10.0 ** (math.floor(math.log10(bound)) - 1)
-    amount = units.number(math.ceil(bound / step) * step, 2) + " points" * ranking.is_rate
-    return f"no other {which} is better by more than {amount}, with 95% confidence"
+        return f"No other {which} is better, with 95% confidence."
+    step = 10.0 ** (math.floor(math.log10(ranking.shortfall)) - 1)
+    bound = math.ceil(ranking.shortfall / step) * step  # Rounded up, since it is an upper bound.
+    return f"No other {which} is better by more than {_amount(bound, ranking)}, with 95% confidence."
+
+
+def _amount(difference: float, ranking: Ranking) -> str:
+    if not ranking.is_rate:
+        return units.number(difference, 2)
+    points = float(f"{100 * difference:.2g}")
+    return "1 point" if points == 1 else f"{points:g} points"
 
 
 def _tiebreak_text(ranking: Ranking, names: dict[str, str]) -> str:
     if (tiebreak := ranking.tiebreak) is None:
-        return ""
+        if not (ranking.asked and ranking.asked.tiebreak) or ranking.margin is None:
+            return ""
+        margin = _amount(ranking.margin, ranking)
+        return f"none, since no other was shown to be within {margin} of the leader. A wider --margin admits more"
     winner, second = tiebreak.scores[:2]
     best, next_best = (estimate_parts(one.estimate, tiebreak.is_rate)[0] for one in (winner, second))
-    by = f"{'the lowest ' * tiebreak.minimize}{tiebreak.by}"
-    text = (
-        f"{ranking.metric} could not tell {len(tiebreak.scores)} checkpoints apart, so {by} decided: "
-        f"{best} for {names[winner.checkpoint]}, and next {next_best} for {names[second.checkpoint]}"
-    )
-    if tiebreak.lead and tiebreak.lead.low <= 0 <= tiebreak.lead.high:
-        text += ", which is within chance"
-    return text
+    by = f"the lowest {tiebreak.by}" if tiebreak.minimize else tiebreak.by
+    scores = f"{best} for {names[winner.checkpoint]}, against {next_best} for {names[second.checkpoint]}"
+    if not tiebreak.clear:
+        return f"{by} did not clearly separate {len(tiebreak.scores)} tied checkpoints, so the leader stayed: {scores}"
+    return f"{by} decided among {len(tiebreak.scores)} tied checkpoints: {scores}"
 
 
 def _undertested_text(ranking: Ranking, count: int) -> str:
@@ -138,7 +151,7 @@ def _undertested_text(ranking: Ranking, count: int) -> str:
         return ""
     flag = "--budget" if ranking.method == "race" else "--num_envs"
     was, them = ("was", "it") if count == 1 else ("were", "them")
-    return f"{count} more {was} not tested enough to call close or to rule out. Raise {flag} to test {them}"
+    return f"{count} more {was} not tested enough to call tied or behind. Raise {flag} to test {them}"
 
 
 def _launches_text(ranking: Ranking) -> str:
@@ -174,11 +187,6 @@ def _comparison_text(ranking: Ranking, comparison: PairedComparison, names: dict
     text = f"{challenger} is {verdict} {comparator}: {' against '.join(scores)}, a difference of {gap}"
     if comparison.gave_way:
         return f"{text}. So it gave way, and the score above is from further held-out episodes"
-    if is_clear and comparison.comparator in ranking.top_group:
-        tie = (
-            "on held-out episodes; the search could not separate them"
-            if comparison.held_out
-            else "yet tied among so many"
-        )
-        return f"{text}, {tie}"
+    if is_clear and not comparison.held_out and comparison.comparator in ranking.top_group:
+        return f"{text}, which is not enough to rule it out among so many"
     return text

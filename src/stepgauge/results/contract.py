@@ -26,6 +26,7 @@ class Contract(JsonRecord):
         world_hash: As `env_config_hash`, before anything was restored from a run. It is equal for policies that
             bring different settings of their own to the same world. The first release left it empty.
         physics: The physics engine, for a simulator that has several. The first release left it empty.
+        noise_hash: Of the scale of the observation noise, if that is among the perturbations.
     """
 
     task: str
@@ -44,6 +45,7 @@ class Contract(JsonRecord):
     perturbations: tuple[str, ...] = ()
     world_hash: str = ""
     physics: str = ""
+    noise_hash: str = ""
 
     def differences(self, other: Contract) -> list[tuple[str, Any, Any]]:
         """Each field that differs, with this contract's value and the other's.

@@ -30,14 +30,15 @@ def evaluation_spec(setup: _Document, contract: Contract) -> EvalSpec:
 
 
 def ranking_keys(document: _Document) -> dict[str, Any]:
-    """The keys `specs`, `picked`, `held_out_seed` and `asked` of a ranking."""
+    """The keys `specs`, `picked`, `held_out_seeds` and `asked` of a ranking."""
     contracts = {scenario: Contract.from_json(stored) for scenario, stored in document["contracts"].items()}
     tiebreak = _flags(document.get("break_ties") or [])
     given = _flags(document.get("reproduce") or []) or tiebreak
     specs = {name: replace(_spec_of(contract), scenario=name) for name, contract in contracts.items()}
     if given:
         specs = dict(zip(contracts, _specs_in(given, contracts), strict=True))
-    pick = document["pick"]
+    seed = next(iter(contracts.values())).seed
+    seeds, pick = [seed, next(map(int, given.get("--episode_seed", [])), seed)], document["pick"]
     outside = {"checkpoint": pick, "weights_hash": ""} if pick else None  # A baseline that was kept but not ranked.
     asked = {
         "paths": tiebreak.get("paths", []),
@@ -52,7 +53,7 @@ def ranking_keys(document: _Document) -> dict[str, Any]:
     return {
         "specs": {name: spec.to_json() for name, spec in specs.items()},
         "picked": next((row for row in document["candidates"] if row["checkpoint"] == pick), outside),
-        "held_out_seed": int(given.get("--episode_seed", given["--seed"])[0]) if document.get("reproduce") else None,
+        "held_out_seeds": seeds if document.get("reproduce") else None,
         "asked": asked if tiebreak else None,
     }
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypedDict, TypeVar
 
@@ -24,7 +24,7 @@ from stepgauge.stats.intervals import Estimate
 
 KIND = "ranking"
 MOST_SWEPT = 8
-"""Each finalist of a robustness tiebreak costs a rollout, so only the leading ones take part."""
+"""The finalists of a robustness tiebreak share its rollouts, so only the leading ones take part."""
 
 _Record = TypeVar("_Record", bound="_Estimated")
 
@@ -102,8 +102,8 @@ class Candidate(_Estimated):
         behind_pick: Its paired difference from the search's best, where both met the same starts.
         results: Its saved evaluations. A race saves none.
         file_hash: As in `CheckpointInfo`.
-        undertested: Whether it is tied only because it played too few episodes, and not because it is known to be
-            close to the best.
+        undertested: Whether it is in the top group only because it played too few episodes, and not because it is
+            shown to be within the margin of the leader.
         detail: Why it is behind, or why it is not the pick although it leads the table.
         missing: The fraction of its episodes that have no value of the metric, and that `estimate` leaves out.
     """
@@ -163,13 +163,14 @@ class TiebreakScore(_Estimated):
 
 @dataclass(frozen=True)
 class Tiebreak(JsonRecord):
-    """How the choice was made among checkpoints that the ranking's metric could not tell apart.
+    """How the choice was made among checkpoints that are tied on the ranking's metric.
 
     Attributes:
         by: "robustness", or a metric.
         default: Whether it was the mean return, deciding unasked where the success rate could not.
         scores: The finalists, the winner first.
         lead: The winner's score less the runner-up's, where both met the same starts.
+        clear: False if no finalist was clearly the better, so that the leader of the search stayed in place.
     """
 
     by: str
@@ -178,6 +179,7 @@ class Tiebreak(JsonRecord):
     default: bool
     scores: list[TiebreakScore]
     lead: Estimate | None = None
+    clear: bool = True
 
     json_properties = ("winner",)
 
@@ -205,7 +207,7 @@ class Recipe(JsonRecord):
 
 @dataclass(frozen=True)
 class Asked(JsonRecord):
-    """What `rank` was given besides the spec, the gates and the tiebreak. The paths are absolute.
+    """What `rank` was given besides the spec and the gates. The paths are absolute.
 
     Attributes:
         paths: The folders and files to rank. Empty for saved evaluations, whose checkpoints stand in for them.
@@ -220,6 +222,7 @@ class Asked(JsonRecord):
     output_path: str | None = None
     allow_smoke: bool = False
     allow_mismatch: bool = False
+    tiebreak: str | None = None
 
     def to_argv(self) -> list[str]:
         """The flags that are not at their defaults."""
@@ -256,7 +259,9 @@ class Ranking(JsonRecord):
         specs: The spec of each scenario, as `contracts` has them.
         policy_hash: Of the settings that the pick was played with and that ship with it.
         picked: The pick's weights and file. None if there is no pick.
-        held_out_seed: The episode seed of `confirmation`.
+        held_out_seeds: The `seed` and the `episode_seed` of `confirmation`.
+        margin: How close to the leader a checkpoint had to be shown to be, to count as tied. None if all others lost.
+        lost: Checkpoints that scored better than the pick while a run was watched, but are gone or damaged now.
         training_check: Whether the pick plays as it did in training.
     """
 
@@ -296,7 +301,9 @@ class Ranking(JsonRecord):
     asked: Asked | None = None
     picked: CheckpointInfo | None = None
     policy_hash: str = ""
-    held_out_seed: int | None = None
+    held_out_seeds: tuple[int, int] | None = None
+    margin: float | None = None
+    lost: list[str] = field(default_factory=list)
     training_check: TrainingCheck = field(default_factory=TrainingCheck)
 
     @property
@@ -319,24 +326,35 @@ class Ranking(JsonRecord):
     @property
     def reproduce(self) -> list[str]:
         """The words of the command that gives the held-out score again. Empty if there is no such score."""
-        if self.pick is None or self.held_out_seed is None:
+        if self.pick is None or self.held_out_seeds is None:
             return []
-        first, *others = (spec.with_episode_seed(self.held_out_seed) for spec in self.specs.values())
+        seed, episode_seed = self.held_out_seeds
+        first, *others = (replace(spec, seed=seed).with_episode_seed(episode_seed) for spec in self.specs.values())
         return ["stepgauge", "eval", "--checkpoint", self.pick, *first.to_argv(*others)]
 
     @property
     def break_ties(self) -> list[str]:
         """If ties remain, the words of a command that breaks them. It reuses this ranking's search."""
-        tied = [row.checkpoint for row in self.candidates if row.standing in ("pick", "tied") and not row.undertested]
-        is_settled = self.tiebreak is not None and not self.tiebreak.default
+        close = {row.weights_hash: row.checkpoint for row in self.candidates if self._may_be_tied(row)}
+        tied = list(close.values())
+        is_settled = (self.tiebreak and not self.tiebreak.default) or (self.asked and self.asked.tiebreak)
         if self.decision != "recommend" or len(tied) < 2 or is_settled or self.asked is None:
             return []
-        words = ["stepgauge", "rank", *(self.asked.paths or tied[:MOST_SWEPT]), "--tiebreak", "robustness"]
+        words = ["stepgauge", "rank", *(self.asked.paths or tied[:MOST_SWEPT])]
         words += [word for gate in self.gates for word in ("--gate", gate)]
         if self.minimize:
             words.append("--minimize")
         first, *others = self.specs.values()
-        return [*words, *self.asked.to_argv(), *first.to_argv(*others)]
+        return [*words, *replace(self.asked, tiebreak="robustness").to_argv(), *first.to_argv(*others)]
+
+    def _may_be_tied(self, row: Candidate) -> bool:
+        """Whether it is tied with the leader or, in a race, near enough for more rollouts to show that."""
+        if row.standing not in ("pick", "tied") or not row.undertested:
+            return row.standing in ("pick", "tied")
+        leader = self.candidates[0].estimate
+        if not (self.method == "race" and self.margin and leader and row.estimate):
+            return False
+        return abs(leader.value - row.estimate.value) < self.margin
 
     def to_json(self) -> dict[str, Any]:
         document = {key: value for key, value in vars(self).items() if key not in ("provenance", "path", "created_at")}

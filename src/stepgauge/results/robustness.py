@@ -13,7 +13,7 @@ from stepgauge.base.errors import InputError
 from stepgauge.base.files import StrPath
 from stepgauge.base.jsontext import JsonRecord
 from stepgauge.results.breakdown import GroupJudge, Rows, condition_rows
-from stepgauge.results.conditions import CONTROL, PERTURBATIONS, Condition, level_text
+from stepgauge.results.conditions import CONTROL, DELAYS, PERTURBATIONS, Condition, level_text
 from stepgauge.results.contract import Contract
 from stepgauge.results.episodes import Episodes
 from stepgauge.results.evaluation import CheckpointInfo
@@ -42,6 +42,7 @@ class LevelScore(JsonRecord):
         verdict: "holds" or "fails" if the whole interval of the success rate is on that side of the threshold,
             and otherwise "unclear".
         control: Whether these are the unperturbed episodes, which every sweep of a checkpoint shares.
+        delay_ms: For a delay that was applied as a time, that time. `level` is still in the policy's own steps.
     """
 
     level: float | str
@@ -51,6 +52,12 @@ class LevelScore(JsonRecord):
     mean_return: Estimate | None
     verdict: str
     control: bool = False
+    delay_ms: float | None = None
+
+    @property
+    def place(self) -> float:
+        """Where it lies on an axis that all the checkpoints of a sweep share."""
+        return float(self.level) if self.delay_ms is None else self.delay_ms
 
 
 @dataclass(frozen=True)
@@ -67,6 +74,11 @@ class Sweep(JsonRecord):
     unit: str
     breaking_point: float | str | None
     levels: list[LevelScore]
+
+    @property
+    def axis_unit(self) -> str:
+        """The unit of each level's `place`."""
+        return self.unit if self.levels[0].delay_ms is None else "ms"
 
     @property
     def breaking_level(self) -> LevelScore | None:
@@ -174,9 +186,17 @@ def level_score(episodes: Episodes, rows: Rows, level: float | str, label: str, 
 
 
 def perturbation_sweeps(
-    checkpoint: str, episodes: Episodes, unperturbed: Mapping[str, float], step_dt: float | None, threshold: float
+    checkpoint: str,
+    episodes: Episodes,
+    unperturbed: Mapping[str, float],
+    step_dt: float | None,
+    threshold: float,
+    as_times: bool = False,
 ) -> list[Sweep]:
-    """One sweep for each perturbation of `unperturbed`, which gives the level that the control stands at."""
+    """One sweep for each perturbation of `unperturbed`, which gives the level that the control stands at.
+
+    If delays were applied `as_times`, they are labelled so, since the same delay may be other steps for another policy.
+    """
     rows, sweeps = condition_rows(episodes), []
     for name, own in unperturbed.items():
         kind = PERTURBATIONS[name]
@@ -186,10 +206,17 @@ def perturbation_sweeps(
             for one, met in rows.items()
             if one.name == name and one.level is not None
         ]
+        if as_times and step_dt and name in DELAYS:
+            levels = [_as_time(level, step_dt) for level in levels]
         failing = [(kind.severity(float(one.level), own), one.level) for one in levels if one.verdict == "fails"]
         levels.sort(key=lambda one: one.level)
         sweeps.append(Sweep(checkpoint, name, kind.unit, min(failing)[1] if failing else None, levels))
     return sweeps
+
+
+def _as_time(score: LevelScore, step_dt: float) -> LevelScore:
+    delay_ms = round(1000 * float(score.level) * step_dt, 3)
+    return replace(score, delay_ms=delay_ms, label=score.label if score.control else f"{delay_ms:.0f} ms")
 
 
 def scenario_sweep(checkpoint: str, control: LevelScore, scenarios: Mapping[str, Episodes], threshold: float) -> Sweep:
@@ -209,10 +236,15 @@ def perturbation_rates(episodes: Episodes) -> dict[str, Estimate | None]:
     return {name: GroupJudge(episodes).rate(np.any(rows, axis=0)) for name, rows in by_name.items()}
 
 
+def rollouts_needed(count: int, num_envs: int, needed: int) -> int:
+    """How many rollouts give each of `count` conditions at least `needed` envs."""
+    return -(-count * needed // num_envs)
+
+
 def rotations(count: int, num_envs: int, needed: int) -> Sequence[list[int]]:
     """The conditions of each rollout by index, such that each of `count` gets at least `needed` envs in all.
 
     A rollout deals its list round and round, and the next takes up where it stopped.
     """
-    rollouts = -(-count * needed // num_envs)
+    rollouts = rollouts_needed(count, num_envs, needed)
     return [[(at * num_envs + step) % count for step in range(min(count, num_envs))] for at in range(rollouts)]

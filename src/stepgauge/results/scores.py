@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -14,6 +15,9 @@ from stepgauge.results.breakdown import GroupScore, breakdown, weakest
 from stepgauge.results.episodes import NAN, REWARD, UNFINISHED, Episodes
 from stepgauge.stats.clusters import clustered_mean, clustered_rate
 from stepgauge.stats.intervals import Estimate
+
+UNSUCCESSFUL = "unsuccessful"
+"""The failure of an episode that ended harmlessly, but that the task did not report as a success."""
 
 
 @dataclass(frozen=True)
@@ -141,14 +145,27 @@ def episode_warnings(episodes: Episodes, benchmark_steps: int, steps_needed: int
     return found
 
 
+def failure_names(episodes: Episodes) -> NDArray[Any]:
+    """Each episode's outcome, or `UNSUCCESSFUL` where the outcome is not why it failed.
+
+    Where the task reports success itself, a successful episode ends at the time limit too.
+    """
+    terms, names = episodes.terms, episodes.outcome.copy()
+    if terms.success and set(terms.success) <= set(terms.signals):
+        names[np.isin(names, terms.harmless) & ~episodes.succeeded] = UNSUCCESSFUL
+    return names
+
+
 def _leading_failure(episodes: Episodes) -> Failure | None:
-    terms, counts = episodes.terms, episodes.take(~episodes.succeeded).outcome_counts()
+    terms, failures = episodes.terms, failure_names(episodes)
     # Without success terms nothing says whether running into the time limit is good or bad.
     excused = terms.success or terms.harmless
-    name = next((name for name in counts if name not in excused), None)
-    if name is None:
+    counts = Counter(name for name in failures[~episodes.succeeded].tolist() if name not in excused)
+    if not counts:
         return None
-    rows = (episodes.outcome == name) & ~episodes.succeeded
-    others = {} if name in (NAN, UNFINISHED) else {term: int(episodes.fired(term)[rows].sum()) for term in terms.names}
+    name = counts.most_common(1)[0][0]
+    rows = (failures == name) & ~episodes.succeeded
+    is_term = name not in (NAN, UNFINISHED, UNSUCCESSFUL)
+    others = {term: int(episodes.fired(term)[rows].sum()) for term in terms.names} if is_term else {}
     fired_with = {term: count for term, count in others.items() if count and term != name}
     return Failure(name, counts[name], counts[name] / len(episodes), fired_with)

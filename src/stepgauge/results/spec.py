@@ -16,12 +16,15 @@ from stepgauge.protocols import TaskRequest
 from stepgauge.results.conditions import PERTURBATIONS, parse_conditions
 from stepgauge.results.contract import fingerprint
 from stepgauge.results.custom_metric import CustomMetric
+from stepgauge.results.noise_scale import noise_scale_words, parse_noise_scale
 
 Role = Literal["world", "policy", "sampling", "measure"]
 """What a setting decides: the task, what the policy brings to it, which episodes are played, or what is counted."""
 
 Form = Literal["text", "count", "seed", "switch", "repeated", "commas", "scenario", "trailing"]
 """How a setting is typed. A switch sets the opposite of the default, and trailing words have no flag."""
+
+MOST_SCENARIOS = 100
 
 _Value = TypeVar("_Value")
 _NAMES_CODE = re.compile(r"\w:\w|\$\{|\\")
@@ -70,6 +73,7 @@ class EvalSpec(JsonRecord):
         fixed_horizon: Whether an episode that is still going at `benchmark_steps` ends there as a time-out.
         custom_metrics: Words such as "height=my_module:base_height:min".
         perturb: Words such as "action_delay=1,2". Each level is applied to equally many envs of every rollout.
+        noise_scale: Words such as "policy=0.1,0.5": the size of `observation_noise` on each input, at level 1.
     """
 
     task: str | None = Flag(
@@ -157,6 +161,15 @@ class EvalSpec(JsonRecord):
         "NAME[=LEVEL,...]",
         in_contract=True,
     ).setting(())
+    noise_scale: Sequence[str] = Flag(
+        "--noise_scale",
+        "repeated",
+        "world",
+        "the standard deviation of observation_noise=1 on a group's inputs (default: each input's own spread, "
+        "measured once for all checkpoints)",
+        "GROUP=SIZE[,SIZE]",
+        in_contract=True,
+    ).setting(())
     enable_cameras: bool = Flag("--enable_cameras", "switch", "world", "render the task's camera sensors").setting(
         False
     )
@@ -191,6 +204,7 @@ class EvalSpec(JsonRecord):
             if flag.form in ("repeated", "commas", "trailing") and (words := getattr(self, name)) is not None:
                 object.__setattr__(self, name, _as_words(words, flag.form))
         object.__setattr__(self, "curriculum", _curriculum(self.curriculum))
+        object.__setattr__(self, "noise_scale", noise_scale_words(parse_noise_scale(self.noise_scale)))
         metrics = dict.fromkeys(map(CustomMetric.parse, self.custom_metrics))
         object.__setattr__(self, "custom_metrics", tuple(map(str, metrics)))
         names = [metric.name for metric in metrics]
@@ -245,6 +259,11 @@ class EvalSpec(JsonRecord):
         """One spec for each scenario, or this one alone."""
         if not scenarios:
             return [self]
+        if len(scenarios) > MOST_SCENARIOS:
+            raise InputError(
+                f"There are {len(scenarios):,} scenarios, and each takes a launch of the simulator.",
+                f"Give {MOST_SCENARIOS} at most.",
+            )
         return [replace(self, scenario=name, overrides=[*self.overrides, *words]) for name, words in scenarios.items()]
 
     def with_episode_seed(self, seed: int) -> EvalSpec:
@@ -281,6 +300,7 @@ class EvalFlags(TypedDict, total=False):
     imports: Sequence[str]
     custom_metrics: Sequence[str]
     perturb: Sequence[str]
+    noise_scale: Sequence[str]
     enable_cameras: bool
     restore: bool
     fixed_horizon: bool

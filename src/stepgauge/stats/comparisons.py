@@ -23,8 +23,10 @@ _DRAWS = 2000
 
 def with_imagined(samples: Sequence[Sample], imagined: float) -> tuple[Sample, Sample]:
     """Each sample's mean, and that mean's variance, with one more observation of `imagined`."""
-    sizes, means = np.array([len(one) for one in samples]), np.array([one.mean() for one in samples])
-    squares = np.array([np.dot(one - mean, one - mean) for one, mean in zip(samples, means, strict=True)])
+    sizes = np.array([len(sample) for sample in samples])
+    means = np.array([sample.sum() for sample in samples]) / sizes
+    deviations = [sample - mean for sample, mean in zip(samples, means, strict=True)]
+    squares = np.array([np.dot(deviation, deviation) for deviation in deviations])
     shift = (imagined - means) / (sizes + 1)
     return means + shift, squares / (sizes * (sizes + 1)) + shift**2
 
@@ -87,6 +89,24 @@ def room_above(samples: Sequence[Sample], leader: int, extremes: tuple[float, fl
     critical = t_quantile(1 - alpha, min(map(len, samples)))
     room: Sample = high_mean - mean + critical * np.sqrt(high_variance + variance)
     return room
+
+
+def lead_bounds(a: Sample, b: Sample, extremes: tuple[float, float], paired: bool, alpha: float) -> tuple[float, float]:
+    """A lower and an upper bound on how far the mean of `a` lies above that of `b`. Each fails with chance `alpha`.
+
+    Args:
+        a, b: The samples.
+        extremes: The worst and the best value that an observation is known to take.
+        paired: Whether the two met the same starts, observation by observation.
+        alpha: The level of each bound.
+    """
+    if min(len(a), len(b)) < 2:
+        return -math.inf, math.inf
+    if paired:
+        width = extremes[1] - extremes[0]
+        gap = guarded_mean(a - b, (-width, width), 1 - 2 * alpha)
+        return gap.low, gap.high
+    return -float(room_above([a, b], 0, extremes, alpha)[1]), float(room_above([b, a], 0, extremes, alpha)[1])
 
 
 def largest_lead(

@@ -22,6 +22,7 @@ from stepgauge.workflows.ab_coordinator import Coordinator
 from stepgauge.workflows.ab_side import PLACEHOLDER, Side
 from stepgauge.workflows.compare import blame_functions, write_reports
 
+LONGEST_PAIR_S = 3600
 PAIR_TIME_S = 4.0
 
 # What people set two commands against each other to test. The size and timing of the work must still be equal.
@@ -95,6 +96,8 @@ def ab(
     check_threshold(threshold)
     require_positive(min_launches=min_launches, max_launches=max_launches, max_time=max_time, timeout=timeout)
     require_positive(pair_time=pair_time)
+    if pair_time is not None and pair_time > LONGEST_PAIR_S:
+        raise InputError(f"--pair_time is {pair_time:g} s.", f"Give {LONGEST_PAIR_S:,} at most.")
     if pair_time is not None and not interleave:
         raise InputError("--pair_time has no meaning without --interleave.", "Add --interleave, or leave it out.")
     if not a.strip() or not b.strip():

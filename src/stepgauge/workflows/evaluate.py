@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from stepgauge.agents.checkpoint import file_kind
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import StrPath, absolute_path, writable_folder, write_text
+from stepgauge.evaluation.equal_conditions import with_equal_conditions
 from stepgauge.evaluation.folders import evaluation_folder, file_stem, new_subfolder, save_evaluation
 from stepgauge.evaluation.launches import LocalLaunches, ask
 from stepgauge.evaluation.requests import Check, Evaluate, WorkerOptions
@@ -68,6 +69,7 @@ def evaluate_scenarios(
     log, evaluations = folder / f"{KIND}_{stems[0]}.log", []
     with tidied_on_bad_input(log, output_path is None), LocalLaunches(options, log, listener, timeout) as launches:
         plan = ask(launches, Check(specs, [str(path)])).require_all()
+        plan = with_equal_conditions(launches, plan, [str(path)])
         for (launch, _), stem in zip(plan.launches([str(path)]), stems, strict=True):
             played = ask(launches, Evaluate(launch, str(path), notes, folder, stem))
             evaluations.append(load_evaluation(played.results[0]))

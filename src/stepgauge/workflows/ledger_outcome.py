@@ -13,7 +13,7 @@ from stepgauge.base.errors import InputError
 from stepgauge.base.files import StrPath, absolute_path
 from stepgauge.ranking.saved import later_evidence
 from stepgauge.report.estimates import estimate_text, scenarios_text
-from stepgauge.report.recommendation import evidence, headline, short_names, standing
+from stepgauge.report.recommendation import answer, headline, short_names, standing
 from stepgauge.results.evaluation import Evaluation, find_evaluations
 from stepgauge.results.ranking import KIND as RANKING
 from stepgauge.results.ranking import Candidate, Ranking, find_rankings
@@ -125,7 +125,7 @@ def _describe_rankings(outcome: Outcome, rankings: list[tuple[Ranking, list[Cand
 def _ranking_text(ranking: Ranking, own: list[Candidate]) -> str:
     verdict = headline(ranking).rstrip(".")
     if any(one.checkpoint == ranking.pick for one in own):
-        return f"{verdict}; {ranking.metric} {dict(evidence(ranking))[ranking.metric]}."
+        return f"{verdict}; {ranking.metric} {dict(answer(ranking))[ranking.metric]}."
     best = own[0]
     place = f"ruled out: {best.reason}" if best.reason else standing(best)
     score = f"{ranking.metric} {estimate_text(best.estimate, ranking.is_rate)} in the search"

@@ -130,7 +130,9 @@ def rank(
         playing |= {"timeout": timeout, "slurm": slurm}
         if names := [*ignored, *(name for name, is_set in playing.items() if is_set)]:
             ranking.warnings.append(f"Saved evaluations are ranked as they were made. Ignored: {', '.join(names)}.")
-        asked = Asked(metric=metric, margin=margin, allow_smoke=allow_smoke, allow_mismatch=allow_mismatch)
+        asked = Asked(
+            metric=metric, margin=margin, allow_smoke=allow_smoke, allow_mismatch=allow_mismatch, tiebreak=tiebreak
+        )
         return _finish(replace(ranking, asked=asked), candidates, stem, listener)
 
     to_beat = None if baseline is None else checkpoint_at(baseline)
@@ -159,6 +161,7 @@ def rank(
         str(folder) if output_path else None,
         allow_smoke,
         allow_mismatch,
+        tiebreak,
     )
     log = Path(f"{stem}.log")
     if not watch:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -15,16 +16,18 @@ from stepgauge.agents.checkpoint import file_kind
 from stepgauge.base import units
 from stepgauge.base.errors import InputError, require_positive
 from stepgauge.base.files import StrPath, timestamp, unique_token, writable_folder, write_text
+from stepgauge.evaluation.equal_conditions import EqualConditions, equal_conditions
 from stepgauge.evaluation.folders import ELSEWHERE
 from stepgauge.evaluation.launches import Launches, LocalLaunches, SlurmLaunches, ask, batches
 from stepgauge.evaluation.requests import CachePaths, Check, SweepLevels, Swept, WorkerOptions
 from stepgauge.evaluation.run_task import with_task_of
 from stepgauge.protocols import SILENT, Listener
+from stepgauge.ranking.held_out import latest_file
 from stepgauge.report.plots.robustness import write_robustness_png
 from stepgauge.report.terminal.robustness import show_robustness
 from stepgauge.report.terminal.screen import Screen
 from stepgauge.results.breakdown import GroupJudge, condition_rows
-from stepgauge.results.conditions import CONTROL
+from stepgauge.results.conditions import CONTROL, PERTURBATIONS, Condition, parse_conditions
 from stepgauge.results.episodes import Episodes
 from stepgauge.results.evaluation import Evaluation, load_evaluation
 from stepgauge.results.robustness import (
@@ -34,6 +37,7 @@ from stepgauge.results.robustness import (
     SweptCheckpoint,
     level_score,
     perturbation_sweeps,
+    rollouts_needed,
     scenario_sweep,
 )
 from stepgauge.results.scores import episode_warnings
@@ -50,6 +54,9 @@ if TYPE_CHECKING:
     from stepgauge.jobs.slurm import SlurmOptions
 
 MOST_EPISODES_PER_LEVEL = 100_000
+MOST_ROLLOUTS = 2_000
+_USUAL_LEVELS = 4
+"""How many levels a perturbation has if none is given."""
 
 
 def robustness(
@@ -97,6 +104,7 @@ def robustness(
     spec = with_task_of(EvalSpec(**flags), runs)
     plain = replace(spec, perturb=(), scenario="")
     specs = [plain, *(plain.in_scenarios(scenarios) if scenarios else ())]
+    _require_few_rollouts(spec, len(files), len(specs) - 1, episodes_per_level)
 
     home = runs[0].path if len(runs) == 1 else Path("outputs")
     folder = writable_folder(output_path or home / "robustness", ELSEWHERE).resolve()
@@ -107,40 +115,61 @@ def robustness(
     if slurm is not None:
         launches = SlurmLaunches(options, log, listener, timeout, slurm, per_job, files)
     with tidied_on_bad_input(log, made_folder=False), launches:
-        replies = _sweep(launches, specs, list(map(str, files)), spec.perturb, episodes_per_level)
-    return _finish(replies, files, threshold, notes, stem, listener)
+        equal, replies = _sweep(launches, specs, list(map(str, files)), spec.perturb, episodes_per_level)
+    return _finish(equal, replies, files, threshold, notes, stem, listener)
+
+
+def _require_few_rollouts(spec: EvalSpec, checkpoints: int, scenarios: int, episodes_per_level: int) -> None:
+    asked = parse_conditions(spec.perturb) or [Condition(name) for name in PERTURBATIONS]
+    levels = 1 + sum(_USUAL_LEVELS if condition.level is None else 1 for condition in asked)
+    envs = math.ceil(episodes_per_level / spec.episodes_per_env)
+    each = rollouts_needed(levels, spec.num_envs, envs) + scenarios * rollouts_needed(1, spec.num_envs, envs)
+    if each * checkpoints > MOST_ROLLOUTS:
+        raise InputError(
+            f"This sweep takes up to {each * checkpoints:,} rollouts of {units.count(spec.num_envs, 'env')}, "
+            f"which is over the limit of {MOST_ROLLOUTS:,}.",
+            "Raise --num_envs, lower --episodes_per_level, or sweep fewer levels or checkpoints.",
+        )
 
 
 def _sweep(
     launches: Launches, specs: list[EvalSpec], files: list[str], perturb: Sequence[str], episodes_per_level: int
-) -> list[Swept]:
-    """The first request settles the levels, so that all the others test the same ones. A scenario has none."""
+) -> tuple[EqualConditions, list[Swept]]:
+    """Settle the levels once, and play them for every checkpoint. A scenario is played with no perturbation."""
     plan = ask(launches, Check(specs, files)).require_all()
-    parts = [(launch, batch) for launch, paths in plan.launches(files) for batch in batches(paths, launches)]
-    first = ask(launches, SweepLevels(*parts[0], list(perturb), episodes_per_level))
-    others = [
-        SweepLevels(launch, batch, [str(CONTROL)] if launch.spec.scenario else first.conditions, episodes_per_level)
-        for launch, batch in parts[1:]
+    equal = equal_conditions(launches, plan, [latest_file(files), *files], perturb, is_sweep=True)
+    plan = replace(plan, specs=[replace(spec, noise_scale=equal.noise_scale) for spec in plan.specs])
+    requests = [
+        SweepLevels(launch, batch, [str(CONTROL)] if launch.spec.scenario else equal.perturb, episodes_per_level)
+        for launch, paths in plan.launches(files)
+        for batch in batches(paths, launches)
     ]
-    return [first, *launches.run(others)]
+    return equal, launches.run(requests)
 
 
 def _finish(
-    replies: Sequence[Swept], files: Sequence[Path], threshold: float, notes: list[str], stem: Path, listener: Listener
+    equal: EqualConditions,
+    replies: Sequence[Swept],
+    files: Sequence[Path],
+    threshold: float,
+    notes: list[str],
+    stem: Path,
+    listener: Listener,
 ) -> Robustness:
     played: dict[str, dict[str, list[Evaluation]]] = {str(file): {} for file in files}
     for reply in replies:
         for checkpoint, paths in reply.results.items():
             rollouts = list(map(load_evaluation, paths))
             played[checkpoint][rollouts[0].spec.scenario] = rollouts
-    first, swept, sweeps = replies[0], [], list[Sweep]()
+    swept, sweeps = [], list[Sweep]()
+    as_times = any(condition.in_ms for condition in parse_conditions(equal.perturb))
     for checkpoint, by_scenario in played.items():
         tables = {name: Episodes.join([one.episodes for one in own]) for name, own in by_scenario.items()}
         episodes, sample = tables.pop(""), by_scenario[""][0]
         unperturbed = condition_rows(episodes)[CONTROL]
         control = replace(level_score(episodes, unperturbed, UNPERTURBED, UNPERTURBED, threshold), control=True)
         step_dt = next(reply.step_dt for reply in replies if checkpoint in reply.results)
-        sweeps += perturbation_sweeps(checkpoint, episodes, first.unperturbed, step_dt, threshold)
+        sweeps += perturbation_sweeps(checkpoint, episodes, equal.unperturbed, step_dt, threshold, as_times)
         sweeps += [scenario_sweep(checkpoint, control, tables, threshold)] if tables else []
         overall = GroupJudge(episodes).rate(~unperturbed) if not np.all(unperturbed) else None
         saved = [os.path.relpath(str(one.path), stem.parent) for own in by_scenario.values() for one in own]
@@ -161,13 +190,13 @@ def _finish(
     found = Robustness(
         threshold,
         sample.success_source or "reaching the time limit, since the task has no success signal",
-        replace(plain[0].contract, perturbations=()),
+        replace(plain[0].contract, perturbations=(), noise_hash=""),
         swept,
         sweeps,
-        first.unapplied,
+        equal.unapplied,
         sum(reply.rollouts for reply in replies),
         warnings=list(dict.fromkeys(notes)),
-        spec=replace(plain[0].spec, perturb=[word for word in first.conditions if word != str(CONTROL)]),
+        spec=replace(plain[0].spec, perturb=[word for word in equal.perturb if word != str(CONTROL)]),
         training_check=weightiest(rollout.training_check for rollout in plain),
         saved_as=Path(f"{stem}{SUFFIX}"),
     )

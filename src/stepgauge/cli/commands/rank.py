@@ -26,8 +26,8 @@ def configure(parser: Parser) -> None:
     add("paths", nargs="+", metavar="PATH", help="run folders, checkpoints, bundles or saved evaluations")
     add(
         "--metric",
-        help="what to rank by: success_rate, mean_return, mean_length, an outcome or an episode metric "
-        "(default: success_rate if the task has one, else mean_return)",
+        help="what to rank by: success_rate, survival_rate, mean_return, mean_length, an outcome or an episode metric "
+        "(default: success_rate if the task has one, else mean_return, or survival_rate under --perturb)",
     )
     add("--minimize", action="store_true", help="a lower value of the metric is better")
     add(
@@ -45,7 +45,7 @@ def configure(parser: Parser) -> None:
     add(
         "--tiebreak",
         metavar="robustness|[min:]METRIC",
-        help="choose by this among checkpoints that are as good as the best "
+        help="choose by this among checkpoints that are shown to be within the margin of the leader "
         "(default: mean_return, if there is no --metric and the task has a success rate)",
     )
     add(
@@ -66,7 +66,7 @@ def configure(parser: Parser) -> None:
         type=float,
         metavar="X",
         help="a difference too small to matter. A race ends once no checkpoint can beat the leader by more, and those "
-        "this close to the leader enter the tiebreak (default: 0.5%% of a mean, or up to 0.01 for a rate)",
+        "shown to be this close to the leader are tied with it (default: 0.5%% of a mean, or up to 0.01 for a rate)",
     )
     add("--watch", action="store_true", help="follow one run as it trains, and rank when it ends or on Ctrl-C")
     add(

@@ -70,6 +70,7 @@ class Dealer:
             raise InputError(f"{name} cannot be applied to this task: {reason}.", f"Leave out --perturb {name}.")
         settled = []
         for one in conditions:
+            one.in_steps(self._env.step_dt)  # Refuses a time that this policy cannot be delayed by.
             is_open = one.level is None and one != CONTROL
             settled += [Condition(one.name, float(level)) for level in self._levels(one.name)] if is_open else [one]
             if one.name == "payload" and (lightest := float(self._base_mass().read().min())) + (one.level or 0) <= 0:
@@ -84,6 +85,7 @@ class Dealer:
 
     def deal(self, conditions: Sequence[Condition], seed: int, owner: NDArray[np.intp] | None) -> Levels:
         """Give every env one condition at random, so that each policy's envs meet all of them equally often."""
+        conditions = [condition.in_steps(self._env.step_dt) for condition in conditions]
         rng = np.random.default_rng(derived_seed("conditions", seed))
         shuffled = rng.permutation(self._env.num_envs)
         turns = np.arange(len(shuffled))

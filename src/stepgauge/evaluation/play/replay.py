@@ -17,6 +17,7 @@ from stepgauge.results.breakdown import condition_rows
 from stepgauge.results.conditions import parse_conditions
 from stepgauge.results.episodes import Episodes
 from stepgauge.results.evaluation import Evaluation, load_evaluation
+from stepgauge.results.scores import failure_names
 from stepgauge.results.spec import EvalFlags, EvalSpec
 from stepgauge.results.store import load_result
 
@@ -82,7 +83,7 @@ def _chosen_row(episodes: Episodes, choice: str) -> int:
         ended = rows[~episodes.unfinished[rows]]
         rows = ended if ended.size else rows
         return int(rows[0 if choice == "worst" else -1])
-    if not (matching := rows[episodes.outcome[rows] == choice]).size:
+    if not (matching := rows[((episodes.outcome == choice) | (failure_names(episodes) == choice))[rows]]).size:
         choices = ["worst", "best", *dict.fromkeys(episodes.outcome[rows])]
         listing = f"Give --episode one of {', '.join(choices)}, or an env's number."
         raise InputError(f"No episode ended as {choice!r}.", f"{did_you_mean(choice, choices)} {listing}".strip())

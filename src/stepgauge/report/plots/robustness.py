@@ -39,7 +39,7 @@ def _draw(axes: Any, sweeps: Sequence[Sweep], threshold: float) -> None:
 
     first = sweeps[0]
     is_named = first.perturbation == SCENARIO
-    places = list(range(len(first.levels))) if is_named else [float(one.level) for one in first.levels]
+    places = list(range(len(first.levels))) if is_named else [one.place for one in first.levels]
     # The checkpoints stand a little apart, so that their intervals do not hide each other.
     gap = (max(places) - min(places)) * min(0.015, 0.06 / len(sweeps))
     for index, sweep in enumerate(sweeps):
@@ -65,11 +65,11 @@ def _draw(axes: Any, sweeps: Sequence[Sweep], threshold: float) -> None:
                 axes.plot(x, rate.value, "X", color=colour(index), markersize=9, markeredgecolor="white", zorder=5)
     axes.axhline(threshold, color=GREY, linestyle="--", linewidth=0.9)
     axes.axvline(places[[one.control for one in first.levels].index(True)], color=GREY, linestyle=":", linewidth=0.9)
-    axes.set(title=first.perturbation, xlabel=first.unit, ylim=(-0.04, 1.04))
+    axes.set(title=first.perturbation, xlabel=first.axis_unit, ylim=(-0.04, 1.04))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(alpha=0.25)
     if is_named:
         axes.set_xticks(places, [printable(one.label, 16) for one in first.levels])
         axes.set_xlim(-0.5, len(places) - 0.5)
-    elif first.unit == "steps":
+    elif first.axis_unit == "steps":
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))

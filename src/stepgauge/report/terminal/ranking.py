@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter
 
 from stepgauge.base import units
 from stepgauge.report.estimates import NO_SCENARIO, contract_text, estimate_parts, estimate_text
-from stepgauge.report.recommendation import by_standing, commands, evidence, headline, short_names, standing
+from stepgauge.report.recommendation import answer, by_standing, commands, evidence, headline, short_names, standing
 from stepgauge.report.terminal.evaluation import show_settings
 from stepgauge.report.terminal.screen import Screen
 from stepgauge.results.ranking import Candidate, Ranking, Tiebreak, estimate_in
@@ -17,10 +18,9 @@ _STYLES = {"best": "bold green", "tied": "green", "undertested": "yellow", "behi
 
 def show_ranking(screen: Screen, ranking: Ranking, in_full: bool = False) -> None:
     """Unless `in_full`, long lists are cut short. The text file beside the result has them whole."""
-    names, statements = short_names(ranking), evidence(ranking)
-    last = ("checkpoint", *commands(ranking))
+    names = short_names(ranking)
     screen.line(headline(ranking), "bold green" if ranking.pick else "bold red")
-    screen.fields(pair for pair in statements if pair[0] not in last)
+    screen.fields(answer(ranking))
     direction = "lowest" if ranking.minimize else "highest"
     count = units.count(len(ranking.candidates), "checkpoint")
     screen.heading(f"{count} by {direction} {ranking.metric} in the search, with 95% intervals")
@@ -29,6 +29,9 @@ def show_ranking(screen: Screen, ranking: Ranking, in_full: bool = False) -> Non
     screen.line()
     shown = by_standing(ranking)[: None if in_full else _ROWS_SHOWN]
     _show_table(screen, ranking, names, shown)
+    if statements := evidence(ranking):
+        screen.heading("The pick in detail")
+        screen.fields(statements)
     if ranking.tiebreak and not ranking.tiebreak.default:
         _show_tiebreak(screen, ranking.tiebreak, names)
     if behind := [(names[row.checkpoint], row.detail) for row in shown if row.detail]:
@@ -56,11 +59,13 @@ def show_ranking(screen: Screen, ranking: Ranking, in_full: bool = False) -> Non
     screen.line()
     spent = f"{ranking.method}, {units.count(ranking.rollouts, 'new rollout')}. {ranking.ending}".strip()
     extras = [
+        ("checkpoint", ranking.pick),
+        *((label, shlex.join(words)) for label, words in commands(ranking).items()),
         ("search", spent if ranking.method != "saved" else None),
         ("plot", ranking.plot),
         ("result", ranking.path),
     ]
-    screen.fields([*(pair for pair in statements if pair[0] in last), *(pair for pair in extras if pair[1])])
+    screen.fields(pair for pair in extras if pair[1])
 
 
 def _show_table(screen: Screen, ranking: Ranking, names: dict[str, str], shown: list[Candidate]) -> None:

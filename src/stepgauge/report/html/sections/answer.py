@@ -8,11 +8,11 @@ from pathlib import Path
 
 from stepgauge.analyze.benchmarks.metrics import RATE
 from stepgauge.base import units
-from stepgauge.report import verdicts
+from stepgauge.report import recommendation, verdicts
 from stepgauge.report.estimates import contract_text, estimate_parts, estimate_text, failure_text
 from stepgauge.report.html.blocks import Block, Card, Command, Facts, Text
 from stepgauge.report.html.data import CheckpointScores, ReportData
-from stepgauge.report.html.formatting import contracts_text, list_cell, near_path, shortened, title_of, warning_blocks
+from stepgauge.report.html.formatting import contracts_text, near_path, shortened, title_of, warning_blocks
 from stepgauge.report.html.sections.benchmarks import launch_warnings, measured
 from stepgauge.report.html.sections.bundles import bundle_card, holds_pick
 from stepgauge.report.html.sections.leaderboard import leaderboards
@@ -20,12 +20,10 @@ from stepgauge.report.html.sections.operations import syncs_card
 from stepgauge.report.html.sections.rankings import leading_ranking, with_warnings
 from stepgauge.report.html.sections.regressions import VERDICT_TONES
 from stepgauge.report.html.sections.robustness import robustness_card
-from stepgauge.report.html.tables import Cell
-from stepgauge.report.recommendation import commands, evidence, headline, short_names
+from stepgauge.report.recommendation import commands, headline, short_names
 from stepgauge.results.ranking import Ranking
 
 _PICKS_SHOWN = 6
-_TIES_SHOWN = 6
 
 
 def cards(report_data: ReportData) -> list[Card]:
@@ -88,7 +86,7 @@ def _checkpoint(report_data: ReportData) -> Card | None:
 
 
 def _pick_text(ranking: Ranking) -> str:
-    score = dict(evidence(ranking)).get(ranking.metric)
+    score = dict(recommendation.answer(ranking)).get(ranking.metric)
     return headline(ranking).rstrip(".") + with_warnings(ranking) + (f"; {ranking.metric} {score}" if score else "")
 
 
@@ -97,11 +95,8 @@ def _recommendation(report_data: ReportData, ranking: Ranking) -> Card:
     if ranking.pick is None:
         refusal = [Text(text) for text in (ranking.refusal or {}).values()]
         return Card("No recommendation", "No checkpoint is recommended", "ranking", "bad", blocks=[*refusal, *warnings])
-    statements = dict(evidence(ranking)) | {"checkpoint": near_path(ranking.pick)}
-    score, next_steps = statements.pop(ranking.metric, ""), commands(ranking)
-    facts: dict[str, str | Cell] = {label: text for label, text in statements.items() if label not in next_steps}
-    if len(tied := _tied(ranking)) > _TIES_SHOWN:
-        facts |= {label: list_cell(tied, _TIES_SHOWN) for label in ("tied with", "best of the rest") if label in facts}
+    facts = dict(recommendation.answer(ranking)) | {"checkpoint": near_path(ranking.pick)}
+    score, next_steps = facts.pop(ranking.metric, ""), commands(ranking)
     if any(holds_pick(report_data, bundle) for bundle in report_data.bundles):
         next_steps.pop("to export it", None)
     blocks: list[Block] = [*warnings, Facts([*facts.items(), ("tested on", contracts_text(ranking.contracts))])]
@@ -110,12 +105,6 @@ def _recommendation(report_data: ReportData, ranking: Ranking) -> Card:
     name, figure = short_names(ranking)[ranking.pick], score.partition(" ")[0]
     tone = "warn" if ranking.warnings else "good"
     return Card(label + with_warnings(ranking), name, "ranking", tone, figure, f"{ranking.metric} {score}.", blocks)
-
-
-def _tied(ranking: Ranking) -> list[str]:
-    others = [one for one in ranking.candidates if one.checkpoint in ranking.top_group and not one.undertested]
-    names = short_names(ranking)
-    return [names[one.checkpoint] for one in others if one.checkpoint != ranking.pick]
 
 
 def _unranked(report_data: ReportData, ranking: Ranking) -> list[Text]:

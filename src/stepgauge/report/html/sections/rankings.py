@@ -23,7 +23,15 @@ from stepgauge.report.html.formatting import (
 )
 from stepgauge.report.html.sections.leaderboard import places
 from stepgauge.report.html.tables import Axis, Cell, Table
-from stepgauge.report.recommendation import STANDINGS, by_standing, commands, evidence, headline, short_names, standing
+from stepgauge.report.recommendation import (
+    STANDINGS,
+    answer,
+    by_standing,
+    evidence,
+    headline,
+    short_names,
+    standing,
+)
 from stepgauge.results.ranking import Candidate, Ranking, Tiebreak, estimate_in
 from stepgauge.stats.intervals import Estimate
 
@@ -57,7 +65,7 @@ def rankings(report_data: ReportData) -> list[Block]:
     others, place = [ranking for ranking in report_data.rankings if ranking is not leading], places(report_data)
     others.sort(key=lambda ranking: place[report_data.runs_in(ranking)[0]])
     for ranking in others[:MOST_RANKINGS]:
-        facts = [(label, near_path(text)) for label, text in evidence(ranking) if label not in commands(ranking)]
+        facts = [*answer(ranking), *([("checkpoint", near_path(ranking.pick))] if ranking.pick else [])]
         refusal = [" ".join(ranking.refusal.values())] if ranking.refusal else []
         warnings = warning_blocks([*refusal, *ranking.warnings, *ranking.disagreements])
         pick = headline(ranking).rstrip(".") + with_warnings(ranking)
@@ -81,10 +89,12 @@ def _ranking(report_data: ReportData, ranking: Ranking) -> list[Block]:
     held_out = " Quote the held-out score at the top, since the best of many scores is optimistic." * bool(
         ranking.confirmation
     )
-    group = "The episodes played cannot tell the best checkpoint from those marked tied."
+    group = "Those marked tied are shown to be within the margin of the search's leader."
     if any(one.undertested for one in candidates):
-        group += " Those marked undertested played too few episodes to be called close, or to be ruled out."
+        group += " Those marked undertested played too few episodes to be called tied or behind."
     blocks.append(Text(f"{group}{held_out} {search}"))
+    if statements := evidence(ranking):
+        blocks += [Heading("The pick in detail"), Facts(statements)]
     if ranking.tiebreak and not ranking.tiebreak.default:
         blocks += _tiebreak(ranking.tiebreak, short_names(ranking))
     if len(report_data.runs_in(ranking)) == 1 and len(candidates) > 3:

@@ -85,14 +85,14 @@ def _chart(sweeps: Sequence[Sweep], names: Sequence[str], threshold: float) -> C
     traces = []
     for key, (name, sweep) in enumerate(zip(names, sweeps, strict=True)):
         rated = [(one, one.success_rate) for one in sweep.levels if one.success_rate]
-        marks = Trace.of_estimates(key, name, [(float(one.level), rate) for one, rate in rated])
+        marks = Trace.of_estimates(key, name, [(one.place, rate) for one, rate in rated])
         marks = replace(marks, labels=[one.label for one, _ in rated])
         traces += [replace(marks, style="line", low=None, high=None), marks]
     control = next(one for one in sweeps[0].levels if one.control)
-    rules = [(float(control.level), control.label)]
+    rules = [(control.place, control.label)]
     return Chart(
         sweeps[0].perturbation,
-        sweeps[0].unit,
+        sweeps[0].axis_unit,
         traces,
         y_kind="fraction",
         rules=rules,
