@@ -1,12 +1,12 @@
 import shutil
 import sys
+from argparse import Namespace
 
 import numpy as np
 import pytest
 import torch
 
 from stepgauge import InputError, load_policy
-from stepgauge.agents.loading import PolicyWarning
 from stepgauge.agents.network import ACTIVATIONS
 from support.event_files import LFS_POINTER, write_params
 from support.policies import KINDS, assert_acts_like, edit_checkpoint, observations, save_actor
@@ -106,29 +106,15 @@ def test_groups_are_concatenated_in_the_run_s_order(tmp_path):
             policy(wrong)
 
 
-def test_without_a_config_elu_is_assumed_aloud(tmp_path):
-    path, model = save_actor(tmp_path, activation="tanh")
-    shutil.rmtree(tmp_path / "params")
-    with pytest.warns(PolicyWarning, match="ELU is assumed"):
-        assumed = load_policy(path)
-    assert_acts_like(load_policy(path, activation="Tanh"), model)
-    assert assumed.weights_hash != load_policy(path, activation="tanh").weights_hash
-    with pytest.raises(InputError, match="Did you mean tanh"):
-        load_policy(path, activation="tahn")
-
-
-def test_another_run_s_config_is_noticed(tmp_path):
-    path, _ = save_actor(tmp_path)
-    save_actor(tmp_path, name="model_9.pt", hidden_dims=[4])
-    with pytest.warns(PolicyWarning, match=r"hidden layers of \[4\]"):
-        load_policy(path)
-
-
-def test_a_normaliser_that_was_stripped_out_is_noticed(fixtures, tmp_path):
+def test_a_normaliser_that_was_stripped_out_is_refused(fixtures, tmp_path):
     path = shutil.copytree(fixtures / "checkpoints/rsl-2.3.3-ppo", tmp_path / "run") / "model_4.pt"
     torch.save(torch.load(path)["model_state_dict"], path)
-    with pytest.warns(PolicyWarning, match="asks for a normaliser"):
-        load_policy(path)
+    with pytest.raises(InputError, match="has no input normaliser, but its run's config asks for one"):
+        load_policy(path, activation="elu")
+    # rsl_rl 3 makes none for Isaac Lab's unset flag, whatever the older one says.
+    policy = {"activation": "elu", "actor_obs_normalization": {}}
+    write_params(path.parent, agent={"empirical_normalization": True, "policy": policy})
+    assert load_policy(path).description.endswith(": 9 > 16 > 16 > 3, elu")
 
 
 def test_the_hash_follows_the_actions_alone(tmp_path):
@@ -175,19 +161,27 @@ def test_weights_are_never_left_over_or_missing(fixtures, tmp_path, change, mess
         load_policy(path)
 
 
-def test_arrays_beside_the_actor_are_a_note_and_single_numbers_are_not(tmp_path):
-    path, _ = save_actor(tmp_path)
-    extras = {"grad_norm": np.float64(1), "loss": torch.tensor(1.0), "encoders": [{"weight": torch.ones(2)}]}
-    edit_checkpoint(path, lambda content: content.update(extras))
-    with pytest.warns(PolicyWarning, match="also holds encoders, assumed"):
-        load_policy(path)
-
-
-def test_crelu_in_the_older_layout_is_assumed_aloud(fixtures, tmp_path):
-    run = shutil.copytree(fixtures / "checkpoints/rsl-2.3.3-ppo", tmp_path / "run")
-    write_params(run, agent={"policy": {"activation": "crelu"}})
-    with pytest.warns(PolicyWarning, match="--activation relu"):
-        load_policy(run / "model_4.pt")
+@pytest.mark.parametrize(
+    ("entry", "may_act"),
+    [
+        ({"0.weight": torch.ones(2, 5)}, True),
+        ([torch.ones(2, 5)], True),
+        (torch.nn.Linear(2, 5), True),
+        (np.ones(7), True),
+        ({"gain": torch.ones(1, 3)}, True),
+        (torch.tensor(1.0), False),
+        ({"levels": torch.ones(64), "origins": torch.ones(64, 3), "generator": torch.get_rng_state()}, False),
+        (Namespace(seed=1), False),
+    ],
+)
+def test_an_entry_beside_the_actor_is_refused_only_if_it_could_act(tmp_path, entry, may_act):
+    path, model = save_actor(tmp_path)
+    edit_checkpoint(path, lambda content: content.update(extra=entry))
+    if may_act:
+        with pytest.raises(InputError, match=r"also holds extra.*ONNX export"):
+            load_policy(path)
+    else:
+        assert_acts_like(load_policy(path), model)
 
 
 def flip_a_weight(content, model):

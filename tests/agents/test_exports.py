@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
@@ -135,6 +136,44 @@ def test_an_export_gets_its_run_s_preprocessing_or_is_refused(cli, fixtures, tmp
     with pytest.raises(InputError, match="normalises its input, and the graph does not"):
         open_policy(path)
     assert open_policy(shutil.copy(path, tmp_path / file))(x).shape == checkpoint(x).shape
+
+
+@pytest.mark.parametrize("file", ["policy.onnx", "policy.pt"])
+def test_an_export_settles_skrl_s_activation_and_output_for_a_run_with_no_config(fixtures, tmp_path, file):
+    run = Run(shutil.copytree(fixtures / "checkpoints/skrl-2.1.1", tmp_path / "run"))
+    (path,) = run.checkpoints
+    network = replace(open_policy(path).network, activation="relu")
+    shutil.rmtree(run.path / "params")
+    export_network(network, run.path / file)
+    policy = open_policy(path)
+    assert (policy.activation, policy.activation_source, policy.network.head) == ("relu", "export", "mean")
+    export_network(network, run.path / file, after=torch.tanh)
+    if file.endswith(".onnx"):
+        assert open_policy(path).network.head == "tanh"
+    else:  # Text does not show where the tanh is.
+        with pytest.raises(InputError, match="followed by a tanh"):
+            open_policy(path)
+
+
+def test_an_export_outranks_the_task_for_rl_games_whose_range_only_a_config_gives(cli, fixtures, tmp_path):
+    run = Run(shutil.copytree(fixtures / "checkpoints/rl_games-1.6.5", tmp_path / "run"))
+    agent, network = run.agent_config(), replace(open_policy(*run.checkpoints).network, activation="selu")
+    shutil.rmtree(run.path / "params")
+    export = export_network(network, run.path / "policy.onnx", before=lambda x: prepare(network.tensors, x))
+    policy, x = open_policy(*run.checkpoints, task_agent=lambda library: agent), torch.randn(9, 5)
+    assert policy.activation_source == "export"
+    torch.testing.assert_close(policy(x), network.forward(x)[0])
+    with pytest.raises(InputError, match=r"nothing says how far.*copy it out"):
+        open_policy(export)
+    (examined,) = cli("inspect", run.path, "--json").json["runs"][0]["exports"]
+    assert (examined["exported_from"], examined["status"]) == (str(run.checkpoints[0]), "unchecked")
+
+
+def test_stable_baselines3_s_export_needs_a_checkpoint_for_its_bounds(fixtures, tmp_path):
+    network = open_policy(fixtures / "checkpoints/sb3-2.9.2/model.zip").network
+    write_params(tmp_path, agent={"n_steps": 16})
+    with pytest.raises(InputError, match=r"Copy the run's model\.zip"):
+        open_policy(export_network(network, tmp_path / "policy.onnx"))
 
 
 class History(torch.nn.Module):

@@ -1,5 +1,6 @@
 """Runs of skrl, rl_games and Stable-Baselines3, read without those libraries."""
 
+import json
 import shutil
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 import torch
 
 from stepgauge import InputError, load_policy
-from stepgauge.agents.loading import PolicyWarning
+from stepgauge.agents.loading import PolicyWarning, open_policy
 from stepgauge.agents.progress import steps_planned, steps_trained
 from stepgauge.agents.stacked import StackedPolicy
 from stepgauge.runs.folder import Run, checkpoint_iteration, find_runs
@@ -92,15 +93,57 @@ def test_skrl_s_separately_stored_files_and_its_teams(copied):
     torch.testing.assert_close(load_policy(path)(x), torch.cat([alone(x[:, :5]), alone(x[:, 5:])], dim=1))
 
 
-@pytest.mark.parametrize(("name", "assumed"), [("skrl-1.4.3", "no tanh"), ("rl_games-1.6.5", "between -1 and 1")])
-def test_without_a_config_the_assumptions_are_said(copied, name, assumed):
+@pytest.mark.parametrize("name", RUNS[:4])
+def test_without_a_config_the_task_s_own_serves_if_it_fits(cli, copied, name):
+    run = copied(name)
+    (path,) = run.checkpoints
+    agent, weights_hash = run.agent_config(), load_policy(path).weights_hash
+    shutil.rmtree(run.path / "params")
+    with pytest.raises(InputError, match=r"Copy the run's params/ too\. Or .* params/agent\.yaml"):
+        load_policy(path, activation="elu")
+    assert cli("inspect", run.path, "--json").json["problems"] == []
+    policy = open_policy(path, task_agent={name.partition("-")[0]: agent}.get)
+    assert (policy.activation, policy.activation_source, policy.weights_hash) == ("elu", "task", weights_hash)
+    assert_gives_reference(policy, run)
+    wider = json.loads(json.dumps(agent).replace("[8, 8]", "[8, 9]"))
+    with pytest.raises(InputError, match="Copy the run's params/"):
+        open_policy(path, task_agent=lambda library: wider)
+    write_params(run.path, agent=wider)
+    with pytest.raises(InputError, match=r"not its own: it asks for hidden layers of \[8, 9\]"):
+        load_policy(path)
+
+
+@pytest.mark.parametrize("name", ["skrl-2.1.1", "rl_games-1.6.5"])
+def test_the_config_that_a_refusal_spells_out_works(copied, name):
     run = copied(name)
     (path,) = run.checkpoints
     shutil.rmtree(run.path / "params")
-    with pytest.warns(PolicyWarning) as warnings:
+    with pytest.raises(InputError) as refusal:
         load_policy(path)
-    assert assumed in str(warnings[0].message)
-    assert "ELU is assumed" in str(warnings[1].message)
+    write_params(run.path, agent=refusal.value.fix.split("`")[1])
+    with pytest.raises(InputError, match="Give --activation"):
+        load_policy(path)
+    assert load_policy(path, activation="elu").description.endswith("normaliser, 5 > 8 > 8 > 2, elu")
+
+
+def test_rl_games_action_range_is_that_of_the_env_that_it_trained_in(copied):
+    run, x = copied("rl_games-1.6.5"), 50 * torch.randn(256, 5)
+    params = run.agent_config()["params"]
+    scaled = load_policy(*run.checkpoints)(x)
+    del params["env"]
+    write_params(run.path, agent={"params": params})
+    with pytest.raises(InputError, match="nothing says how far"):
+        load_policy(*run.checkpoints)
+    shutil.rmtree(run.path / "params")
+    # IsaacGymEnvs' action space is -1 to 1, and its clipActions only clips.
+    config = {"train": {"params": params}, "task": {"env": {"clipObservations": 6.0, "clipActions": 2.0}}}
+    (run.path / "config.yaml").write_text(json.dumps(config))
+    torch.testing.assert_close(load_policy(*run.checkpoints)(x), scaled / 2)
+
+
+def test_stable_baselines3_states_its_activation_in_the_checkpoint(copied):
+    policy = load_policy(*copied("sb3-2.9.2").checkpoints)
+    assert (policy.activation, policy.activation_source) == ("tanh", "run")
 
 
 def test_a_config_of_another_shape_is_a_clear_error(copied):

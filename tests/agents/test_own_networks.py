@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from stepgauge import InputError, load_policy
+from stepgauge.agents.graph import write_graph
 from stepgauge.agents.loading import PolicyWarning, open_policy
 from support.event_files import write_params
 from support.policies import assert_acts_like, batch, edit_checkpoint, export_onnx, save_actor
@@ -85,3 +86,27 @@ def test_without_the_class_an_export_can_prove_that_the_extra_weights_do_not_act
     export_onnx(model, export)
     with pytest.raises(InputError, match=r"decoder\.weight"):
         open_policy(earlier)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_class_with_standard_weights_is_not_taken_to_use_them_as_usual(fixtures, tmp_path):
+    run = shutil.copytree(fixtures / "checkpoints/rsl-2.3.3-ppo", tmp_path / "run")
+    usual = load_policy(run / "model_4.pt")
+    write_params(run, agent={"policy": {"class_name": "SquashedActorCritic", "activation": "elu"}})
+    with pytest.raises(InputError, match=r"is a SquashedActorCritic.*--import.*name that one in the run's config"):
+        load_policy(run / "model_4.pt")
+    (run / "exported").mkdir()
+    write_graph(usual, {"policy": [9]}, run / "exported/policy.onnx")
+    assert open_policy(run / "model_4.pt").weights_hash == usual.weights_hash
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_export_clears_an_estimator_only_if_its_own_checkpoint_had_one(tmp_path):
+    earlier, earlier_model = save_actor(tmp_path, name="model_1.pt")
+    last, model = save_actor(tmp_path)
+    export_onnx(model, tmp_path / "exported/policy.onnx")
+    edit_checkpoint(earlier, lambda content: content.update(estimator={"0.weight": torch.ones(2, 2)}))
+    with pytest.raises(InputError, match="also holds estimator"):
+        open_policy(earlier)
+    edit_checkpoint(last, lambda content: content.update(estimator={"0.weight": torch.ones(2, 2)}))
+    assert_acts_like(open_policy(earlier), earlier_model)

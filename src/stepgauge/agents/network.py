@@ -92,13 +92,14 @@ class Network:
         shapes = tuple((name, tuple(tensor.shape)) for name, tensor in sorted(self.tensors.items()))
         return self.activation, self.cell, self.head, shapes, *["recurrent_last"] * self.recurrent_last
 
-    def describe(self) -> str:
-        """`normaliser, 48 > LSTM 256 > 128 > 12, elu`."""
+    def describe(self, activation: str | None = None) -> str:
+        """`normaliser, 48 > LSTM 256 > 128 > 12, elu`, or with other words for the activation."""
         sizes = [self.tensors[f"hidden{index}.weight"].shape[-2] for index in range(self.recurrent_layers)]
         cells, hidden = [f"{self.cell} {size}".upper() for size in sizes], self.widths[:-1]
         stages = [*hidden, *cells] if self.recurrent_last else [*cells, *hidden]
         chain = " > ".join(map(str, [self.num_observations, *stages, self.num_actions]))
-        return f"{'normaliser, ' if 'mean' in self.tensors else ''}{chain}, {self.activation}"
+        parts = ["normaliser", chain] if "mean" in self.tensors else [chain]
+        return ", ".join([*parts, activation or self.activation] if hidden else parts)
 
     def to(self, device: torch.device) -> Network:
         return replace(self, tensors={name: tensor.to(device) for name, tensor in self.tensors.items()})

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -15,6 +15,8 @@ from torch import Tensor
 from stepgauge.agents.network import Network
 from stepgauge.base.errors import InputError
 from stepgauge.protocols import Done, PolicyInput
+
+ActivationSource = Literal["given", "run", "export", "task"]
 
 
 @dataclass(frozen=True)
@@ -93,13 +95,13 @@ class Conventions:
         origin: With the run's observation groups.
         normalised: Whether the input is normalised.
         clips: The tensors for `prepare` and `bound` that clip observations and actions.
-        notes: What had to be assumed.
+        unknown: The refusal, if the run does not record a clip or a scale that its library applies.
     """
 
     origin: Origin
     normalised: bool
     clips: Mapping[str, Tensor] = field(default_factory=dict)
-    notes: Sequence[str] = ()
+    unknown: InputError | None = None
 
 
 class LoadedPolicy(ABC):
@@ -108,14 +110,21 @@ class LoadedPolicy(ABC):
     Attributes:
         weights_hash: Of what decides its actions; the same for two files that differ only in optimiser state.
         description: Its architecture, for people.
-        notes: What had to be assumed, for the user to read.
+        notes: What the user should know about how it is run.
         library: The RL library whose checkpoint it is, as `--rl_library` spells it. None for an export.
+        activation: Between its layers. None where there is no choice to make: an export, a network that its library
+            builds, or a single layer.
+        activation_source: Whether that was "given", or stated by the "run", an "export" or the "task".
+        unsettled: Why it may not be run, for a policy that was opened only to be described.
     """
 
     num_observations: int | None = None
     num_actions: int | None = None
     is_recurrent = False
     library: str | None = None
+    activation: str | None = None
+    activation_source: ActivationSource | None = None
+    unsettled: InputError | None = None
 
     def __init__(self, origin: Origin, weights_hash: str, description: str) -> None:
         self.origin = origin

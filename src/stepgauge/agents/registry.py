@@ -12,6 +12,7 @@ from stepgauge.base import plugins
 from stepgauge.base.errors import InputError, did_you_mean
 
 if TYPE_CHECKING:
+    from stepgauge.agents.evidence import Evidence
     from stepgauge.agents.policy import Conventions, LoadedPolicy, Origin
     from stepgauge.agents.session import RunName, Session
     from stepgauge.protocols import Task, TaskRequest
@@ -24,9 +25,7 @@ class PolicyReader(Protocol):
     def recognises(self, content: Mapping[str, Any]) -> bool:
         """Whether this library wrote a checkpoint, judged by its entries."""
 
-    def open_checkpoint(
-        self, content: Mapping[str, Any], origin: Origin, run: Run, activation: str | None
-    ) -> LoadedPolicy:
+    def open_checkpoint(self, content: Mapping[str, Any], evidence: Evidence) -> LoadedPolicy:
         """The policy that acts as the library's own deterministic player does."""
 
     def conventions(self, origin: Origin, run: Run) -> Conventions:

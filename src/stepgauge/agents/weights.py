@@ -9,8 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stepgauge.agents.network import ACTIVATIONS, Network
-from stepgauge.base.errors import InputError, did_you_mean
+from stepgauge.agents.network import Network
+
+UNSETTLED = "identity"
+"""The activation of a network that has been read, until the evidence for its own has been weighed."""
 
 _CELLS = {4: "lstm", 3: "gru"}  # By the number of gates.
 _OTHER_SPELLINGS = {"silu": "swish", "leakyrelu": "lrelu", "leaky_relu": "lrelu", "celu": "crelu", "none": "identity"}
@@ -112,19 +114,6 @@ def activation_name(spelling: Any) -> str:
     """The key in `ACTIVATIONS` that any library's name for an activation would have."""
     name = str(spelling).strip().lower()
     return _OTHER_SPELLINGS.get(name, name)
-
-
-def choose_activation(configured: Any, given: str | None, notes: list[str]) -> str:
-    """The activation that the user gave, or else the one in the run's config, or else ELU with a note."""
-    if not configured and not given:
-        notes.append("No params/agent.yaml names the activation, so ELU is assumed. For another, give --activation.")
-    name = activation_name(given or configured or "elu")
-    if name not in ACTIVATIONS:
-        fix = did_you_mean(name, ACTIVATIONS, f"Give --activation one of {', '.join(ACTIVATIONS)}.")
-        raise InputError(f"The activation {given or configured!r} is not one that stepgauge knows.", fix)
-    if configured and name != activation_name(configured):
-        notes.append(f"The activation is {name} as you asked, but the run's config says {configured}.")
-    return name
 
 
 def listed(names: list[Any], limit: int = 6) -> str:

@@ -1,6 +1,7 @@
 """Runs that Isaac Lab's own script trained with each of the four libraries, with their normalisers on."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -144,7 +145,7 @@ def test_a_profile_s_iterations_are_the_library_s_own(library, tmp_path):
 
 @pytest.mark.full
 @pytest.mark.parametrize("library", OTHERS)
-def test_a_leapp_export_acts_and_scores_as_its_checkpoint_does(runs, library):
+def test_a_leapp_export_acts_and_scores_as_its_checkpoint_does(runs, library, tmp_path):
     run, checkpoint = runs[library], runs[library].checkpoints[-1]
     flags = ("--rl_library", library, *TASK, "--checkpoint", checkpoint, "--disable_graph_visualization")
     isaaclab("leapp", "export", *flags, *SETTINGS[library], cwd=run.path.parents[3])
@@ -155,6 +156,8 @@ def test_a_leapp_export_acts_and_scores_as_its_checkpoint_does(runs, library):
     flags = ("--num_envs", 16, "--json", "episode_length_s=1")
     scores = [run_stepgauge("eval", "--checkpoint", file, *flags).json["mean_return"] for file in (export, checkpoint)]
     assert scores[0]["value"] == pytest.approx(scores[1]["value"], abs=1e-3)
+    with pytest.raises(stepgauge.InputError, match="LEAPP export, and only the checkpoint"):
+        open_policy(shutil.copytree(export.parent, tmp_path / export.parent.name) / export.name)
 
 
 @pytest.mark.full

@@ -81,13 +81,18 @@ def open_export(origin: Origin, kind: str, run: Run, open_checkpoint: Callable[[
         )
     graph = OnnxPolicy(around.origin) if kind == "onnx" else TorchScriptPolicy(around.origin)
     lacks_normaliser = around.normalised and not graph.scales_input
+    if around.unknown and not lacks_normaliser:
+        graph.unsettled = InputError(around.unknown.problem, f"{around.unknown.fix} {_TAKE_IT_OUT}")
+        return graph
     if not (lacks_normaliser or around.clips or is_leapp):
-        graph.notes += around.notes
         return graph
     checkpoint = None
     with suppress(InputError):
         if source := source_of(origin.path, run.checkpoints):
             checkpoint = open_checkpoint(source)
+    if checkpoint and checkpoint.unsettled:
+        graph.unsettled = checkpoint.unsettled
+        return graph
     if isinstance(checkpoint, NetworkPolicy):
         return _like_checkpoint(graph, checkpoint, around)
     if lacks_normaliser or ("gain" in around.clips and not is_leapp):
@@ -97,11 +102,14 @@ def open_export(origin: Origin, kind: str, run: Run, open_checkpoint: Callable[[
             + " The checkpoint that it was exported from would supply that, but is not in the run.",
             f"Give a checkpoint of the run, or copy that one into it. {_TAKE_IT_OUT}",
         )
-    policy = ProcessedPolicy(graph, around.clips) if around.clips else graph
-    policy.notes += around.notes
     if is_leapp:
-        policy.notes.append("The checkpoint of this LEAPP export is not in the run, so the two were not compared.")
-    return policy
+        graph.unsettled = InputError(
+            f"{origin.path} is a LEAPP export, and only the checkpoint that it was made from, if that is a plain "
+            "network, can show which part of the graph is the policy.",
+            "Give that checkpoint, or copy it into the run.",
+        )
+        return graph
+    return ProcessedPolicy(graph, around.clips)
 
 
 def _like_checkpoint(graph: LoadedPolicy, checkpoint: NetworkPolicy, around: Conventions) -> LoadedPolicy:

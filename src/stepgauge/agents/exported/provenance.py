@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import re
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -16,11 +17,13 @@ from torch import Tensor
 
 from stepgauge.agents.checkpoint import file_kind, read_checkpoint
 from stepgauge.agents.exported.onnx_policy import read_onnx
+from stepgauge.agents.network import Network
 from stepgauge.agents.policy import LoadedPolicy
 from stepgauge.base.errors import InputError
 
 _PROBE_ENVS, _PROBE_SPREADS = 32, (0.3, 1.0, 3.0, 10.0)
-_TOLERANCE = 1e-3
+TOLERANCE = 1e-3
+"""The largest `action_gap` between two policies that act alike."""
 _TRAINING_ONLY = re.compile("optim|critic|teacher")
 
 
@@ -32,30 +35,53 @@ def source_of(export: Path, checkpoints: Sequence[Path]) -> Path | None:
     return best if best and counts[best] else None
 
 
+def holds_network(export: Path, network: Network) -> bool:
+    """Whether an export holds every weight matrix of a network, and not just a frozen part that runs may share."""
+    held = _exported_weights(export)
+    layers = re.compile(r"(dense|input|hidden)\d+\.weight")
+    matrices = [tensor.numpy() for name, tensor in network.tensors.items() if layers.fullmatch(name)]
+    return all(_digest(matrix.tobytes()) in held or _digest(matrix.T.tobytes()) in held for matrix in matrices)
+
+
 def acts_alike(a: LoadedPolicy, b: LoadedPolicy) -> bool:
     """Whether `b` agrees with `a` on random observations. Equal weights do not, if one lacks the normaliser."""
     if a.num_observations is None or b.num_observations not in (None, a.num_observations):
         return False
+    steps = probes(a.num_observations)
+    return action_gap(play(a, steps), play(b, steps)) <= TOLERANCE
+
+
+def probes(num_observations: int) -> list[Tensor]:
+    """A few steps of random (envs, observations), each more widely spread than the last. They are always the same."""
     generator = torch.Generator().manual_seed(0)
-    a.reset()
-    b.reset()
+    return [spread * torch.randn(_PROBE_ENVS, num_observations, generator=generator) for spread in _PROBE_SPREADS]
+
+
+def play(policy: LoadedPolicy, steps: Sequence[Tensor]) -> list[Tensor]:
+    """A policy's actions at each step of one episode. Its state is cleared before and after."""
+    policy.reset()
     try:
-        for spread in _PROBE_SPREADS:
-            probe = spread * torch.randn(_PROBE_ENVS, a.num_observations, generator=generator)
-            wanted, given = a(probe), b(probe)
-            tolerance = _TOLERANCE * max(1.0, float(wanted.abs().max()))
-            if wanted.shape != given.shape or not torch.allclose(given, wanted, rtol=0, atol=tolerance):
-                return False
+        return [policy(step) for step in steps]
     finally:
-        a.reset()
-        b.reset()
-    return True
+        policy.reset()
+
+
+def action_gap(wanted: Sequence[Tensor], given: Sequence[Tensor]) -> float:
+    """The largest difference at any step, relative to that step's largest action if that is over 1."""
+    if any(ours.shape != theirs.shape for ours, theirs in zip(wanted, given, strict=True)):
+        return math.inf
+    gaps = [
+        (ours - theirs).abs().max() / ours.abs().max().clamp(min=1) for ours, theirs in zip(wanted, given, strict=True)
+    ]
+    return float(torch.stack(gaps).max().nan_to_num(math.inf))
 
 
 def _exported_weights(path: Path) -> set[bytes]:
     """A digest of each tensor in an ONNX or TorchScript file."""
     if file_kind(path) == "onnx":
-        tensors = read_onnx(path).graph.initializer
+        graph = read_onnx(path).graph
+        constants = [node.attribute[0] for node in graph.node if node.op_type == "Constant" and node.attribute]
+        tensors = [*graph.initializer, *(constant.t for constant in constants if constant.HasField("t"))]
         from onnx import numpy_helper
 
         return {_digest(numpy_helper.to_array(tensor).tobytes()) for tensor in tensors}

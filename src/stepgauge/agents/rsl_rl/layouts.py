@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -21,6 +22,10 @@ OTHER_NETWORKS = re.compile(r"critic|teacher|memory_[ct]\.|value|discriminator|p
 _TRAINING_ENTRIES = re.compile(
     r"critic|teacher|optim|scheduler|privileged|discriminator|(^|_)(rnd|amp|value|reward)_|infos"
 )
+NORMALISER_NAME = re.compile(
+    r"norm|running_mean|(^|_)(obs?_rms|(obs?|observation|input)_(mean|std|var))", re.IGNORECASE
+)
+_LAYER = re.compile(r"(^|\.)(weight|kernel)(_[ih]h_l\d+|_orig|_v)?$|running_mean|(^|_)mean$")
 _RENAMED = {
     "actor": {"actor.": "mlp.", "actor_obs_normalizer.": "obs_normalizer.", "memory_a.": "rnn."},
     "student": {"student.": "mlp.", "student_obs_normalizer.": "obs_normalizer.", "memory_s.": "rnn."},
@@ -35,7 +40,8 @@ class Actor:
         role: "actor", or "student" in a distilled run.
         separate: Whether it has a state dict of its own, as from rsl_rl 4 on.
         weights: Its tensors, under the names of rsl_rl 4 and later: `mlp.*`, `rnn.rnn.*`, `obs_normalizer.*`.
-        unused: Entries beside it that hold weights of unknown purpose.
+        unused: Entries beside it, of unknown purpose, that could change its inputs or its actions.
+        has_critic: Whether it was trained by PPO or the like, so that it must have explored.
         saved: Its state dict under the names that it was saved with.
     """
 
@@ -43,6 +49,7 @@ class Actor:
     separate: bool
     weights: dict[str, Any]
     unused: list[str]
+    has_critic: bool
     saved: dict[str, Any]
 
     @property
@@ -74,8 +81,10 @@ def find_actor(content: Mapping[str, Any]) -> Actor:
     beside = {str(key): value for key, value in content.items() if entry and key != entry}
     if isinstance(beside.get("obs_norm_state_dict"), Mapping) and "obs_normalizer._mean" not in weights:
         weights |= {f"obs_normalizer.{key}": value for key, value in beside.pop("obs_norm_state_dict").items()}
-    unused = [key for key, value in beside.items() if _holds_weights(value) and not _TRAINING_ENTRIES.search(key)]
-    return Actor(role, separate, weights, unused, saved)
+    sizes = _end_sizes(weights)
+    unused = [key for key, value in beside.items() if not _TRAINING_ENTRIES.search(key) and _may_act(key, value, sizes)]
+    has_critic = "critic_state_dict" in beside or any(key.startswith("critic.") for key in saved)
+    return Actor(role, separate, weights, unused, has_critic, saved)
 
 
 def _entry(content: Mapping[str, Any]) -> str | None:
@@ -86,14 +95,35 @@ def _renamed(key: str, role: str) -> str:
     return next((new + key.removeprefix(old) for old, new in _RENAMED[role].items() if key.startswith(old)), key)
 
 
-def _holds_weights(value: Any) -> bool:
-    """Whether it holds an array, or an object that may. A pickle's containers may hold one another, or themselves."""
-    waiting, seen = [value], set()
+def _end_sizes(weights: Mapping[str, Any]) -> set[int]:
+    """The sizes of the actor's input and output. One is left out, since any number may be kept as an array."""
+    matrices = {key: value for key, value in weights.items() if isinstance(value, torch.Tensor) and value.ndim == 2}
+    layers = [matrix for key, matrix in matrices.items() if key.endswith(".weight")]
+    if not layers:
+        return set()
+    return {matrices.get("rnn.rnn.weight_ih_l0", layers[0]).shape[1], layers[-1].shape[0]} - {1}
+
+
+def _may_act(name: str, entry: Any, sizes: set[int]) -> bool:
+    """Whether an entry holds a layer, a normaliser by its name, or a number for each observation or action.
+
+    Counters, generators' states and a curriculum's levels hold none of these. Pickled containers may be cyclic.
+    """
+    waiting, seen = [(name, entry)], set()
     while waiting:
-        item = waiting.pop()
-        if isinstance(item, (np.ndarray, Unopened)) or (isinstance(item, torch.Tensor) and item.ndim > 0):
+        key, item = waiting.pop()
+        if isinstance(item, Unopened) and NORMALISER_NAME.search(name):
             return True
-        if isinstance(item, (Mapping, list, tuple)) and id(item) not in seen:
+        if isinstance(item, (np.ndarray, torch.Tensor)):
+            is_vector = item.ndim > 0 and math.prod(item.shape) in sizes
+            if is_vector or (item.ndim > 0 and (_LAYER.search(key) or NORMALISER_NAME.search(name))):
+                return True
+        elif isinstance(item, (Mapping, list, tuple, Unopened)) and id(item) not in seen:
             seen.add(id(item))
-            waiting += item.values() if isinstance(item, Mapping) else item
+            if isinstance(item, Mapping):
+                waiting += [(str(inner), value) for inner, value in item.items()]
+            elif isinstance(item, Unopened):
+                waiting += [(key, part) for part in (item.arguments, item.state, item.entries)]
+            else:
+                waiting += [("weight" if getattr(part, "ndim", 0) > 1 else key, part) for part in item]
     return False

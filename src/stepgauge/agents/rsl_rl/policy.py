@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from stepgauge.agents.built import EXPORT_INSTEAD, import_advice
-from stepgauge.agents.checkpoint import read_checkpoint
+from stepgauge.agents.evidence import Evidence, Reading
+from stepgauge.agents.network import Network
 from stepgauge.agents.policy import Conventions, LoadedPolicy, NetworkPolicy, Origin
 from stepgauge.agents.rsl_rl.layouts import NOISE, Actor, find_actor, recognises
 from stepgauge.agents.rsl_rl.library import ActorCriticPolicy, ModelPolicy, own_class
-from stepgauge.agents.rsl_rl.recognise import custom_classes, recognise
+from stepgauge.agents.rsl_rl.recognise import custom_classes, misfit, recognise, stated_layers, wants_normaliser
+from stepgauge.agents.saved_agent import saved_agent
 from stepgauge.agents.weights import Unrecognised, listed, section
 from stepgauge.base.errors import InputError
 from stepgauge.runs.folder import Run
@@ -23,107 +25,142 @@ __all__ = ["conventions", "open_checkpoint", "recognises"]
 _STANDARD = re.compile(r"mlp\.\d+\.|rnn\.rnn\.|obs_normalizer\.|distribution\.range_")
 
 
-def open_checkpoint(content: Mapping[str, Any], origin: Origin, run: Run, activation: str | None) -> LoadedPolicy:
+def open_checkpoint(content: Mapping[str, Any], evidence: Evidence) -> LoadedPolicy:
     """The policy that acts as the runner's `get_inference_policy` does."""
-    agent = run.agent_config() or {}
     actor = find_actor(content)
-    policy = _actor_policy(_with_settings(origin, agent, actor), actor, run, agent, activation)
+    agent = saved_agent(evidence.run, content, _actor_section)
+    policy = _actor_policy(content, actor, agent, evidence)
+    is_bare = not actor.settings(agent) and not actor.has_critic and policy.activation_source not in ("export", "task")
+    if is_bare and isinstance(policy, NetworkPolicy) and _may_give_noise(actor, policy.network):
+        policy.notes.append(
+            f"With no agent config and no saved action noise, all {policy.num_actions} outputs are actions. "
+            "A task that takes another number refuses the policy."
+        )
     policy.description = f"{actor.versions}{', distilled' if actor.role == 'student' else ''}: {policy.description}"
-    if actor.unused:
-        policy.notes.append(f"The checkpoint also holds {', '.join(actor.unused)}, assumed to serve only training.")
     return policy
 
 
 def conventions(origin: Origin, run: Run) -> Conventions:
     """rsl_rl clips nothing itself, and its exporters keep the normaliser in the graph."""
-    agent = run.agent_config() or {}
+    agent = saved_agent(run, {}, _actor_section)
     role = "student" if section(agent, "student") or "student_hidden_dims" in section(agent, "policy") else "actor"
-    settings = _with_older_flag(section(agent, role) or section(agent, "policy"), agent, role)
-    normalised = settings.get("obs_normalization") or settings.get(f"{role}_obs_normalization")
-    return Conventions(_with_settings(origin, agent), bool(normalised))
+    settings = section(agent, role) or section(agent, "policy")
+    return Conventions(_with_settings(origin, agent), bool(wants_normaliser(agent, settings, role)))
+
+
+def _actor_section(agent: Mapping[str, Any]) -> Mapping[str, Any]:
+    sections = (section(agent, name) for name in ("student", "actor", "policy"))
+    return next((settings for settings in sections if isinstance(settings.get("activation"), str)), {})
 
 
 def _actor_policy(
-    origin: Origin, actor: Actor, run: Run, agent: Mapping[str, Any], activation: str | None
+    content: Mapping[str, Any], actor: Actor, agent: Mapping[str, Any], evidence: Evidence
 ) -> LoadedPolicy:
-    settings = actor.settings(agent)
-    custom = custom_classes(settings)
-    extra = [key for key in actor.weights if not _STANDARD.match(key) and not NOISE.fullmatch(key)]
-    refusal = None
+    origin, settings = _with_settings(evidence.origin, agent, actor), actor.settings(agent)
+    custom, extra = custom_classes(settings), _extra_weights(actor)
+    missing_class = None
     if (custom or extra) and (model_class := own_class(actor, settings, [] if custom else extra)):
+        if actor.unused:
+            raise _unused_entries(origin, actor)
         try:
             return (ModelPolicy if actor.separate else ActorCriticPolicy)(origin, actor, settings, model_class)
         except InputError as error:  # A class within it is missing.
-            refusal = error
-    settings = _with_older_flag(settings, agent, actor.role)
-    if (extra or custom) and (proof := _proof(origin, run, actor, settings, activation, extra)):
-        policy = _standard_policy(origin, _without(actor, extra), settings, activation)
-        unused = f"its other weights ({listed(extra)}) are left out" if extra else f"{custom[0]} is not needed"
-        policy.notes.append(f"The standard network gives the same actions as the run's {proof}, so {unused}.")
-        return policy
-    if custom and actor.separate:
-        raise refusal or InputError(
-            f"{origin.path} is a {custom[0]}, which is not a model class of the installed rsl_rl "
-            "or of an imported module.",
-            import_advice(custom[0]),
-        )
+            missing_class = error
     try:
-        policy = _standard_policy(origin, actor, settings, activation)
+        return evidence.settle(content, agent, partial(_read, evidence.origin, missing_class))
     except Unrecognised as error:
-        advice = import_advice(custom[0] if custom else "its class") if extra else EXPORT_INSTEAD
+        if custom or extra:
+            raise missing_class or _other_class(origin, actor, settings) from error
         raise InputError(
-            f"{origin.path}{f', a {custom[0]},' if custom else ''} is not one of rsl_rl's standard networks: {error}.",
-            advice if settings else f"Copy the run's params/ too. {advice}",
+            f"{origin.path} is not one of rsl_rl's standard networks: {error}.",
+            EXPORT_INSTEAD if settings else f"Copy the run's params/ too. {EXPORT_INSTEAD}",
         ) from error
-    if custom:
-        policy.notes.append(
-            f"The run's class {custom[0]} has the standard weights, and is assumed to use them as usual. "
-            "To run the class itself, give its module to --import."
+
+
+def _read(
+    origin: Origin, missing_class: InputError | None, content: Mapping[str, Any], agent: Mapping[str, Any]
+) -> Reading:
+    """A checkpoint as a standard network, without any weights that such a network lacks."""
+    actor = find_actor(content)
+    settings, extra = actor.settings(agent), _extra_weights(actor)
+    standard = replace(actor, weights={key: value for key, value in actor.weights.items() if key not in extra})
+    origin, network = _with_settings(origin, agent, actor), recognise(standard, settings)
+    reading = Reading(origin, network, misfit=misfit(network, agent, settings, actor.role))
+    if reading.misfit:
+        reading = replace(reading, network=recognise(standard, {}))
+    elif "mean" not in network.tensors and wants_normaliser(agent, settings, actor.role):
+        raise InputError(
+            f"{origin.path} has no input normaliser, but its run's config asks for one.",
+            "Give the checkpoint as the runner saved it. If it was trained without one, switch that off in the config.",
         )
-    return policy
+    else:
+        states_layers = stated_layers(settings, actor.role) is not None
+        reading = replace(reading, activation=_activation(actor, agent), states_layers=states_layers)
+
+    if reading.misfit and (origin.clip_actions is not None or origin.groups not in ((), ("policy",), ("actor",))):
+        unknown = InputError(
+            f"The config beside {origin.path} is not its own: it asks for {reading.misfit}. "
+            "So its clip_actions and obs_groups may not be either.",
+            "Put the run's own config there, or correct that one.",
+        )
+        reading = replace(reading, unknown=unknown)
+    elif (reading.misfit or not settings) and actor.has_critic and _may_give_noise(actor, reading.network):
+        unknown = InputError(
+            f"{origin.path} saved no action noise, so half of its last layer's outputs may be that noise.",
+            "Copy the run's params/ too, or put an ONNX export of any of its checkpoints in the run.",
+        )
+        reading = replace(reading, unknown=unknown, heads=("mean", "mean_and_std"))
+
+    if extra or (custom := custom_classes(settings)):
+        left_out = f"its other weights ({listed(extra)}) are left out" if extra else f"{custom[0]} is not needed"
+        return replace(reading, doubt=missing_class or _other_class(origin, actor, settings), left_out=left_out)
+    if actor.unused:
+        return replace(reading, doubt=_unused_entries(origin, actor), left_out=f"{listed(actor.unused)} is left out")
+    return reading
 
 
-def _standard_policy(origin: Origin, actor: Actor, settings: Mapping[str, Any], activation: str | None) -> LoadedPolicy:
-    network, notes = recognise(actor, settings, activation)
-    policy = NetworkPolicy(origin, network)
-    policy.notes += notes
-    return policy
+def _activation(actor: Actor, agent: Mapping[str, Any]) -> str | None:
+    """The activation that a config states. `crelu` is ReLU in rsl_rl 1, and CELU since."""
+    settings = actor.settings(agent)
+    if (name := settings.get("activation")) != "crelu":
+        return str(name) if name else None
+    if actor.separate or "class_name" in settings or "empirical_normalization" in agent:
+        return "crelu"
+    return "relu" if "policy_class_name" in {*agent, *section(agent, "runner")} else None
 
 
-def _without(actor: Actor, keys: list[str]) -> Actor:
-    return replace(actor, weights={key: value for key, value in actor.weights.items() if key not in keys})
+def _may_give_noise(actor: Actor, network: Network) -> bool:
+    """An actor that saved no noise of its own may give a mean and a spread for each action."""
+    return not any(map(NOISE.fullmatch, actor.weights)) and network.head == "mean" and network.widths[-1] % 2 == 0
 
 
-def _proof(
-    origin: Origin, run: Run, actor: Actor, settings: Mapping[str, Any], activation: str | None, extra: list[str]
-) -> str | None:
-    """The name of an ONNX export that acts as the standard network does, for the checkpoint that it was made from.
-
-    The checkpoints of one run share a class, so what holds for that one holds for any with the same entries.
-    """
-    from stepgauge.agents.exported.onnx_policy import OnnxPolicy
-    from stepgauge.agents.exported.provenance import acts_alike, source_of
-
-    def standard(other: Actor) -> LoadedPolicy:
-        return _standard_policy(origin, _without(other, extra), settings, activation)
-
-    with suppress(InputError, Unrecognised):
-        standard(actor)
-        for export in (file for file in run.exports if file.suffix == ".onnx"):
-            with suppress(InputError, Unrecognised):
-                source = source_of(export, [*run.checkpoints, origin.path])
-                other = find_actor(read_checkpoint(source)) if source else None
-                exported = OnnxPolicy(replace(origin, path=export))
-                if other and other.weights.keys() == actor.weights.keys() and acts_alike(standard(other), exported):
-                    return export.name
-    return None
+def _extra_weights(actor: Actor) -> list[str]:
+    return [key for key in actor.weights if not _STANDARD.match(key) and not NOISE.fullmatch(key)]
 
 
-def _with_older_flag(settings: Mapping[str, Any], agent: Mapping[str, Any], role: str) -> Mapping[str, Any]:
-    """Before rsl_rl 3, the runner's config asked for the normaliser, and not the actor's."""
-    declined = settings.get("obs_normalization") is False or settings.get(f"{role}_obs_normalization") is False
-    return (
-        {**settings, "obs_normalization": True} if agent.get("empirical_normalization") and not declined else settings
+def _other_class(origin: Origin, actor: Actor, settings: Mapping[str, Any]) -> InputError:
+    """The refusal of a network whose class has not been imported."""
+    custom, extra = custom_classes(settings), _extra_weights(actor)
+    if custom:
+        problem = (
+            f"{origin.path} is a {custom[0]}, which is not a model class of the installed rsl_rl "
+            "or of an imported module."
+        )
+        if extra:
+            problem += f" It has extra weights ({listed(extra)})."
+    else:
+        problem = f"{origin.path} is not one of rsl_rl's standard networks: it has extra weights ({listed(extra)})."
+    advice = import_advice(custom[0] if custom else "its class")
+    if custom and not extra:
+        advice += " If it acts as rsl_rl's own class does, name that one in the run's config."
+    return InputError(problem, advice if settings else f"Copy the run's params/ too. {advice}")
+
+
+def _unused_entries(origin: Origin, actor: Actor) -> InputError:
+    return InputError(
+        f"{origin.path} also holds {listed(actor.unused)}, which may change what its actor sees or does.",
+        "If that serves only training, put an ONNX export of any of the run's checkpoints in its folder, which shows "
+        f"it, or save the checkpoint without. Or: {EXPORT_INSTEAD}",
     )
 
 

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from stepgauge.agents.evidence import cell_misfit, layers_misfit
 from stepgauge.agents.network import Head, Network
-from stepgauge.agents.rsl_rl.layouts import NOISE, Actor
-from stepgauge.agents.weights import Unrecognised, Weights, checked, choose_activation, listed, row
+from stepgauge.agents.rsl_rl.layouts import NOISE, NORMALISER_NAME, Actor
+from stepgauge.agents.weights import UNSETTLED, Unrecognised, Weights, checked, listed, row
 
 _NORMALISER_EPSILON = 0.01  # A constant of every rsl_rl release, and saved nowhere.
-_NORMALISER = re.compile(r"norm|running_mean|(^|_)(obs?_rms|(obs?|observation|input)_(mean|std|var))", re.IGNORECASE)
 _HEADS: dict[str, Head] = {
     "GaussianDistribution": "mean",
     "HeteroscedasticGaussianDistribution": "mean_and_std",
@@ -33,27 +32,57 @@ def custom_classes(settings: Mapping[str, Any]) -> list[str]:
     return [name for name in names if name and name not in _STANDARD_CLASSES and name not in _HEADS]
 
 
-def recognise(actor: Actor, settings: Mapping[str, Any], activation: str | None) -> tuple[Network, list[str]]:
-    """The actor as a network, and whatever had to be assumed to get there."""
+def recognise(actor: Actor, settings: Mapping[str, Any]) -> Network:
+    """The actor as a network, whose activation is still to be settled."""
     weights = Weights(actor.weights)
     noise = [weights.left.pop(key) for key in actor.weights if NOISE.fullmatch(key)]
-    notes: list[str] = []
     cell, recurrent_layers = weights.take_recurrent("rnn.rnn")
     weights.take_mlp("mlp")
     weights.tensors |= normaliser(weights)
     head = _take_head(weights, settings)
     weights.require_all_taken()
-    if normalisers := [name for name in actor.unused if _NORMALISER.search(name)]:
+    if normalisers := [name for name in actor.unused if NORMALISER_NAME.search(name)]:
         raise Unrecognised(f"it has an unknown normaliser ({listed(normalisers)})")
-    chosen = choose_activation(settings.get("activation"), activation, notes)
-    if chosen == "crelu" and not actor.separate and not activation:
-        notes.append("crelu is assumed to be CELU. In rsl_rl 1 it is ReLU: for such a run, give --activation relu.")
-    network = checked(Network(weights.tensors, weights.dense_layers, chosen, cell, recurrent_layers, head))
+    network = checked(Network(weights.tensors, weights.dense_layers, UNSETTLED, cell, recurrent_layers, head))
     if any(getattr(tensor, "shape", ())[-1:] not in ((), (1,), (network.num_actions,)) for tensor in noise):
         raise Unrecognised("its last layer and its action noise differ in size")
-    if not noise and not settings and head == "mean":
-        notes.append("With no agent config and no saved action noise, the last layer is assumed to give the actions.")
-    return network, notes + _disagreements(network, actor.role, settings)
+    return network
+
+
+def stated_layers(settings: Mapping[str, Any], role: str) -> list[int] | None:
+    """The hidden layers that an actor's config gives, if it does."""
+    widths = settings.get("hidden_dims") or settings.get(f"{role}_hidden_dims")
+    return list(widths) if isinstance(widths, (list, tuple)) else None
+
+
+def wants_normaliser(agent: Mapping[str, Any], settings: Mapping[str, Any], role: str) -> bool | None:
+    """Whether a config asks for a normaliser. None if it does not say, or if that depends on rsl_rl's release.
+
+    Before rsl_rl 3 the runner's flag decided. rsl_rl 3 lets the actor's own outrank it, even where Isaac Lab left that
+    unset and saved it as `{}`.
+    """
+    own = settings.get("obs_normalization", settings.get(f"{role}_obs_normalization"))
+    older = agent.get("empirical_normalization")
+    if own:
+        return True
+    if older:
+        return True if own is None else None
+    return False if own is False or older is False else None
+
+
+def misfit(network: Network, agent: Mapping[str, Any], settings: Mapping[str, Any], role: str) -> str | None:
+    """What shows that a config is not this network's, to follow "asks for"."""
+    if (widths := stated_layers(settings, role)) is not None and (layers := layers_misfit(widths, network)):
+        return layers
+    if "mean" in network.tensors and wants_normaliser(agent, settings, role) is False:
+        return "no normaliser, but the checkpoint has one"
+    if network.cell and settings.get("rnn_type"):
+        return cell_misfit(str(settings["rnn_type"]).lower(), network)
+    if (name := _class_name(settings)) in ("ActorCritic", "StudentTeacher", "MLPModel"):
+        return cell_misfit(None, network)
+    if name in _STANDARD_CLASSES and not network.cell:
+        return "a recurrent layer, but the checkpoint has none"
+    return None
 
 
 def normaliser(weights: Weights) -> dict[str, Tensor]:
@@ -77,19 +106,6 @@ def _take_head(weights: Weights, settings: Mapping[str, Any]) -> Head:
         low, high = distribution.get("action_range") or (-1, 1)
         tensors["scale"], tensors["offset"] = torch.tensor([[float(high - low)]]), torch.tensor([[float(low)]])
     return head
-
-
-def _disagreements(network: Network, role: str, settings: Mapping[str, Any]) -> list[str]:
-    """Signs that the config, and so the activation read from it, belongs to another run."""
-    found = []
-    widths = settings.get("hidden_dims") or settings.get(f"{role}_hidden_dims")
-    if isinstance(widths, list) and -1 not in widths and widths != network.widths[:-1]:
-        found.append(f"hidden layers of {widths}, but the checkpoint has {network.widths[:-1]}")
-    if "mean" not in network.tensors and (
-        settings.get("obs_normalization") or settings.get(f"{role}_obs_normalization")
-    ):
-        found.append("a normaliser, but the checkpoint has none")
-    return [f"The run's config asks for {what}. Check that the two belong together." for what in found]
 
 
 def _class_name(section: Any) -> str:

@@ -12,15 +12,15 @@ import numpy as np
 from torch import Tensor
 
 from stepgauge.agents.checkpoint import COPY_AGAIN, read_checkpoint
+from stepgauge.agents.evidence import Evidence, Reading
 from stepgauge.agents.network import ACTIVATIONS, Head, Network
-from stepgauge.agents.policy import Conventions, LoadedPolicy, NetworkPolicy, Origin
+from stepgauge.agents.policy import Conventions, LoadedPolicy, Origin
 from stepgauge.agents.sb3.library import Sb3Policy, class_name
 from stepgauge.agents.weights import (
     Unrecognised,
     Weights,
     activation_name,
     checked,
-    choose_activation,
     row,
     section,
     unwrapped,
@@ -47,14 +47,16 @@ def recognises(content: Mapping[str, Any]) -> bool:
     return "policy_class" in section(content, "data")
 
 
-def open_checkpoint(content: Mapping[str, Any], origin: Origin, run: Run, activation: str | None) -> LoadedPolicy:
+def open_checkpoint(content: Mapping[str, Any], evidence: Evidence) -> LoadedPolicy:
     """The policy that acts as `predict(deterministic=True)` does behind the run's `VecNormalize`."""
-    data, state = content["data"], unwrapped(content["weights"])
+    origin, data, state = evidence.origin, content["data"], unwrapped(content["weights"])
     notes: list[str] = []
-    normalisers = _normalisers(origin.path, data, run, notes)
+    normalisers = _normalisers(origin.path, data, evidence.run, notes)
     policy: LoadedPolicy
     try:
-        policy = NetworkPolicy(origin, _recognise(state, data, normalisers.get("", {}), activation, notes))
+        network = _recognise(state, data, normalisers.get("", {}))
+        # The archive is its own config.
+        policy = evidence.settle(content, data, lambda *_: Reading(origin, network, network.activation))
     except Unrecognised:
         policy = Sb3Policy(origin, state, data, normalisers)
     policy.description = f"Stable-Baselines3: {policy.description}"
@@ -68,8 +70,11 @@ def conventions(origin: Origin, run: Run) -> Conventions:
     for checkpoint in reversed(run.checkpoints):
         with suppress(InputError, KeyError, AttributeError):
             return Conventions(origin, normalised, _bounds(read_checkpoint(checkpoint)["data"]))
-    note = "Stable-Baselines3 clips actions to bounds that only its model.zip records. Without one, none is applied."
-    return Conventions(origin, normalised, notes=[note])
+    unknown = InputError(
+        f"Stable-Baselines3 clips the actions of {origin.path} to bounds that only a checkpoint of its run records.",
+        "Copy the run's model.zip into it.",
+    )
+    return Conventions(origin, normalised, unknown=unknown)
 
 
 def _bounds(data: Mapping[str, Any]) -> dict[str, Tensor]:
@@ -77,13 +82,7 @@ def _bounds(data: Mapping[str, Any]) -> dict[str, Tensor]:
     return {end: row(space.attribute(end)) for end in ("low", "high")} if space.name.endswith(".Box") else {}
 
 
-def _recognise(
-    state: Mapping[str, Any],
-    data: Mapping[str, Any],
-    normaliser: Mapping[str, Tensor],
-    activation: str | None,
-    notes: list[str],
-) -> Network:
+def _recognise(state: Mapping[str, Any], data: Mapping[str, Any], normaliser: Mapping[str, Tensor]) -> Network:
     kind = class_name(data["policy_class"]).removeprefix("stable_baselines3.")
     options = section(data, "policy_kwargs")
     space = data["observation_space"]
@@ -111,7 +110,7 @@ def _recognise(
         tensors |= {"scale": (bounds["high"] - bounds["low"]) / 2, "offset": (bounds["high"] + bounds["low"]) / 2}
     else:
         tensors |= bounds
-    return checked(Network(tensors, weights.dense_layers, choose_activation(configured, activation, notes), head=head))
+    return checked(Network(tensors, weights.dense_layers, configured, head=head))
 
 
 def _normalisers(path: Path, data: Mapping[str, Any], run: Run, notes: list[str]) -> dict[str, dict[str, Tensor]]:

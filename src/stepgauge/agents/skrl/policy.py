@@ -13,15 +13,17 @@ from torch import Tensor
 
 from stepgauge.agents.built import EXPORT_INSTEAD
 from stepgauge.agents.checkpoint import read_checkpoint
+from stepgauge.agents.evidence import Evidence, Reading, layers_misfit
 from stepgauge.agents.network import Head, Network
-from stepgauge.agents.policy import Conventions, LoadedPolicy, NetworkPolicy, Origin, hash_weights
+from stepgauge.agents.policy import Conventions, LoadedPolicy, Origin, hash_weights
+from stepgauge.agents.saved_agent import saved_agent
 from stepgauge.agents.skrl.library import InstantiatedPolicy
 from stepgauge.agents.weights import (
+    UNSETTLED,
     Unrecognised,
     Weights,
     activation_name,
     checked,
-    choose_activation,
     row,
     section,
     unwrapped,
@@ -39,16 +41,17 @@ def recognises(content: Mapping[str, Any]) -> bool:
     return _is_agent(content) or _is_model(content) or (bool(content) and all(map(_is_agent, content.values())))
 
 
-def open_checkpoint(content: Mapping[str, Any], origin: Origin, run: Run, activation: str | None) -> LoadedPolicy:
+def open_checkpoint(content: Mapping[str, Any], evidence: Evidence) -> LoadedPolicy:
     """The policy that gives skrl's mean actions. For a categorical one, where skrl samples, it gives the scores."""
+    origin = evidence.origin
     if _is_model(content):
         beside = {name: origin.path.with_name(origin.path.name.replace("policy", name)) for name in _SCALERS}
         found = {name: file for name, file in beside.items() if file != origin.path and file.is_file()}
         content = {"policy": content, **{name: read_checkpoint(file) for name, file in found.items()}}
     if _is_agent(content):
-        policy = _open_agent(content, origin, run, activation)
+        policy = _open_agent(content, evidence)
     else:
-        policy = _Team(origin, {name: _open_agent(one, origin, run, activation) for name, one in content.items()})
+        policy = _Team(origin, {name: _open_agent(content, evidence, name) for name in content})
     policy.description = f"skrl: {policy.description}"
     return policy
 
@@ -69,31 +72,67 @@ def _is_model(content: Mapping[str, Any]) -> bool:
     return any("_container." in str(key) for key in content)
 
 
-def _open_agent(content: Mapping[str, Any], origin: Origin, run: Run, activation: str | None) -> LoadedPolicy:
-    config = run.agent_config() or {}
+def _open_agent(content: Mapping[str, Any], evidence: Evidence, member: str | None = None) -> LoadedPolicy:
+    """The policy of a checkpoint's one agent, or of the `member` of its team."""
+    origin, run = evidence.origin, evidence.run
+
+    def agent_in(checkpoint: Mapping[str, Any]) -> Mapping[str, Any]:
+        return checkpoint if member is None else section(checkpoint, member)
+
+    config = saved_agent(run, content, lambda agent: section(agent, "models", "policy"))
     model = section(config, "models", "policy")
-    if str(model.get("class")).lower() == "multicategoricalmixin":
+    try:
+        return evidence.settle(content, config, lambda other, agent: _read(origin, run, agent_in(other), agent))
+    except Unrecognised as error:
+        if not model.get("network"):
+            raise InputError(
+                f"{origin.path} is not one of skrl's plain networks: {error}.",
+                f"Copy the run's params/ too, so that skrl can build it. Or: {EXPORT_INSTEAD}",
+            ) from error
+    origin, around = _around(origin, run, agent_in(content), config)
+    state = unwrapped(agent_in(content)["policy"])
+    acting = {key: value for key, value in state.items() if not re.match(_TRAINING_ONLY, key)}
+    return InstantiatedPolicy(origin, acting, model, around)
+
+
+def _around(
+    origin: Origin, run: Run, content: Mapping[str, Any], config: Mapping[str, Any]
+) -> tuple[Origin, dict[str, Tensor]]:
+    """The policy's group, and the tensors of its scaler and its action bounds."""
+    if str(section(config, "models", "policy").get("class")).lower() == "multicategoricalmixin":
         raise InputError(
             f"{origin.path} takes several discrete actions at once, which stepgauge does not evaluate.",
             "Score it with the simulator's own play script.",
         )
     scaler, groups = _input(config, run, content)
-    origin = replace(origin, default_groups=groups)
-    around = {**_scaler(origin, content, config, scaler), **_action_clips(origin, config, run)}
-    state = unwrapped(content["policy"])
-    notes: list[str] = []
-    try:
-        policy = NetworkPolicy(origin, _recognise(state, model, around, activation, notes))
-    except Unrecognised as error:
-        if not model:
-            raise InputError(
-                f"{origin.path} is not one of skrl's plain networks: {error}.",
-                f"Copy the run's params/ too, so that skrl can build it. Or: {EXPORT_INSTEAD}",
-            ) from error
-        acting = {key: value for key, value in state.items() if not re.match(_TRAINING_ONLY, key)}
-        return InstantiatedPolicy(origin, acting, model, around)
-    policy.notes += notes
-    return policy
+    steps = {**_scaler(origin, content, config, scaler), **_action_clips(origin, config, run)}
+    return replace(origin, default_groups=groups), steps
+
+
+def _read(origin: Origin, run: Run, content: Mapping[str, Any], config: Mapping[str, Any]) -> Reading:
+    """One agent as a plain network. A config that does not fit it is set aside."""
+    model = section(config, "models", "policy")
+    containers = model.get("network") or ()
+    placed, around = _around(origin, run, content, config)
+    names, activation = _chain(containers) if containers else (["net_container", "net"], None)
+    network = _recognise(unwrapped(content["policy"]), names, str(model.get("output", "ACTIONS")), around)
+    if not model:
+        unknown = InputError(
+            f"Nothing says whether the last layer of {origin.path} is followed by a tanh or a clip, as skrl allows.",
+            "Copy the run's params/ too. Or say so in its params/agent.yaml, as in "
+            "`models: {policy: {output: ACTIONS}}` or with `output: tanh(ACTIONS)`, and give --activation.",
+        )
+        return Reading(placed, network, unknown=unknown, heads=("mean", "tanh"))
+    misfit = layers_misfit([size for part in containers for size in part["layers"]], network) if containers else None
+    if "mean" in around and section(config, "agent") and not any(map(config["agent"].get, _SCALERS)):
+        misfit = "no scaler, but the checkpoint has one"
+    if misfit:
+        unknown = InputError(
+            f"The config beside {origin.path} is not its own: it asks for {misfit}.",
+            "Put the run's own config there, which says what follows the last layer.",
+        )
+        return replace(_read(origin, run, content, {}), misfit=misfit, unknown=unknown)
+    return Reading(placed, network, activation, bool(containers))
 
 
 def _input(config: Mapping[str, Any], run: Run, content: Mapping[str, Any]) -> tuple[str, tuple[str, ...]]:
@@ -150,32 +189,20 @@ def _action_clips(origin: Origin, config: Mapping[str, Any], run: Run) -> dict[s
     return {end: row(bounds[end]) for end in ("low", "high") if bounds.get(end)}
 
 
-def _recognise(
-    state: Mapping[str, Any],
-    model: Mapping[str, Any],
-    around: Mapping[str, Tensor],
-    activation: str | None,
-    notes: list[str],
-) -> Network:
+def _recognise(state: Mapping[str, Any], names: Sequence[str], output: str, around: Mapping[str, Tensor]) -> Network:
     weights = Weights(state)
     weights.drop(_TRAINING_ONLY)
-    output = str(model.get("output", "ACTIONS")).replace(" ", "")
+    output = output.replace(" ", "")
     if output not in ("ACTIONS", "tanh(ACTIONS)"):
         raise Unrecognised("its config asks for another output")
-    if model:
-        names, configured = _chain(model.get("network") or ())
-    else:
-        names, configured = ["net_container", "net"], None
-        notes.append("With no agent config, the last layer is assumed to give the actions, with no tanh or clipping.")
     for name in names:
         weights.take_mlp(name)
     for name in ("policy_layer", "mean_layer"):  # A shared model keeps the policy's own layer apart.
         if f"{name}.weight" in state:
             weights.take_dense(name)
     weights.require_all_taken()
-    chosen = choose_activation(configured, activation, notes)
     head: Head = "mean" if output == "ACTIONS" else "tanh"
-    return checked(Network({**weights.tensors, **around}, weights.dense_layers, chosen, head=head))
+    return checked(Network({**weights.tensors, **around}, weights.dense_layers, UNSETTLED, head=head))
 
 
 def _chain(containers: Sequence[Mapping[str, Any]]) -> tuple[list[str], str]:
@@ -207,6 +234,8 @@ class _Team(LoadedPolicy):
             raise InputError(f"{origin.path} holds several agents, and not all are plain MLPs.", EXPORT_INSTEAD)
         self.num_observations = sum(self._sizes)
         self.num_actions = sum(member.num_actions or 0 for member in self._members)
+        self.activation, self.activation_source = self._members[0].activation, self._members[0].activation_source
+        self.unsettled = next((member.unsettled for member in self._members if member.unsettled), None)
         self.notes += dict.fromkeys(note for member in self._members for note in member.notes)
 
     def __call__(self, observations: PolicyInput) -> Tensor:

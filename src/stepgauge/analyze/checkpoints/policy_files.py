@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from stepgauge.agents.checkpoint import file_kind, read_checkpoint
-from stepgauge.agents.loading import open_policy
+from stepgauge.agents.loading import describe_policy
 from stepgauge.base.errors import InputError
 from stepgauge.base.jsontext import JsonRecord
 from stepgauge.base.plugins import is_installed
@@ -25,6 +25,7 @@ class PolicyFile(JsonRecord):
         status: "ok"; "unreadable"; "unsupported" if it is whole but stepgauge cannot run it; "diverged" if its
             weights are not finite; "mismatch" if it acts unlike its checkpoint; "unchecked" if it was not opened.
         network: The layout and architecture, in words.
+        weights_hash: None if the run does not say how its weights act, as when nothing states the activation.
         exported_from: For an export, the checkpoint with the same weights.
         library: For a checkpoint, the RL library that wrote it.
     """
@@ -76,13 +77,18 @@ def _open(file: PolicyFile) -> None:
     from stepgauge.agents.policy import NetworkPolicy
 
     try:
-        policy = open_policy(file.path, torchscript=False)
+        policy = describe_policy(file.path)
     except InputError as error:
         file.status, file.problem = "unsupported" if _is_readable(file) else "unreadable", str(error)
         return
     file.status, file.network, file.notes = "ok", policy.description, policy.notes
     file.num_observations, file.num_actions = policy.num_observations, policy.num_actions
-    file.weights_hash = policy.weights_hash
+    if policy.unsettled:
+        named = "a checkpoint here" if file.kind == "checkpoint" else file.path.name  # One note for all of a run's.
+        problem = policy.unsettled.problem.replace(str(file.path), named)
+        file.notes.append(f"{problem} Scoring it takes more evidence, and says which.")
+    else:
+        file.weights_hash = policy.weights_hash
     file.library = policy.library
     if isinstance(policy, ProcessedPolicy) and policy.lacks_normaliser:
         file.status, file.problem = "mismatch", file.notes.pop()
@@ -103,7 +109,9 @@ def _is_readable(file: PolicyFile) -> bool:
 
 
 def _trace(export: PolicyFile, checkpoints: Sequence[Path]) -> None:
+    from stepgauge.agents.exported.activation import shown_by
     from stepgauge.agents.exported.provenance import acts_alike, source_of
+    from stepgauge.agents.policy import NetworkPolicy
 
     if export.kind == "onnx" and export.status == "unchecked":
         return
@@ -111,10 +119,22 @@ def _trace(export: PolicyFile, checkpoints: Sequence[Path]) -> None:
     if source is None:
         export.notes.append(f"{export.path.name} was exported from none of the checkpoints here.")
     elif export.status == "ok":
-        policy = open_policy(source)
-        if policy.num_observations and not acts_alike(policy, open_policy(export.path)):
+        policy = describe_policy(source)
+        if not policy.unsettled:
+            is_alike = not policy.num_observations or acts_alike(policy, describe_policy(export.path))
+        elif (
+            isinstance(policy, NetworkPolicy)
+            and policy.library == "rsl_rl"  # The others' players add steps that only a config states.
+            and not shown_by(export.path, policy.network, [policy.network.head])
+        ):
+            is_alike = False
+        else:
+            export.status = "unchecked"
+            export.notes.append(f"{export.path.name} has the weights of {source.name}, but the two cannot be compared.")
+            return
+        if not is_alike:
             export.status = "mismatch"
             export.problem = (
                 f"{export.path} has the weights of {source.name} but gives other actions. "
-                "It may lack the normaliser, or the run may have another activation than the one assumed."
+                "It may lack the normaliser, or have another activation or clip than the run states."
             )
