@@ -154,11 +154,10 @@ def test_scenarios_are_scored_in_one_command(score, cli, tmp_path):
 
 def test_a_policy_that_does_not_fit_is_refused_and_leaves_nothing_behind(cli, tmp_path):
     path = checkpoint(tmp_path / "run/model_1.pt", 0.5, inputs=7)
-    assert "7" in cli("eval", "--checkpoint", path, "--task", TASK, "--num_envs", 2, expect=2).err
+    words = ("eval", "--checkpoint", path, "--num_envs", 2, "--activation", "elu", "--task")
+    assert "takes 7" in cli(*words, TASK, expect=2).err
     path = checkpoint(path, 0.5, inputs=3)
-    assert (
-        "gives 3 actions" in cli("eval", "--checkpoint", path, "--task", "Pendulum-v1", "--num_envs", 2, expect=2).err
-    )
+    assert "gives 3 actions" in cli(*words, "Pendulum-v1", expect=2).err
     assert list(path.parent.iterdir()) == [path]
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from stepgauge import InputError
 from stepgauge.evaluation.task_identity import has_same_terms, identity_of, may_have_changed, objections
-from stepgauge.evaluation.task_search import can_find_task, find_task
+from stepgauge.evaluation.task_search import can_find_task, find_tasks
 from stepgauge.protocols import TaskRequest
 from stepgauge.runs.folder import Run
 from support.event_files import write_params
@@ -22,9 +22,9 @@ def test_only_a_saved_config_of_isaac_lab_or_mjlab_can_be_searched_by(go2, tmp_p
     assert not can_find_task(Run(tmp_path))
     assert not can_find_task(Run(write_params(tmp_path, env={"sim": {"dt": 0.01}, "scene": {"num_envs": 4}})))
     with pytest.raises(InputError, match="Name it with --task"):
-        find_task(Run(tmp_path), TaskRequest(""))
+        find_tasks([Run(tmp_path)], TaskRequest(""))
     with pytest.raises(InputError, match="trained in isaaclab, which is not installed"):
-        find_task(go2, TaskRequest(""))
+        find_tasks([go2], TaskRequest(""))
 
 
 def test_asking_imports_no_torch(go2):

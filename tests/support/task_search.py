@@ -24,7 +24,7 @@ def saved_run(folder, simulator, task, *overrides, edit=None):
 
 
 def find(run, *imports):
-    return task_search.find_task(run, TaskRequest("", 4, device="cpu", imports=imports))
+    return task_search.find_tasks([run], TaskRequest("", 4, device="cpu", imports=imports))[0]
 
 
 def configure_once(monkeypatch):

@@ -8,6 +8,9 @@ import pytest
 pytest.importorskip("onnxruntime")
 pytest.importorskip("mujoco")
 
+import math
+from functools import partial
+
 import torch
 
 import stepgauge
@@ -171,3 +174,29 @@ def test_a_moved_run_is_exported_and_its_commands_follow_it(balancing, cli):
     assert "stepgauge eval --checkpoint moved/model_99.pt" in page
     assert f"stepgauge export --checkpoint {result}" in page
     assert "picked it" in readme(stepgauge.export(result, "bundle", steps=20))
+
+
+class TestARunWithNoAgentConfig:
+    """Its layers fit the task's own agent config, which says ELU."""
+
+    def bare_run(self, hidden, output):
+        run = cartpole_run(Path("run"), torch.zeros(1, 4), torch.zeros(1, 1))
+        (run / "params/agent.yaml").unlink()
+        layers = {"mlp.0.weight": torch.zeros(32, 4), "mlp.2.weight": torch.eye(32), "mlp.4.weight": torch.zeros(1, 32)}
+        layers |= {"mlp.0.bias": torch.zeros(32), "mlp.2.bias": torch.zeros(32), "mlp.4.bias": torch.zeros(1)}
+        layers["mlp.0.weight"][0], layers["mlp.0.bias"][1] = 0.1 * BALANCING[0], hidden
+        layers["mlp.4.weight"][0, :2], layers["mlp.4.bias"][0] = torch.tensor([10.0, 1.0]), output
+        policies.edit_checkpoint(run / "model_99.pt", lambda content: content["actor_state_dict"].update(layers))
+        return run
+
+    def test_one_that_was_trained_with_elu_is_scored(self):
+        assert score(self.bare_run(3.0, -3.0)).success_rate.value > 0.9
+
+    @pytest.mark.parametrize(
+        "command", [stepgauge.evaluate, stepgauge.rank, partial(stepgauge.export, output="bundle")]
+    )
+    def test_one_that_was_trained_with_tanh_is_asked_about(self, command):
+        run = self.bare_run(3.0, -math.tanh(math.tanh(3.0)))
+        with pytest.raises(Refusal, match="--activation tanh or --activation elu"):
+            command(run, num_envs=4 if isinstance(command, partial) else 32)
+        assert score(run, activation="tanh").success_rate.value > 0.9

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from stepgauge.agents.policy import LoadedPolicy
 from stepgauge.agents.stacked import StackedPolicy
 from stepgauge.base import units
 from stepgauge.base.errors import InputError, did_you_mean
+from stepgauge.evaluation.activation_trial import require_no_better
 from stepgauge.evaluation.build import BuiltEnv
 from stepgauge.evaluation.metrics.base import StepMetric
 from stepgauge.evaluation.metrics.custom import CustomMetrics
@@ -71,6 +73,7 @@ class Evaluator:
         self.env_steps, self.inputs_hash = 0, built.inputs_hash
         self._warnings = list(built.warnings)
         self._runs: dict[Run, list[dict[str, Any]] | None] = {}
+        self._tried_activations: set[Run] = set()
         self._starts: dict[int, str] = {}
         with torch.inference_mode():
             self._example = self._reset(built.contract.episode_seed)
@@ -105,12 +108,14 @@ class Evaluator:
         """What a reader of any score from this launch must be told."""
         return [*self._warnings, *(self.env.warnings if isinstance(self.env, ReportsSuccess) else ())]
 
-    def load(self, checkpoint: Path) -> LoadedCheckpoint:
+    def load(self, checkpoint: Path, try_activation: bool = True) -> LoadedCheckpoint:
         """Load a checkpoint onto the env's device.
+
+        Unless `try_activation` is false, an activation that only the task vouches for is tested, once for each run.
 
         Raises:
             InputError: It cannot be read, or its shapes do not fit the task.
-            Refusal: Its run needs other settings than those that this launch restored.
+            Refusal: Its run needs other settings than those that this launch restored, or its activation is in doubt.
         """
         subject, policy = self._files.identify(checkpoint, self.env.device)
         differences = self._differences(run_of(checkpoint), policy)
@@ -122,6 +127,8 @@ class Evaluator:
                 f"{checkpoint} gives {given} actions, and {self.task.name} takes {wanted}.",
                 "Check that --task is the one that it was trained on.",
             )
+        if try_activation and policy.activation_source == "task" and policy.activation:
+            self._try_activation(checkpoint, policy.activation)
         notes = list(policy.notes)
         if differences is None:
             notes.append(
@@ -241,6 +248,22 @@ class Evaluator:
         episodes, steps = self._rollouts.play(policy, self._reset(seed), clip, [*hooks, self._robot_metrics], on_step)
         self.env_steps += steps * self.env.num_envs
         return episodes
+
+    def _try_activation(self, checkpoint: Path, activation: str) -> None:
+        """The run's last checkpoint has been fitted to its activation for longest, and so tells most."""
+        if (run := run_of(checkpoint)) in self._tried_activations or self.env.num_envs < 2:
+            return
+        for latest in run.checkpoints[-1:]:
+            with suppress(InputError):
+                checkpoint = latest if self._files.open(latest).activation_source == "task" else checkpoint
+
+        def play(name: str) -> Episodes:
+            policy = self._files.open(checkpoint, self.env.device, name)
+            progress = self.progress(f"Trying {checkpoint.name} with {name}")
+            return self.play([policy], self.contract.seed, on_step=progress, conditions=[])
+
+        require_no_better(checkpoint.name, activation, play)
+        self._tried_activations.add(run)
 
     def _noise_sizes(self, policy: LoadedPolicy) -> dict[GroupKey, torch.Tensor]:
         """(N, ...) for each observation group that gets noise. A spec without a scale takes it from this policy."""

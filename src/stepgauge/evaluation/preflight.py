@@ -26,7 +26,7 @@ def preflight(files: PolicyFiles, request: Check, render: bool) -> Plan:
         InputError: A scenario has a bad override, the baseline is unreadable, or a run's settings cannot be restored.
     """
     specs = request.specs
-    for spec in specs[1:]:
+    for spec in specs:
         with naming_the_scenario(spec):
             files.simulator.load_task(spec.request(render))
     for word in specs[0].custom_metrics:
@@ -35,13 +35,14 @@ def preflight(files: PolicyFiles, request: Check, render: bool) -> Plan:
 
     saved: dict[Run, SavedSettings | None] = {}
     readable: dict[str, Run] = {}
-    skipped = {}
+    skipped, needs_trial = {}, False
     for path in dict.fromkeys([*request.checkpoints, *filter(None, [request.baseline])]):
         try:
             policy = files.open(Path(path))
         except InputError as error:
             skipped[path] = str(error)
             continue
+        needs_trial |= policy.activation_source == "task"
         readable[path] = run = run_of(path)
         if run not in saved:
             saved[run] = saved_settings(run, policy) if specs[0].restore else None
@@ -54,7 +55,7 @@ def preflight(files: PolicyFiles, request: Check, render: bool) -> Plan:
     for path, run in readable.items():
         groups.setdefault(launch_keys[run], []).append(path)
     stage = find_stage(specs[0].curriculum, list(map(Path, readable)), request.planned) if readable else Stage()
-    return Plan(specs, stage, list(groups.values()), baseline, skipped=skipped)
+    return Plan(specs, stage, list(groups.values()), baseline, needs_trial, skipped=skipped)
 
 
 @contextmanager

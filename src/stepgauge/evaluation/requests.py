@@ -120,12 +120,14 @@ class Plan(Reply):
         stage: The stage of the curriculum, which is the same in every launch.
         groups: The readable checkpoints, in groups that can share a launch.
         baseline: The request's, if it named one.
+        tries_activation: Whether some checkpoint's activation has yet to be tested by playing it.
     """
 
     specs: list[EvalSpec]
     stage: Stage
     groups: list[list[str]]
     baseline: CheckpointInfo | None = None
+    tries_activation: bool = False
 
     def require_all(self) -> Plan:
         """The same plan, unless a checkpoint could not be read."""

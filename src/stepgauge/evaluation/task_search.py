@@ -41,12 +41,12 @@ class _Candidate:
 
 
 def can_find_task(run: Run) -> bool:
-    """Whether a run saved an env config that `find_task` can search by. This imports neither torch nor a simulator."""
+    """Whether a run saved an env config that `find_tasks` can search by. This imports neither torch nor a simulator."""
     return task_identity.simulator_name(run.env_config() or {}) is not None
 
 
 def simulator_of(run: Run) -> Simulator:
-    """The simulator that `find_task` starts for a run. Load the task on this one, since it is what closes Kit.
+    """The simulator that `find_tasks` starts for a run. Load the task on this one, since it is what closes Kit.
 
     Raises:
         InputError: The run saved no config of Isaac Lab or mjlab, or that simulator is not installed.
@@ -65,20 +65,26 @@ def simulator_of(run: Run) -> Simulator:
     return simulator
 
 
-def find_task(run: Run, request: TaskRequest) -> str:
-    """The name of the one registered task that a run's saved configs fit.
+def find_tasks(runs: Sequence[Run], request: TaskRequest) -> list[str]:
+    """For each run, the name of the one registered task that its saved configs fit.
 
     Args:
-        run: A run that names no task.
+        runs: Runs of one simulator that name no task.
         request: With an empty `task`. Its imports register a lab's tasks, and Kit is started as it asks. Its overrides
             play no part, since they are for the task that is found.
 
     Raises:
         InputError: No task fits, or several do.
     """
-    simulator, config = simulator_of(run), run.env_config() or {}
-    request = replace(request, overrides=(), training=False)
+    simulator, request = simulator_of(runs[0]), replace(request, overrides=(), training=False)
     candidates, unloaded = _candidates(simulator, request)
+    return [_task_of(run, simulator, request, candidates, unloaded) for run in runs]
+
+
+def _task_of(
+    run: Run, simulator: Simulator, request: TaskRequest, candidates: Sequence[_Candidate], unloaded: Sequence[str]
+) -> str:
+    config = run.env_config() or {}
     saved, experiment = identity_of(config), _experiment(run.agent_config() or {})
     possible = [task for task in candidates if not task_identity.objections(saved, task.identity)]
     experiments = {task.name: _experiment_of(simulator, task.name, request, run) for task in possible}

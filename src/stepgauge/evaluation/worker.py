@@ -19,11 +19,14 @@ from stepgauge.evaluation.folders import save_evaluation
 from stepgauge.evaluation.policy_files import PolicyFiles
 from stepgauge.evaluation.preflight import naming_the_scenario, preflight
 from stepgauge.evaluation.requests import REQUESTS, Launch, Reply, WorkerOptions
+from stepgauge.evaluation.run_task import found_task
+from stepgauge.evaluation.task_search import simulator_of
 from stepgauge.protocols import JobContext, Simulator, Task
 from stepgauge.results.conditions import CONTROL, NOISE, parse_conditions
 from stepgauge.results.contract import derived_seed
 from stepgauge.results.robustness import rotations
 from stepgauge.results.spec import EvalSpec
+from stepgauge.runs.folder import run_of
 from stepgauge.sims.registry import open_task
 from stepgauge.sims.viewing import offscreen_backend
 
@@ -34,6 +37,7 @@ class EvaluationWorker:
     def __init__(self, context: JobContext, options: WorkerOptions) -> None:
         self._context, self._options = context, options
         self._simulator: Simulator | None = None
+        self._files: PolicyFiles | None = None
         self._evaluator: Evaluator | None = None
         self._cache: RolloutCache | None = None
         self._loaded: dict[str, LoadedCheckpoint] = {}
@@ -52,6 +56,13 @@ class EvaluationWorker:
         )
 
     def check(self, request: requests.Check) -> requests.Plan:
+        if request.specs[0].task is None:
+            self._context.progress("Finding the task")
+            runs = list(dict.fromkeys(map(run_of, request.checkpoints)))
+            task = found_task(request.specs[0].request(self._options.render), runs)
+            self._context.note(f"The task is {task}, the only one that the saved configs fit.")
+            self._simulator = simulator_of(runs[0])
+            request = replace(request, specs=[replace(spec, task=task) for spec in request.specs])
         return preflight(self._policy_files(request.specs[0]), request, self._options.render)
 
     def open(self, request: requests.Open) -> requests.Opened:
@@ -91,7 +102,7 @@ class EvaluationWorker:
         evaluator = self.evaluator(request.launch)
         if request.reload:
             self._loaded = {path: kept for path, kept in self._loaded.items() if path not in request.labels}
-        loaded, skipped = self._load(evaluator, list(request.labels), request.baseline)
+        loaded, skipped = self._load(evaluator, list(request.labels), request.baseline, request.purpose == "search")
         cache, results = self._cached(evaluator), []
         for checkpoint in loaded:
             label = request.labels[checkpoint.subject.checkpoint]
@@ -172,7 +183,9 @@ class EvaluationWorker:
             self._context.progress(f"Starting {spec.task}")
             with naming_the_scenario(spec):
                 self._simulator = open_task(spec.request(self._options.render))[0]
-        return PolicyFiles(self._simulator, spec, self._options.named)
+        if self._files is None or self._files.spec != spec:
+            self._files = PolicyFiles(self._simulator, spec, self._options.named)
+        return self._files
 
     def _cached(self, evaluator: Evaluator) -> RolloutCache:
         if self._cache is None:
@@ -181,14 +194,14 @@ class EvaluationWorker:
         return self._cache
 
     def _load(
-        self, evaluator: Evaluator, checkpoints: Sequence[str], baseline: str | None
+        self, evaluator: Evaluator, checkpoints: Sequence[str], baseline: str | None, try_activation: bool = True
     ) -> tuple[list[LoadedCheckpoint], dict[str, str]]:
         """The checkpoints that fit the launch, and why each other one does not. The baseline has to."""
         skipped = {}
         for path in [*filter(None, [baseline]), *checkpoints]:
             try:
                 if path not in self._loaded:
-                    self._loaded[path] = evaluator.load(Path(path))
+                    self._loaded[path] = evaluator.load(Path(path), try_activation)
             except InputError as error:
                 if path == baseline:
                     raise

@@ -14,6 +14,7 @@ from stepgauge.base.files import StrPath, absolute_path, unique_token, write_tex
 from stepgauge.deploy.bundle import load_bundle, staged_bundle
 from stepgauge.deploy.layout import README
 from stepgauge.deploy.manifest import Manifest
+from stepgauge.evaluation.activation_trial import ENOUGH_ENVS
 from stepgauge.evaluation.launches import LocalLaunches, ask
 from stepgauge.evaluation.requests import AsScored, Check, WorkerOptions, WriteBundle
 from stepgauge.evaluation.run_task import with_task_of
@@ -117,6 +118,8 @@ def export(
         with LocalLaunches(options, log, listener, timeout) as launches:
             plan = ask(launches, Check([replace(spec, perturb=())], [str(path)])).require_all()
             ((launch, _),) = plan.launches([str(path)])
+            if plan.tries_activation:
+                launch = replace(launch, spec=replace(launch.spec, num_envs=max(spec.num_envs, ENOUGH_ENVS)))
             done = ask(launches, WriteBundle(launch, str(path), scratch, list(spec.perturb), as_scored))
         bundle = load_bundle(scratch)
         manifest, length = bundle.manifest, len(bundle.reference["actions"])

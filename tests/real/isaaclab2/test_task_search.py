@@ -13,12 +13,12 @@ from support.task_search import configure_once, in_doubt
 SEARCH = """
 import sys
 from pathlib import Path
-from stepgauge.evaluation.task_search import find_task
+from stepgauge.evaluation.task_search import find_tasks
 from stepgauge.protocols import TaskRequest
 from stepgauge.runs.folder import Run
 
 request = TaskRequest("", device="cpu", overrides=["no_such_key=1"], imports=["lab"], enable_cameras=True)
-print("found", find_task(Run(Path(sys.argv[1])), request))
+print("found", *find_tasks([Run(Path(sys.argv[1]))], request))
 """
 LAB = """
 import gymnasium
