@@ -9,17 +9,32 @@ from typing import Protocol, runtime_checkable
 
 @dataclass(frozen=True)
 class Stage:
-    """Where a curriculum is to be frozen.
+    """Where a curriculum is to be frozen. It is plain data, which results and bundles store.
+
+    A *level* is what a curriculum term returns, and goes by the rest of its tag under `Curriculum/`.
 
     Attributes:
-        name: "trained", "start", or "steps" for a step count that the user chose.
+        name: "trained", "start", "last", "steps" if the user chose a step count, or "levels" if only levels.
         steps: The value of the env's step counter. None if the run does not tell it.
-        logged: What training logged at that point under `Curriculum/`, by the rest of the tag.
+        logged: The levels that training logged at that point. Of several runs, those of the longest.
+        chosen: The levels that the user chose. They outrank the logged ones.
+        logged_by_others: As `logged`, for each of the other runs.
+        steady: The levels that were logged twice in a row, and so are no mean of two stages.
+        logged_between: The two values of the step counter between which `logged` was averaged, if they are known.
+        trained_steps: The step counter at the last checkpoint, if it is known.
+        replaced: The task's own value of each setting that the user overrode, by its dotted key. It is filled in only
+            for `freeze_at`, since a curriculum has to be wound forward from where training began.
     """
 
     name: str = "start"
     steps: int | None = 0
     logged: Mapping[str, float] = field(default_factory=dict)
+    chosen: Mapping[str, float] = field(default_factory=dict)
+    logged_by_others: Sequence[Mapping[str, float]] = field(default_factory=list)
+    steady: Sequence[str] = field(default_factory=list)
+    logged_between: Sequence[int] | None = None
+    trained_steps: int | None = None
+    replaced: Mapping[str, object] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -28,19 +43,21 @@ class CurriculumTerm:
 
     Attributes:
         kind: "steps" if it follows the step counter, "performance" if it follows the policy's results in all envs,
-            "levels" if each env has a level of its own, and "starts" if it chooses how episodes begin.
+            "levels" if each env has a level of its own, "starts" if it chooses how episodes begin, and "override" for
+            a setting that the user took out of its hands.
         state: Where it stands, in words.
         value: The same as plain data: a number, a list, or numbers by name.
-        warning: Why this may not be the world that the policy was trained in.
-        override: The override that puts it in the same place whichever run is evaluated.
+        levels: The levels that, as `Stage.chosen`, put it in the same place whichever run is evaluated.
+        source: "trained" if it is known to stand where training left it. Otherwise what put it there: "chosen",
+            "planned", "last", "start" or "override". Empty if it has no stage of its own.
     """
 
     name: str
     kind: str
     state: str
     value: object = None
-    warning: str | None = None
-    override: str | None = None
+    levels: Mapping[str, float] = field(default_factory=dict)
+    source: str = ""
 
 
 @runtime_checkable
@@ -49,6 +66,9 @@ class HasCurriculum(Protocol):
         """Move the curriculum to a stage and keep it there. It must not undo any of the user's `key=value` overrides.
 
         Evaluation calls this once, in place of `freeze_curriculum`.
+
+        Raises:
+            Refusal: The stage cannot be known, or cannot be reached.
         """
 
 

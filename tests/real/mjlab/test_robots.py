@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 import torch
 
+from support import curriculum_terms
 from support.cli import run_stepgauge
+from support.event_files import write_events
 from support.playback import read_mp4
 from support.real_runs import evaluate, idle_run, open_evaluator
 
@@ -38,6 +40,7 @@ def test_commands_are_drawn_from_the_stage_in_the_checkpoint(go1):
     assert content["infos"]["env_state"]["common_step_counter"] == 8
     content["infos"]["env_state"]["common_step_counter"] = 357_648
     torch.save(content, go1 / "model_1.pt")
+    next(go1.glob("events.out.*")).unlink()  # Its curves are of the first stage.
     for flags, fastest in (({}, 3.0), ({"curriculum": "start"}, 1.0)):
         with open_evaluator(go1, task=GO1, **SHORT, **flags) as (evaluator, _), torch.inference_mode():
             speeds = [
@@ -46,6 +49,22 @@ def test_commands_are_drawn_from_the_stage_in_the_checkpoint(go1):
             ]
             assert 0.8 * fastest < max(speeds) <= fastest
             assert evaluator.setup.curriculum["command_vel"]["value"]["lin_vel_x_max"] == fastest
+
+
+def test_a_labs_commands_are_as_wide_as_training_logged_but_for_an_overridden_range(go1, monkeypatch):
+    from mjlab.managers.curriculum_manager import CurriculumTermCfg
+    from mjlab.tasks import registry
+
+    config = registry.load_env_cfg(GO1)
+    config.commands["twist"].ranges.lin_vel_x = config.commands["twist"].ranges.lin_vel_y = (-0.1, 0.1)
+    names = {"command": "twist", "reward": "track_linear_velocity"}
+    config.curriculum = {"speed": CurriculumTermCfg(func=curriculum_terms.widen, params=names)}
+    monkeypatch.setattr(registry._REGISTRY[GO1], "env_cfg", config)
+    next(go1.glob("events.out.*")).unlink()
+    write_events(go1, {"Curriculum/speed": {0: 0.5, 1: 0.5}})
+    with open_evaluator(go1, "commands.twist.ranges.lin_vel_x=[0,0.3]", task=GO1, **SHORT) as (evaluator, _):
+        ranges = evaluator.env.raw.command_manager.get_term("twist").cfg.ranges
+    assert [*ranges.lin_vel_x, *ranges.lin_vel_y] == pytest.approx([0, 0.3, -0.5, 0.5])
 
 
 def test_a_pose_and_gains_that_changed_since_training_do_not_change_the_score(go1, inline_jobs, monkeypatch):

@@ -4,10 +4,13 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 
 import stepgauge
+from stepgauge.base.errors import Refusal
+from stepgauge.results.stage import stage_heading
 from support.cli import TESTS_ON_PATH, run_stepgauge
-from support.real_runs import evaluate, open_evaluator
+from support.real_runs import evaluate, idle_run, open_evaluator
 
 pytestmark = pytest.mark.usefixtures("inline_jobs")
 
@@ -28,23 +31,45 @@ def mean_return(evaluation):
     return evaluation.scores.mean_return.value
 
 
+def heading(evaluation):
+    return stage_heading(evaluation.setup.stage, evaluation.setup.curriculum)
+
+
 class TestCurriculum:
     def test_gravity_is_where_training_left_it(self, new_run):
         evaluation = evaluate(log(new_run("Lab-Gravity"), adr=1.0))
         assert (mean_return(evaluation), evaluation.warnings) == (pytest.approx(9.81, abs=1e-4), [])
         assert evaluation.to_json()["curriculum"]["terms"]["adr"]["state"] == "difficulty 10 of 10"
 
-    def test_a_run_that_stopped_halfway_is_tested_there_and_told_so(self, new_run):
+    def test_a_run_that_stopped_halfway_is_tested_there(self, new_run):
         evaluation = evaluate(log(new_run("Lab-Gravity"), adr=0.5))
-        assert mean_return(evaluation) == pytest.approx(4.905, abs=1e-4)
-        assert f"add {LEVEL}=10" in evaluation.warnings[0]
+        assert (mean_return(evaluation), evaluation.warnings) == (pytest.approx(4.905, abs=1e-4), [])
+        assert heading(evaluation) == "Curriculum, frozen at the stage that training reached (step 2,400)"
 
-    def test_without_a_log_it_warns_and_the_override_that_it_gives_works(self, new_run):
+    def test_without_a_log_the_heading_says_last_and_a_level_can_be_chosen(self, new_run):
         run = new_run("Lab-Gravity")
-        guessed, chosen = evaluate(run), evaluate(run, f"{LEVEL}=2")
-        assert (mean_return(guessed), mean_return(chosen)) == pytest.approx((9.81, 1.962), abs=1e-4)
-        assert f"add {LEVEL}=LEVEL" in guessed.warnings[0]
-        assert chosen.warnings == []
+        last, chosen, typed = evaluate(run), evaluate(run, curriculum="adr=0.2"), evaluate(run, f"{LEVEL}=2")
+        assert list(map(mean_return, (last, chosen, typed))) == pytest.approx([9.81, 1.962, 1.962], abs=1e-4)
+        assert heading(last).endswith("but with adr at its last stage")
+        assert heading(chosen) == heading(typed) == "Curriculum, frozen at the chosen stage (step 2,400)"
+
+    @pytest.mark.parametrize(
+        ("task", "level", "overrides", "forward", "sideways"),
+        [
+            ("Lab-Go2-Widening", 1.0, [], 1.0, 0.6),
+            ("Lab-Go2-Narrowed", 0.7, ["commands.base_velocity.ranges.lin_vel_x=[0,0.2]"], 0.2, 0.7),
+            pytest.param("Lab-Go2-Narrowed", 1.0, [], 1.0, 1.0, marks=pytest.mark.full),
+        ],
+    )
+    def test_a_labs_commands_are_as_wide_as_training_logged(self, tmp_path, task, level, overrides, forward, sideways):
+        imports = ["support.isaac_curricula"]
+        run = log(idle_run(tmp_path / "run", task, 48, 12, imports=imports), speed=level)
+        with open_evaluator(run, *overrides, imports=imports) as (evaluator, _), torch.inference_mode():
+            commands = evaluator.env.raw.command_manager
+            drawn = [evaluator.env.reset(seed) and commands.get_command("base_velocity").clone() for seed in range(12)]
+        fastest = (torch.cat(drawn).amax(0)[:2] / torch.tensor([forward, sideways])).tolist()
+        assert all(0.9 < fraction <= 1.0001 for fraction in fastest)
+        assert evaluator.contract.curriculum == f"speed at {level:g}"
 
     @pytest.mark.parametrize(
         ("iteration", "flags", "value"),
@@ -54,9 +79,11 @@ class TestCurriculum:
         run = new_run("Lab-Gravity", iteration=iteration)
         assert mean_return(evaluate(run, **flags)) == pytest.approx(value, abs=1e-3)
 
-    def test_a_term_that_disagrees_with_the_log_is_pointed_out(self, new_run):
-        evaluation = evaluate(log(new_run("Lab-Gravity"), adr=1.0, late_bonus=100.0))
-        assert "stands at 0, and training logged 100" in evaluation.warnings[0]
+    def test_a_term_that_disagrees_with_the_log_is_refused_with_a_choice_that_works(self, new_run):
+        run = log(new_run("Lab-Gravity"), adr=1.0, late_bonus=100.0)
+        with pytest.raises(Refusal, match=r"logged 100 for Curriculum/late_bonus .* --curriculum 2400,adr=1 "):
+            evaluate(run)
+        assert mean_return(evaluate(run, curriculum="2400,adr=1")) == pytest.approx(9.81, abs=1e-4)
 
     def test_an_override_outranks_the_curriculum(self, new_run):
         evaluation = evaluate(new_run("Lab-Gravity", iteration=299), "env.rewards.alive.weight=1")
@@ -67,10 +94,9 @@ class TestCurriculum:
         ranking = stepgauge.rank([early, log(late, adr=0.5)], num_envs=4, output_path="out")
         assert [one.estimate.value for one in ranking.candidates] == pytest.approx([104.905] * 2, abs=1e-3)
         assert ranking.contract.curriculum == "step 7200, adr at 5"
-        words = [str(early) if word == ranking.pick else word for word in ranking.reproduce[1:]]
-        assert mean_return(evaluate(early, words[-1], curriculum=words[words.index("--curriculum") + 1])) == (
-            pytest.approx(104.905, abs=1e-3)
-        )
+        stage = ranking.reproduce[ranking.reproduce.index("--curriculum") + 1]
+        assert stage == "7200,adr=0.5"
+        assert mean_return(evaluate(early, curriculum=stage)) == pytest.approx(104.905, abs=1e-3)
 
     def test_envs_are_spread_over_all_terrain_levels_and_stay_there(self, new_run):
         with open_evaluator(new_run("Lab-Go2-Rough"), "episode_length_s=0.1", episodes_per_env=2) as (evaluator, one):

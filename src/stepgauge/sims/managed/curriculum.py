@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 import copy
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from stepgauge.base.errors import InputError
+from stepgauge.base.errors import InputError, Refusal
+from stepgauge.results.stage import spell_stage
 from stepgauge.sims.abilities import CurriculumTerm, Stage
 from stepgauge.sims.managed.terms import all_terms, do_nothing, mentions, methods_of, term_configs, uses
-from stepgauge.sims.overrides import get_value, parse_overrides, set_value
+from stepgauge.sims.managed.winding import Goal, Overridden, TermCall, Winder, is_near, plain_value, same_level
+from stepgauge.sims.overrides import get_value, parse_overrides
 
 _COUNTER = "common_step_counter"
 _START_SAMPLERS = ("SinglePushCurriculum", "PourResetDatasetCurriculum")
 """Isaac Lab's curriculum terms that draw each episode's start, and so have to go on running."""
-_LOG_TOLERANCE = 0.05
-_NO_STEP_COUNT = (
-    "follows the step counter, and the run does not record how far that got, so it is frozen at its start. "
-    "Set it with --curriculum STEPS, where STEPS is iterations times steps per env."
-)
+_RESULTS = ("_episode_sums", "episode_length_buf", "metrics", "time_outs", "reset_time_outs", "reset_terminated")
+"""What a term reads to learn how the policy is doing."""
+_NEVER_REACHED = 10**12
+"""A step count beyond any schedule."""
 
 
 def terrain_of(env: Any) -> Any:
@@ -50,74 +49,202 @@ def stop_curriculum(env: Any) -> None:
 
 
 def set_stage(env: Any, stage: Stage, overrides: Sequence[str]) -> list[CurriculumTerm]:
-    """Apply each term of a stopped curriculum once, as it would act at a stage. The env must have been reset."""
-    setattr(env, _COUNTER, stage.steps or 0)
-    meant = {key: copy.deepcopy(value) for key, value in _live_settings(env, overrides)}
+    """Put each term of a stopped curriculum where it stands at a stage. The env must have been reset.
+
+    Raises:
+        Refusal: The stage cannot be known, or a term cannot be brought there.
+    """
+    setter = _StageSetter(env, stage, overrides)
     configs = term_configs(getattr(env, "curriculum_manager", None))
-    typed = {override.key for override in parse_overrides(overrides)}
-    terms = [_apply(env, name, config, stage, typed) for name, config in configs.items()]
-    terms += [*_outside_the_manager(env, stage), *_uniform_starts(env)]
-    for key, value in _live_settings(env, overrides):
-        if repr(value) != repr(meant[key]):
-            set_value(_live_section(env, key[0]), key[1:], meant[key])
-            state = f"{meant[key]} by your override, where the curriculum would give {value}"
-            terms.append(CurriculumTerm(f"env.{'.'.join(key)}", "override", state, _plain(meant[key])))
-    if stage.steps is None:
-        return [_warned(term, _NO_STEP_COUNT) if term.kind == "steps" else term for term in terms]
+    terms = [setter.apply(TermCall(env, name, config)) for name, config in configs.items()]
+    terms += [*setter.outside_the_manager(), *_uniform_starts(env), *setter.overrides_in_force()]
+    setter.require_reached(terms)
+    setattr(env, _COUNTER, stage.steps or 0)
     return terms
 
 
-def _apply(env: Any, name: str, config: Any, stage: Stage, typed: set[tuple[str, ...]]) -> CurriculumTerm:
-    term, params = config.func, config.params
-    code = [term, *(value for value in params.values() if callable(value))]
-    if hasattr(term, "difficulty_frac") and "max_difficulty" in params:
-        return _set_difficulty(name, term, params, stage, ("curriculum", name, "params", "init_difficulty") in typed)
-    if hasattr(term, "_difficulty_levels"):
-        lowest, count = params["min_difficulty"], params["max_difficulty"] - params["min_difficulty"]
-        if stage.name != "start":
-            term._difficulty_levels[:] = lowest + _spread(env.num_envs, count, term._difficulty_levels.device)
-        return _levels(name, term._difficulty_levels)
-    if mentions(term, "update_env_origins") and terrain_of(env) is not None:
-        return _set_terrain(env, name, stage)
-    if type(term).__name__ in _START_SAMPLERS:
-        return CurriculumTerm(name, "starts", "starts are drawn without regard to earlier episodes")
+class _StageSetter:
+    """Sets one term after another, and gathers what stands in the way, so that one refusal can name it all."""
 
-    value = term(env, torch.arange(env.num_envs, device=env.device), **params)
-    if value is None and getattr(term, "_get_fn", None):  # Isaac Lab's terms that rewrite a setting return nothing.
-        value = term._get_fn()
-    value = _plain(value)
-    follows_results = any(mentions(one, "_episode_sums") for one in code)
-    follows_counter = any(mentions(one, _COUNTER) for one in code) and not follows_results
-    applied = CurriculumTerm(name, "steps" if follows_counter else "performance", _in_words(value), value)
-    if stage.name == "start" or any(mentions(one, "difficulty_frac") for one in code):
-        return applied
-    return _checked_against_the_log(applied, stage)
+    def __init__(self, env: Any, stage: Stage, overrides: Sequence[str]) -> None:
+        self._env, self._stage = env, stage
+        self._typed = {override.key for override in parse_overrides(overrides) if override.section == "env"}
+        self._overridden = list(_overridden_settings(env, sorted(self._typed), stage))
+        self._wound_settings: set[str] = set()
+        self._problems: list[str] = []
+        self._without_last_stage: list[str] = []
+        self._without_level: list[str] = []
+
+    def apply(self, call: TermCall) -> CurriculumTerm:
+        env, name, term, params = self._env, call.name, call.config.func, call.config.params
+        if hasattr(term, "difficulty_frac") and "max_difficulty" in params:
+            return self._set_difficulty(name, term, params)
+        if hasattr(term, "_difficulty_levels"):
+            lowest, count = params["min_difficulty"], params["max_difficulty"] - params["min_difficulty"]
+            if self._stage.name != "start":
+                term._difficulty_levels[:] = lowest + _spread(env.num_envs, count, term._difficulty_levels.device)
+            return _levels(name, term._difficulty_levels)
+        if mentions(term, "update_env_origins") and terrain_of(env) is not None:
+            return _set_terrain(env, name, self._stage)
+        if type(term).__name__ in _START_SAMPLERS:
+            return CurriculumTerm(name, "starts", "starts are drawn without regard to earlier episodes")
+        if call.mentions("difficulty_frac"):
+            value = call.at_step(self._stage.steps or 0)
+            return CurriculumTerm(name, "performance", _in_words(value), value)
+        if call.mentions(_COUNTER) and not call.mentions(*_RESULTS) and not call.is_periodic():
+            return self._set_by_steps(call)
+        if self._stage.name == "start":
+            value = call.at_step(0)
+            return CurriculumTerm(name, "performance", _in_words(value), value, source="start")
+        return self._wind(call)
+
+    def outside_the_manager(self) -> Iterator[CurriculumTerm]:
+        """A direct env has no curriculum manager, and any term may read the step counter for itself."""
+        env, steps = self._env, self._stage.steps or 0
+        own_code = [method.__code__ for name, method in methods_of(env).items() if name != "step"]
+        if terrain_of(env) is not None and any(uses(code, "update_env_origins") for code in own_code):
+            yield _set_terrain(env, "terrain_levels", self._stage)
+        readers = [type(env).__name__] if any(uses(code, _COUNTER) for code in own_code) else []
+        for name in readers + [name for name, term in all_terms(env) if mentions(term, _COUNTER)]:
+            state = f"reads the step counter, which is {steps:,}"
+            yield CurriculumTerm(name, "steps", state, steps, source=self._source_of_steps())
+        if getattr(getattr(env, "cfg_task", None), "if_sbc", False):
+            yield _set_insertion_depth(env, self._stage)
+
+    def overrides_in_force(self) -> Iterator[CurriculumTerm]:
+        """Give each setting that a term has changed back to the user."""
+        for setting in self._overridden:
+            if (value := plain_value(setting.get())) != (wanted := plain_value(setting.wanted)):
+                setting.set(setting.wanted)
+                state = f"{wanted} by your override, where the curriculum would give {value}"
+                yield CurriculumTerm(f"env.{'.'.join(setting.key)}", "override", state, wanted, source="override")
+
+    def require_reached(self, terms: Sequence[CurriculumTerm]) -> None:
+        """Refuse if a term is not where it should be, and offer the stage at which all of them now stand."""
+        counting = [term.name for term in terms if term.kind == "steps"]
+        lacks_steps = bool(counting) and self._stage.steps is None
+        if lacks_steps:
+            unknown = "the run does not record how far that got"
+            self._problems.append(f"The task follows the step counter in {', '.join(counting)}, and {unknown}.")
+        if not self._problems:
+            return
+        levels = {tag: level for term in terms for tag, level in term.levels.items()}
+        choices = []
+        if self._without_level:
+            switches = " ".join(f"env.curriculum.{name}=null" for name in self._without_level)
+            choices.append(f"add {switches} and set what it changes with overrides")
+        elif lacks_steps:
+            rest = f",{spell_stage(None, levels)}" if levels else ""
+            choices.append(f"give --curriculum STEPS{rest} with STEPS the iterations times the steps per env")
+        else:
+            nearest = spell_stage(self._stage.steps if counting else None, levels)
+            choices.append(f"give --curriculum {nearest} for the nearest stage that this task has")
+        if not self._without_last_stage:
+            choices.append("give --curriculum last for its last stage")
+        choices.append("or give --curriculum start for its first.")
+        raise Refusal(" ".join(self._problems), f"Either {', '.join(choices)}")
+
+    def _source_of_steps(self) -> str:
+        stage = self._stage
+        if stage.name in ("start", "last"):
+            return stage.name
+        if stage.name == "trained" and stage.trained_steps is None:
+            return "trained"
+        if stage.steps == stage.trained_steps:
+            return "trained"
+        return "planned" if stage.name == "trained" else "chosen"
+
+    def _set_by_steps(self, call: TermCall) -> CurriculumTerm:
+        """Training logged what the term returned, which is an independent check of the step counter."""
+        stage = self._stage
+        is_changed = any(key[:2] == ("curriculum", call.name) for key in self._typed)
+        if stage.name == "trained" and stage.logged_between and not is_changed:
+            first, last = stage.logged_between
+            # Terms run only when an env resets, so the log may be a whole episode behind.
+            before = call.levels_in(call.at_step(max(first - self._env.max_episode_length, 0)))
+            self._check_against_the_log(before, call.levels_in(call.at_step(last)), last)
+        value = call.at_step(stage.steps or 0)
+        if stage.name == "last" and call.at_step(_NEVER_REACHED) != value:
+            self._problems.append(f"The curriculum term {call.name} still changes after {stage.steps:,} steps.")
+            self._without_last_stage.append(call.name)
+        return CurriculumTerm(call.name, "steps", _in_words(value), value, source=self._source_of_steps())
+
+    def _check_against_the_log(self, before: Mapping[str, float], after: Mapping[str, float], steps: int) -> None:
+        typed = [number for setting in self._overridden for number in setting.numbers()]
+        for tag in sorted(before.keys() & after.keys() & self._stage.logged.keys()):
+            logged, (low, high) = self._stage.logged[tag], sorted((before[tag], after[tag]))
+            is_the_users = any(same_level(after[tag], number) for number in typed)
+            if not is_the_users and not is_near(min(max(logged, low), high), logged):
+                self._problems.append(
+                    f"Training logged {logged:g} for Curriculum/{tag} at step {steps:,}, "
+                    f"where this task gives {after[tag]:g}."
+                )
+
+    def _set_difficulty(self, name: str, term: Any, params: Mapping[str, Any]) -> CurriculumTerm:
+        """One difficulty for all envs, from which later terms interpolate gravity, noise and the like."""
+        stage = self._stage
+        first, most = params.get("init_difficulty", 0), max(params["max_difficulty"], 1)
+        goal = Goal.of(stage, name, start=first / most)
+        if stage.name == "start":
+            level, source = float(first), "start"
+        elif ("curriculum", name, "params", "init_difficulty") in self._typed:
+            level, source = float(first), "chosen"
+        elif goal is None:
+            level, source = float(most), "trained" if first >= most else "last"
+        else:
+            level = round(min(max(goal.level, 0.0), 1.0) * most, 2)
+            source = self._source_of_level(goal.logged is not None and abs(goal.logged * most - level) < 0.01)
+            if not 0 <= goal.level <= 1 and not same_level(goal.level, 1):
+                self._problems.append(f"{goal.in_words(name)}, and that term goes from 0 to 1.")
+        term.difficulty_frac = np.float64(level / most)  # Some tasks call `item` on what they derive from it.
+        if hasattr(term, "set_state"):
+            term.set_state(torch.full_like(term.get_state(), level))
+        state = f"difficulty {level:g} of {most:g}"
+        return CurriculumTerm(name, "performance", state, level, {name: plain_value(level / most)}, source)
+
+    def _wind(self, call: TermCall) -> CurriculumTerm:
+        """Bring a term that follows the policy's results to the chosen or the logged level, or else to its last."""
+        wound = Winder(call, self._overridden).wind(self._stage)
+        levels, state = call.levels_in(wound.value), _in_words(wound.value)
+        if not wound.goals and not wound.has_moved and call.mentions(*self._wound_settings):
+            return CurriculumTerm(call.name, "performance", state, wound.value)  # It follows an earlier term.
+        self._wound_settings |= wound.changed
+
+        for tag, goal in wound.missed().items():
+            levels = wound.nearest(tag)
+            self._problems.append(f"{goal.in_words(tag)}, and the nearest level that the term has is {levels[tag]:g}.")
+        if wound.goals:
+            levels = {tag: levels[tag] for tag in wound.goals if tag in levels}
+        if wound.is_stuck or wound.is_endless:
+            self._without_last_stage.append(call.name)
+            if not wound.goals:
+                why = "does not move when the policy does well" if wound.is_stuck else "never stops rising"
+                self._problems.append(f"The curriculum term {call.name} {why}, and no curve gives its level.")
+                if not levels:
+                    self._without_level.append(call.name)
+
+        for tag, goal in wound.goals.items():
+            if tag in levels and not same_level(levels[tag], goal.level):
+                state += f", the first level at or past {goal.level:g}"
+        if wound.settings:
+            state += f" ({', '.join(f'{key} {value}' for key, value in wound.settings.items())})"
+        source = self._source_of_level(wound.is_as_logged()) if wound.goals else "last"
+        return CurriculumTerm(call.name, "performance", state, wound.value, levels, source)
+
+    def _source_of_level(self, is_as_logged: bool) -> str:
+        """A choice of the very level at which training left a term, as a stored stage is, counts as trained."""
+        stage = self._stage
+        is_earlier = stage.name == "steps" and (stage.steps or 0) < (stage.trained_steps or 0)
+        return "trained" if is_as_logged and not is_earlier else "chosen"
 
 
-def _set_difficulty(name: str, term: Any, params: Mapping[str, Any], stage: Stage, is_typed: bool) -> CurriculumTerm:
-    """One difficulty for all envs, from which later terms interpolate gravity, noise and the like."""
-    first, most = params.get("init_difficulty", 0), max(params["max_difficulty"], 1)
-    key, warning = f"env.curriculum.{name}.params.init_difficulty", None
-    if stage.name == "start" or is_typed or first >= most:
-        level = float(first)
-    elif name in stage.logged:
-        level = round(stage.logged[name] * most, 2)
-        if level < (1 - _LOG_TOLERANCE) * most:
-            warning = (
-                f"reached only difficulty {level:g} of {most:g} in training, and the policy is tested there. "
-                f"To test it at the full difficulty, add {key}={most:g}."
-            )
-    else:
-        level = float(most)
-        warning = (
-            f"rises with the policy's success, and the run has no Curriculum/{name} curve to tell how far it got. "
-            f"It is tested at its maximum of {most:g}. To choose the level, add {key}=LEVEL."
-        )
-    term.difficulty_frac = np.float64(level / most)  # Some tasks call `item` on what they derive from it.
-    if hasattr(term, "set_state"):
-        term.set_state(torch.full_like(term.get_state(), level))
-    frozen = CurriculumTerm(name, "performance", f"difficulty {level:g} of {most:g}", level, None, f"{key}={level:g}")
-    return _warned(frozen, warning) if warning else frozen
+def _set_insertion_depth(env: Any, stage: Stage) -> CurriculumTerm:
+    """AutoMate starts its plugs ever less deep in their sockets, and logs that under no `Curriculum/` tag."""
+    env.cfg_task.if_sbc = False  # Which holds the depth where it is.
+    if stage.name == "start":
+        return CurriculumTerm("sampling_based_curriculum", "performance", "plugs start deepest", source="start")
+    env.curr_max_disp = env.curriculum_height_bound[:, 1]
+    return CurriculumTerm("sampling_based_curriculum", "performance", "plugs start outside the socket", source="last")
 
 
 def _set_terrain(env: Any, name: str, stage: Stage) -> CurriculumTerm:
@@ -140,34 +267,6 @@ def _levels(name: str, levels: torch.Tensor) -> CurriculumTerm:
     return CurriculumTerm(name, "levels", f"envs are spread over levels {lowest} to {highest}", [lowest, highest])
 
 
-def _checked_against_the_log(term: CurriculumTerm, stage: Stage) -> CurriculumTerm:
-    """Training logged what each term returned, which is an independent check of where it has been put."""
-    values = term.value if isinstance(term.value, dict) else {"": term.value}
-    tags = {f"{term.name}/{key}".rstrip("/"): value for key, value in values.items() if isinstance(value, (int, float))}
-    known = {tag: value for tag, value in tags.items() if tag in stage.logged}
-    fix = "Set what it changes with an override, such as env.commands.NAME.ranges.lin_vel_x=[-1,2]."
-    for tag, value in known.items():
-        if not math.isclose(value, stage.logged[tag], rel_tol=_LOG_TOLERANCE, abs_tol=1e-9):
-            fix = "Choose its stage with --curriculum STEPS." if term.kind == "steps" else fix
-            return _warned(term, f"stands at {value:g}, and training logged {stage.logged[tag]:g} for {tag}. {fix}")
-    if term.kind == "steps" or known:
-        return term
-    return _warned(term, f"follows the policy's results in an unknown way, so it is frozen at its start. {fix}")
-
-
-def _outside_the_manager(env: Any, stage: Stage) -> Iterator[CurriculumTerm]:
-    """A direct env has no curriculum manager, and any term may read the step counter for itself."""
-    own_code = [method.__code__ for name, method in methods_of(env).items() if name != "step"]
-    if terrain_of(env) is not None and any(uses(code, "update_env_origins") for code in own_code):
-        yield _set_terrain(env, "terrain_levels", stage)
-    readers = [type(env).__name__] if any(uses(code, _COUNTER) for code in own_code) else []
-    for name in readers + [name for name, term in all_terms(env) if mentions(term, _COUNTER)]:
-        yield CurriculumTerm(name, "steps", f"reads the step counter, which is {stage.steps or 0:,}", stage.steps or 0)
-    if getattr(getattr(env, "cfg_task", None), "if_sbc", False):
-        started = CurriculumTerm("sampling_based_curriculum", "performance", "at its start")
-        yield _warned(started, "is not saved with a run. To test the full task, set its if_sbc to false.")
-
-
 def _uniform_starts(env: Any) -> Iterator[CurriculumTerm]:
     """A sampler that favours the starts at which a policy fails would let one checkpoint change the next one's test."""
     for name, term in all_terms(env):
@@ -181,36 +280,16 @@ def _uniform_starts(env: Any) -> Iterator[CurriculumTerm]:
             yield CurriculumTerm(name, "starts", "starts are drawn uniformly, not by earlier failures")
 
 
-def _live_settings(env: Any, overrides: Sequence[str]) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """The value that the running env has for each plain setting that the user overrode."""
-    for override in parse_overrides(overrides):
-        if override.section == "env" and len(override.key) > 1 and override.key[0] != "curriculum":
+def _overridden_settings(env: Any, keys: Sequence[tuple[str, ...]], stage: Stage) -> Iterator[Overridden]:
+    """Each plain setting that the user overrode, as the running env has it."""
+    for key in keys:
+        if len(key) > 1 and key[0] != "curriculum":
+            # Managers work on their own copies of the config's sections.
+            manager = getattr(env, f"{key[0].removesuffix('s')}_manager", None)
+            section = getattr(env.cfg, key[0], None) if manager is None else manager.cfg
             with suppress(InputError):
-                value = get_value(_live_section(env, override.key[0]), override.key[1:])
-                if isinstance(value, (int, float, list, tuple, dict)):
-                    yield override.key, value
-
-
-def _live_section(env: Any, section: str) -> Any:
-    """Managers work on their own copies of the config's sections."""
-    manager = getattr(env, f"{section.removesuffix('s')}_manager", None)
-    return getattr(env.cfg, section, None) if manager is None else manager.cfg
-
-
-def _warned(term: CurriculumTerm, text: str) -> CurriculumTerm:
-    return replace(term, warning=f"The curriculum term {term.name} {text}")
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, (list, tuple)):
-        return [_plain(item) for item in value]
-    if hasattr(value, "tolist"):
-        return _plain(value.float().mean().item() if torch.is_tensor(value) else value.tolist())
-    if isinstance(value, float):
-        return float(f"{value:.6g}")
-    return value if value is None or isinstance(value, (int, str)) else type(value).__name__
+                if isinstance(value := get_value(section, key[1:]), (int, float, list, tuple, dict)):
+                    yield Overridden(section, key, copy.deepcopy(value), stage.replaced.get(".".join(key)))
 
 
 def _in_words(value: Any) -> str:
