@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -13,11 +14,13 @@ from stepgauge.base.errors import InputError
 from stepgauge.base.trees import lookup, without
 from stepgauge.evaluation import curriculum
 from stepgauge.evaluation.code_hash import code_hash
+from stepgauge.evaluation.file_watcher import FileWatcher
 from stepgauge.evaluation.policy_files import PolicyFiles, saved_settings
 from stepgauge.evaluation.requests import Launch
 from stepgauge.evaluation.restore import SavedSettings
 from stepgauge.evaluation.restored_task import RestoredTask
 from stepgauge.evaluation.rollout import Horizon, task_terms
+from stepgauge.evaluation.world_files import world_files
 from stepgauge.protocols import JobContext, Task
 from stepgauge.results.contract import Contract, fingerprint
 from stepgauge.results.evaluation import Setup
@@ -34,22 +37,32 @@ class BuiltEnv:
         context: The job's context.
         launch: What to build.
         files: Opens the launch's checkpoints.
+        watcher: Has been on since before the task was imported.
         render: Whether the env is to be shown or filmed.
         prepare: Changes the task's config just before the env is built, without changing the contract.
 
     Attributes:
         spec: The launch's, with the task's own name and the curriculum's stage spelt out.
+        files: Those that the task has read so far.
+        first_observations: From a reset with the contract's episode seed.
         inputs_hash: Equal for envs whose observations are in the same order and on the same scale.
         contract, setup: All of them but what depends on perturbations and metrics.
     """
 
     def __init__(
-        self, context: JobContext, launch: Launch, files: PolicyFiles, render: bool, prepare: Callable[[Task], None]
+        self,
+        context: JobContext,
+        launch: Launch,
+        files: PolicyFiles,
+        watcher: FileWatcher,
+        render: bool,
+        prepare: Callable[[Task], None],
     ) -> None:
-        spec, self.simulator = launch.spec, files.simulator
+        spec, self.simulator, self.watcher = launch.spec, files.simulator, watcher
         context.progress(f"Starting {spec.task}")
         saved = _first_settings(launch, files)
-        self.restored = RestoredTask(self.simulator, spec.request(render), saved if spec.restore else None)
+        with watcher:
+            self.restored = RestoredTask(self.simulator, spec.request(render), saved if spec.restore else None)
         self.task = task = self.restored.task
         for note in task.notes:
             context.note(note)
@@ -61,12 +74,19 @@ class BuiltEnv:
         )
 
         prepare(task)
-        self.env = env = task.make_env()
+        with watcher:
+            self.env = env = task.make_env()
         context.close_later(env.close)
         self.restored.require_built_as_trained(env)
-        with torch.inference_mode():
-            stage_terms = curriculum.freeze(env, launch.stage, spec.overrides)
-        self.warnings = [term.warning for term in stage_terms if term.warning]
+
+        def config_with(overrides: Sequence[str]) -> dict[str, Any]:
+            return self.simulator.load_task(replace(spec.request(render), overrides=overrides)).config()
+
+        episode_seed = spec.seed if spec.episode_seed is None else spec.episode_seed
+        with torch.inference_mode(), watcher:
+            stage_terms = curriculum.freeze(env, launch.stage, spec.overrides, config_with)
+            self.first_observations = env.reset(episode_seed)  # Some tasks read their files only now.
+        self.files = world_files(self.restored.env_config, watcher, env)
         self.terms = task_terms(env, spec.fixed_horizon).with_success(spec.success)
         self.resets_late = isinstance(env, ResetsLate) and env.resets_late
 
@@ -78,30 +98,26 @@ class BuiltEnv:
             raise InputError(f"{task.name} has no episode limit.", "Give a step budget with --benchmark_steps.")
         self.horizon = Horizon(steps, spec.episodes_per_env, spec.fixed_horizon)
 
-        counts_steps = spec.curriculum != "start" and any(term.kind == "steps" for term in stage_terms)
-        levels = [term.override for term in stage_terms if term.override and spec.curriculum != "start"]
         self.spec = replace(
-            spec,
-            task=task.name,
-            curriculum=(launch.stage.steps or 0) if counts_steps else spec.curriculum,
-            overrides=list(dict.fromkeys([*levels, *spec.overrides])),
+            spec, task=task.name, curriculum=curriculum.pinned(spec.curriculum, launch.stage, stage_terms)
         )
         self.contract = Contract(
             task=task.name,
-            env_config_hash=fingerprint(self.restored.env_config),
+            env_config_hash=self.config_hash(self.restored.env_config),
             simulator=self.simulator.name,
             simulator_version=self.simulator.version() or "unknown",
             device=env.device.partition(":")[0],
             num_envs=env.num_envs,
             benchmark_steps=steps,
             seed=spec.seed,
-            episode_seed=spec.seed if spec.episode_seed is None else spec.episode_seed,
+            episode_seed=episode_seed,
             episodes_per_env=spec.episodes_per_env,
             success_terms=self.terms.success,
             curriculum=curriculum.stage_label(launch.stage, stage_terms),
             fixed_horizon=spec.fixed_horizon,
             world_hash=fingerprint([self.restored.world_hash, spec.restore]),
             physics=self.restored.physics,
+            files_hash=self.files.fingerprint,
         )
         self.setup = Setup(
             restored=self.restored.restored,
@@ -110,9 +126,13 @@ class BuiltEnv:
             steps_needed=steps_needed,
             code_hash=code_hash(),
             stage=asdict(launch.stage),
-            curriculum={term.name: without(asdict(term), ["name", "warning"]) for term in stage_terms},
+            curriculum={term.name: without(asdict(term), ["name"]) for term in stage_terms},
             success_source=env.success_source if isinstance(env, ReportsSuccess) else None,
         )
+
+    def config_hash(self, config: dict[str, Any]) -> str:
+        """A hash of a config in which the files that it names count by their content, wherever they lie."""
+        return fingerprint(self.files.without_paths(config))
 
 
 def hash_policy_settings(task: Task, saved: SavedSettings | None) -> str:

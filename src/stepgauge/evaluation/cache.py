@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from stepgauge.base.errors import InputError
 from stepgauge.evaluation.folders import evaluation_folder, find_evaluation, new_subfolder, save_evaluation
 from stepgauge.evaluation.requests import CachePaths
+from stepgauge.evaluation.world_files import unchanged
 from stepgauge.results.conditions import Condition
 from stepgauge.results.contract import Contract, fingerprint
 from stepgauge.results.episodes import Episodes, Terms
@@ -31,20 +32,34 @@ HELD_OUT_KIND = "confirmation"
 
 @dataclass(frozen=True)
 class SharedRollout:
-    """A rollout in which env `i` was driven by the checkpoint whose weights have the hash `weights[owner[i]]`."""
+    """A rollout in which env `i` was driven by the checkpoint whose weights have the hash `weights[owner[i]]`.
+
+    Attributes:
+        late_files: As in `Setup`.
+    """
 
     episodes: Episodes
     owner: NDArray[np.intp]
     weights: list[str]
+    late_files: dict[str, str] | None
 
     @classmethod
     def load(cls, path: Path) -> SharedRollout:
         saved = load_result(path)
         try:
             owner = np.array(saved.samples.pop("owner"))
-            return cls(Episodes(saved.samples, Terms.from_json(saved.data["terms"])), owner, saved.data["weights"])
+            episodes = Episodes(saved.samples, Terms.from_json(saved.data["terms"]))
+            return cls(episodes, owner, saved.data["weights"], saved.data.get("late_files"))
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{path} is a damaged rollout.") from error
+
+    @classmethod
+    def reusable(cls, path: Path) -> SharedRollout | None:
+        """None if it is missing or damaged, or if a file that was read as it was played may have changed."""
+        with suppress(InputError):
+            if unchanged((rollout := cls.load(path)).late_files):
+                return rollout
+        return None
 
 
 class RolloutCache:
@@ -108,7 +123,8 @@ class RolloutCache:
         self.rollouts += 1
         samples = {"owner": list(owner), **{name: values.tolist() for name, values in episodes.columns.items()}}
         weights = [checkpoint.subject.weights_hash for checkpoint in checkpoints]
-        data = {"weights": weights, "episode_seed": seed, "terms": episodes.terms.to_json()}
+        data: dict[str, object] = {"weights": weights, "episode_seed": seed, "terms": episodes.terms.to_json()}
+        data["late_files"] = evaluator.late_files()
         result = Result("rollout", evaluator.task.name, evaluator.contract.to_json(), data=data, samples=samples)
         save_result(result, path)
 
@@ -119,10 +135,8 @@ class RolloutCache:
         weights = [checkpoint.subject.weights_hash for checkpoint in checkpoints]
         name = fingerprint([weights, self.evaluator.contract_of(seed, conditions).to_json()])
         path = self.store / "tiebreaks" / f"{name}{SUFFIX}"
-        if not self._paths.fresh:
-            with suppress(InputError):
-                SharedRollout.load(path)
-                return path
+        if not self._paths.fresh and SharedRollout.reusable(path):
+            return path
         owner = np.random.default_rng(seed).permutation(np.arange(self.evaluator.env.num_envs) % len(checkpoints))
         self.play_shared(checkpoints, owner.tolist(), seed, path, label, conditions)
         return path
@@ -150,6 +164,7 @@ class RolloutCache:
         elif found.path and (found.subject, found.spec) == (checkpoint.subject, evaluator.spec_of(seed, conditions)):
             path = found.path
         else:
-            path = save(evaluator.evaluation(checkpoint, found.episodes, seed, conditions))
+            again = evaluator.evaluation(checkpoint, found.episodes, seed, conditions)
+            path = save(replace(again, setup=replace(again.setup, late_files=found.setup.late_files)))
         self._played[weights, contract] = path
         return path

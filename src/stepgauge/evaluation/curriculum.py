@@ -86,6 +86,7 @@ def stage_label(stage: Stage, terms: Sequence[CurriculumTerm]) -> str:
     for term in terms:
         for tag, level in term.levels.items():
             parts.append(f"{tag} at {term.value if isinstance(term.value, (int, float)) else level:g}")
+    parts += [f"{term.name} overridden" for term in terms if term.kind == "override"]
     return ", ".join(parts) or "trained"
 
 
@@ -124,7 +125,7 @@ def _replaced_values(
 def _stage_of(run: Run, files: Sequence[Path], steps: int | None, planned: bool) -> Stage:
     """Where one run stood at its last checkpoint, with the levels of an earlier step count if one is given."""
     if isinstance(run, BundleRun):
-        return Stage(**run.bundle.manifest.source["stage"])
+        return Stage.from_json(run.bundle.manifest.source["stage"])
     progress = last_progress(run, files)
     if planned and (end := steps_planned(run)) is not None and end > (progress.steps or 0):
         return Stage("trained", end, trained_steps=progress.steps or 0)  # No curve tells where its levels will end.

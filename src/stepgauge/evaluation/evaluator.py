@@ -17,6 +17,7 @@ from stepgauge.agents.policy import LoadedPolicy
 from stepgauge.agents.stacked import StackedPolicy
 from stepgauge.base import units
 from stepgauge.base.errors import InputError, did_you_mean
+from stepgauge.base.files import unique_token
 from stepgauge.evaluation.activation_trial import require_no_better
 from stepgauge.evaluation.build import BuiltEnv
 from stepgauge.evaluation.metrics.base import StepMetric
@@ -27,6 +28,7 @@ from stepgauge.evaluation.perturbations.dealer import Dealer
 from stepgauge.evaluation.perturbations.policy import GroupKey, InputSpread, map_groups
 from stepgauge.evaluation.policy_files import PolicyFiles, saved_settings
 from stepgauge.evaluation.rollout import OnStep, Rollouts, as_tensors
+from stepgauge.evaluation.world_files import opened_besides
 from stepgauge.measure.provenance import capture
 from stepgauge.protocols import JobContext, Observations, Policy
 from stepgauge.results.conditions import CONTROL, NOISE, PERTURBATIONS, Condition, parse_conditions
@@ -70,22 +72,25 @@ class Evaluator:
     def __init__(self, context: JobContext, built: BuiltEnv, files: PolicyFiles) -> None:
         self.context, self._built, self._files = context, built, files
         self.simulator, self.task, self.env, self.terms = built.simulator, built.task, built.env, built.terms
-        self.env_steps, self.inputs_hash = 0, built.inputs_hash
-        self._warnings = list(built.warnings)
+        self.env_steps, self.inputs_hash, self.config_hash = 0, built.inputs_hash, built.config_hash
+        self._warnings: list[str] = []
         self._runs: dict[Run, list[dict[str, Any]] | None] = {}
         self._tried_activations: set[Run] = set()
         self._starts: dict[int, str] = {}
-        with torch.inference_mode():
-            self._example = self._reset(built.contract.episode_seed)
+        with torch.inference_mode(), built.watcher:
+            self._example = self._noted_start(built.first_observations, built.contract.episode_seed)
             open_robot = extension(self.simulator, "robot")
             robot = open_robot(self.env) if open_robot else Robot()
             metrics = self._open_metrics(robot)
             self.dealer = Dealer(self.env, robot, built.horizon)
         self._rollouts = Rollouts(self.env, self.terms, built.horizon, metrics)
         measured = [list(metric.signals.items()) for metric in metrics]
+        for reason in built.files.unknown[:1]:
+            context.note(f"No saved episodes are reused, since the world may have changed unseen. {reason}")
+        once = unique_token() if built.files.unknown else None
         self.setup = replace(
             built.setup,
-            cache_key=fingerprint([built.setup.code_hash, measured, built.spec.cache_key()]),
+            cache_key=fingerprint([built.setup.code_hash, measured, built.spec.cache_key(), once]),
             metric_units=self._robot_metrics.units,
             absent_metrics=self._robot_metrics.absent,
         )
@@ -208,6 +213,11 @@ class Evaluator:
             noise_hash=fingerprint(self.spec.noise_scale) if has_noise else "",
         )
 
+    def late_files(self) -> dict[str, str] | None:
+        """As in `Setup`, for the rollouts so far."""
+        late = opened_besides(self._built.files, self._built.watcher)
+        return None if late.unknown else dict(late.digests)
+
     def spec_of(self, seed: int, conditions: Sequence[Condition] | None = None) -> EvalSpec:
         """The spec that plays such a rollout again."""
         return replace(self.spec.with_episode_seed(seed), perturb=self.contract_of(seed, conditions).perturbations)
@@ -220,7 +230,7 @@ class Evaluator:
             checkpoint.subject,
             self.contract_of(seed, conditions),
             episodes,
-            replace(self.setup, differences=checkpoint.differences),
+            replace(self.setup, differences=checkpoint.differences, late_files=self.late_files()),
             checkpoint.notes + self.warnings,
             self.provenance,
             spec=self.spec_of(seed, conditions),
@@ -245,7 +255,9 @@ class Evaluator:
     ) -> Episodes:
         policy: Policy = policies[0] if owner is None else StackedPolicy(policies, owner)
         clip = self._clip(policies, owner)
-        episodes, steps = self._rollouts.play(policy, self._reset(seed), clip, [*hooks, self._robot_metrics], on_step)
+        with self._built.watcher:
+            start = self._noted_start(self.env.reset(seed), seed)
+            episodes, steps = self._rollouts.play(policy, start, clip, [*hooks, self._robot_metrics], on_step)
         self.env_steps += steps * self.env.num_envs
         return episodes
 
@@ -301,9 +313,8 @@ class Evaluator:
         bounds = np.array([np.inf if clip is None else clip for clip in clips], dtype=np.float32)
         return torch.as_tensor(bounds[owner, None], device=self.env.device)
 
-    def _reset(self, seed: int) -> Observations:
-        """Reset, and notice an env that one checkpoint's rollout leaves different for the next."""
-        observations = self.env.reset(seed)
+    def _noted_start(self, observations: Observations, seed: int) -> Observations:
+        """What a reset gave. An env that one checkpoint's rollout leaves different for the next is noticed here."""
         digest = hashlib.sha256()
         for group in as_tensors(observations).values():
             if isinstance(group, torch.Tensor) and group.ndim <= 2:  # Renderers are not exact.

@@ -54,7 +54,7 @@ class BundleWriter:
         self._path, self._spec = Path(request.checkpoint), request.launch.spec
         self._policy = files.open(self._path)
         self._saved = saved_settings(run_of(self._path), self._policy)
-        self._scenario_hashes: dict[str, str] = {}
+        self._scenario_configs: dict[str, dict[str, Any]] = {}
         self._warnings: list[str] = []
 
     def prepare(self, task: Task) -> None:
@@ -111,7 +111,7 @@ class BundleWriter:
             evaluator.setup,
             played.training_check,
             _graph_error(folder, self._path),
-            self._scenario_hashes,
+            {name: evaluator.config_hash(config) for name, config in self._scenario_configs.items()},
             warnings=loaded.notes + self._warnings,
         )
 
@@ -128,7 +128,7 @@ class BundleWriter:
         for spec in scored.scenarios:
             request = replace(self._spec, overrides=spec.overrides).request()
             tested = RestoredTask(self._files.simulator, request, self._saved if spec.restore else None)
-            self._scenario_hashes[spec.scenario] = fingerprint(tested.env_config)
+            self._scenario_configs[spec.scenario] = tested.env_config
             if hash_policy_settings(tested.task, self._saved) != shipped:
                 raise InputError(
                     f"The scenario {spec.scenario} of {scored.result} changes settings that ship with the policy.",
@@ -136,7 +136,7 @@ class BundleWriter:
                 )
         if not scored.scenarios:
             return
-        first_hash = next(iter(self._scenario_hashes.values()))
+        first_hash = fingerprint(next(iter(self._scenario_configs.values())))
         if shipped != scored.policy_hash if scored.policy_hash else first_hash != scored.env_config_hash:
             raise Refusal(f"The task's settings are no longer those that {scored.result} was scored with.", again)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import new_folder, safe_name, timestamp, unique_token, writable_folder
+from stepgauge.evaluation.world_files import unchanged
 from stepgauge.results.contract import Contract
 from stepgauge.results.evaluation import KIND, Evaluation, Setup, evaluation_folder_name, load_evaluation
 from stepgauge.results.store import SUFFIX, find_results, load_result, save_result
@@ -43,6 +44,7 @@ def find_evaluation(folder: Path, contract: Contract, weights_hash: str, setup: 
         with suppress(InputError, KeyError, TypeError):
             header = load_result(path, with_samples=False)
             made_by = header.data["subject"]["weights_hash"], header.data["setup"]["cache_key"]
-            if Contract.from_json(header.settings) == contract and made_by == (weights_hash, setup.cache_key):
+            is_same = Contract.from_json(header.settings) == contract and made_by == (weights_hash, setup.cache_key)
+            if is_same and unchanged(header.data["setup"]["late_files"]):
                 return load_evaluation(path)
     return None

@@ -15,6 +15,7 @@ from stepgauge.evaluation import requests
 from stepgauge.evaluation.build import BuiltEnv
 from stepgauge.evaluation.cache import RolloutCache
 from stepgauge.evaluation.evaluator import Evaluator, LoadedCheckpoint
+from stepgauge.evaluation.file_watcher import FileWatcher
 from stepgauge.evaluation.folders import save_evaluation
 from stepgauge.evaluation.policy_files import PolicyFiles
 from stepgauge.evaluation.preflight import naming_the_scenario, preflight
@@ -37,6 +38,7 @@ class EvaluationWorker:
     def __init__(self, context: JobContext, options: WorkerOptions) -> None:
         self._context, self._options = context, options
         self._simulator: Simulator | None = None
+        self._watcher = FileWatcher()
         self._files: PolicyFiles | None = None
         self._evaluator: Evaluator | None = None
         self._cache: RolloutCache | None = None
@@ -172,7 +174,7 @@ class EvaluationWorker:
         """The launch's live env. `prepare` may change the task's config just before the env is built."""
         if self._evaluator is None:
             files = self._policy_files(launch.spec)
-            built = BuiltEnv(self._context, launch, files, self._options.render, prepare)
+            built = BuiltEnv(self._context, launch, files, self._watcher, self._options.render, prepare)
             self._evaluator = Evaluator(self._context, built, files)
         self._evaluator.perturb_as(launch.spec)
         return self._evaluator
@@ -181,7 +183,7 @@ class EvaluationWorker:
         """Starts the simulator first, which imports the classes of a lab's own networks. Some can start only once."""
         if self._simulator is None:
             self._context.progress(f"Starting {spec.task}")
-            with naming_the_scenario(spec):
+            with naming_the_scenario(spec), self._watcher:
                 self._simulator = open_task(spec.request(self._options.render))[0]
         if self._files is None or self._files.spec != spec:
             self._files = PolicyFiles(self._simulator, spec, self._options.named)

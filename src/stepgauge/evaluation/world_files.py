@@ -92,10 +92,10 @@ def opened_besides(world: WorldFiles, watcher: FileWatcher) -> WorldFiles:
     return WorldFiles(digests, files.unknown, fingerprint(content), {})
 
 
-def unchanged(digests: Mapping[str, str]) -> bool:
-    """Whether each of these files still has the content that it had."""
+def unchanged(digests: Mapping[str, str] | None) -> bool:
+    """Whether each of these files still has the content that it had. None stands for files that are not known."""
     try:
-        return all(_digest(path) == digest for path, digest in digests.items())
+        return digests is not None and all(_digest(path) == digest for path, digest in digests.items())
     except OSError:
         return False
 

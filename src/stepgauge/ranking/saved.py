@@ -118,7 +118,7 @@ def line_up(evaluations: Sequence[Evaluation]) -> tuple[list[CandidateEpisodes],
         earlier = by_checkpoint.get(subject.checkpoint, (subject, {}))[1]
         by_checkpoint[subject.checkpoint] = subject, {**earlier, scenario: evaluation}
     for first in firsts.values():  # Scenarios may differ in their config, and in nothing else.
-        free = ("env_config_hash", "physics", "benchmark_steps", "curriculum")
+        free = ("env_config_hash", "files_hash", "physics", "benchmark_steps", "curriculum")
         _require_same_contract(evaluations[0], first, free)
     entries = []
     for subject, by_scenario in by_checkpoint.values():

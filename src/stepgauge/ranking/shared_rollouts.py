@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stepgauge.base.errors import InputError
 from stepgauge.base.files import write_text
 from stepgauge.base.jsontext import read_json
 from stepgauge.evaluation.cache import SharedRollout
@@ -62,14 +60,14 @@ class SharedRollouts:
             write_text(listing, json.dumps(names))
         blocks: dict[str, list[ByScenario]] = {}
         for name in read_json(listing):
-            with suppress(InputError):  # A rollout that is damaged, or that a scenario lacks, is only episodes lost.
-                saved = [SharedRollout.load(folder / name) for folder in self._races.values()]
-                if all(np.array_equal(one.owner, saved[0].owner) for one in saved):
-                    rollout = {scenario: one.episodes for scenario, one in zip(self._races, saved, strict=True)}
-                    for index, block in deal_out(rollout, saved[0].owner, self.rng).items():
-                        # Two files with the same weights may have met the same starts, which must not count twice.
-                        if saved[0].weights.index(weights := saved[0].weights[index]) == index:
-                            blocks.setdefault(weights, []).append(block)
+            # A rollout that is damaged or outdated, or that a scenario lacks, is only episodes lost.
+            saved = list(filter(None, (SharedRollout.reusable(folder / name) for folder in self._races.values())))
+            if len(saved) == len(self._races) and all(np.array_equal(one.owner, saved[0].owner) for one in saved):
+                rollout = {scenario: one.episodes for scenario, one in zip(self._races, saved, strict=True)}
+                for index, block in deal_out(rollout, saved[0].owner, self.rng).items():
+                    # Two files with the same weights may have met the same starts, which must not count twice.
+                    if saved[0].weights.index(weights := saved[0].weights[index]) == index:
+                        blocks.setdefault(weights, []).append(block)
         return [blocks.get(weights, []) for weights in self._weights]
 
     def __call__(self, owner: NDArray[np.intp], is_replay: bool) -> ByScenario:
@@ -84,6 +82,5 @@ class SharedRollouts:
         return {scenario: SharedRollout.load(file).episodes for scenario, file in files.items()}
 
     def _is_saved(self, file: Path, owner: NDArray[np.intp]) -> bool:
-        with suppress(InputError):
-            return not self._fresh and np.array_equal(SharedRollout.load(file).owner, owner)
-        return False
+        saved = None if self._fresh else SharedRollout.reusable(file)
+        return saved is not None and np.array_equal(saved.owner, owner)

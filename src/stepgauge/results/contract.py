@@ -26,6 +26,7 @@ class Contract(JsonRecord):
         world_hash: As `env_config_hash`, before anything was restored from a run. It is equal for policies that
             bring different settings of their own to the same world. The first release left it empty.
         physics: The physics engine, for a simulator that has several. The first release left it empty.
+        files_hash: Of the files that the task read, such as its robot's model. Empty if that was not recorded.
         noise_hash: Of the scale of the observation noise, if that is among the perturbations.
     """
 
@@ -45,18 +46,20 @@ class Contract(JsonRecord):
     perturbations: tuple[str, ...] = ()
     world_hash: str = ""
     physics: str = ""
+    files_hash: str = ""
     noise_hash: str = ""
 
     def differences(self, other: Contract) -> list[tuple[str, Any, Any]]:
         """Each field that differs, with this contract's value and the other's.
 
-        `world_hash` is never one of them, since `env_config_hash` covers it. See `same_world`. Nor is `physics`, where
-        one of the two does not name it.
+        `world_hash` is never one of them, since `env_config_hash` covers it. See `same_world`. Nor is `physics` or
+        `files_hash`, where one of the two lacks it.
         """
         mine, theirs = self.to_json(), other.to_json()
         del mine["world_hash"]
-        if not (self.physics and other.physics):
-            del mine["physics"]
+        for name in ("physics", "files_hash"):
+            if not (mine[name] and theirs[name]):
+                del mine[name]
         return [(name, mine[name], theirs[name]) for name in mine if mine[name] != theirs[name]]
 
     def same_world(self, other: Contract) -> bool:

@@ -60,9 +60,10 @@ class Setup(JsonRecord):
         policy_hash: Of the settings in it that ship with the policy.
         steps_needed: The step budget within which every episode ends.
         code_hash: Of the installed packages' versions, and of the task's source files that are not part of one.
-        cache_key: Of whatever outside the contract can change an episode's row: the code, and what is measured.
+        cache_key: Of whatever else can change an episode's row: the code, the flags, and what is measured.
+        late_files: The SHA-256 of each file that the task opened only as it played. None if that is unknown.
         stage: The `Stage` at which the curriculum was frozen, as plain data.
-        curriculum: Each curriculum term's `kind`, `state`, `value` and pinning `override`, by its name.
+        curriculum: Each `CurriculumTerm` as plain data, by its name.
         success_source: Where the task's own success comes from, in words.
         metric_units: The unit of each robot metric that applies.
         absent_metrics: Why each of the others does not.
@@ -75,6 +76,7 @@ class Setup(JsonRecord):
     steps_needed: int | None = None
     code_hash: str = ""
     cache_key: str = ""
+    late_files: dict[str, str] | None = None
     stage: dict[str, Any] = field(default_factory=lambda: {"name": "start", "steps": 0})
     curriculum: dict[str, dict[str, Any]] = field(default_factory=dict)
     success_source: str | None = None

@@ -17,6 +17,7 @@ from stepgauge.results.conditions import PERTURBATIONS, parse_conditions
 from stepgauge.results.contract import fingerprint
 from stepgauge.results.custom_metric import CustomMetric
 from stepgauge.results.noise_scale import noise_scale_words, parse_noise_scale
+from stepgauge.results.stage import parse_curriculum
 
 Role = Literal["world", "policy", "sampling", "measure"]
 """What a setting decides: the task, what the policy brings to it, which episodes are played, or what is counted."""
@@ -127,9 +128,9 @@ class EvalSpec(JsonRecord):
         "--curriculum",
         "text",
         "world",
-        "where the curriculum is frozen: at the stage that the run reached (the default), at its start, "
-        "or at a value of the env's step counter",
-        "trained|start|STEPS",
+        "where the curriculum is frozen: at the stage that the run reached (the default), at its start, at its last "
+        "stage, at a value of the env's step counter, or with a term at a level that it logs, as in 7200,speed=0.7",
+        "trained|start|last|STEPS|NAME=LEVEL",
         in_contract=True,
     ).setting("trained")
     device: str | None = Flag(
@@ -203,7 +204,7 @@ class EvalSpec(JsonRecord):
         for name, flag in FLAGS.items():
             if flag.form in ("repeated", "commas", "trailing") and (words := getattr(self, name)) is not None:
                 object.__setattr__(self, name, _as_words(words, flag.form))
-        object.__setattr__(self, "curriculum", _curriculum(self.curriculum))
+        object.__setattr__(self, "curriculum", parse_curriculum(self.curriculum))
         object.__setattr__(self, "noise_scale", noise_scale_words(parse_noise_scale(self.noise_scale)))
         metrics = dict.fromkeys(map(CustomMetric.parse, self.custom_metrics))
         object.__setattr__(self, "custom_metrics", tuple(map(str, metrics)))
@@ -334,15 +335,3 @@ def _as_words(words: str | Sequence[str], form: Form) -> tuple[str, ...]:
     if not isinstance(words, str):
         return tuple(words)
     return tuple(word.strip() for word in words.split(",")) if form == "commas" else (words,)
-
-
-def _curriculum(asked: str | int) -> str | int:
-    word = str(asked).strip().lower()
-    if re.fullmatch(r"\d{1,15}", digits := word.replace("_", "").replace(",", "")):
-        return int(digits)
-    if word not in ("trained", "start"):
-        raise InputError(
-            f"There is no curriculum stage {asked!r}.",
-            "Give --curriculum trained, start, or a value of the env's step counter such as 120000.",
-        )
-    return word

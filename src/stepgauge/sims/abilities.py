@@ -6,9 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
+from stepgauge.base.jsontext import JsonRecord
+
 
 @dataclass(frozen=True)
-class Stage:
+class Stage(JsonRecord):
     """Where a curriculum is to be frozen. It is plain data, which results and bundles store.
 
     A *level* is what a curriculum term returns, and goes by the rest of its tag under `Curriculum/`.

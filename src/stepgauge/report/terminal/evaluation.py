@@ -22,6 +22,7 @@ from stepgauge.report.terminal.screen import Screen
 from stepgauge.results.breakdown import PERTURBATION
 from stepgauge.results.evaluation import Evaluation, Setup, shared_differences
 from stepgauge.results.scores import Scores
+from stepgauge.results.stage import stage_heading
 
 _DIFFERENCES_SHOWN = 6
 _METRICS_SHOWN = 10
@@ -160,9 +161,7 @@ def _show_breakdown(screen: Screen, scores: Scores, in_full: bool) -> None:
 def show_curriculum(screen: Screen, setup: Setup) -> None:
     """Each curriculum term, and where it was frozen. Nothing for a task that has none."""
     if setup.curriculum:
-        name, steps = setup.stage["name"], setup.stage["steps"]
-        where = {"start": "its start", "trained": "the stage that training reached"}.get(name, "the chosen stage")
-        screen.heading(f"Curriculum, frozen at {where}" + (f" (step {steps:,})" if steps else ""))
+        screen.heading(stage_heading(setup.stage, setup.curriculum))
         screen.fields((term, entry["state"]) for term, entry in setup.curriculum.items())
 
 

@@ -58,6 +58,9 @@ class Stage:
     def GetRootLayer(self):
         return SimpleNamespace(identifier="stage.usd")
 
+    def GetUsedLayers(self):
+        return []
+
     GetPrimAtPath = DefinePrim
 
 
