@@ -2,7 +2,7 @@ import pytest
 
 from stepgauge.base.errors import InputError
 from stepgauge.protocols import TaskRequest
-from stepgauge.sims.isaaclab.simulator import _registered_name
+from stepgauge.sims.isaaclab.names import registered_name
 from stepgauge.sims.registry import open_task
 
 
@@ -28,8 +28,8 @@ def test_a_bad_request_names_its_cause(request_, message):
 
 def test_an_isaac_name_is_renamed_only_if_the_registry_lacks_it():
     registered = ["Isaac-Cartpole", "Isaac-Old-v0", "Isaac-Old"]
-    assert _registered_name("Isaac-Cartpole-v0", registered) == "Isaac-Cartpole"
-    assert _registered_name("Isaac-Old-v0", registered) == "Isaac-Old-v0"
+    assert registered_name("Isaac-Cartpole-v0", registered) == "Isaac-Cartpole"
+    assert registered_name("Isaac-Old-v0", registered) == "Isaac-Old-v0"
 
 
 def test_a_gymnasium_env_that_never_speaks_of_success_has_no_success_terms():

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import importlib
-import re
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
 from stepgauge.base import plugins
-from stepgauge.base.errors import InputError, did_you_mean
+from stepgauge.base.errors import InputError
 from stepgauge.protocols import PhaseTimer, Task, TaskRequest, untimed
 from stepgauge.sims import devices
 from stepgauge.sims.isaaclab import configs, kit
+from stepgauge.sims.isaaclab.names import registered_name
 from stepgauge.sims.isaaclab.task import IsaacLabTask
 from stepgauge.sims.registry import import_modules
 
@@ -25,6 +25,7 @@ class IsaacLabSimulator:
         "viewer": "stepgauge.sims.isaaclab.viewer:open_viewer",
         "robot": "stepgauge.sims.isaaclab.robot:open_robot",
         "handover": "stepgauge.sims.isaaclab.handover:IsaacLabHandover",
+        "joints": "stepgauge.sims.isaaclab.handover:open_joints",
         "nominal": "stepgauge.sims.managed.handover:make_nominal",
         "assets": "stepgauge.sims.isaaclab.assets:open_assets",
         "sensors": "stepgauge.sims.isaaclab.sensors:open_sensors",
@@ -69,7 +70,7 @@ class IsaacLabSimulator:
         with phase("python_imports"), kit.launching():
             device = devices.choose_device(request.device)
             import_modules([*request.imports, *filter(None, [module])])
-            name = _registered_name(typed, self.tasks())
+            name = registered_name(typed, self.tasks())
         with phase("task_config"):
             load = configs.load_for_2x if self._kit_started else configs.load_for_3x
             env_config, agent_config = load(name, request)
@@ -91,13 +92,3 @@ class IsaacLabSimulator:
 
             self._closers.callback(AppLauncher(flags).app.close)
         IsaacLabSimulator._kit_started = True
-
-
-def _registered_name(typed: str, registered: list[str]) -> str:
-    """3.x dropped `-v0` from most names but not all, so the registry is asked before any renaming."""
-    bare = re.sub(r"-v\d+$", "", typed)
-    for name in (typed, bare, f"{typed}-v0"):
-        if name in registered:
-            return name
-    fix = did_you_mean(typed, registered, "`stepgauge tasks` lists them; --import MODULE registers your own.")
-    raise InputError(f"Isaac Lab has no task {typed!r}.", fix)
