@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
+from stepgauge.base.errors import Refusal
 from stepgauge.protocols import ActionSpace, Array, Observations, Step
 from stepgauge.sims import devices
 from stepgauge.sims.abilities import CurriculumTerm, Stage
@@ -102,10 +103,15 @@ class ManagedEnv:
     def warnings(self) -> Sequence[str]:
         if self._unclear_success is None or not self._unclear_success:
             return []
-        return [
-            f"The success rate is too low: {self.success_source} did not give a yes or no for every episode, and "
-            "those count as no success. Choose termination terms with --success, or use the mean return."
-        ]
+        return [f"The term {_SUCCESS} misses the episodes for which {self.success_source} gave no yes or no."]
+
+    def require_clear_success(self, success_terms: Sequence[str]) -> None:
+        if _SUCCESS in success_terms and self._unclear_success is not None and self._unclear_success:
+            raise Refusal(
+                f"There is no success rate: {self.success_source} did not give a yes or no for every episode.",
+                f"Say with --success which of {', '.join(self._ending_terms)} is one, "
+                "or have the task log the mean of a 0 or 1 for each env that resets.",
+            )
 
     def native(self, array: Array) -> Array:
         import torch

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from stepgauge.sims.managed.terms import methods_of, terms_of, uses, wrap
+from stepgauge.sims.managed.terms import method_chains, terms_of, uses, wrap
 
 SUCCESS_TAG = "Metrics/success_rate"
 SUCCESS = "success"
@@ -108,4 +108,5 @@ class LoggedValues:
 
 
 def _logging_success(thing: object) -> list[str]:
-    return [name for name, method in methods_of(thing).items() if uses(method.__code__, SUCCESS_TAG)]
+    chains = method_chains(thing)
+    return [name for name, methods in chains.items() if any(uses(method.__code__, SUCCESS_TAG) for method in methods)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -39,15 +40,24 @@ def all_terms(env: Any) -> Iterator[tuple[str, Any]]:
 
 def methods_of(thing: object) -> dict[str, FunctionType]:
     """The methods that a task wrote for an object, leaving out those that its simulator's base classes bring."""
-    own = [cls for cls in reversed(type(thing).__mro__) if cls.__name__ not in _FRAMEWORK_CLASSES]
-    members = {name: inspect.unwrap(member) for cls in own for name, member in vars(cls).items() if callable(member)}
-    return {name: member for name, member in members.items() if isinstance(member, FunctionType)}
+    return {name: functions[0] for name, functions in method_chains(thing).items()}
+
+
+def method_chains(thing: object) -> dict[str, list[FunctionType]]:
+    """Each of `methods_of`, followed by the methods that it overrides and goes on to call."""
+    chains: dict[str, list[FunctionType]] = {}
+    for kind in [kind for kind in type(thing).__mro__ if kind.__name__ not in _FRAMEWORK_CLASSES]:
+        for name, member in vars(kind).items():
+            function = inspect.unwrap(member) if callable(member) else None
+            if isinstance(function, FunctionType) and (name not in chains or uses(chains[name][-1].__code__, name)):
+                chains.setdefault(name, []).append(function)
+    return chains
 
 
 def mentions(thing: object, word: str) -> bool:
     """Whether a function, an object's methods, or a helper that they call uses an attribute or a string."""
     function = inspect.unwrap(thing) if callable(thing) else thing
-    functions = [function] if isinstance(function, FunctionType) else list(methods_of(thing).values())
+    functions = [function] if isinstance(function, FunctionType) else list(chain(*method_chains(thing).values()))
     helpers = [one.__globals__.get(name) for one in functions for name in one.__code__.co_names]
     return any(uses(one.__code__, word) for one in (*functions, *helpers) if isinstance(one, FunctionType))
 
