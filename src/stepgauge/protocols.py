@@ -92,6 +92,25 @@ class TaskRequest:
 
 
 @dataclass(frozen=True)
+class SavedRun:
+    """What a run or a bundle recorded of the env that its policy was trained in.
+
+    Attributes:
+        run: Its name.
+        config: Its env config, as plain data.
+        groups: The observation groups that the policy reads. Empty if that is not known, and then all are checked.
+        physics: Its engine, if it names that apart from its config.
+        joint_names: All its robot's joints in the policy's order, if it names them.
+    """
+
+    run: str
+    config: Mapping[str, Any]
+    groups: Sequence[str] = ()
+    physics: str = ""
+    joint_names: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
 class ActionSpace:
     """One env's action: `size` numbers, or, when `discrete`, one integer below `size`.
 
@@ -199,6 +218,51 @@ class TrainsNatively(Protocol):
 
     def runner_class(self) -> type | None:
         """The rsl_rl runner that the task is registered with. None leaves it to the agent config's `class_name`."""
+
+
+@runtime_checkable
+class AdaptsToRuns(Protocol):
+    """A `Task` whose runs may have been trained on another engine, or with another version of its simulator.
+
+    Those of its `policy_settings` that end in `_ordering` hold an order of joints or bodies, and are always restored.
+    """
+
+    @property
+    def physics(self) -> str:
+        """The engine that it is on."""
+
+    def engine_override(self, saved: SavedRun) -> str | None:
+        """The override that puts it on a run's engine. None if it is, if the user chose, or if there is no choice.
+
+        Raises:
+            InputError: The run's engine cannot be had, and the user has to choose another.
+        """
+
+    def engine_words(self) -> Sequence[str]:
+        """Those of the request's overrides that chose its engine."""
+
+    def other_engine(self, saved: SavedRun) -> str | None:
+        """The engine that a run was trained on, if the task is on another."""
+
+    def translate(self, saved: SavedRun) -> dict[str, Any]:
+        """A run's config with each setting where the task keeps it, and spelt as the task spells it."""
+
+    def settings_in(self, config: Mapping[str, Any]) -> Sequence[str]:
+        """The `policy_settings` of a translated config, some of which the task may lack."""
+
+    def regroup(self, key: Sequence[str], groups: Mapping[str, Any]) -> None:
+        """Replace the actuator groups at a key by a run's, if the task has a model for each of them."""
+
+    def require_same_inputs(self, env: Env, saved: SavedRun) -> None:
+        """Refuse a run whose policy `env` would show something else, for a reason that no setting can mend."""
+
+
+@runtime_checkable
+class ChecksSuccess(Protocol):
+    """An `Env` that can find out only by playing whether its task's own success is a yes or no."""
+
+    def require_clear_success(self, success_terms: Sequence[str]) -> None:
+        """Refuse the episodes played so far if these terms count as success, and one of them had no clear answer."""
 
 
 class Simulator(Protocol):

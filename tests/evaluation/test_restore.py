@@ -4,8 +4,9 @@ import copy
 
 import pytest
 
+from stepgauge.base.errors import InputError
 from stepgauge.evaluation.differences import listed_differences
-from stepgauge.evaluation.restore import SavedSettings, mismatches, restore
+from stepgauge.evaluation.restore import SavedSettings, mismatches, require_actuated, restore
 from stepgauge.sims.overrides import set_value
 
 
@@ -141,7 +142,26 @@ def test_gains_follow_their_joints_whatever_the_order_and_armature_stays_the_tas
 def test_gains_of_joints_that_were_grouped_otherwise_are_not_guessed():
     robot, _, left = robot_outcome(lambda saved: saved["robot"].update(actuators=[motor(["hip", "knee"], 60)]))
     assert robot["actuators"] == RobotTask().data["robot"]["actuators"]
-    assert "robot.actuators.0.target_names_expr" in left
+    assert left == ["robot.actuators.(groups)"]
+
+
+def test_an_actuator_that_only_the_run_has_is_refused_if_its_joint_is_still_there():
+    task, saved = RobotTask(), RobotTask().data
+    saved["robot"]["actuators"].append(motor(["finger_.*"], 1))
+    require_actuated(task, SavedSettings("run", saved), (), lambda: ["hip", "knee"])
+    with pytest.raises(InputError, match="an actuator for finger"):
+        require_actuated(task, SavedSettings("run", saved), (), lambda: ["hip", "knee", "finger_1"])
+
+
+def test_a_limit_that_only_the_run_has_is_not_passed_over():
+    assert robot_outcome(lambda saved: saved["robot"]["actuators"][1].update(saturation_effort=9))[2] == [
+        "robot.actuators.1.saturation_effort"
+    ]
+
+
+@pytest.mark.parametrize(("function", "left"), [("mdp.moved:vel", []), ("lab:vel", ["observations.policy.vel.func"])])
+def test_a_function_may_move_within_its_own_package(function, left):
+    assert outcome(lambda saved: group(saved)["vel"].update(func=function))[1:] == ([], left)
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,10 @@ from isaaclab.managers import (
     ObservationGroupCfg,
     ObservationTermCfg,
     RewardTermCfg,
+    SceneEntityCfg,
     TerminationTermCfg,
 )
+from isaaclab.sensors import JointWrenchSensorCfg
 from isaaclab.terrains import MeshPlaneTerrainCfg, MeshPyramidStairsTerrainCfg
 from isaaclab.utils import configclass
 from isaaclab_tasks.contrib.anymal_c_direct.anymal_c_env_cfg import AnymalCFlatEnvCfg
@@ -24,13 +26,13 @@ from isaaclab_tasks.utils import resolve_task_config
 from support import usd_robots
 
 
-def register(name, stock):
-    """Register a function that returns a config, with the env class and the agents of a stock task."""
+def register(name, stock, env_class=None):
+    """Register a function that returns a config, with the agents of a stock task and by default its env class."""
 
     def decorate(make_config):
         spec = gymnasium.spec(stock)
         kwargs = {**spec.kwargs, "env_cfg_entry_point": make_config}
-        gymnasium.register(name, spec.entry_point, disable_env_checker=True, kwargs=kwargs)
+        gymnasium.register(name, env_class or spec.entry_point, disable_env_checker=True, kwargs=kwargs)
         return make_config
 
     return decorate
@@ -101,6 +103,16 @@ def go2_flat():
     return _with_small_quadruped(UnitreeGo2FlatEnvCfg())
 
 
+@register("Lab-Go2-Stand", "Isaac-Velocity-Flat-UnitreeGo2")
+def go2_stand():
+    """A second of standing, from a quiet start."""
+    config = go2_flat()
+    config.episode_length_s = 1.0
+    config.events.reset_base.params["velocity_range"] = {}
+    config.terminations.fell = TerminationTermCfg(func=mdp.bad_orientation, params={"limit_angle": 0.5})
+    return config
+
+
 @register("Lab-Go2-Rough", "Isaac-Velocity-Rough-UnitreeGo2")
 def go2_rough():
     config = _with_small_quadruped(UnitreeGo2RoughEnvCfg())
@@ -121,6 +133,24 @@ def anymal_direct():
     legs = ImplicitActuatorCfg(joint_names_expr=[".*"], stiffness=60.0, damping=2.0, joint_effort_limit=30.0)
     config.scene.robot.actuators = {"legs": legs}
     return config
+
+
+@register("Lab-Anymal-Feet", "Isaac-Velocity-Flat-UnitreeGo2")
+def anymal_feet():
+    """Observes its legs through a sensor. The USD file lists this robot's legs in no sorted order."""
+    config = go2_stand()
+    config.scene.robot = anymal_direct().scene.robot
+    config.scene.wrench = JointWrenchSensorCfg(prim_path="{ENV_REGEX_NS}/Robot")
+    legs = {"sensor_cfg": SceneEntityCfg("wrench", body_names=[".*THIGH", ".*SHANK"])}
+    config.observations.policy.legs = ObservationTermCfg(func=mdp.body_incoming_wrench, params=legs)
+    config.rewards.feet_air_time.params["sensor_cfg"].body_names = ".*FOOT"
+    return config
+
+
+@register("Lab-Cartpole-Subclass", "Isaac-Cartpole-Direct", "support.isaac_envs:CountsResets")
+@register("Lab-Cartpole-Partial", "Isaac-Cartpole-Direct", "support.isaac_envs:PartlySuccessful")
+def direct_cartpole():
+    return resolve_task_config("Isaac-Cartpole-Direct", None, overrides=[])[0]
 
 
 @register("Lab-Pendulum-MARL", "Isaac-Pendulum-MARL-Direct")

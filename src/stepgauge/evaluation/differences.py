@@ -71,6 +71,11 @@ def as_json(difference: Difference) -> dict[str, Any]:
     return {"key": f"env.{difference.key}", **{side: value for side, value in sides.items() if value is not ABSENT}}
 
 
+def is_same_file(a: str, b: str) -> bool:
+    """Whether two settings name one file, under the same asset root or another."""
+    return "/" in a and a.split("/")[-3:] == b.split("/")[-3:]
+
+
 def _is_noise(difference: Difference) -> bool:
     a, b = difference.a, difference.b
     if any(_NO_EFFECT.fullmatch(part) for part in difference.path if part not in CODE_KEYS):
@@ -81,7 +86,7 @@ def _is_noise(difference: Difference) -> bool:
         return False
     if difference.path[-1] in CODE_KEYS:  # The same function, kept in another module.
         return re.split(r"[.:]", a)[-1] == re.split(r"[.:]", b)[-1]
-    return "/" in a and a.split("/")[-3:] == b.split("/")[-3:]  # The same file under another asset root.
+    return is_same_file(a, b)
 
 
 def _without_ids(node: Any) -> Any:
@@ -116,8 +121,10 @@ def _lined_up(ours: Any, theirs: Any) -> tuple[Any, Any]:
 def _identified(node: Any) -> dict[str, tuple[str, Any]] | None:
     """Each part with its key, by what identifies it. None unless these are actuators or a list of named things."""
     is_list = isinstance(node, list)
-    parts = dict(enumerate(node)) if is_list else node
-    if not isinstance(parts, Mapping) or not parts or not all(isinstance(part, Mapping) for part in parts.values()):
+    if not is_list and not isinstance(node, Mapping):
+        return None
+    parts = {key: part for key, part in (enumerate(node) if is_list else node.items()) if part is not None}
+    if not parts or not all(isinstance(part, Mapping) for part in parts.values()):
         return None
     for field in ("target_names_expr", "joint_names_expr", *(["name"] if is_list else [])):
         if all(field in part for part in parts.values()):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import stepgauge
+from stepgauge.base.errors import InputError
 from stepgauge.sims.registry import get_simulator
 from support.adapter_suite import AdapterSuite
 from support.isaac_quadruped import Quadruped
@@ -62,6 +63,14 @@ def test_a_policy_trained_on_3_0_balances_and_the_engines_own_gains_can_be_chang
     assert damped["high"] < control["low"]
 
 
+def test_a_quadruped_that_was_trained_on_newton_is_refused(tmp_path):
+    def edit(config):
+        config["sim"]["physics"] = {"class_type": "isaaclab_newton.physics.mjwarp_manager:NewtonMJWarpManager"}
+
+    with pytest.raises(InputError, match=r"in the order mjwarp, and Isaac Lab 2\.x"):
+        evaluate(idle_run(tmp_path / "run", GO2, 48, 12, edit=edit), restore=False)
+
+
 def test_scattered_clocks_do_not_shorten_episodes(tmp_path):
     run = idle_run(tmp_path / "run", "Lab-Staggered-v0", 4, 1, imports=LAB)
     assert evaluate(run, imports=LAB).episodes["return"].tolist() == [99] * 8
@@ -95,3 +104,8 @@ def test_a_runs_action_scale_and_gains_are_restored_and_exported(tmp_path):
     manifest = done.manifest
     assert (manifest.undescribed, manifest.action_scale, manifest.stiffness) == ([], [0.1] * 12, [30] * 12)
     assert stepgauge.verify(done.bundle).verdict == "match"
+    assert evaluate(done.bundle, benchmark_steps=2).contract.physics == "physx"
+    text = (done.bundle / "policy.yaml").read_text()
+    (done.bundle / "policy.yaml").write_text(text.replace("FL_", "@").replace("FR_", "FL_").replace("@", "FR_"))
+    with pytest.raises(InputError, match="needs the joints of the action joint_pos to be FR_hip"):
+        evaluate(done.bundle)

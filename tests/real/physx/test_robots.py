@@ -5,6 +5,7 @@ import pytest
 
 from support.isaac_quadruped import Quadruped
 from support.robot_suite import host
+from support.usd_robots import GO2
 
 
 class OnPhysx(Quadruped):
@@ -35,6 +36,18 @@ class TestManagerBased(OnPhysx):
     def gains(self, raw, read):
         (legs,) = raw.scene["robot"].actuators.values()
         return np.hstack([host(gain).reshape(raw.num_envs, -1) for gain in (legs.controller.kp, legs.controller.kd)])
+
+
+@pytest.mark.full
+class TestInAPinnedOrder(TestManagerBased):
+    """The base is the last of its bodies, and its joints are in Newton's order."""
+
+    bodies = tuple(f"{leg}_{body}" for leg in GO2["legs"] for body in GO2["bodies"])
+    overrides = (
+        *OnPhysx.overrides,
+        "scene.robot.joint_ordering=mjwarp",
+        f"scene.robot.body_ordering={[*bodies, 'base']}",
+    )
 
 
 @pytest.mark.full

@@ -10,9 +10,13 @@ from stepgauge.deploy.manifest import RobotJoints
 from stepgauge.protocols import Array, Env
 from stepgauge.sims.handover import finite, nominal, on_host
 from stepgauge.sims.isaaclab.robot import IsaacLabRobot
-from stepgauge.sims.managed.handover import ManagedHandover
+from stepgauge.sims.managed.handover import ManagedHandover, ManagedJoints
 
 _TARGETS_2X = {"position": "joint_pos_target", "velocity": "joint_vel_target", "effort": "joint_effort_target"}
+
+
+def open_joints(env: Env) -> ManagedJoints:
+    return ManagedJoints(env, IsaacLabRobot(env.raw, env.raw.scene.articulations))
 
 
 class IsaacLabHandover(ManagedHandover):

@@ -219,16 +219,17 @@ class IsaacLabRobot(ManagedRobot):
 
     def base_mass(self) -> PhysicalParameter:
         robot = self._floating
+        base = robot.body_names.index(robot.backend_body_names[0]) if self._is_3x else 0  # A pinned order may move it.
 
         def write(values: Tensor) -> None:
             if self._is_3x:
-                robot.set_masses_index(masses=values[:, None].contiguous(), body_ids=[0])
+                robot.set_masses_index(masses=values[:, None].contiguous(), body_ids=[base])
             else:
                 masses = robot.root_physx_view.get_masses()
                 masses[:, 0] = values.cpu()
                 robot.root_physx_view.set_masses(masses, torch.arange(len(masses)))
 
-        return PhysicalParameter(lambda: self._masses()[:, 0].clone(), write)
+        return PhysicalParameter(lambda: self._masses()[:, base].clone(), write)
 
     def gains(self) -> Sequence[PhysicalParameter]:
         robot = self._robot

@@ -5,30 +5,31 @@ from __future__ import annotations
 import copy
 import importlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 from stepgauge.base import plugins
-from stepgauge.protocols import Env, PhaseTimer, TaskRequest, untimed
-from stepgauge.sims.isaaclab import kit
+from stepgauge.protocols import Env, PhaseTimer, SavedRun, TaskRequest, untimed
+from stepgauge.sims.isaaclab import engines, kit
+from stepgauge.sims.isaaclab.ordering import SENSOR_ORDERING, PinnedOrders
+from stepgauge.sims.isaaclab.saved import (
+    ORDERINGS,
+    articulations,
+    driven_robots,
+    in_terms_of,
+    policy_settings,
+    require_same_inputs,
+    trained_engine,
+)
 from stepgauge.sims.learner import seed_of
-from stepgauge.sims.managed.config import as_saved, robot_settings
+from stepgauge.sims.managed.config import GAIN_OR_LIMIT, as_saved, members
 from stepgauge.sims.managed.env import ManagedEnv
-from stepgauge.sims.overrides import set_value
+from stepgauge.sims.overrides import get_value, set_value
 from stepgauge.sims.seeding import seed_everything
 
 _DEFAULT_SEED = 42
-_ENGINES = {
-    "ovphysx": "ovphysx",
-    "physx": "physx",
-    "mjwarp": "newton_mjwarp",
-    "kamino": "newton_kamino",
-    "newton": "newton",
-}
 _TEAMS = ("IPPO", "MAPPO")
-_POLICY_WORDS = {"action", "actions", "obs", "observation", "observations"}
-_TRAINING_WORDS = {"rew", "reward", "penalty", "cost", "weight", "critic", "privileged", "teacher"}
 
 
 class IsaacLabTask:
@@ -74,19 +75,66 @@ class IsaacLabTask:
         self._request = request
         self._closers = closers
         self._launched = launched
+        self._orders: PinnedOrders | None = None
         env_config.seed = self.seed
         env_config.sim.device = device
         if request.num_envs is not None:
             env_config.scene.num_envs = request.num_envs
-        # A direct env has no `observations` or `actions`, but keys such as `action_scale`.
-        keys = ["decimation", "sim.dt", *filter(_concerns_policy, vars(env_config))]
-        self.policy_settings: Sequence[str] = [*keys, *_robot_settings(env_config)]
+        self.policy_settings: Sequence[str] = policy_settings(env_config)
 
     def config(self) -> dict[str, Any]:
         return as_saved(self.raw.to_dict())
 
     def set(self, key: Sequence[str], value: Any) -> None:
-        set_value(self.raw, key, value)
+        if key[-1] in (*ORDERINGS, SENSOR_ORDERING):  # A convention's name and a list of names replace each other.
+            setattr(get_value(self.raw, key[:-1]), key[-1], value)
+            self.policy_settings = policy_settings(self.raw)
+        else:
+            set_value(self.raw, key, value)
+
+    def engine_override(self, saved: SavedRun) -> str | None:
+        if self._launched or not trained_engine(saved) or self.engine_words():
+            return None
+        return engines.override_for(self.name, engines.engine_of(self.config()), saved.run, trained_engine(saved))
+
+    def engine_words(self) -> Sequence[str]:
+        return [] if self._launched else engines.choosing_words(self.name, self._request.overrides)
+
+    def other_engine(self, saved: SavedRun) -> str | None:
+        trained = trained_engine(saved)
+        return trained if trained and not engines.is_same_engine(trained, self.physics) else None
+
+    def translate(self, saved: SavedRun) -> dict[str, Any]:
+        return in_terms_of(self.config(), saved)
+
+    def settings_in(self, config: Mapping[str, Any]) -> Sequence[str]:
+        # Once each of the task's robots has its counterpart, a further one of the run's is a copy or is not driven.
+        ours, theirs = articulations(self.raw), articulations(config)
+        is_complete = all(key in theirs for key in driven_robots(self.raw))
+        spare = tuple(f"{key}." for key in theirs if key not in ours and is_complete)
+        return [key for key in policy_settings(config) if not key.startswith(spare)]
+
+    def regroup(self, key: Sequence[str], groups: Mapping[str, Any]) -> None:
+        own = {name: group for name, group in get_value(self.raw, key).items() if group}
+        models = {_model(group.to_dict()): group for group in own.values()}
+        wanted = {name: group for name, group in groups.items() if group}
+        if any(_model(group) not in models for group in wanted.values()):
+            return
+        rebuilt = {}
+        for name, group in wanted.items():
+            # A group that the task still has keeps its armature and friction. A new one can only have the run's.
+            is_kept = name in own and _model(own[name].to_dict()) == _model(group)
+            rebuilt[name] = copy.deepcopy(own[name] if is_kept else models[_model(group)])
+            for field in vars(rebuilt[name]):
+                if GAIN_OR_LIMIT.fullmatch(field) or (not is_kept and field.endswith(("armature", "friction"))):
+                    setattr(rebuilt[name], field, group.get(field))
+        setattr(get_value(self.raw, key[:-1]), key[-1], rebuilt)
+        self.policy_settings = policy_settings(self.raw)
+
+    def require_same_inputs(self, env: Env, saved: SavedRun) -> None:
+        require_same_inputs(env.raw, self.config(), saved)
+        if self._orders:
+            self._orders.require_sensors_in_order(env.raw, saved.groups)
 
     def agent_config(self) -> dict[str, Any]:
         agent = copy.deepcopy(self._agent)  # Isaac Lab can bring a config up to date only once.
@@ -121,8 +169,8 @@ class IsaacLabTask:
         config = getattr(self.raw.sim, "physics", None)
         if config is None:
             return "physx"
-        classes = f"{type(config).__name__} {type(getattr(config, 'solver_cfg', None)).__name__}".lower()
-        return next((name for word, name in _ENGINES.items() if word in classes), type(config).__name__)
+        classes = f"{type(config).__name__} {type(getattr(config, 'solver_cfg', None)).__name__}"
+        return engines.engine_in(classes) or type(config).__name__
 
     @property
     def whitelist_name(self) -> str:
@@ -157,12 +205,26 @@ class IsaacLabTask:
             seed_everything(self.seed)
             # In 3.x frames come from a visualizer in the config, not from a render mode.
             options: dict[str, Any] = {"render_mode": "rgb_array"} if self._launched and self._request.render else {}
-            env = gymnasium.make(self.name, cfg=self.raw, **options)
+            env = self._in_pinned_order(lambda: gymnasium.make(self.name, cfg=self.raw, **options))
             if hasattr(env.unwrapped, "possible_agents"):
                 from isaaclab.envs import multi_agent_to_single_agent
 
                 return ManagedEnv(multi_agent_to_single_agent(env), self._closers.close, raw=env.unwrapped)
             return ManagedEnv(env, self._closers.close)
+
+    def _in_pinned_order(self, build: Callable[[], Any]) -> Any:
+        sensor_convention = members(self.raw).get(SENSOR_ORDERING)
+        robots = articulations(self.raw).values()
+        if not sensor_convention and not any(members(robot).get(field) for robot in robots for field in ORDERINGS):
+            return build()
+        self._orders = PinnedOrders(sensor_convention)
+        with self._orders.building():
+            return build()
+
+
+def _model(actuator: Mapping[str, Any]) -> str:
+    """The name of an actuator group's class, whichever module it is kept in."""
+    return str(actuator.get("class_type")).rpartition(":")[2]
 
 
 def allow_physx_without_cuda() -> None:
@@ -172,23 +234,3 @@ def allow_physx_without_cuda() -> None:
     if not warp.is_cuda_available():
         host = warp.get_device("cpu")
         host.pinned_allocator = host.default_allocator
-
-
-def _robot_settings(config: Any) -> list[str]:
-    """The default pose, gains and limits of what the policy drives. A cabinet's joints belong to the world."""
-    places = {**vars(config), **{f"scene.{name}": asset for name, asset in vars(config.scene).items()}}
-    # Not with hasattr, which would import the class that a lazy "module:name" string in the config stands for.
-    robots = {key: asset for key, asset in places.items() if "actuators" in getattr(asset, "__dict__", ())}
-    action_terms = vars(config.actions).values() if getattr(config, "actions", None) else ()
-    driven = {f"scene.{term.asset_name}" for term in action_terms if hasattr(term, "asset_name")}
-    chosen = [key for key in robots if key in driven] or [key for key in robots if "robot" in key] or list(robots)
-    return [
-        setting
-        for key in chosen
-        for setting in robot_settings(key, {f"actuators.{name}": one for name, one in robots[key].actuators.items()})
-    ]
-
-
-def _concerns_policy(key: str) -> bool:
-    words = set(key.lower().split("_"))
-    return bool(words & _POLICY_WORDS) and not words & _TRAINING_WORDS and key != "compute_final_obs"

@@ -28,9 +28,11 @@ def open_viewer(task: Any, view: View) -> Viewer:
 
 
 def _visualizer_config(sim: Any, view: View) -> Any:
-    """Kit's, unless Kit is absent or the physics is Newton's, whose motion Kit's frames may not show."""
+    """Kit's, if it is installed. Its frames may not show Newton's motion, and it cannot run beside ovphysx."""
     options = {"headless": not view.live, "window_width": view.width, "window_height": view.height}
-    if plugins.is_installed("isaacsim") and "newton" not in type(sim.physics).__module__:
+    if plugins.is_installed("isaacsim") and not type(sim.physics).__module__.startswith(
+        ("isaaclab_newton", "isaaclab_ov")
+    ):
         return plugins.load("isaaclab_visualizers.kit:KitVisualizerCfg")(**options)
     if not plugins.is_installed("pyglet"):
         raise InputError(

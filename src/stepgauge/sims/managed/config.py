@@ -10,7 +10,7 @@ import yaml
 
 from stepgauge.base.yamlfile import parse_yaml
 
-_GAIN_OR_LIMIT = re.compile(r"stiffness|damping|saturation_effort|(\w+_)?(effort|velocity)_limit(_sim)?|\w+_names_expr")
+GAIN_OR_LIMIT = re.compile(r"stiffness|damping|saturation_effort|(\w+_)?(effort|velocity)_limit(_sim)?|\w+_names_expr")
 
 
 def as_saved(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -18,6 +18,14 @@ def as_saved(config: Mapping[str, Any]) -> dict[str, Any]:
     dumper = getattr(yaml, "CDumper", yaml.Dumper)
     data: dict[str, Any] = parse_yaml(yaml.dump(config, Dumper=dumper, sort_keys=False), "the task's config")
     return data
+
+
+def members(section: object) -> Mapping[str, Any]:
+    """The settings in a section of a config that is live or saved. Empty for a plain value."""
+    if isinstance(section, Mapping):
+        return section
+    # A lazy "module:name" string would import the class that it stands for.
+    return {} if isinstance(section, str) or callable(section) else getattr(section, "__dict__", {})
 
 
 def robot_settings(robot: str, actuators: Mapping[str, Any]) -> list[str]:
@@ -29,6 +37,6 @@ def robot_settings(robot: str, actuators: Mapping[str, Any]) -> list[str]:
         robot: The key of the robot's section.
         actuators: Each actuator's config, by its key within that section.
     """
-    fields = [f"{key}.{name}" for key, one in actuators.items() if one for name in vars(one)]
-    shipped = [field for field in fields if _GAIN_OR_LIMIT.fullmatch(field.rpartition(".")[2])]
+    fields = [f"{key}.{name}" for key, group in actuators.items() for name in members(group)]
+    shipped = [field for field in fields if GAIN_OR_LIMIT.fullmatch(field.rpartition(".")[2])]
     return [f"{robot}.{key}" for key in ("init_state.joint_pos", *shipped)]

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from stepgauge.deploy.manifest import ActionTerm, ObservationTerm
+from stepgauge.deploy.manifest import ActionTerm, ObservationTerm, RobotJoints
 from stepgauge.protocols import Array, Env
 from stepgauge.sims.handover import Drive, DrivenJoint, Handover, finite, nominal, on_host
 from stepgauge.sims.managed.robot import ManagedRobot
@@ -48,6 +48,40 @@ def make_nominal(task: Any) -> None:
     for event in (events if isinstance(events, Mapping) else vars(events)).values():
         if hasattr(event, "mode") and _DRAWS_SETTINGS.fullmatch(_name(event.func)):
             event.mode = "never"  # It stays in the config, since a curriculum may refer to it.
+
+
+class ManagedJoints(Handover):
+    """Only the names of the joints behind each term. Unlike a whole handover, it leaves the env as it is."""
+
+    def __init__(self, env: Env, robot: ManagedRobot) -> None:
+        super().__init__(env)
+        self._asset: Any = None
+        with suppress(Unavailable):
+            self._asset = robot.articulation
+
+    def robot(self) -> RobotJoints:
+        return RobotJoints([] if self._asset is None else list(self._asset.joint_names))
+
+    def observations(self, group: str) -> list[ObservationTerm]:
+        manager: Any = getattr(self.env.raw, "observation_manager", None)
+        if self._asset is None or group not in getattr(manager, "active_terms", ()):
+            return []
+        terms = []
+        for name, config in zip(manager.active_terms[group], manager._group_obs_term_cfgs[group], strict=True):
+            entity = config.params.get("asset_cfg")
+            if _name(config.func) in _JOINT_FUNCTIONS and (
+                not entity or self.env.raw.scene[entity.name] is self._asset
+            ):
+                joints = [self._asset.joint_names[index] for index in _joint_ids(self._asset, entity)]
+                terms.append(ObservationTerm(name, len(joints), group=group, joints=joints))
+        return terms
+
+    def actions(self) -> list[Drive]:
+        drives: list[Drive] = []
+        for name, action in terms_of(self.env.raw, "action").items():
+            joints = _joint_names(action) if _control(action) else []
+            drives.append((ActionTerm(name, action.action_dim), [DrivenJoint(joint, 1.0) for joint in joints]))
+        return drives
 
 
 class ManagedHandover(Handover, ABC):
@@ -159,8 +193,7 @@ class ManagedHandover(Handover, ABC):
 
     def _of_joints(self, term: ObservationTerm, function: str, entity: Any) -> ObservationTerm:
         names, data, source = self.asset.joint_names, self.asset.data, function[: len("joint_pos")]
-        picked = entity.joint_ids if entity else slice(None)
-        ids = np.arange(len(names))[picked if isinstance(picked, slice) else on_host(picked).astype(int)]
+        ids = _joint_ids(self.asset, entity)
         term = replace(term, source=source, joints=[names[index] for index in ids])
         if function.endswith("_rel"):
             defaults = on_host(getattr(data, f"default_{source}"))[:, ids]
@@ -171,9 +204,8 @@ class ManagedHandover(Handover, ABC):
         return term
 
     def _drive(self, name: str, action: Any) -> Drive:
-        classes = [one.__name__ for one in type(action).__mro__]
-        term = ActionTerm(name, action.action_dim, function=f"{type(action).__module__}:{classes[0]}")
-        control = next((_CONTROLS[one] for one in classes if one in _CONTROLS), None)
+        term = ActionTerm(name, action.action_dim, function=f"{type(action).__module__}:{type(action).__name__}")
+        control = _control(action)
         if control is None or self.asset is None or not any(held is self.asset for held in vars(action).values()):
             return term, []
         names, size = _joint_names(action), [action.action_dim]
@@ -205,6 +237,17 @@ def _name(function: Any) -> str:
     if isinstance(function, str):
         return function.rpartition(":")[2]
     return str(getattr(function, "__name__", type(function).__name__))
+
+
+def _control(action: object) -> str | None:
+    """What an action term sets, if it is one of those that have a column for each joint."""
+    return next((_CONTROLS[kind.__name__] for kind in type(action).__mro__ if kind.__name__ in _CONTROLS), None)
+
+
+def _joint_ids(asset: Any, entity: Any) -> Any:
+    """The indices of the joints that a term's `asset_cfg` picks. Without one it has them all."""
+    picked = entity.joint_ids if entity else slice(None)
+    return np.arange(len(asset.joint_names))[picked if isinstance(picked, slice) else on_host(picked).astype(int)]
 
 
 def _joint_names(action: Any) -> list[str]:

@@ -16,7 +16,7 @@ from stepgauge.base.files import safe_name
 from stepgauge.deploy.manifest import ObservationTerm, RobotJoints
 from stepgauge.protocols import Array, Env
 from stepgauge.sims.handover import finite, nominal
-from stepgauge.sims.managed.handover import ManagedHandover
+from stepgauge.sims.managed.handover import ManagedHandover, ManagedJoints
 from stepgauge.sims.mjlab.robot import MjlabRobot
 from stepgauge.sims.mujoco_handover import joint_servos
 from stepgauge.sims.robot import Unavailable
@@ -30,6 +30,10 @@ _OPTIONS = (
     "timestep gravity integrator solver cone jacobian impratio iterations tolerance ls_iterations ls_tolerance "
     "ccd_iterations disableflags enableflags"
 )
+
+
+def open_joints(env: Env) -> ManagedJoints:
+    return ManagedJoints(env, MjlabRobot(env.raw))
 
 
 class MjlabHandover(ManagedHandover):

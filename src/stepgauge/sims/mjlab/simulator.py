@@ -28,6 +28,7 @@ class MjlabSimulator:
         "viewer": "stepgauge.sims.mjlab.viewer:open_viewer",
         "robot": "stepgauge.sims.mjlab.robot:open_robot",
         "handover": "stepgauge.sims.mjlab.handover:MjlabHandover",
+        "joints": "stepgauge.sims.mjlab.handover:open_joints",
         "nominal": "stepgauge.sims.managed.handover:make_nominal",
         "frametime": "stepgauge.sims.mjlab.frametime:open_frametime",
     }
