@@ -15,9 +15,9 @@ from stepgauge.base.trees import lookup, without
 from stepgauge.evaluation import curriculum
 from stepgauge.evaluation.code_hash import code_hash
 from stepgauge.evaluation.file_watcher import FileWatcher
-from stepgauge.evaluation.policy_files import PolicyFiles, saved_settings
+from stepgauge.evaluation.policy_files import PolicyFiles
 from stepgauge.evaluation.requests import Launch
-from stepgauge.evaluation.restore import SavedSettings
+from stepgauge.evaluation.restore import SavedSettings, saved_settings
 from stepgauge.evaluation.restored_task import RestoredTask
 from stepgauge.evaluation.rollout import Horizon, task_terms
 from stepgauge.evaluation.world_files import world_files
@@ -27,7 +27,7 @@ from stepgauge.results.evaluation import Setup
 from stepgauge.runs.folder import run_of
 from stepgauge.sims.abilities import ReportsSuccess, ResetsLate
 
-_OF_INPUTS = re.compile(r"obs|ordering")
+_OF_INPUTS = re.compile(r"obs|ordering|^physics$")
 
 
 class BuiltEnv:
@@ -62,7 +62,7 @@ class BuiltEnv:
         context.progress(f"Starting {spec.task}")
         saved = _first_settings(launch, files)
         with watcher:
-            self.restored = RestoredTask(self.simulator, spec.request(render), saved if spec.restore else None)
+            self.restored = RestoredTask(self.simulator, spec.request(render), saved, spec.restore)
         self.task = task = self.restored.task
         for note in task.notes:
             context.note(note)
@@ -115,7 +115,7 @@ class BuiltEnv:
             success_terms=self.terms.success,
             curriculum=curriculum.stage_label(launch.stage, stage_terms),
             fixed_horizon=spec.fixed_horizon,
-            world_hash=fingerprint([self.restored.world_hash, spec.restore]),
+            world_hash=fingerprint([self.files.without_paths(self.restored.world_config), spec.restore]),
             physics=self.restored.physics,
             files_hash=self.files.fingerprint,
         )

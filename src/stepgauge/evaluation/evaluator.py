@@ -26,11 +26,12 @@ from stepgauge.evaluation.metrics.robot import RobotMetrics
 from stepgauge.evaluation.perturbations.base import Perturbation
 from stepgauge.evaluation.perturbations.dealer import Dealer
 from stepgauge.evaluation.perturbations.policy import GroupKey, InputSpread, map_groups
-from stepgauge.evaluation.policy_files import PolicyFiles, saved_settings
+from stepgauge.evaluation.policy_files import PolicyFiles
+from stepgauge.evaluation.restore import saved_settings
 from stepgauge.evaluation.rollout import OnStep, Rollouts, as_tensors
 from stepgauge.evaluation.world_files import opened_besides
 from stepgauge.measure.provenance import capture
-from stepgauge.protocols import JobContext, Observations, Policy
+from stepgauge.protocols import ChecksSuccess, JobContext, Observations, Policy
 from stepgauge.results.conditions import CONTROL, NOISE, PERTURBATIONS, Condition, parse_conditions
 from stepgauge.results.contract import Contract, fingerprint
 from stepgauge.results.custom_metric import CustomMetric
@@ -70,9 +71,9 @@ class Evaluator:
     """
 
     def __init__(self, context: JobContext, built: BuiltEnv, files: PolicyFiles) -> None:
-        self.context, self._built, self._files = context, built, files
+        self.context, self.built, self._files = context, built, files
         self.simulator, self.task, self.env, self.terms = built.simulator, built.task, built.env, built.terms
-        self.env_steps, self.inputs_hash, self.config_hash = 0, built.inputs_hash, built.config_hash
+        self.env_steps = 0
         self._warnings: list[str] = []
         self._runs: dict[Run, list[dict[str, Any]] | None] = {}
         self._tried_activations: set[Run] = set()
@@ -105,8 +106,8 @@ class Evaluator:
                 f"{units.count(self.env.num_envs, 'env')} cannot cover {len(self._conditions)} conditions.",
                 "Raise --num_envs, or give --perturb fewer levels.",
             )
-        self.spec = replace(self._built.spec, perturb=list(map(str, self._conditions)), noise_scale=spec.noise_scale)
-        self.contract = self.contract_of(self._built.contract.episode_seed)
+        self.spec = replace(self.built.spec, perturb=list(map(str, self._conditions)), noise_scale=spec.noise_scale)
+        self.contract = self.contract_of(self.built.contract.episode_seed)
 
     @property
     def warnings(self) -> list[str]:
@@ -172,6 +173,8 @@ class Evaluator:
         with torch.inference_mode():
             perturbations = self.dealer.perturbations(levels, seed, lambda: self._noise_sizes(policies[0]))
             episodes = self._rollout(policies, seed, owner, [*perturbations, *hooks], on_step)
+        if isinstance(self.env, ChecksSuccess):
+            self.env.require_clear_success(self.terms.success)
         columns = {LEVEL + name: values[episodes["env"]] for name, values in levels.items()}
         return Episodes(episodes.columns | columns, episodes.terms)
 
@@ -207,7 +210,7 @@ class Evaluator:
         dealt = self._conditions if conditions is None else conditions
         has_noise = any(condition.name == NOISE for condition in dealt)
         return replace(
-            self._built.contract,
+            self.built.contract,
             episode_seed=seed,
             perturbations=tuple(map(str, dealt)),
             noise_hash=fingerprint(self.spec.noise_scale) if has_noise else "",
@@ -215,7 +218,7 @@ class Evaluator:
 
     def late_files(self) -> dict[str, str] | None:
         """As in `Setup`, for the rollouts so far."""
-        late = opened_besides(self._built.files, self._built.watcher)
+        late = opened_besides(self.built.files, self.built.watcher)
         return None if late.unknown else dict(late.digests)
 
     def spec_of(self, seed: int, conditions: Sequence[Condition] | None = None) -> EvalSpec:
@@ -237,11 +240,11 @@ class Evaluator:
         )
 
     def _open_metrics(self, robot: Robot) -> list[StepMetric]:
-        spec, own = self._built.spec, list(self.env.episode_metrics())
+        spec, own = self.built.spec, list(self.env.episode_metrics())
         self._robot_metrics = RobotMetrics(self.env, robot, own, spec.episodes_per_env > 1)
         taken = [*own, *self._robot_metrics.units, *self.terms.names, *_SCORES]
         custom = CustomMetrics(self.env, list(map(CustomMetric.parse, spec.custom_metrics)), taken)
-        if custom.signals and not (isinstance(self.env, ShowsLastStep) or self._built.resets_late):
+        if custom.signals and not (isinstance(self.env, ShowsLastStep) or self.built.resets_late):
             self._warnings.append("This env resets before it can be read, so custom metrics miss each last step.")
         return [metric for metric in (self._robot_metrics, custom) if metric.signals]
 
@@ -255,7 +258,7 @@ class Evaluator:
     ) -> Episodes:
         policy: Policy = policies[0] if owner is None else StackedPolicy(policies, owner)
         clip = self._clip(policies, owner)
-        with self._built.watcher:
+        with self.built.watcher:
             start = self._noted_start(self.env.reset(seed), seed)
             episodes, steps = self._rollouts.play(policy, start, clip, [*hooks, self._robot_metrics], on_step)
         self.env_steps += steps * self.env.num_envs
@@ -300,8 +303,8 @@ class Evaluator:
     def _differences(self, run: Run, policy: LoadedPolicy) -> list[dict[str, Any]] | None:
         """How the task differs from a run's saved config. None if it saved none."""
         if run not in self._runs:
-            saved, task = saved_settings(run, policy), self._built.restored
-            if saved and self.spec.restore:
+            saved, task = saved_settings(run, policy), self.built.restored
+            if saved:
                 task.require_fit(saved)
             self._runs[run] = task.differences_from(saved) if saved else None
         return self._runs[run]

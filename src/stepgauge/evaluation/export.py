@@ -25,9 +25,9 @@ from stepgauge.deploy.manifest import UNDESCRIBED, Manifest, Normalizer, Observa
 from stepgauge.deploy.pipeline import Floats
 from stepgauge.evaluation.build import hash_policy_settings
 from stepgauge.evaluation.evaluator import Evaluator
-from stepgauge.evaluation.policy_files import PolicyFiles, saved_settings
+from stepgauge.evaluation.policy_files import PolicyFiles
 from stepgauge.evaluation.requests import AsScored, Exported, WriteBundle
-from stepgauge.evaluation.restore import mismatches
+from stepgauge.evaluation.restore import overlap, saved_settings
 from stepgauge.evaluation.restored_task import RestoredTask
 from stepgauge.evaluation.rollout import as_tensors
 from stepgauge.protocols import Task
@@ -37,6 +37,7 @@ from stepgauge.results.evaluation import Evaluation
 from stepgauge.results.spec import EvalSpec
 from stepgauge.runs.folder import run_of
 from stepgauge.sims.handover import Drive, Handover, on_host
+from stepgauge.sims.overrides import parse_overrides
 from stepgauge.sims.registry import extension
 from stepgauge.sims.robot import Unavailable
 
@@ -62,10 +63,6 @@ class BundleWriter:
         if self._request.as_scored:
             self._require_as_scored(self._request.as_scored, task)
         write_text(self._folder / ENV_CONFIG, yaml.safe_dump(task.config(), sort_keys=False))
-        if self._saved:
-            unmeant = mismatches(task, self._saved, self._spec.overrides)
-            changed = [setting.key for setting in mismatches(task, self._saved, ()) if setting not in unmeant]
-            self._warnings += [f"The bundle has your value of env.{key}, and not the run's." for key in changed]
         if not self._spec.restore:
             self._warnings.append(
                 "The run's settings were not restored, so the bundle describes the task as it is today."
@@ -76,6 +73,11 @@ class BundleWriter:
     def write(self, evaluator: Evaluator) -> Exported:
         folder, policy = self._folder, self._policy
         loaded = evaluator.load(self._path)
+        shipped = self._saved.policy_keys(evaluator.task) if self._saved else []
+        for word in evaluator.built.restored.departures():
+            key = parse_overrides([word])[0].key
+            if any(overlap(key, tuple(setting.split("."))) for setting in shipped):
+                self._warnings.append(f"The bundle has your value of env.{'.'.join(key)}, and not the run's.")
         played = evaluator.evaluate(loaded, self._spec.seed, f"Playing {self._path.name}")
         levels = evaluator.dealer.settle(parse_conditions(self._request.perturb))
         spec = replace(evaluator.spec, perturb=list(map(str, levels)))
@@ -111,7 +113,7 @@ class BundleWriter:
             evaluator.setup,
             played.training_check,
             _graph_error(folder, self._path),
-            {name: evaluator.config_hash(config) for name, config in self._scenario_configs.items()},
+            {name: evaluator.built.config_hash(config) for name, config in self._scenario_configs.items()},
             warnings=loaded.notes + self._warnings,
         )
 
@@ -127,7 +129,7 @@ class BundleWriter:
         shipped = hash_policy_settings(task, self._saved)
         for spec in scored.scenarios:
             request = replace(self._spec, overrides=spec.overrides).request()
-            tested = RestoredTask(self._files.simulator, request, self._saved if spec.restore else None)
+            tested = RestoredTask(self._files.simulator, request, self._saved, spec.restore)
             self._scenario_configs[spec.scenario] = tested.env_config
             if hash_policy_settings(tested.task, self._saved) != shipped:
                 raise InputError(

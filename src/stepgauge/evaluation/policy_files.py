@@ -12,11 +12,10 @@ from stepgauge.agents.loading import open_policy
 from stepgauge.agents.policy import LoadedPolicy
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import file_sha256
-from stepgauge.evaluation.restore import SavedSettings
 from stepgauge.protocols import Simulator
 from stepgauge.results.evaluation import CheckpointInfo
 from stepgauge.results.spec import EvalSpec
-from stepgauge.runs.folder import Run, checkpoint_iteration, run_of
+from stepgauge.runs.folder import checkpoint_iteration, run_of
 
 
 class PolicyFiles:
@@ -54,12 +53,3 @@ class PolicyFiles:
             return self.simulator.load_task(request).agent_config()
         except (InputError, ImportError):
             return None
-
-
-def saved_settings(run: Run, policy: LoadedPolicy) -> SavedSettings | None:
-    """What a policy's run saved of its env's config, if anything."""
-    if (config := run.env_config()) is None:
-        return None
-    offered = config.get("observations")
-    usual = [name for name in policy.origin.default_groups if isinstance(offered, dict) and offered.get(name)]
-    return SavedSettings(run.name, config, policy.origin.groups or usual[:1])

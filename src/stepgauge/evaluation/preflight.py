@@ -9,9 +9,9 @@ from pathlib import Path
 from stepgauge.base.errors import InputError
 from stepgauge.evaluation.curriculum import find_stage
 from stepgauge.evaluation.metrics.custom import load_metric
-from stepgauge.evaluation.policy_files import PolicyFiles, saved_settings
+from stepgauge.evaluation.policy_files import PolicyFiles
 from stepgauge.evaluation.requests import Check, Plan
-from stepgauge.evaluation.restore import SavedSettings
+from stepgauge.evaluation.restore import SavedSettings, saved_settings
 from stepgauge.evaluation.restored_task import RestoredTask
 from stepgauge.results.custom_metric import CustomMetric
 from stepgauge.results.spec import EvalSpec
@@ -45,10 +45,12 @@ def preflight(files: PolicyFiles, request: Check, render: bool) -> Plan:
         needs_trial |= policy.activation_source == "task"
         readable[path] = run = run_of(path)
         if run not in saved:
-            saved[run] = saved_settings(run, policy) if specs[0].restore else None
+            saved[run] = saved_settings(run, policy)
 
     launch_keys = {
-        run: tuple(RestoredTask(files.simulator, spec.request(render), settings).launch_key for spec in specs)
+        run: tuple(
+            RestoredTask(files.simulator, spec.request(render), settings, spec.restore).launch_key for spec in specs
+        )
         for run, settings in saved.items()
     }
     groups: dict[tuple[str, ...], list[str]] = {}

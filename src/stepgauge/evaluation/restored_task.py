@@ -14,7 +14,6 @@ from stepgauge.evaluation.differences import Snapshot, as_json, lasting, listed_
 from stepgauge.evaluation.restore import SavedSettings, mismatches, overlap, require_actuated, require_restored
 from stepgauge.evaluation.restore import restore as restore_settings
 from stepgauge.protocols import AdaptsToRuns, Env, Simulator, TaskRequest
-from stepgauge.results.contract import fingerprint
 from stepgauge.sims.handover import Handover
 from stepgauge.sims.overrides import parse_overrides
 from stepgauge.sims.registry import extension
@@ -33,7 +32,7 @@ class RestoredTask:
     Attributes:
         restored: The settings that had to be changed, as `{key, task, run}`. The engine's key is "physics".
         env_config: The config afterwards, without what is incidental.
-        world_hash: Equal for runs that meet the same world, whatever each has brought to it.
+        world_config: The config before that. It is equal for runs that meet the same world, whatever each brings to it.
         launch_key: Equal for runs that can be played in one env.
 
     Raises:
@@ -46,7 +45,7 @@ class RestoredTask:
         self._simulator, self._request, self._saved, self._restore = simulator, request, saved, restore
         self._env: Env | None = None
         self.task = self._as_requested = simulator.load_task(request)
-        self.world_hash = fingerprint(self._config())
+        self.world_config = self._config()
         self.restored: list[dict[str, Any]] = []
         self._engine_override = self._engine_override_for(saved) if saved else None
         if self._engine_override:

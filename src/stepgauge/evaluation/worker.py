@@ -127,7 +127,7 @@ class EvaluationWorker:
             {name: evaluator.dealer.unperturbed_level(name) for name in names},
             list(noise_scale),
             evaluator.env.step_dt,
-            evaluator.inputs_hash,
+            evaluator.built.inputs_hash,
         )
 
     def sweep(self, request: requests.SweepLevels) -> requests.Swept:

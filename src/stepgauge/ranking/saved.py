@@ -50,6 +50,11 @@ def with_settings(ranking: Ranking, evaluations: Sequence[Evaluation]) -> Rankin
         warnings.append("The task's source code or the installed packages were not the same in all these evaluations.")
     if len({launch[0].setup.steps_needed for launch in by_config.values()}) > 1:
         warnings.append("These runs act at different rates, so a figure that is counted in steps does not compare.")
+    if len(engines := dict.fromkeys(launch[0].contract.physics for launch in by_config.values())) > 1:
+        warnings.append(
+            f"Each run played on the engine that trained it: {' and '.join(engines)}. "
+            "To compare them on one engine, add physics=NAME."
+        )
     launches = [list(dict.fromkeys(one.subject.run for one in launch)) for launch in by_config.values()]
     return replace(
         ranking,
@@ -135,9 +140,9 @@ def line_up(evaluations: Sequence[Evaluation]) -> tuple[list[CandidateEpisodes],
 
 def _require_same_contract(a: Evaluation, b: Evaluation, free: Sequence[str] = ()) -> None:
     if a.contract.env_config_hash != b.contract.env_config_hash and a.contract.same_world(b.contract):
-        # Each played with its own run's settings. With another control rate, a whole episode takes other steps.
+        # Each played with its own run's engine and settings. With another control rate, a whole episode takes other steps.
         is_whole = all(one.contract.benchmark_steps == one.setup.steps_needed for one in (a, b))
-        free = [*free, "env_config_hash", *["benchmark_steps"] * is_whole]
+        free = [*free, "env_config_hash", "files_hash", "physics", *["benchmark_steps"] * is_whole]
     found = [difference for difference in a.contract.differences(b.contract) if difference[0] not in free]
     names = [name for name, _, _ in found]
     if "seed" in names:

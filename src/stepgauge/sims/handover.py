@@ -1,7 +1,8 @@
 """The seam for describing a task to a controller.
 
 A simulator's "handover" extension is `open_handover(env) -> Handover`. Its "nominal" extension, `make_nominal(task)`,
-runs before the env is built, and switches off whatever draws gains, default poses or encoder offsets at random.
+runs before the env is built, and switches off whatever draws gains, default poses or encoder offsets at random. Its
+"joints" extension gives a `Handover` that leaves the env as it is, and of which only the joints' names are read.
 
 An adapter says what it takes each term to be. `export` then rebuilds every term on a recorded trace, and marks as
 undescribed whatever comes out differently.

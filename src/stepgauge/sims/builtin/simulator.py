@@ -39,6 +39,7 @@ class BuiltinSimulator:
         {
             "viewer": "stepgauge.sims.builtin.viewer:open_viewer",
             "robot": "stepgauge.sims.builtin.robot:open_robot",
+            "joints": "stepgauge.sims.builtin.handover:BuiltinHandover",
             "handover": "stepgauge.sims.builtin.handover:BuiltinHandover",
             "assets": "stepgauge.sims.builtin.assets:open_assets",
             "frametime": "stepgauge.sims.builtin.frametime:open_frametime",
