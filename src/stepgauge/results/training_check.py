@@ -8,7 +8,7 @@ from typing import Literal
 from stepgauge.base.jsontext import JsonRecord
 
 CheckStatus = Literal["agrees", "disagrees", "unchecked"]
-FindingKind = Literal["episode_length", "return", "reward_term", "input"]
+FindingKind = Literal["episode_length", "outcome", "return", "reward_term", "input"]
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class TrainingFinding(JsonRecord):
     """One figure that is grossly off what training left.
 
     Attributes:
-        name: The reward term or the input. For the other kinds, the kind in words.
+        name: The outcome, the reward term or the input. For the other kinds, the kind in words.
         trained, played: The figure in training and in the evaluation, in the unit that `message` gives.
         message: The finding in a sentence.
     """
@@ -43,3 +43,28 @@ class TrainingCheck(JsonRecord):
     findings: list[TrainingFinding] = field(default_factory=list)
     compared: list[str] = field(default_factory=list)
     reason: str = ""
+
+
+@dataclass(frozen=True)
+class InputFigures(JsonRecord):
+    """A policy's inputs as they were played, beside its normaliser's statistics. Each list has an entry an input.
+
+    The lists are empty if the run left no such statistics.
+
+    Attributes:
+        iteration: For an export or a bundle, that of the checkpoint which it was made from, if that is known.
+        normaliser: The name of the file that the statistics of training are from.
+        envs: How many envs played. Only the first episode of each counts.
+        distance: An input's root mean square departure from `trained_mean` over an episode, in units of
+            `trained_spread`. It is the most that over half of the envs reached, and about 1 for one as in training.
+    """
+
+    iteration: int | None = None
+    normaliser: str = ""
+    envs: int = 0
+    names: list[str] = field(default_factory=list)
+    trained_mean: list[float] = field(default_factory=list)
+    trained_spread: list[float] = field(default_factory=list)
+    played_mean: list[float] = field(default_factory=list)
+    played_spread: list[float] = field(default_factory=list)
+    distance: list[float] = field(default_factory=list)

@@ -33,6 +33,8 @@ FAMILIES = (
 
 # rl_games puts `Episode/` before what the env logs, and skrl `Info / `.
 _OUTCOME = re.compile(r"(?:^|/ ?)episode[ _](termination|count)s? ?/ ?(.+)", re.IGNORECASE)
+_REWARD_TERM = re.compile(r"(?:^|/ ?)episode[ _]reward ?/ ?(.+)", re.IGNORECASE)
+_CURRICULUM = re.compile(r"(?:^|/ ?)curriculum ?/ ?(.+)", re.IGNORECASE)
 
 
 def spelling(tag: str) -> str:
@@ -85,9 +87,26 @@ def outcome_of(tag: str) -> tuple[str, str] | None:
     return (match[1].lower(), match[2]) if match else None
 
 
+def reward_term_of(tag: str) -> str | None:
+    """The reward term whose sum over an episode this tag holds."""
+    match = _REWARD_TERM.search(tag)
+    return match[1] if match else None
+
+
+def curriculum_of(tag: str) -> str | None:
+    """The curriculum term whose state this tag holds, as "term" or "term/part"."""
+    match = _CURRICULUM.search(tag)
+    return match[1] if match else None
+
+
 def is_core(tag: str) -> bool:
     """Whether the core figure may need this tag."""
     return spelling(tag) in _CORE or outcome_of(tag) is not None
+
+
+def is_progress(tag: str) -> bool:
+    """Whether this is a core tag, a reward term's or the curriculum's."""
+    return is_core(tag) or bool(reward_term_of(tag) or curriculum_of(tag))
 
 
 _QUANTITIES = {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -43,6 +43,7 @@ class Progress:
         logged_as: "counts" or "shares", or "" with no outcomes. The same tag holds either, by version.
         resumes: The values of `x` from which training was resumed.
         steps_per_unit: How many of the log's steps, which also number the checkpoints, make one of `unit`.
+        reward_terms, curriculum: The curves of each as they were logged, by the rest of the tag.
     """
 
     unit: str
@@ -53,12 +54,14 @@ class Progress:
     logged_as: str = ""
     resumes: list[float] = field(default_factory=list)
     steps_per_unit: int = 1
+    reward_terms: dict[str, TagSeries] = field(default_factory=dict)
+    curriculum: dict[str, TagSeries] = field(default_factory=dict)
 
 
 def training_progress(source: Source) -> Progress | None:
     """The core curves of a run's latest attempt, from TensorBoard or W&B. None if it has no readable log."""
     with suppress(InputError):
-        for attempt in read_history(source, tags.is_core).attempts[-1:]:
+        for attempt in read_history(source, tags.is_progress).attempts[-1:]:
             return progress_of(attempt, saved_configs(source))
     return None
 
@@ -89,6 +92,8 @@ def progress_of(attempt: Attempt, configs: Mapping[str, Any], counted: bool = Fa
             curve = joined([attempt.curves[tag] for tag in spelt])
             setattr(progress, quantity, TagSeries(scaled(curve.step), curve.value, spelt[0]))
             steps.append(curve.step)
+    progress.reward_terms = _named(attempt, tags.reward_term_of, per_iteration)
+    progress.curriculum = _named(attempt, tags.curriculum_of, per_iteration)
     outcomes, named_counts = _outcome_tags(attempt.curves)
     if outcomes:
         curves = {name: joined([attempt.curves[tag] for tag in spelt]) for name, spelt in outcomes.items()}
@@ -143,6 +148,19 @@ def axis_unit(family: tags.Family | None, configs: Mapping[str, Any]) -> tuple[s
     if factors and all(isinstance(factor, int) and 0 < factor < 2**31 for factor in factors):
         return tags.ITERATION, int(np.prod(factors))
     return family.step, 1
+
+
+def _named(attempt: Attempt, name_of: Callable[[str], str | None], steps_per_unit: int) -> dict[str, TagSeries]:
+    """The curves whose tags `name_of` gives a name to, by that name."""
+    spellings: dict[str, list[str]] = {}
+    for tag in attempt.curves:
+        if name := name_of(tag):
+            spellings.setdefault(name, []).append(tag)
+    series = {}
+    for name, spelt in spellings.items():
+        curve = joined([attempt.curves[tag] for tag in spelt])
+        series[name] = TagSeries(curve.step / steps_per_unit, curve.value, spelt[0])
+    return series
 
 
 def _outcome_tags(curves: Mapping[str, Curve]) -> tuple[dict[str, list[str]], bool]:

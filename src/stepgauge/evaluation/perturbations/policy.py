@@ -126,6 +126,10 @@ class InputSpread(Perturbation):
     def reset(self, done: Tensor) -> None:
         self._is_playing &= ~done
 
+    def moments(self, key: GroupKey) -> Tensor:
+        """(3, N, ...) for a group: how many finite values each env has shown, their sum, and that of their squares."""
+        return self._moments[key]
+
     def spreads(self, owner: Tensor, policies: int) -> dict[GroupKey, Tensor]:
         """(N, ...) for each group: in each env, the spread over all the envs that have the same (N,) `owner`."""
         found = {}
