@@ -281,7 +281,7 @@ def test_terrain_levels_that_training_never_reached_may_fail(tmp_path):
 def test_inputs_alone_disagree_when_many_are_off_or_one_is_far_off_or_the_episodes_fail(tmp_path):
     run = write_params(tmp_path, agent={"num_steps_per_env": 24})
     assert judge(run, 1000).reason == "The run left no training curves and no normaliser to compare with."
-    assert judge(run, 1000, inputs=inputs(4, 4, 3)).status == "agrees"
+    assert [judge(run, 1000, inputs=inputs(*[4] * off)).status for off in (2, 4)] == ["agrees", "unchecked"]
     assert names(judge(run, 1000, inputs=inputs(3, 30)), "input") == ["x1", "x0"]
     assert judge(run, 1000, inputs=inputs(*[2.5] * 8)).status == "disagrees"
     assert [judge(run, 60, inputs=inputs(far)).status for far in (1.5, 3)] == ["unchecked", "disagrees"]

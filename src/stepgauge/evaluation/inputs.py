@@ -23,7 +23,7 @@ from stepgauge.evaluation.perturbations.base import Perturbation
 from stepgauge.evaluation.perturbations.policy import InputSpread
 from stepgauge.protocols import Env, Simulator
 from stepgauge.results.training_check import InputFigures
-from stepgauge.runs.folder import BundleRun, checkpoint_iteration, run_of
+from stepgauge.runs.folder import BundleRun, Run, checkpoint_iteration, run_of
 from stepgauge.sims.input_names import input_names
 
 _LEAST_SPREAD = 1e-2
@@ -157,11 +157,17 @@ def _normalisers(policy: LoadedPolicy) -> Iterator[TrainedInputs | None]:
         return
     else:
         files = [*filter(None, [_source_checkpoint(policy)]), path]
-    for others in (run.checkpoints, run.exports):
-        files += [file for file in others[::-1][:_OTHERS_TRIED] if file != path]
+    with suppress(OSError):  # A training may delete its old checkpoints, and a user the whole run.
+        files += [file for file in _last_files(run, path.parent.stat().st_mtime_ns) if file != path]
     for file in files:
-        with suppress(OSError):  # A training may delete its old checkpoints.
+        with suppress(OSError):
             yield _of_file(file, file.stat().st_mtime_ns)
+
+
+@lru_cache(maxsize=64)
+def _last_files(run: Run, modified: int) -> list[Path]:
+    """Listed again only when a folder has changed, since this is asked for each of a run's checkpoints."""
+    return [file for files in (run.checkpoints, run.exports) for file in files[::-1][:_OTHERS_TRIED]]
 
 
 @lru_cache(maxsize=256)
@@ -193,7 +199,9 @@ def _of_graph(file: Path) -> TrainedInputs | None:
     constants = {tensor.name: tensor for tensor in graph.initializer}
     value, operands = graph.input[0].name, []
     for node in graph.node:
-        if node.op_type in ("Flatten", "Reshape", "Identity", "Concat") and node.input[0] == value:
+        if node.op_type == "Constant" and node.attribute[0].name == "value":
+            constants[node.output[0]] = node.attribute[0].t
+        elif node.op_type in ("Flatten", "Reshape", "Identity", "Concat") and node.input[0] == value:
             value = node.output[0]
     for operation in ("Sub", "Div"):
         node = next((node for node in graph.node if node.op_type == operation and node.input[0] == value), None)

@@ -37,7 +37,8 @@ _SHARE_GAP = 0.15
 
 _OFF = 2.0
 """The distance (see `InputFigures`) from which an input is off. That alone is gross only if many are."""
-_MANY = 0.25
+_MANY, _FEWEST_OF_MANY = 0.2, 5
+"""How many that is, as a share of the inputs and as a number."""
 _OFF_WHILE_FAILING = 2.5
 """The distance from which one input is gross, if the episodes also end early."""
 _FAR_OFF = 10.0
@@ -274,19 +275,22 @@ class _Comparison:
         if not inputs.names or inputs.envs < 2:
             return
         distance = np.array(inputs.distance)
-        # The first part of an episode, being this small a share of what the normaliser saw, can be so far out by right.
-        allowed = max(_OFF, math.sqrt(self._limit / self._horizon))
+        # The normaliser counted whole episodes, and half of an input's variance may well lie in their first part.
+        allowed = max(_OFF, math.sqrt(self._limit / self._horizon / 2))
+        off, many = np.sum(distance >= allowed), max(_FEWEST_OF_MANY, _MANY * len(distance))
         ends_early = self._lasting_is_good and self._lasted < _EARLY_END * self._expected_length
         is_gross = self._terrain_share >= 0.5 and (
-            (ends_early and distance.max() >= _OFF_WHILE_FAILING)
-            or np.sum(distance >= allowed) > max(2, _MANY * len(distance))
+            off >= many
             or distance.max() >= max(_FAR_OFF, allowed)
+            or (ends_early and distance.max() >= _OFF_WHILE_FAILING)
         )
         if is_gross or self._findings:
             furthest = np.argsort(-distance, kind="stable")[:_MOST_NAMED]
             self._findings += [_input_finding(inputs, index) for index in furthest if distance[index] >= _OFF]
         elif ends_early:
             self._doubts.append("Its episodes end early, and nothing shows whether they did so in training.")
+        elif off > many / 2:
+            self._doubts.append("Some of its inputs are unlike training's, but too few to be sure of a fault.")
         elif self._horizon < min(_FEWEST_STEPS, self._limit) or self._terrain_share < 0.5:
             return
         self._compared.append(f"inputs, with the normaliser of {inputs.normaliser}")
@@ -349,7 +353,9 @@ class _Comparison:
         """It is not where there is a goal: training shortened the episodes, or most succeed before the limit."""
         if self._logged_length and self._logged_length < (1 - _MILD) * self._reference.untrained_length:
             return False
-        rate = estimate_in(self._scores, "success_rate")
+        rate, earned = estimate_in(self._scores, "success_rate"), estimate_in(self._scores, "mean_return")
+        if not (self._logged_length or rate) and "terminated" in self._scores["outcomes"]:
+            return earned is None or earned.value >= 0  # That end may be a goal, if each step until then costs.
         return rate is None or rate.value <= 0.5 or self._lasted >= rate.value * self._horizon
 
 
