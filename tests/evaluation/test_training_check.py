@@ -155,7 +155,7 @@ def made_run(folder, length=LIMIT * RISING, reward=None, first=0, env=None, **ot
 def judge(run, length, reward=None, iteration=LAST, envs=64, steps=LIMIT, terms=(), success="time_out", **fields):
     """The check of episodes with these lengths, which are repeated over the envs, and this reward a step."""
     lengths = np.resize(length, envs).clip(max=steps)
-    fired = {"time_out": lengths == LIMIT, "ended": lengths < steps}
+    fired = {"time_out": lengths == LIMIT, "early": lengths < steps}
     basics = {"env": np.arange(envs), "episode": np.zeros(envs), "length": lengths, "nan": np.zeros(envs)}
     basics |= {"finished": np.ones(envs), "return": lengths * np.resize(0.03 if reward is None else reward, envs)}
     parts = {f"reward/{name}": rate * lengths for name, rate in dict(terms).items()}
@@ -181,6 +181,13 @@ def test_only_a_gross_shortfall_disagrees(tmp_path):
     ]
     assert judge(run, 1000, reward=0.3).status == "agrees"
     assert [finding.kind for finding in judge(run, 1000, reward=0.01).findings] == ["return"]
+
+
+def test_late_failures_disagree_although_they_cost_little_reward(tmp_path):
+    run = made_run(tmp_path, Episode_Termination__time_out=RISING, Episode_Termination__early=1 - RISING)
+    checks = [judge(run, [950] * failing + [1000] * (8 - failing)) for failing in (1, 3, 6)]
+    assert [check.status for check in checks] == ["agrees", "unchecked", "disagrees"]
+    assert checks[2].findings[0].message == "early ended 0.0% of episodes in training, and 75.0% here."
 
 
 def test_episodes_that_are_cut_off_are_no_shortfall(tmp_path):
@@ -230,9 +237,14 @@ def test_the_short_episodes_of_the_first_iterations_are_not_a_high_return(tmp_pa
     assert [judge(run, 1000, reward=rate).status for rate in (-1, -6)] == ["agrees", "disagrees"]
 
 
+def test_lasting_longer_than_in_training_may_cost_more(tmp_path):
+    run = made_run(tmp_path, 300 * RISING, np.interp(ITERATIONS, [20, 300], [-12, -9]))
+    assert [judge(run, 1000, reward=rate).status for rate in (-0.03, -0.1)] == ["agrees", "disagrees"]
+
+
 def test_reaching_a_goal_sooner_is_no_fault_and_falling_sooner_is(tmp_path):
     length = np.interp(ITERATIONS, [150, 400], [1000, 200])
-    assert judge(made_run(tmp_path / "goal", length, -length), 60, reward=-1, success="ended").status == "agrees"
+    assert judge(made_run(tmp_path / "goal", length, -length), 60, reward=-1, success="early").status == "agrees"
     assert judge(made_run(tmp_path / "costly", reward=np.full(LAST + 1, -30)), 50, reward=-0.03).status == "disagrees"
 
 

@@ -31,6 +31,8 @@ _MILD = 0.25
 _GROSS = 0.5
 _NEGLIGIBLE = 0.02
 """The share of the whole reward under which a term's loss is not worth naming."""
+_GROSS_RISE = 1 / 3
+"""Of the share of episodes that end in one failure."""
 _BY_CHANCE = 0.01
 """How rarely a sound policy may give nothing but bad episodes, which their narrow interval does not allow for."""
 _SHARE_GAP = 0.15
@@ -160,6 +162,10 @@ class _Comparison:
             self._compare_return()
             self._compare_terms()
             self._compare_inputs()
+        elif self._played.contract.success_terms:  # A failure late in an episode may cost next to no reward.
+            self._compare_failure()
+            if self._findings:
+                self._compare_inputs()
 
         if self._findings and x is not None and not reference.is_at_last_stage(x):
             reason = "It plays unlike in training, but at a later stage of the curriculum than it had learnt."
@@ -215,11 +221,21 @@ class _Comparison:
         played = estimate_in(self._scores["outcome_rates"], name)
         if logged is None or played is None or not (is_early_end or self._returns()):
             return
-        expected = logged + 1 - self._terrain_share
-        if played.value - expected > _GROSS and played.low - expected > _MILD:
+        # Failing in another way than in training is not failing more, so what other failures lost is allowed for.
+        others = self._reference.outcomes - {name, *self._played.contract.success_terms}
+        displaced = sum(self._share_lost(other) for other in others if "time" not in other)
+        expected = logged + displaced + 1 - self._terrain_share
+        if played.low - expected > _GROSS_RISE:
             shares = f"{units.percent(logged)} of episodes in training, and {units.percent(played.value)} here"
             self._findings.append(TrainingFinding("outcome", name, logged, played.value, f"{name} ended {shares}."))
             self._compared.append("outcomes")
+        elif played.value - expected > _MILD:
+            self._doubts.append("It fails more often than in training, but not by enough to be sure of a fault.")
+
+    def _share_lost(self, outcome: str) -> float:
+        """By how much an outcome's share of the episodes is lower than in training."""
+        logged = None if self._x is None else self._reference.outcome_share(outcome, self._x, self._lag)
+        return max(0.0, (logged or 0.0) - self._scores["outcomes"].get(outcome, 0) / self._scores["episodes"])
 
     def _compare_return(self) -> None:
         if not (returns := self._returns()):
@@ -259,7 +275,10 @@ class _Comparison:
             elif self._horizon < self._limit:
                 # Part of an episode is no fair sample, but a penalty can only grow in the rest of it.
                 allowed = _GROSS * max(whole * logged_steps, self._reference.gain)
-                is_gross = any(logged <= 0 and played.high < logged - allowed for logged, played in sums.values())
+                is_gross = any(
+                    logged <= 0 and played.high < logged * self._lengthening - allowed
+                    for logged, played in sums.values()
+                )
             if sum(likely_losses) > _GROSS * whole:
                 self._doubts.append("It earns less a step than in training, but too little was played to be sure.")
         if sums and (self._is_whole or is_gross or self._findings):
@@ -310,7 +329,7 @@ class _Comparison:
         logged, played = self._level(self._reference.reward), estimate_in(self._scores, "mean_return")
         if logged is None or played is None or not self._is_whole or not self._has_trained_reward():
             return None
-        return logged, played
+        return min(logged, logged * self._lengthening), played
 
     def _is_beyond_chance(self, good_share: float) -> bool:
         """Whether so many envs played that some would have had a good episode, were this share of episodes good."""
@@ -342,6 +361,11 @@ class _Comparison:
     def _expected_length(self) -> float:
         """The least that training's episodes could have averaged, had they been cut off and spread as these were."""
         return (self._logged_length or self._limit) * min(1, self._horizon / self._limit) * self._terrain_share
+
+    @property
+    def _lengthening(self) -> float:
+        """How many times longer than in training the episodes last, where that is good. Their costs grow with it."""
+        return max(1.0, self._lasted / self._logged_length) if self._logged_length and self._lasting_is_good else 1.0
 
     @property
     def _is_whole(self) -> bool:

@@ -83,6 +83,7 @@ class Reference:
 
     Attributes:
         time_limit: Training's, in steps. It is the played task's if the run does not say.
+        outcomes: The ways to end whose shares were logged.
         length, reward: The curves, without the points after each start at which only short episodes had ended.
     """
 
@@ -90,6 +91,7 @@ class Reference:
         self._curves, self._env = curves, curves.configs.get("env", {})
         self._steps_per_x = curves.steps_per_x or _SHORTEST_ROLLOUT
         self._logged_length, self._logged_reward = map(_finite, (curves.progress.length, curves.progress.reward))
+        self.outcomes = set(curves.progress.shares)
         self.time_limit = self._trained_limit(step_dt, time_limit)
         self.length, self.reward = map(self._settled, (self._logged_length, self._logged_reward))
 
@@ -256,10 +258,13 @@ class Reference:
         starts = [0.0 if self._logs_start else float(series.x[0]), *self._curves.progress.resumes]
         spans = []
         for start, stop in zip(starts, [*starts[1:], math.inf], strict=True):
-            is_fair = (series.x - start + 1) * self._steps_per_x >= _EPISODES_TO_SETTLE * lengths
+            elapsed = (series.x - start + 1) * self._steps_per_x
+            is_fair = elapsed >= _EPISODES_TO_SETTLE * lengths
             if self._logged_length:
                 is_fair |= lengths >= 0.9 * limit
-            fair = series.x[is_fair & (series.x >= start) & (series.x < stop)]
+            # The first few episodes, which start at random points of the time limit, may be very short by luck.
+            last_unfair = series.x[~is_fair & (elapsed <= limit)].max(initial=start)
+            fair = series.x[is_fair & (series.x >= last_unfair) & (series.x < stop)]
             spans += [(float(first), stop) for first in fair[:1]]
         return spans
 
