@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -24,9 +25,12 @@ from stepgauge.evaluation.world_files import world_files
 from stepgauge.protocols import JobContext, Task
 from stepgauge.results.contract import Contract, fingerprint
 from stepgauge.results.evaluation import Setup
+from stepgauge.results.stage import is_trained_stage
 from stepgauge.runs.folder import run_of
 from stepgauge.sims.abilities import ReportsSuccess, ResetsLate
 
+_CHANGES_NOTHING_PLAYED = re.compile(r"(env\.)?(episode_length_s|max_episode_steps|vectorization_mode)\s*=")
+"""Overrides that only cut episodes short, or say how the envs are batched."""
 _OF_INPUTS = re.compile(r"obs|ordering|^physics$")
 
 
@@ -98,6 +102,7 @@ class BuiltEnv:
             raise InputError(f"{task.name} has no episode limit.", "Give a step budget with --benchmark_steps.")
         self.horizon = Horizon(steps, spec.episodes_per_env, spec.fixed_horizon)
 
+        self._stage = launch.stage
         self.spec = replace(
             spec, task=task.name, curriculum=curriculum.pinned(spec.curriculum, launch.stage, stage_terms)
         )
@@ -124,11 +129,25 @@ class BuiltEnv:
             env_config=self.restored.env_config,
             policy_hash=policy_hash,
             steps_needed=steps_needed,
+            step_dt=env.step_dt,
+            time_limit=env.max_episode_length,
             code_hash=code_hash(),
             stage=asdict(launch.stage),
             curriculum={term.name: without(asdict(term), ["name"]) for term in stage_terms},
             success_source=env.success_source if isinstance(env, ReportsSuccess) else None,
         )
+
+    def unlike_training(self, checkpoint: Path) -> str:
+        """Why this is not the world that a checkpoint was trained in, for a check against training. Empty if it is."""
+        if departures := [word for word in self.restored.departures() if not _CHANGES_NOTHING_PLAYED.match(word)]:
+            return f"It was played with {shlex.join(departures)}, and not with its run's own settings."
+        stage, terms = self._stage, self.setup.curriculum
+        is_own_stage = is_trained_stage(self.setup.stage, terms)
+        if is_own_stage and stage.logged_by_others and any(term["source"] for term in terms.values()):
+            own = curriculum.find_stage("trained", [checkpoint])  # The stage is that of the run which got furthest.
+            levels = [stage.logged, *stage.logged_by_others]
+            is_own_stage = own.steps == stage.steps and all(logged == own.logged for logged in levels)
+        return "" if is_own_stage else "Its curriculum is not known to stand where its training left it."
 
     def config_hash(self, config: dict[str, Any]) -> str:
         """A hash of a config in which the files that it names count by their content, wherever they lie."""

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from stepgauge.analyze.curves.disagreement import check_evaluations
 from stepgauge.base.errors import InputError
 from stepgauge.evaluation.folders import evaluation_folder, find_evaluation, new_subfolder, save_evaluation
 from stepgauge.evaluation.requests import CachePaths
@@ -23,6 +24,7 @@ from stepgauge.results.evaluation import Evaluation, load_evaluation
 from stepgauge.results.result import Result
 from stepgauge.results.robustness import ROLLOUT_KIND
 from stepgauge.results.store import SUFFIX, load_result, save_result
+from stepgauge.runs.folder import run_of
 
 if TYPE_CHECKING:
     from stepgauge.evaluation.evaluator import Evaluator, LoadedCheckpoint
@@ -165,6 +167,9 @@ class RolloutCache:
             path = found.path
         else:
             again = evaluator.evaluation(checkpoint, found.episodes, seed, conditions)
-            path = save(replace(again, setup=replace(again.setup, late_files=found.setup.late_files)))
+            is_of_the_same_run = run_of(found.subject.checkpoint) == run_of(checkpoint.subject.checkpoint)
+            check = found.training_check if is_of_the_same_run else check_evaluations([again])[0]
+            setup = replace(again.setup, late_files=found.setup.late_files)
+            path = save(replace(again, setup=setup, training_check=check))
         self._played[weights, contract] = path
         return path

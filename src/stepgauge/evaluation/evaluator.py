@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,11 +14,13 @@ from numpy.typing import NDArray
 
 from stepgauge.agents.policy import LoadedPolicy
 from stepgauge.agents.stacked import StackedPolicy
+from stepgauge.analyze.curves.disagreement import check_evaluations
 from stepgauge.base import units
 from stepgauge.base.errors import InputError, did_you_mean
 from stepgauge.base.files import unique_token
 from stepgauge.evaluation.activation_trial import require_no_better
 from stepgauge.evaluation.build import BuiltEnv
+from stepgauge.evaluation.inputs import InputWatch
 from stepgauge.evaluation.metrics.base import StepMetric
 from stepgauge.evaluation.metrics.custom import CustomMetrics
 from stepgauge.evaluation.metrics.robot import RobotMetrics
@@ -36,7 +37,7 @@ from stepgauge.results.conditions import CONTROL, NOISE, PERTURBATIONS, Conditio
 from stepgauge.results.contract import Contract, fingerprint
 from stepgauge.results.custom_metric import CustomMetric
 from stepgauge.results.episodes import LEVEL, NAN, UNFINISHED, Episodes
-from stepgauge.results.evaluation import CheckpointInfo, Evaluation
+from stepgauge.results.evaluation import CheckpointInfo, Evaluation, Setup
 from stepgauge.results.noise_scale import noise_scale_words, parse_noise_scale
 from stepgauge.results.spec import EvalSpec
 from stepgauge.runs.folder import Run, run_of
@@ -53,13 +54,13 @@ class LoadedCheckpoint:
     """A checkpoint that has been loaded, and is known to fit the task.
 
     Attributes:
-        differences: Every setting in which the task differs from its run's saved config, the weightiest first.
+        setup: The launch's, with how it differs from what this checkpoint's run saved and trained under.
     """
 
     subject: CheckpointInfo
     policy: LoadedPolicy
     notes: list[str]
-    differences: list[dict[str, Any]]
+    setup: Setup
 
 
 class Evaluator:
@@ -75,7 +76,8 @@ class Evaluator:
         self.simulator, self.task, self.env, self.terms = built.simulator, built.task, built.env, built.terms
         self.env_steps = 0
         self._warnings: list[str] = []
-        self._runs: dict[Run, list[dict[str, Any]] | None] = {}
+        self._runs: dict[Run, Setup] = {}
+        self._without_config: set[Run] = set()
         self._tried_activations: set[Run] = set()
         self._starts: dict[int, str] = {}
         with torch.inference_mode(), built.watcher:
@@ -124,7 +126,7 @@ class Evaluator:
             Refusal: Its run needs other settings than those that this launch restored, or its activation is in doubt.
         """
         subject, policy = self._files.identify(checkpoint, self.env.device)
-        differences = self._differences(run_of(checkpoint), policy)
+        setup = self._setup_for(checkpoint, policy)
         with torch.inference_mode():
             policy.reset()
             given, wanted = policy(as_tensors(self._example)).shape[-1], self.env.action_space.size
@@ -136,18 +138,20 @@ class Evaluator:
         if try_activation and policy.activation_source == "task" and policy.activation:
             self._try_activation(checkpoint, policy.activation)
         notes = list(policy.notes)
-        if differences is None:
+        if run_of(checkpoint) in self._without_config:
             notes.append(
                 f"{subject.run} saved no env config, so nothing shows that it was trained with these settings."
             )
-        return LoadedCheckpoint(subject, policy, notes, differences or [])
+        return LoadedCheckpoint(subject, policy, notes, setup)
 
     def evaluate(
         self, checkpoint: LoadedCheckpoint, seed: int, label: str, conditions: Sequence[Condition] | None = None
     ) -> Evaluation:
-        """Play a whole batch with one checkpoint. See `play` for the arguments."""
-        episodes = self.play([checkpoint.policy], seed, on_step=self.progress(label), conditions=conditions)
-        return self.evaluation(checkpoint, episodes, seed, conditions)
+        """Play a whole batch with one checkpoint, and check it against training. See `play` for the arguments."""
+        watch = InputWatch(self.simulator, self.env, [checkpoint.policy])
+        episodes = self.play([checkpoint.policy], seed, None, self.progress(label), [watch], conditions)
+        evaluation = self.evaluation(checkpoint, episodes, seed, conditions)
+        return replace(evaluation, training_check=check_evaluations([evaluation], watch.figures()[0])[0])
 
     def play(
         self,
@@ -233,7 +237,7 @@ class Evaluator:
             checkpoint.subject,
             self.contract_of(seed, conditions),
             episodes,
-            replace(self.setup, differences=checkpoint.differences, late_files=self.late_files()),
+            replace(checkpoint.setup, late_files=self.late_files()),
             checkpoint.notes + self.warnings,
             self.provenance,
             spec=self.spec_of(seed, conditions),
@@ -300,13 +304,16 @@ class Evaluator:
             sizes[by_name[name]] = row.expand(shape)
         return sizes
 
-    def _differences(self, run: Run, policy: LoadedPolicy) -> list[dict[str, Any]] | None:
-        """How the task differs from a run's saved config. None if it saved none."""
-        if run not in self._runs:
+    def _setup_for(self, checkpoint: Path, policy: LoadedPolicy) -> Setup:
+        if (run := run_of(checkpoint)) not in self._runs:
             saved, task = saved_settings(run, policy), self.built.restored
             if saved:
                 task.require_fit(saved)
-            self._runs[run] = task.differences_from(saved) if saved else None
+            else:
+                self._without_config.add(run)
+            differences = task.differences_from(saved) if saved else []
+            unlike_training = self.built.unlike_training(checkpoint)
+            self._runs[run] = replace(self.setup, differences=differences, unlike_training=unlike_training)
         return self._runs[run]
 
     def _clip(self, policies: Sequence[LoadedPolicy], owner: NDArray[np.intp] | None) -> float | torch.Tensor | None:

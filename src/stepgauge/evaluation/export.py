@@ -24,7 +24,7 @@ from stepgauge.deploy.layout import ENV_CONFIG, GRAPH, MANIFEST, MODEL, REFERENC
 from stepgauge.deploy.manifest import UNDESCRIBED, Manifest, Normalizer, ObservationTerm
 from stepgauge.deploy.pipeline import Floats
 from stepgauge.evaluation.build import hash_policy_settings
-from stepgauge.evaluation.evaluator import Evaluator
+from stepgauge.evaluation.evaluator import Evaluator, LoadedCheckpoint
 from stepgauge.evaluation.policy_files import PolicyFiles
 from stepgauge.evaluation.requests import AsScored, Exported, WriteBundle
 from stepgauge.evaluation.restore import overlap, saved_settings
@@ -32,9 +32,9 @@ from stepgauge.evaluation.restored_task import RestoredTask
 from stepgauge.evaluation.rollout import as_tensors
 from stepgauge.protocols import Task
 from stepgauge.results.conditions import parse_conditions
-from stepgauge.results.contract import fingerprint
-from stepgauge.results.evaluation import Evaluation
+from stepgauge.results.contract import Contract, fingerprint
 from stepgauge.results.spec import EvalSpec
+from stepgauge.results.training_check import TrainingCheck
 from stepgauge.runs.folder import run_of
 from stepgauge.sims.handover import Drive, Handover, on_host
 from stepgauge.sims.overrides import parse_overrides
@@ -44,6 +44,7 @@ from stepgauge.sims.robot import Unavailable
 TOLERANCE = 1e-5
 """Between the graph's actions and the checkpoint's. For actions larger than 1, it is relative to the largest."""
 FEW_STEPS = 20
+_NOTHING_TO_COMPARE = "The run left no training curves and no normaliser to compare with."
 _TARGETS = "targets of "
 
 
@@ -78,7 +79,9 @@ class BundleWriter:
             key = parse_overrides([word])[0].key
             if any(overlap(key, tuple(setting.split("."))) for setting in shipped):
                 self._warnings.append(f"The bundle has your value of env.{'.'.join(key)}, and not the run's.")
-        played = evaluator.evaluate(loaded, self._spec.seed, f"Playing {self._path.name}")
+        check = TrainingCheck(reason=loaded.setup.unlike_training or _NOTHING_TO_COMPARE)
+        if self._request.checks_training and not loaded.setup.unlike_training:
+            check = evaluator.evaluate(loaded, self._spec.seed, "Checking it against its training").training_check
         levels = evaluator.dealer.settle(parse_conditions(self._request.perturb))
         spec = replace(evaluator.spec, perturb=list(map(str, levels)))
         with torch.inference_mode():
@@ -87,9 +90,9 @@ class BundleWriter:
             groups = {name: tuple(values.shape[1:]) for name, values in seen.items()}
             terms = [term for name, shape in groups.items() for term in _terms(handover, name, math.prod(shape))]
             drives = handover.actions()
-            trace = _record(evaluator, handover, policy, drives)
+            trace = _record(evaluator, handover, policy, drives, self._request.steps)
             manifest, trace = _verified(evaluator, handover, terms, drives, trace)
-        if (steps := len(trace["actions"])) < min(FEW_STEPS, evaluator.contract.benchmark_steps):
+        if (steps := len(trace["actions"])) < min(FEW_STEPS, self._request.steps):
             self._warnings.append(f"No episode lasted more than {steps} steps, so the reference trace is short.")
 
         evaluator.context.progress("Writing the bundle")
@@ -99,7 +102,7 @@ class BundleWriter:
             recurrent_state=state,
             model=self._write_model(handover),
             policy_sha256=file_sha256(folder / GRAPH),
-            source=self._source(played, spec),
+            source=self._source(loaded, spec, evaluator.contract),
             normalizer=_normalizer(policy),
         )
         write_text(folder / MANIFEST, manifest.to_yaml())
@@ -111,7 +114,7 @@ class BundleWriter:
             spec,
             evaluator.contract,
             evaluator.setup,
-            played.training_check,
+            check,
             _graph_error(folder, self._path),
             {name: evaluator.built.config_hash(config) for name, config in self._scenario_configs.items()},
             warnings=loaded.notes + self._warnings,
@@ -151,16 +154,16 @@ class BundleWriter:
             return None
         return model and {**model, "file": f"{MODEL}/{model['file']}"}
 
-    def _source(self, played: Evaluation, spec: EvalSpec) -> dict[str, Any]:
+    def _source(self, loaded: LoadedCheckpoint, spec: EvalSpec, contract: Contract) -> dict[str, Any]:
         return {
-            **replace(played.subject, checkpoint=self._path.name).to_json(),
+            **replace(loaded.subject, checkpoint=self._path.name).to_json(),
             "library": self._policy.library,
             "network": self._policy.description,
             "spec": spec.to_json(),
-            "policy_hash": played.setup.policy_hash,
-            "stage": played.setup.stage,
-            "simulator_version": played.contract.simulator_version,
-            "physics": played.contract.physics,
+            "policy_hash": loaded.setup.policy_hash,
+            "stage": loaded.setup.stage,
+            "simulator_version": contract.simulator_version,
+            "physics": contract.physics,
             "stepgauge_version": __version__,
         }
 
@@ -171,10 +174,10 @@ def _terms(handover: Handover, group: str, size: int) -> list[ObservationTerm]:
 
 
 def _record(
-    evaluator: Evaluator, handover: Handover, policy: LoadedPolicy, drives: Sequence[Drive]
+    evaluator: Evaluator, handover: Handover, policy: LoadedPolicy, drives: Sequence[Drive], budget: int
 ) -> dict[str, Floats]:
     """The first episode of the env in which it lasts longest, without the step that ends it and resets the env."""
-    env, budget = evaluator.env, evaluator.contract.benchmark_steps
+    env = evaluator.env
     observations, rows = env.reset(evaluator.spec.seed), list[dict[str, Floats]]()
     lengths, going = np.zeros(env.num_envs, dtype=int), np.ones(env.num_envs, dtype=bool)
     policy.reset()

@@ -120,14 +120,15 @@ class Plan(Reply):
         stage: The stage of the curriculum, which is the same in every launch.
         groups: The readable checkpoints, in groups that can share a launch.
         baseline: The request's, if it named one.
-        tries_activation: Whether some checkpoint's activation has yet to be tested by playing it.
+        envs_to_check: How many envs it takes to test the checkpoints' activations, and to check them against training.
+            It is 0 if there is nothing to test and nothing to check against.
     """
 
     specs: list[EvalSpec]
     stage: Stage
     groups: list[list[str]]
     baseline: CheckpointInfo | None = None
-    tries_activation: bool = False
+    envs_to_check: int = 0
 
     def require_all(self) -> Plan:
         """The same plan, unless a checkpoint could not be read."""
@@ -175,7 +176,7 @@ class Opened(Reply):
     """A launch and its loaded checkpoints.
 
     Attributes:
-        differences: How the task differs from each checkpoint's saved config, by the checkpoint's path.
+        setups: Each checkpoint's, by its path, without the `env_config` that they all share with `setup`.
         can_share: Whether the checkpoints can share a forward pass.
         store: The folder for the launch's shared rollouts.
     """
@@ -186,7 +187,7 @@ class Opened(Reply):
     terms: Terms
     provenance: dict[str, Any]
     subjects: list[CheckpointInfo]
-    differences: dict[str, list[dict[str, Any]]]
+    setups: dict[str, Setup]
     can_share: bool
     store: Path
 
@@ -377,12 +378,20 @@ class AsScored(JsonRecord):
 
 @dataclass(frozen=True)
 class WriteBundle(LaunchRequest[Exported]):
-    """Fill a folder with all of a bundle but its README. `perturb` is recorded in its spec, and not played."""
+    """Fill a folder with all of a bundle but its README.
+
+    Attributes:
+        steps: The most steps to record in the reference trace.
+        checks_training: Whether to play the launch's whole batch first, for the check against training.
+        perturb: It is recorded in the bundle's spec, and not played.
+    """
 
     method, reply = "export", Exported
 
     checkpoint: str
     folder: Path
+    steps: int
+    checks_training: bool
     perturb: list[str]
     as_scored: AsScored | None = None
 

@@ -38,6 +38,7 @@ class ScoredPolicy:
     specs: dict[str, EvalSpec]
     contracts: dict[str, Contract]
     policy_hash: str
+    training_check: TrainingCheck
 
 
 @dataclass
@@ -69,7 +70,9 @@ def scored_policy(result: Path) -> ScoredPolicy:
             why = (ranked.refusal or {}).get("problem", "")
             raise Refusal(f"{result} recommends no checkpoint. {why}".strip(), "Name one with --checkpoint.")
         file = _where_it_is_now(pick, result, {row.checkpoint: row.file_hash for row in ranked.candidates})
-        return ScoredPolicy(result, file, pick, ranked.specs, ranked.contracts, ranked.policy_hash)
+        return ScoredPolicy(
+            result, file, pick, ranked.specs, ranked.contracts, ranked.policy_hash, ranked.training_check
+        )
     if header.kind == robustness.KIND:
         swept = Robustness.from_result(header).checkpoints
         if len(swept) > 1:
@@ -82,7 +85,7 @@ def scored_policy(result: Path) -> ScoredPolicy:
         played = load_evaluation(result)
     scenario, file = played.spec.scenario, _where_it_is_now(played.subject, result, {})
     specs, contracts = {scenario: played.spec}, {scenario: played.contract}
-    return ScoredPolicy(result, file, played.subject, specs, contracts, played.setup.policy_hash)
+    return ScoredPolicy(result, file, played.subject, specs, contracts, played.setup.policy_hash, played.training_check)
 
 
 def saved_scores(checkpoint: Path, weights_hash: str, exported: Exported, given: Path | None) -> SavedScores:

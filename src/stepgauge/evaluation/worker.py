@@ -77,7 +77,7 @@ class EvaluationWorker:
             evaluator.terms,
             evaluator.provenance,
             [checkpoint.subject for checkpoint in loaded],
-            {checkpoint.subject.checkpoint: checkpoint.differences for checkpoint in loaded},
+            {checkpoint.subject.checkpoint: replace(checkpoint.setup, env_config={}) for checkpoint in loaded},
             can_share([checkpoint.policy for checkpoint in loaded]),
             self._cached(evaluator).store,
             skipped=skipped,

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from stepgauge.analyze.curves.disagreement import overall_check
 from stepgauge.base.errors import Refusal
 from stepgauge.base.trees import differences
 from stepgauge.ranking.config import RankConfig
@@ -17,6 +18,7 @@ from stepgauge.results.contract import Contract
 from stepgauge.results.episodes import Episodes
 from stepgauge.results.evaluation import CheckpointInfo, Evaluation, shared_differences
 from stepgauge.results.ranking import Ranking
+from stepgauge.results.training_check import TrainingCheck, weightiest
 from stepgauge.runs.folder import run_of
 
 
@@ -33,7 +35,7 @@ def rank_evaluations(
     earlier = EarlierEvidence.read(evidence, [entry.subject for entry in entries], contracts)
     inputs = DecisionInputs(method, criteria, contracts, evaluations[0].setup.steps_needed, baseline, earlier=earlier)
     standings = compare_whole_batches(entries, criteria, earlier.objections(criteria))
-    return with_settings(decide(standings, inputs), evaluations)
+    return with_training_check(with_settings(decide(standings, inputs), evaluations), evaluations)
 
 
 def with_settings(ranking: Ranking, evaluations: Sequence[Evaluation]) -> Ranking:
@@ -67,6 +69,27 @@ def with_settings(ranking: Ranking, evaluations: Sequence[Evaluation]) -> Rankin
         launches=launches if len(launches) > 1 else [],
         warnings=list(dict.fromkeys(warnings)),
     )
+
+
+def with_training_check(ranking: Ranking, evaluations: Sequence[Evaluation]) -> Ranking:
+    """Add whether the pick plays as it did in training, and whether any checkpoint does."""
+    by_checkpoint: dict[str, list[TrainingCheck]] = {row.checkpoint: [] for row in ranking.candidates}
+    for evaluation in evaluations:
+        by_checkpoint.setdefault(evaluation.subject.checkpoint, []).append(evaluation.training_check)
+    checks = {path: weightiest(own) for path, own in by_checkpoint.items()}
+    overall = overall_check(list(checks.values()))
+    check = overall if ranking.pick is None or overall.status == "disagrees" else checks[ranking.pick]
+    warnings = []
+    if overall.status == "disagrees":
+        warnings.append(f"No checkpoint plays as it did in training. {check.explanation}")
+    elif check.status == "disagrees":
+        warnings.append(f"The pick does not play as it did in training. {check.explanation}")
+    for run in dict.fromkeys(map(run_of, checks)) if overall.status == "agrees" else ():
+        own = overall_check([checks[path] for path in checks if run_of(path) == run])
+        if own.status == "disagrees":
+            warnings.append(f"No checkpoint of {run.name} plays as it did in training. {own.explanation}")
+    is_mismatch = overall.status == "disagrees"
+    return replace(ranking, training_check=check, none_as_trained=is_mismatch, warnings=[*warnings, *ranking.warnings])
 
 
 def evidence_folders(
@@ -140,7 +163,7 @@ def line_up(evaluations: Sequence[Evaluation]) -> tuple[list[CandidateEpisodes],
 
 def _require_same_contract(a: Evaluation, b: Evaluation, free: Sequence[str] = ()) -> None:
     if a.contract.env_config_hash != b.contract.env_config_hash and a.contract.same_world(b.contract):
-        # Each played with its own run's engine and settings. With another control rate, a whole episode takes other steps.
+        # Each played on its run's engine and settings. At another control rate, a whole episode takes other steps.
         is_whole = all(one.contract.benchmark_steps == one.setup.steps_needed for one in (a, b))
         free = [*free, "env_config_hash", "files_hash", "physics", *["benchmark_steps"] * is_whole]
     found = [difference for difference in a.contract.differences(b.contract) if difference[0] not in free]

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from stepgauge.analyze.curves.disagreement import check_evaluations
 from stepgauge.base import units
 from stepgauge.base.errors import InputError, Refusal
 from stepgauge.base.files import file_sha256
@@ -38,7 +39,7 @@ from stepgauge.ranking.config import HELD_OUT_ROLLOUTS, TIE_ROLLOUTS, Criteria, 
 from stepgauge.ranking.decision import DecisionInputs, decide, withdrawn
 from stepgauge.ranking.held_out import EarlierEvidence, held_out_seeds, latest, latest_file
 from stepgauge.ranking.race import FIRST_STAGE_ENVS, RACE_FRACTION, ByScenario, RaceConfig, deal_out, race
-from stepgauge.ranking.saved import line_up, with_settings
+from stepgauge.ranking.saved import line_up, with_settings, with_training_check
 from stepgauge.ranking.shared_rollouts import SharedRollouts
 from stepgauge.ranking.standings import CandidateEpisodes, Standings, compare_whole_batches
 from stepgauge.results.conditions import CONTROL
@@ -89,6 +90,7 @@ class Search:
         self._file_hashes: dict[str, set[str]] = {}
         self._seeds: list[tuple[int, int]] = []
         self._sweep_conditions: EqualConditions | None = None
+        self._held_out_evaluations: list[Evaluation] = []
         self._keep_up = False
         self._rollouts = self._env_steps = 0
         self._warnings: list[str] = []
@@ -115,6 +117,7 @@ class Search:
         """The ranking of those of the checkpoints that can be played."""
         searched = self._race(self._playable(checkpoints)) or self._full(self._playable(checkpoints))
         ranking = with_settings(decide(searched.standings, searched.inputs), searched.evaluations)
+        ranking = with_training_check(ranking, [*searched.evaluations, *self._held_out_evaluations])
         if ranking.pick and self._has_changed(ranking.pick):
             ranking = withdrawn(ranking, f"{ranking.pick} was the pick, but changed while it was ranked.", _CHANGED_FIX)
         return replace(
@@ -202,13 +205,15 @@ class Search:
                 entry.subject,
                 reply.contract,
                 entry.sample[name],
-                replace(reply.setup, differences=reply.differences[entry.subject.checkpoint]),
+                replace(reply.setups[entry.subject.checkpoint], env_config=reply.setup.env_config),
                 provenance=reply.provenance,
                 spec=reply.spec,
             )
             for entry in standings.entries
             for name, reply in opened.items()
         ]
+        checks = check_evaluations(evaluations)
+        evaluations = [replace(played, training_check=check) for played, check in zip(evaluations, checks, strict=True)]
         return _Searched(standings, inputs, evaluations)
 
     def _race_budget(self, candidates: int, num_envs: int, can_share: bool) -> int | None:
@@ -261,6 +266,7 @@ class Search:
         specs = [replace(spec, seed=seed, episode_seed=episode_seed) for spec in self._plan.specs]
         self._keep_up = False
         evaluations = self._whole_batches(paths, "held-out", replace(self._plan, specs=specs))
+        self._held_out_evaluations += evaluations
         self._require_playable(paths, "on held-out episodes")
         return line_up(evaluations)[0]
 

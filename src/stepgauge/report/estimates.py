@@ -87,10 +87,10 @@ def conditions_text(scenarios: Sequence[EvalSpec], contract: Contract) -> str:
 def training_text(check: TrainingCheck) -> str:
     """How the check against training came out."""
     if check.status == "agrees":
-        return f"agrees in {', '.join(check.compared)}"
+        return f"agrees in {'; '.join(check.compared)}"
     if check.status == "disagrees":
-        return f"disagrees. {' '.join(finding.message for finding in check.findings)}"
-    return f"not checked: {check.reason}" if check.reason else "not checked"
+        return f"disagrees. {check.explanation}"
+    return f"not checked. {check.reason}" if check.reason else "not checked"
 
 
 def failure_text(failure: Mapping[str, Any] | None) -> str:

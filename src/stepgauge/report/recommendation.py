@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stepgauge.base import units
-from stepgauge.report.estimates import estimate_parts, estimate_text, failure_text
+from stepgauge.report.estimates import estimate_parts, estimate_text, failure_text, training_text
 from stepgauge.results.ranking import Candidate, PairedComparison, Ranking
 
 STANDINGS = ("best", "tied", "undertested", "behind", "ruled out")
@@ -67,7 +67,7 @@ def evidence(ranking: Ranking) -> list[tuple[str, str]]:
     """What the `answer` rests on, as labelled statements."""
     if ranking.pick is None or ranking.comparison is None or ranking.pick_scores is None:
         return []
-    names, comparison = short_names(ranking), ranking.comparison
+    names, comparison, check = short_names(ranking), ranking.comparison, ranking.training_check
     others = [row for row in ranking.candidates if row.standing == "tied" and row.checkpoint != ranking.pick]
     tied = _listing([names[row.checkpoint] for row in others if not row.undertested])
     if tied and ranking.margin is not None:
@@ -77,6 +77,7 @@ def evidence(ranking: Ranking) -> list[tuple[str, str]]:
         ("tied with" if ranking.pick in ranking.top_group else "best of the rest", tied),
         ("tiebreak", _tiebreak_text(ranking, names)),
         ("undertested", _undertested_text(ranking, sum(row.undertested for row in others))),
+        ("training", "" if check.status == "disagrees" else training_text(check)),
         ("gates met", ", ".join(ranking.gates)),
         ("leading failure", failure_text(ranking.pick_scores["leading_failure"])),
         ("weakest at", ranking.pick_scores.get("weakest") or ""),

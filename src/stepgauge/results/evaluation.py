@@ -59,6 +59,8 @@ class Setup(JsonRecord):
         env_config: The config that the contract's hash is of.
         policy_hash: Of the settings in it that ship with the policy.
         steps_needed: The step budget within which every episode ends.
+        step_dt, time_limit: The length of a control step in seconds, and of an episode in steps, if the task says.
+        unlike_training: Why these are not the settings that the checkpoint was trained under. Empty if they are.
         code_hash: Of the installed packages' versions, and of the task's source files that are not part of one.
         cache_key: Of whatever else can change an episode's row: the code, the flags, and what is measured.
         late_files: The SHA-256 of each file that the task opened only as it played. None if that is unknown.
@@ -74,6 +76,9 @@ class Setup(JsonRecord):
     env_config: dict[str, Any] = field(default_factory=dict)
     policy_hash: str = ""
     steps_needed: int | None = None
+    step_dt: float | None = None
+    time_limit: int | None = None
+    unlike_training: str = ""
     code_hash: str = ""
     cache_key: str = ""
     late_files: dict[str, str] | None = None
@@ -105,7 +110,10 @@ class Evaluation:
 
     @property
     def warnings(self) -> list[str]:
-        return self.notes + episode_warnings(self.episodes, self.contract.benchmark_steps, self.setup.steps_needed)
+        warnings = self.notes + episode_warnings(self.episodes, self.contract.benchmark_steps, self.setup.steps_needed)
+        if self.training_check.status == "disagrees":
+            warnings.insert(0, f"It does not play as it did in training. {self.training_check.explanation}")
+        return warnings
 
     @property
     def success_source(self) -> str | None:

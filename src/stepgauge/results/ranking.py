@@ -262,7 +262,8 @@ class Ranking(JsonRecord):
         held_out_seeds: The `seed` and the `episode_seed` of `confirmation`.
         margin: How close to the leader a checkpoint had to be shown to be, to count as tied. None if all others lost.
         lost: Checkpoints that scored better than the pick while a run was watched, but are gone or damaged now.
-        training_check: Whether the pick plays as it did in training.
+        training_check: Whether the pick plays as it did in training. If no checkpoint does, it is the best one's.
+        none_as_trained: Whether some checkpoints disagree with their training, and none agrees.
     """
 
     metric: str
@@ -305,6 +306,7 @@ class Ranking(JsonRecord):
     margin: float | None = None
     lost: list[str] = field(default_factory=list)
     training_check: TrainingCheck = field(default_factory=TrainingCheck)
+    none_as_trained: bool = False
 
     @property
     def contract(self) -> Contract:

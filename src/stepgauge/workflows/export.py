@@ -14,7 +14,6 @@ from stepgauge.base.files import StrPath, absolute_path, unique_token, write_tex
 from stepgauge.deploy.bundle import load_bundle, staged_bundle
 from stepgauge.deploy.layout import README
 from stepgauge.deploy.manifest import Manifest
-from stepgauge.evaluation.activation_trial import ENOUGH_ENVS
 from stepgauge.evaluation.launches import LocalLaunches, ask
 from stepgauge.evaluation.requests import AsScored, Check, WorkerOptions, WriteBundle
 from stepgauge.evaluation.run_task import with_task_of
@@ -33,6 +32,8 @@ if TYPE_CHECKING:
 
 MOST_STEPS = 10_000
 NUM_ENVS = 4
+_CHECKED_STEPS = 300
+"""How much of each episode the check against training plays at least."""
 EXPORT_FLAGS = (
     "num_envs",
     "seed",
@@ -90,7 +91,7 @@ def export(
         timeout: The limit on the simulator's wall time, in seconds.
         listener: Receives progress and notes. By default nothing is shown.
         **flags: The fields of `EvalSpec` that shape the world or the policy, for which a result's are the defaults.
-            Also `seed`, `device`, and `num_envs` (here 4 by default), of whose episodes the longest becomes the trace.
+            Also `seed`, `device`, and `num_envs` (by default 4, or as many as its checks need).
 
     Raises:
         Refusal: The ranking has no pick, the policy is not the one that was scored or does not play as it was trained,
@@ -110,7 +111,10 @@ def export(
         plugins.require(module, "onnx", "Exporting a policy")
     spec, as_scored = _as_scored(scored, flags) if scored else (with_task_of(EvalSpec(**flags), [run_of(path)]), None)
     # A setting that differs between two envs is known to be drawn at random.
-    spec = replace(spec, num_envs=max(2, flags.get("num_envs", NUM_ENVS)), benchmark_steps=steps, fixed_horizon=True)
+    num_envs = max(2, flags.get("num_envs", NUM_ENVS))
+    spec = replace(spec, num_envs=num_envs, benchmark_steps=max(steps, _CHECKED_STEPS), fixed_horizon=True)
+    is_as_scored = as_scored is not None and as_scored.weights_hash is not None and bool(as_scored.scenarios)
+    checks = [scored.training_check] if scored and is_as_scored and scored.training_check.status != "unchecked" else []
 
     folder, log = absolute_path(output), Path(tempfile.gettempdir(), f"stepgauge-export-{unique_token()}.log")
     options = WorkerOptions(named=[str(path)] if path == absolute_path(checkpoint) else [])
@@ -118,20 +122,23 @@ def export(
         with LocalLaunches(options, log, listener, timeout) as launches:
             plan = ask(launches, Check([replace(spec, perturb=())], [str(path)])).require_all()
             ((launch, _),) = plan.launches([str(path)])
-            if plan.tries_activation:
-                launch = replace(launch, spec=replace(launch.spec, num_envs=max(spec.num_envs, ENOUGH_ENVS)))
-            done = ask(launches, WriteBundle(launch, str(path), scratch, list(spec.perturb), as_scored))
+            checks_training = plan.envs_to_check > 0 and not checks
+            if checks_training and "num_envs" not in flags:
+                launch = replace(launch, spec=replace(launch.spec, num_envs=plan.envs_to_check))
+            request = WriteBundle(launch, str(path), scratch, steps, checks_training, list(spec.perturb), as_scored)
+            done = ask(launches, request)
         bundle = load_bundle(scratch)
         manifest, length = bundle.manifest, len(bundle.reference["actions"])
         scores = saved_scores(path, manifest.source["weights_hash"], done, scored.result if scored else None)
-        check = weightiest([done.training_check, *scores.checks])
+        check = weightiest([*checks, done.training_check, *scores.checks])
         if check.status == "disagrees" and not allow_mismatch:
             raise Refusal(
-                f"No bundle was written, since {path.name} does not play as it did in training. "
-                + " ".join(finding.message for finding in check.findings),
+                f"No bundle was written, since {path.name} does not play as it did in training. {check.explanation}",
                 "Find what has changed since with `stepgauge eval`, or add --allow_mismatch to export it all the same.",
                 {"training_check": check},
             )
+        if check.status == "disagrees":
+            notes.append(f"It does not play as it did in training. {check.explanation}")
         quoted = [result.path for result in (scores.ranking, scores.evaluation) if result]
         if scored and scored.result not in [*quoted, scores.sweep and scores.sweep.result]:
             notes.append(f"The bundle's settings are not those of {scored.result.name}, so its scores are not quoted.")

@@ -226,6 +226,12 @@ def _checked_against_training(ranking: Ranking, folder: Path, listener: Listener
 
 def _finish(ranking: Ranking, candidates: Candidates, stem: Path, listener: Listener) -> Ranking:
     """Add what the runs' own files have to say, and save the ranking with its text."""
+    if ranking.none_as_trained and not (ranking.asked and ranking.asked.allow_mismatch):
+        ranking = withdrawn(
+            ranking,
+            "No checkpoint plays as it did in training, so these scores say nothing about which is best.",
+            "Check the task, the order of the joints, the activation and the normaliser, or pass --allow_mismatch.",
+        )
     for path in (path for row in ranking.candidates for path in row.results if ranking.method != "saved"):
         write_report(load_evaluation(path))
     ranking = replace(ranking, skipped=candidates.skipped + ranking.skipped, recipes=compare_recipes(ranking))

@@ -175,6 +175,8 @@ def _finish(
         saved = [os.path.relpath(str(one.path), stem.parent) for own in by_scenario.values() for one in own]
         swept.append(SweptCheckpoint(sample.subject, control, overall, saved))
         about = episode_warnings(Episodes.join([episodes, *tables.values()]), *_budget(sample))
+        if (check := sample.training_check).status == "disagrees":
+            about.insert(0, f"It does not play as it did in training. {check.explanation}")
         if control.verdict == "fails":
             about.append("It is under the threshold with no perturbation at all, so that is its breaking point.")
         notes = [*notes, *(note for own in by_scenario.values() for one in own for note in one.notes)]

@@ -217,7 +217,7 @@ class TestSettings:
 
     def test_runs_of_two_engines_share_a_world_and_not_a_launch(self, physx_run, newton_run):
         (first, _), (second, newton) = restored(physx_run), restored(newton_run)
-        assert (first.world_hash == second.world_hash, first.launch_key == second.launch_key) == (True, False)
+        assert (first.world_config == second.world_config, first.launch_key == second.launch_key) == (True, False)
         assert (first.restored[0], second.restored) == (
             {"key": "physics", "task": "newton_mjwarp", "run": "ovphysx"},
             [],

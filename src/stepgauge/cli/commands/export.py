@@ -38,7 +38,7 @@ def configure(parser: Parser) -> None:
         help="the most steps to record; the longest of --num_envs episodes becomes the reference trace (default: 200)",
     )
     add("--allow_mismatch", action="store_true", help="go on although it does not play as it did in training")
-    add_eval_flags(parser, EXPORT_FLAGS, {"num_envs": NUM_ENVS})
+    add_eval_flags(parser, EXPORT_FLAGS, {"num_envs": f"{NUM_ENVS}, or as many as the check against training needs"})
 
 
 def run(args: argparse.Namespace) -> int:

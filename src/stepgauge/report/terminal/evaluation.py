@@ -16,6 +16,7 @@ from stepgauge.report.estimates import (
     estimate_text,
     failure_text,
     key_metrics,
+    training_text,
     with_unit,
 )
 from stepgauge.report.terminal.screen import Screen
@@ -23,6 +24,7 @@ from stepgauge.results.breakdown import PERTURBATION
 from stepgauge.results.evaluation import Evaluation, Setup, shared_differences
 from stepgauge.results.scores import Scores
 from stepgauge.results.stage import stage_heading
+from stepgauge.results.training_check import TrainingCheck, weightiest
 
 _DIFFERENCES_SHOWN = 6
 _METRICS_SHOWN = 10
@@ -32,8 +34,10 @@ _TERMS_SHOWN = 5
 def show_evaluation(screen: Screen, evaluation: Evaluation, in_full: bool = False) -> None:
     """Unless `in_full`, it shows only the metrics, reward terms and config differences that matter most."""
     scores, contract, setup = evaluation.scores, evaluation.contract, evaluation.setup
+    check = evaluation.training_check
     scenario = f", scenario {evaluation.spec.scenario}" if evaluation.spec.scenario else ""
     title = f"{Path(evaluation.subject.checkpoint).name} on {contract.task}{scenario}"
+    show_disagreement(screen, check)
     screen.line(f"{title}: {units.count(scores.episodes, 'episode')}, with 95% intervals", "bold")
     if contract.success_terms:
         success = f"{estimate_text(scores.success_rate, is_rate=True)}, from {evaluation.success_source}"
@@ -69,6 +73,7 @@ def show_evaluation(screen: Screen, evaluation: Evaluation, in_full: bool = Fals
         [
             ("checkpoint", f"{evaluation.subject.checkpoint} (weights {evaluation.subject.weights_hash[:8]})"),
             ("contract", contract_text(contract)),
+            *([] if check.status == "disagrees" else [("training", training_text(check))]),
             ("result", evaluation.path or "not saved; --output_path saves it"),
         ]
     )
@@ -79,6 +84,7 @@ def show_scenarios(screen: Screen, evaluations: Sequence[Evaluation]) -> None:
     first = evaluations[0]
     scores = [evaluation.scores for evaluation in evaluations]
     title = f"{Path(first.subject.checkpoint).name} on {first.contract.task}"
+    show_disagreement(screen, weightiest(evaluation.training_check for evaluation in evaluations))
     screen.line(f"{title}: {units.count(first.scores.episodes, 'episode')} per scenario, with 95% intervals", "bold")
     rows = [
         ["success rate", *(estimate_text(one.success_rate, True) for one in scores)],
@@ -156,6 +162,16 @@ def _show_breakdown(screen: Screen, scores: Scores, in_full: bool) -> None:
                     for one in groups
                 ],
             )
+
+
+def show_disagreement(screen: Screen, check: TrainingCheck, subject: str = "It") -> None:
+    """What is grossly off from training, to be read before any score. Nothing unless the check disagrees."""
+    if check.status == "disagrees":
+        screen.line(f"{subject} does not play as it did in training, so these scores may not be its own", "bold red")
+        for finding in check.findings:
+            screen.line(f"  {finding.message}")
+        screen.line("  Check the task, the order of the joints, the activation and the normaliser.")
+        screen.line()
 
 
 def show_curriculum(screen: Screen, setup: Setup) -> None:

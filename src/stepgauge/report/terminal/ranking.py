@@ -8,7 +8,7 @@ from collections import Counter
 from stepgauge.base import units
 from stepgauge.report.estimates import NO_SCENARIO, contract_text, estimate_parts, estimate_text
 from stepgauge.report.recommendation import answer, by_standing, commands, evidence, headline, short_names, standing
-from stepgauge.report.terminal.evaluation import show_settings
+from stepgauge.report.terminal.evaluation import show_disagreement, show_settings
 from stepgauge.report.terminal.screen import Screen
 from stepgauge.results.ranking import Candidate, Ranking, Tiebreak, estimate_in
 
@@ -19,6 +19,7 @@ _STYLES = {"best": "bold green", "tied": "green", "undertested": "yellow", "behi
 def show_ranking(screen: Screen, ranking: Ranking, in_full: bool = False) -> None:
     """Unless `in_full`, long lists are cut short. The text file beside the result has them whole."""
     names = short_names(ranking)
+    show_disagreement(screen, ranking.training_check, "The pick" if ranking.pick else "The best checkpoint")
     screen.line(headline(ranking), "bold green" if ranking.pick else "bold red")
     screen.fields(answer(ranking))
     direction = "lowest" if ranking.minimize else "highest"

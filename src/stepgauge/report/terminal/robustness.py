@@ -7,6 +7,7 @@ import shlex
 from stepgauge.base import units
 from stepgauge.report.estimates import breaking_text, contract_text, estimate_parts, estimate_text
 from stepgauge.report.recommendation import distinct_names
+from stepgauge.report.terminal.evaluation import show_disagreement
 from stepgauge.report.terminal.screen import Screen
 from stepgauge.results.robustness import UNPERTURBED, LevelScore, Robustness
 
@@ -19,6 +20,7 @@ def show_robustness(screen: Screen, found: Robustness) -> None:
     names = list(distinct_names([one.subject.checkpoint for one in found.checkpoints]).values())
     headers, by_perturbation = [f">{name}" for name in names], found.by_perturbation
     threshold = f"{100 * found.threshold:g}%"
+    show_disagreement(screen, found.training_check, "A checkpoint" if len(names) > 1 else "It")
     screen.line(f"Breaking points: the mildest level at which the success rate is clearly under {threshold}", "bold")
     screen.line(f"What counts as success: {found.success_source}.", "dim")
     screen.line()
