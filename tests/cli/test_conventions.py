@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import stepgauge
-from stepgauge.cli.options import add_simulator_flags
+from stepgauge.cli.eval_flags import add_eval_flags
 from stepgauge.cli.parser import Parser
 from stepgauge.cli.verbs import QUESTIONS, VERBS
 from stepgauge.report.terminal.screen import Screen
@@ -75,7 +75,7 @@ def test_flags_take_both_spellings_and_overrides_may_stand_anywhere(tmp_path, mo
     (tmp_path / "lr=0.1").mkdir()
     parser = Parser("rank", "")
     parser.add_argument("paths", nargs="+")
-    add_simulator_flags(parser, num_envs=None, overrides_after="paths")
+    add_eval_flags(parser, overrides_after="paths")
     args = parser.parse(["a", "x=1", "--num-envs=4", "lr=0.1", "--task", "k=v", "--enable-cameras", "env.y=[1, 2]"])
     assert (args.paths, args.overrides) == (["a", "lr=0.1"], ["x=1", "env.y=[1, 2]"])
     assert (args.num_envs, args.task, args.enable_cameras) == (4, "k=v", True)

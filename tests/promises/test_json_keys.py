@@ -143,6 +143,7 @@ def choosing(cli, fixtures):
         "robustness": [cli("robustness", "--checkpoint", runs[0], "--perturb", "action_scale=0.1", *exam).json],
         "rank": [
             cli("rank", *runs, "--gate", "success>=0.5", *exam).json,
+            cli("rank", make_run(Path("close"), {10: 0.9, 20: 0.85}), "--margin", 0.5, *exam).json,
             cli("rank", runs[0], *scenarios, "reward=2", *exam).json,
             cli("rank", runs[0], "--gate", "success>=0.99", *exam, expect=1).json,
         ],

@@ -73,7 +73,8 @@ def test_a_races_table_does_not_contradict_itself():
     for name in ("near 99%", "plateau", "harder by env index") * 5:
         rows = one_ranking(WORLDS[name], "race", rng)[0].candidates
         behind, tied = ([row for row in rows if row.standing == standing] for standing in ("behind", "tied"))
-        assert all(row.detail.startswith("lost to") for row in behind)
+        assert all("lost to" in row.detail for row in behind)
+        behind = [row for row in behind if "held-out" not in row.detail]  # The table's scores are the search's.
         assert not any(b.estimate.value >= t.estimate.value and b.episodes <= t.episodes for b in behind for t in tied)
         standings = {(row.estimate, row.episodes, row.standing, row.undertested) for row in tied}
         assert len(standings) == len({standing[:2] for standing in standings})

@@ -143,7 +143,7 @@ class RobotSuite:
                     waits.extend([function.__name__] * _is_ours())
                 return function(*args, **kwargs or {})
 
-        conditions = evaluator.default_sweep()
+        conditions = evaluator.sweep_conditions([])[0]
         with Counter():
             evaluator.play([one.policy], 0, on_step=lambda *_: counts.append(len(waits)), conditions=conditions)
         assert set(np.diff(counts)) == {1}, waits[-10:]

@@ -193,7 +193,7 @@ def _reader_of(frame: FrameType | None) -> _Reader | None:
                 return _Reader(None, False)
             if not module.startswith(("stepgauge.base.", __name__)):
                 return _Reader(None, False) if is_the_tasks else None
-        elif code.co_name == "<module>" and module != "__main__":
+        elif code.co_name == "<module>" and module != "__main__" and frame.f_globals.get("__spec__"):
             return _Reader(module, bool(is_library))
         elif not is_library:
             is_the_tasks = True
