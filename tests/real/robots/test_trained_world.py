@@ -69,7 +69,8 @@ class TestCurriculum:
             drawn = [evaluator.env.reset(seed) and commands.get_command("base_velocity").clone() for seed in range(12)]
         fastest = (torch.cat(drawn).amax(0)[:2] / torch.tensor([forward, sideways])).tolist()
         assert all(0.9 < fraction <= 1.0001 for fraction in fastest)
-        assert evaluator.contract.curriculum == f"speed at {level:g}"
+        overridden = [f"env.{word.partition('=')[0]} overridden" for word in overrides]
+        assert evaluator.contract.curriculum.split(", ") == [f"speed at {level:g}", *overridden]
 
     @pytest.mark.parametrize(
         ("iteration", "flags", "value"),
