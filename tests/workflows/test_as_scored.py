@@ -60,6 +60,19 @@ def test_a_ranking_is_exported_with_its_activation_and_its_interval(balancing):
     as_ranked, as_configured = (score(balancing, activation=name).mean_return.value for name in ("tanh", None))
     assert score(exported.bundle).mean_return.value == pytest.approx(as_ranked, abs=1e-5) != as_configured
     assert f"| Mean return | {estimate_text(ranking.confirmation)} |" in readme(exported)
+    assert "seed {}, episode seed {}".format(*ranking.held_out_seeds) in readme(exported)
+
+
+def test_a_result_is_not_exported_once_the_robots_model_has_changed(balancing):
+    assets = Path(pytest.importorskip("gymnasium.envs.mujoco").__file__).with_name("assets")
+    model = Path(shutil.copy(assets / "inverted_pendulum.xml", "robot.xml")).absolute()
+    flags = {"task": "InvertedPendulum-v5", "overrides": [f"xml_file={model}", "max_episode_steps=20"]}
+    result = stepgauge.evaluate(balancing, num_envs=4, restore=False, **flags).path
+    assert "These are from an evaluation" in readme(stepgauge.export(result, "before", steps=5))
+    model.write_text(model.read_text().replace('gear="100"', 'gear="5"'))
+    with pytest.raises(Refusal, match="robot's model, has changed"):
+        stepgauge.export(result, "after", steps=5)
+    assert not Path("after").exists()
 
 
 @pytest.mark.parametrize("command", [stepgauge.rank, stepgauge.evaluate, stepgauge.robustness])

@@ -9,12 +9,12 @@ import torch
 
 import stepgauge
 from benchmarks.ranking_error_rates import TERMS, World
-from stepgauge.base.errors import InputError
+from stepgauge.base.errors import InputError, Refusal
 from stepgauge.evaluation.evaluator import Evaluator
 from stepgauge.evaluation.perturbations.policy import ObservationNoise
 from stepgauge.ranking.config import RankConfig
 from stepgauge.ranking.race import deal_out
-from stepgauge.ranking.standings import CandidateEpisodes, compare_whole_batches, ties
+from stepgauge.ranking.standings import CandidateEpisodes, compare_whole_batches, table_rows, ties
 from stepgauge.ranking.tiebreak import break_tie
 from stepgauge.results.episodes import Episodes, Terms
 from stepgauge.results.evaluation import CheckpointInfo
@@ -157,6 +157,53 @@ def test_under_perturbations_a_task_with_no_success_is_ranked_by_survival():
     assert (ranking.metric, ranking.is_rate) == ("survival_rate", True)
     for row in ranking.candidates:
         assert row.estimate.value == row.scores["outcomes"].get("time_out", 0) / 16
+
+
+MOUNTAIN_CAR = {"task": "MountainCarContinuous-v0", "num_envs": 24, "activation": "elu", "restore": False}
+
+
+class TestEndingIsTheGoal:
+    """MountainCarContinuous ends an episode at the flag, and defines no success."""
+
+    @pytest.fixture
+    def run(self):
+        source, run = cartpole("source"), Path("run")
+        run.mkdir()
+        for iteration, gain in ((10, 1000.0), (20, 0.0)):
+            weights = {"mlp.0.weight": torch.tensor([[0.0, gain]])}
+            path = shutil.copy(source / "model_99.pt", run / f"model_{iteration}.pt")
+            policies.edit_checkpoint(path, lambda content, weights=weights: content["actor_state_dict"].update(weights))
+        return run
+
+    def test_survival_is_not_taken_for_success(self, run):
+        flags = MOUNTAIN_CAR | {"overrides": "max_episode_steps=150", "perturb": "action_scale=0.01,1"}
+        with pytest.raises(Refusal, match="--success terminated"):
+            stepgauge.rank(run, **flags)
+        with pytest.raises(Refusal, match="--success terminated"):
+            stepgauge.robustness(run / "model_10.pt", episodes_per_level=8, **flags)
+        assert Path(stepgauge.rank(run, success="terminated", **flags).pick).name == "model_10.pt"
+
+    def test_reaching_the_goal_is_not_the_leading_failure(self, run):
+        scores = stepgauge.evaluate(run / "model_10.pt", **MOUNTAIN_CAR).scores
+        assert (scores.outcomes, scores.leading_failure) == ({"terminated": 24}, None)
+
+
+def test_how_sure_says_that_a_checkpoint_was_skipped(cli):
+    run = make_run(Path("run"), {10: 0.9, 20: 0.1, 30: 0.1})
+    (run / "model_20.pt").write_bytes(b"cut short")
+    how_sure = cli("rank", run, "--num_envs", 30).out.splitlines()[2]
+    assert "No other ranked checkpoint" in how_sure
+    assert "1 file could not be scored" in how_sure
+
+
+def test_an_undertested_row_does_not_read_as_clearly_worse():
+    rng, criteria = np.random.default_rng(0), RankConfig("mean_return").criteria(TERMS, [])
+    world = World(np.ones(3), typical=np.array([95.0, 93.0, -10.0]), num_envs=64)
+    subjects = [CheckpointInfo(str(index), str(index), iteration=index) for index in range(3)]
+    standings = compare_whole_batches(world.whole_batches(subjects, rng), criteria)
+    _, close, far = table_rows(standings, criteria, ties(standings, criteria).members)
+    assert (close.undertested, close.behind_pick.high > 0) == (True, True)
+    assert (far.standing, far.behind_pick.high < 0) == ("behind", True)
 
 
 @pytest.mark.parametrize(("signals", "failure"), [(("success",), "unsuccessful"), ((), "time_out")])

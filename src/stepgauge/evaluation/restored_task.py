@@ -96,7 +96,13 @@ class RestoredTask:
 
     def differences_from(self, saved: SavedSettings) -> list[dict[str, Any]]:
         """Every setting in which the task differs from a run's config, the weightiest first."""
-        return list(map(as_json, self._differences(saved)))
+        built, frozen = self._snapshots[-1].config(), self.task.config()
+        staged = [change.path for change in differences(built, frozen)]  # The curriculum's own lines give these.
+        return [
+            as_json(difference)
+            for difference in self._differences(saved)
+            if not any(overlap(difference.path, path) for path in staged)
+        ]
 
     def departures(self) -> list[str]:
         """Those of the user's overrides that make the task differ from what the run saved, as they were typed.

@@ -84,7 +84,8 @@ class RankConfig(JsonRecord):
             tiebreak = TiebreakRule(RankMetric.named(by, terms, known), self.tiebreak.strip().startswith("min:"))
         elif self.metric is None and default != "mean_return" and not self.minimize:
             tiebreak = TiebreakRule(RankMetric("mean_return", is_rate=False), is_default=True)
-        return Criteria(RankMetric.named(name, terms, offered), self.minimize, tuple(gates), self.margin, tiebreak)
+        metric, assumes_survival = RankMetric.named(name, terms, offered), self.metric is None and name == SURVIVAL
+        return Criteria(metric, self.minimize, tuple(gates), self.margin, tiebreak, assumes_survival)
 
     def criteria_for(self, episodes: Episodes) -> Criteria:
         """Look the names up in the task that these episodes are from."""
@@ -110,6 +111,7 @@ class Criteria:
     gates: tuple[Gate, ...] = ()
     margin: float | None = None
     tiebreak: TiebreakRule | None = None
+    assumes_survival: bool = False
 
     @property
     def sign(self) -> int:

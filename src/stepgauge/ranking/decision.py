@@ -23,6 +23,7 @@ from stepgauge.results.episodes import Episodes
 from stepgauge.results.evaluation import CheckpointInfo
 from stepgauge.results.ranking import PairedComparison, Ranking, scores_json
 from stepgauge.results.scores import episode_warnings
+from stepgauge.results.survival import require_lasting_is_success
 from stepgauge.stats.clusters import unseen_rate
 
 PlayHeldOut = Callable[[Sequence[CheckpointInfo], int], Sequence[CandidateEpisodes]]
@@ -55,6 +56,8 @@ class DecisionInputs:
 
 def decide(standings: Standings, inputs: DecisionInputs) -> Ranking:
     """The ranking, with a pick if the evidence allows one."""
+    if inputs.criteria.assumes_survival:
+        require_lasting_is_success([entry.episodes for entry in standings.entries])
     return _Decision(standings, inputs).make()
 
 

@@ -175,6 +175,8 @@ def _require_same_contract(a: Evaluation, b: Evaluation, free: Sequence[str] = (
         found += [(setting.key, setting.a, setting.b) for setting in settings][:3]
     if found:
         listing = "; ".join(f"{name} is {str(mine)[:80]} against {str(theirs)[:80]}" for name, mine, theirs in found)
+        if names == ["files_hash"]:
+            listing = "a file that the task reads, such as its robot's model, changed between them"
         fix = "Give `rank` the checkpoints, to test them all alike, or name only evaluations that were made alike."
         raise Refusal(
             f"The contracts of {a.path} and {b.path} differ: {listing}.",

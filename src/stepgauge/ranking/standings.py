@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -107,9 +108,13 @@ class Standings:
 
 
 def name_beside(subject: CheckpointInfo, other: CheckpointInfo) -> str:
-    """A checkpoint's file name, with its run's name if that is not the other's run."""
-    name = Path(subject.checkpoint).name
-    return name if subject.run == other.run else f"{subject.run}/{name}"
+    """A checkpoint's file name, with its run's name or as much of its path as tells it from the other."""
+    path, others = Path(subject.checkpoint), Path(other.checkpoint)
+    if subject.run != other.run:
+        return f"{subject.run}/{path.name}"
+    if path == others or path.name != others.name:
+        return path.name
+    return str(path.relative_to(os.path.commonpath([path, others])))
 
 
 def loss_text(loser: CandidateEpisodes, winner: CandidateEpisodes, criteria: Criteria, where: str) -> str:
@@ -228,8 +233,11 @@ def table_rows(standings: Standings, criteria: Criteria, close: Sequence[int]) -
     """A row for each entry: the pick, then the others by their score, and those that are ruled out last."""
     metric, group, seen = criteria.metric, set(standings.group), standings.seen(criteria)
     pick = standings.entries[standings.group[0]] if group else None
+    # A row's interval allows for the rare episodes that the test behind its standing allowed for.
+    seen_by_all = metric.range_over(entry.episodes for entry in standings.entries)
     rows = []
     for index, entry in enumerate(standings.entries):
+        rare = seen_by_all if index in group and index not in close else seen
         objection = standings.ruled_out.get(index)
         scenarios = entry.sample if any(entry.sample) else {}
         is_paired = standings.paired and entry is not pick
@@ -247,7 +255,7 @@ def table_rows(standings: Standings, criteria: Criteria, close: Sequence[int]) -
                 scores=scores_json(entry.episodes),
                 scenarios={name: metric.estimate(episodes) for name, episodes in scenarios.items()},
                 scenario_scores={name: scores_json(episodes) for name, episodes in scenarios.items()},
-                behind_pick=metric.difference(entry.episodes, pick.episodes, seen) if pick and is_paired else None,
+                behind_pick=metric.difference(entry.episodes, pick.episodes, rare) if pick and is_paired else None,
                 results=entry.results,
                 file_hash=entry.subject.file_hash,
                 undertested=standing == "tied" and index not in close,

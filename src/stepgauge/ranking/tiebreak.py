@@ -13,6 +13,7 @@ from stepgauge.results.episodes import Episodes
 from stepgauge.results.evaluation import CheckpointInfo
 from stepgauge.results.ranking import MOST_SWEPT, Tiebreak, TiebreakScore
 from stepgauge.results.robustness import perturbation_rates
+from stepgauge.results.survival import require_lasting_is_success
 from stepgauge.stats.comparisons import lead_bounds
 
 MOST_SWEEP_ROLLOUTS = 4
@@ -42,6 +43,7 @@ def break_tie(
         entries, paired = entries[: min(MOST_SWEPT, max(2, num_envs // 2))], False
         looks = min(len(entries), MOST_SWEEP_ROLLOUTS)
         entries = _swept([entry.subject for entry in entries], sweep, second, looks)
+        require_lasting_is_success([entry.episodes for entry in entries])
     tables = [entry.episodes for entry in entries]
     alpha = ALPHA / (len(tables) - 1)
     merits, incomplete = second.merits(tables), second.incomplete(tables, alpha)

@@ -64,7 +64,10 @@ def _scores(saved: SavedScores) -> list[str]:
             how = "on the episodes that chose it, so they are a little optimistic"
         picked = f"A ranking of {units.count(len(ranking.candidates), 'checkpoint')} picked it. The scores are {how}."
         parts += [f"{picked} {escape(conditions_text(list(ranking.specs.values()), ranking.contract))}"]
-        parts += [_score_table(ranking.pick_scores, ranking.contract, ranking)]
+        contract = ranking.contract
+        if ranking.confirmation and ranking.held_out_seeds:
+            contract = replace(contract, seed=ranking.held_out_seeds[0], episode_seed=ranking.held_out_seeds[1])
+        parts += [_score_table(ranking.pick_scores, contract, ranking)]
     elif evaluation := saved.evaluation:
         parts += [f"These are from an evaluation. {escape(conditions_text([evaluation.spec], evaluation.contract))}"]
         parts += [_score_table(scores_json(evaluation.episodes), evaluation.contract)]
@@ -72,6 +75,7 @@ def _scores(saved: SavedScores) -> list[str]:
         rows = [(swept.perturbation, breaking_text(swept)) for swept in sweep.sweeps]
         parts += [
             f"A breaking point is the mildest level tried at which success is clearly under {sweep.threshold:.0%}. "
+            + escape(f"What counts as success: {sweep.success_source}. ")
             + escape(conditions_text([replace(sweep.spec, perturb=())], sweep.contract)),
             _table(("Perturbation", "Breaking point"), rows),
         ]

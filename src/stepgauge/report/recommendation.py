@@ -60,7 +60,10 @@ def answer(ranking: Ranking) -> list[tuple[str, str]]:
         score += " that the search never saw"
     else:
         score += "; not held out, so likely a little optimistic"
-    return [(ranking.metric, score), ("how sure", _sureness(ranking))]
+    sureness = _sureness(ranking)
+    if ranking.skipped and not ranking.lost:
+        sureness += f" But {units.count(len(ranking.skipped), 'file')} could not be scored, as listed below."
+    return [(ranking.metric, score), ("how sure", sureness)]
 
 
 def evidence(ranking: Ranking) -> list[tuple[str, str]]:
@@ -111,6 +114,8 @@ def unseen_text(rate: float) -> str:
 def _sureness(ranking: Ranking) -> str:
     """One sentence on how much better than the pick any other checkpoint could be."""
     which = "checkpoint that is not ruled out" if any(row.reason for row in ranking.candidates) else "checkpoint"
+    if ranking.skipped:
+        which = which.replace("checkpoint", "ranked checkpoint")
     if ranking.lost:
         lost = ", ".join(Path(path).name for path in ranking.lost)
         return f"It is only the best of those that are left: {lost} scored better, and can no longer be loaded."
@@ -143,7 +148,7 @@ def _tiebreak_text(ranking: Ranking, names: dict[str, str]) -> str:
     by = f"the lowest {tiebreak.by}" if tiebreak.minimize else tiebreak.by
     scores = f"{best} for {names[winner.checkpoint]}, against {next_best} for {names[second.checkpoint]}"
     if not tiebreak.clear:
-        return f"{by} did not clearly separate {len(tiebreak.scores)} tied checkpoints, so the leader stayed: {scores}"
+        return f"none of {len(tiebreak.scores)} tied was clearly the best by {by}, so the leader stayed: {scores}"
     return f"{by} decided among {len(tiebreak.scores)} tied checkpoints: {scores}"
 
 

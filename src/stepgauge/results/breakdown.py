@@ -11,6 +11,7 @@ from stepgauge.base import units
 from stepgauge.base.jsontext import JsonRecord
 from stepgauge.results.conditions import CONTROL, Condition
 from stepgauge.results.episodes import FACTOR, GROUP, LEVEL, Episodes
+from stepgauge.results.survival import ending_pays
 from stepgauge.stats.clusters import clustered_mean, clustered_rate
 from stepgauge.stats.intervals import Estimate
 
@@ -52,7 +53,8 @@ def weakest(episodes: Episodes) -> str | None:
     groups = [(factor, *group) for factor, groups in _groups(episodes).items() for group in groups.items()]
     confidence = 1 - 0.05 / max(1, len(groups))
     rate = "success rate" if episodes.terms.success else "survival rate"
-    for name, estimate in ((rate, judge.rate), ("mean return", judge.mean_return)):
+    measures = [(rate, judge.rate), ("mean return", judge.mean_return)]
+    for name, estimate in measures[1:] if ending_pays(episodes) else measures:
         clear = []
         for factor, label, rows in groups:
             own, rest = estimate(rows, confidence), estimate(~rows, confidence)

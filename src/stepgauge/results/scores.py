@@ -13,6 +13,7 @@ from stepgauge.base import units
 from stepgauge.base.jsontext import JsonRecord
 from stepgauge.results.breakdown import GroupScore, breakdown, weakest
 from stepgauge.results.episodes import NAN, REWARD, UNFINISHED, Episodes
+from stepgauge.results.survival import UNNAMED_END, ending_pays
 from stepgauge.stats.clusters import clustered_mean, clustered_rate
 from stepgauge.stats.intervals import Estimate
 
@@ -159,7 +160,7 @@ def failure_names(episodes: Episodes) -> NDArray[Any]:
 def _leading_failure(episodes: Episodes) -> Failure | None:
     terms, failures = episodes.terms, failure_names(episodes)
     # Without success terms nothing says whether running into the time limit is good or bad.
-    excused = terms.success or terms.harmless
+    excused = [*(terms.success or terms.harmless), *([UNNAMED_END] if ending_pays(episodes) else [])]
     counts = Counter(name for name in failures[~episodes.succeeded].tolist() if name not in excused)
     if not counts:
         return None

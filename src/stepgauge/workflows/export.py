@@ -21,6 +21,7 @@ from stepgauge.evaluation.scored import ScoredPolicy, saved_scores, scored_polic
 from stepgauge.evaluation.trust import require_confirmed, require_installed
 from stepgauge.protocols import SILENT, Listener
 from stepgauge.report.bundle import bundle_readme
+from stepgauge.results.contract import Contract
 from stepgauge.results.spec import FLAGS, EvalFlags, EvalSpec, shared_overrides
 from stepgauge.results.store import SUFFIX
 from stepgauge.results.training_check import TrainingCheck, weightiest
@@ -127,6 +128,8 @@ def export(
                 launch = replace(launch, spec=replace(launch.spec, num_envs=plan.envs_to_check))
             request = WriteBundle(launch, str(path), scratch, steps, checks_training, list(spec.perturb), as_scored)
             done = ask(launches, request)
+        if scored and is_as_scored:
+            _require_same_files(scored, done.contract)
         bundle = load_bundle(scratch)
         manifest, length = bundle.manifest, len(bundle.reference["actions"])
         scores = saved_scores(path, manifest.source["weights_hash"], done, scored.result if scored else None)
@@ -145,6 +148,16 @@ def export(
         write_text(scratch / README, bundle_readme(manifest, length, done.max_action_error, scores, check))
     log.unlink(missing_ok=True)
     return Export(folder, path, done.max_action_error, length, manifest, notes + done.warnings, done.spec, check)
+
+
+def _require_same_files(scored: ScoredPolicy, exported: Contract) -> None:
+    """A robot's model may hold gains and limits that ship with the policy. Scenarios may each name other files."""
+    hashes = {contract.files_hash for contract in scored.contracts.values()}
+    if len(hashes) == 1 and all(hashes) and exported.files_hash and exported.files_hash not in hashes:
+        raise Refusal(
+            f"A file that the task reads, such as its robot's model, has changed since {scored.result} was scored.",
+            "Restore that file. Or rank or evaluate the policy again, and export that result.",
+        )
 
 
 def _as_scored(scored: ScoredPolicy, flags: EvalFlags) -> tuple[EvalSpec, AsScored]:

@@ -43,6 +43,7 @@ from stepgauge.results.robustness import (
 from stepgauge.results.scores import episode_warnings
 from stepgauge.results.spec import EvalFlags, EvalSpec
 from stepgauge.results.store import SUFFIX, save_result
+from stepgauge.results.survival import require_lasting_is_success
 from stepgauge.results.training_check import weightiest
 from stepgauge.runs.folder import run_of
 from stepgauge.stats.intervals import wilson
@@ -161,6 +162,8 @@ def _finish(
         for checkpoint, paths in reply.results.items():
             rollouts = list(map(load_evaluation, paths))
             played[checkpoint][rollouts[0].spec.scenario] = rollouts
+    own_world = [by_scenario[""] for by_scenario in played.values()]
+    require_lasting_is_success([Episodes.join([rollout.episodes for rollout in rollouts]) for rollouts in own_world])
     swept, sweeps = [], list[Sweep]()
     as_times = any(condition.in_ms for condition in parse_conditions(equal.perturb))
     for checkpoint, by_scenario in played.items():

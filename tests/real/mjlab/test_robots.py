@@ -67,6 +67,16 @@ def test_a_labs_commands_are_as_wide_as_training_logged_but_for_an_overridden_ra
     assert [*ranges.lin_vel_x, *ranges.lin_vel_y] == pytest.approx([0, 0.3, -0.5, 0.5])
 
 
+def test_a_range_that_the_curriculum_sets_is_not_listed_with_its_value_from_before(go1, inline_jobs, monkeypatch):
+    from mjlab.tasks import registry
+
+    changed = registry.load_env_cfg(GO1)
+    changed.commands["twist"].ranges.lin_vel_x = (-9.0, 9.0)
+    monkeypatch.setattr(registry._REGISTRY[GO1], "env_cfg", changed)
+    setup = evaluate(go1, task=GO1, **SHORT).setup
+    assert (setup.differences, "command_vel" in setup.curriculum) == ([], True)
+
+
 def test_a_pose_and_gains_that_changed_since_training_do_not_change_the_score(go1, inline_jobs, monkeypatch):
     from mjlab.tasks import registry
 

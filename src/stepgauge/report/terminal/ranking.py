@@ -103,16 +103,15 @@ def _show_tiebreak(screen: Screen, tiebreak: Tiebreak, names: dict[str, str]) ->
         screen.heading(f"The tiebreak, by {'lowest' if tiebreak.minimize else 'highest'} {tiebreak.by}")
         screen.fields((names[one.checkpoint], estimate_text(one.estimate, tiebreak.is_rate)) for one in finalists)
         return
-    screen.heading(
-        f"The tiebreak: success under perturbations, over {units.count(finalists[0].episodes, 'episode')} each"
-    )
+    screen.heading("The tiebreak: success under perturbations")
     rows = [
         [name, *(estimate_parts(one.conditions.get(name), True)[0] for one in finalists)]
         for name in finalists[0].conditions
     ]
     overall = ["all", *(estimate_parts(one.estimate, True)[0] for one in finalists)]
     columns = ["Perturbation", *(f">{names[one.checkpoint]}" for one in finalists)]
-    screen.table(columns, [*rows, overall], [*[""] * len(rows), "bold"])
+    episodes = ["episodes", *(f"{finalist.episodes:,}" for finalist in finalists)]
+    screen.table(columns, [*rows, overall, episodes], [*[""] * len(rows), "bold", ""])
 
 
 def _show_recipes(screen: Screen, ranking: Ranking) -> None:
