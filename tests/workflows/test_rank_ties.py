@@ -169,14 +169,14 @@ class TestEndingIsTheGoal:
     def run(self):
         source, run = cartpole("source"), Path("run")
         run.mkdir()
-        for iteration, gain in ((10, 1000.0), (20, 0.0)):
+        for iteration, gain in ((10, 30.0), (20, 0.0)):
             weights = {"mlp.0.weight": torch.tensor([[0.0, gain]])}
             path = shutil.copy(source / "model_99.pt", run / f"model_{iteration}.pt")
             policies.edit_checkpoint(path, lambda content, weights=weights: content["actor_state_dict"].update(weights))
         return run
 
     def test_survival_is_not_taken_for_success(self, run):
-        flags = MOUNTAIN_CAR | {"overrides": "max_episode_steps=150", "perturb": "action_scale=0.01,1"}
+        flags = MOUNTAIN_CAR | {"overrides": "max_episode_steps=400", "perturb": "action_scale=0.01,1"}
         with pytest.raises(Refusal, match="--success terminated"):
             stepgauge.rank(run, **flags)
         with pytest.raises(Refusal, match="--success terminated"):
