@@ -35,7 +35,8 @@ def ending_pays(episodes: Episodes) -> bool:
         others = count - np.arange(lasted.sum())
         chance = np.prod((others - best) / others)  # That none of those which lasted would be among so many best.
         return bool(best >= _SHARE_OF_BEST * count and chance < _CHANCE)
-    if list(episodes.terms.failures) != [UNNAMED_END] or not count or not (np.ptp(returns) and np.ptp(lengths)):
+    endings = [term for term in episodes.terms.failures if episodes.fired(term)[scored].any()]
+    if endings != [UNNAMED_END] or not (np.ptp(returns) and np.ptp(lengths)):
         return False
     return bool(np.corrcoef(returns, lengths)[0, 1] < _RISING)
 
