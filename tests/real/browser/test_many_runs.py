@@ -116,9 +116,8 @@ def test_a_moved_ranking_is_found_from_anywhere_and_names_the_files_as_they_are(
     expect(card).to_have_class(re.compile("good"))
     expect(card.locator("code")).to_have_text(
         [
-            f"stepgauge eval --checkpoint {logs}/b/model_60.pt --task Dig",
-            f"stepgauge rank {logs}/b {logs}/a --tiebreak robustness --task Dig",
-            f"stepgauge export --checkpoint {logs}/b/model_60.pt -o bundle --task Dig",
+            f"stepgauge eval --checkpoint {logs}/b/model_60.pt --task Dig --num_envs 1024 --seed 1 --episode_seed 2",
+            f"stepgauge export --checkpoint {logs.parent}/outputs/ranking/ranking.result -o bundle",
         ]
     )
     expect(card).not_to_contain_text("cluster")
