@@ -180,11 +180,16 @@ def test_commands_that_play_nothing_name_each_flag_that_they_cannot_follow(cli, 
 
 
 def test_a_moved_run_is_exported_and_its_commands_follow_it(balancing, cli):
-    stepgauge.rank(balancing, num_envs=16)
+    shutil.copy(balancing / "model_99.pt", balancing / "model_50.pt")
+    policies.edit_checkpoint(
+        balancing / "model_50.pt", lambda content: content["actor_state_dict"]["mlp.2.bias"].add_(1e-4)
+    )
+    pick = Path(stepgauge.rank(balancing, num_envs=16, margin=0.5).pick).name
     (result,) = Path(shutil.move(balancing, "moved")).glob("ranking/*.result")
     cli("report", "moved", "-o", "page.html")
     page = Page(Path("page.html")).text["answer"]
-    assert "stepgauge eval --checkpoint moved/model_99.pt" in page
+    assert f"stepgauge eval --checkpoint moved/{pick}" in page
+    assert "stepgauge rank moved --margin 0.5 --tiebreak robustness" in page
     assert f"stepgauge export --checkpoint {result}" in page
     assert "picked it" in readme(stepgauge.export(result, "bundle", steps=20))
 
