@@ -66,6 +66,9 @@ def test_torchscript_runs_a_whole_batch_when_it_is_named(tmp_path, kind):
     _, model = save_actor(tmp_path, **KINDS[kind])
     path = export_torchscript(model, tmp_path / "exported/policy.pt")
     assert_acts_like(open_policy(path), model)
+    with pytest.raises(InputError, match="takes 7 observations, but was given 9"):
+        open_policy(path)(torch.zeros(2, 9))
+    (tmp_path / "model_3.pt").unlink()
     with pytest.raises(InputError, match=r"fails on observations of shape \(2, 9\)"):
         open_policy(path)(torch.zeros(2, 9))
     with pytest.raises(InputError, match="loading it runs its code"):

@@ -91,16 +91,18 @@ def skrl_player(agent):
     def play(observations, finished):
         inputs = [flatten_tensorized_space(observations), *[None] * (not _is_skrl_1())]
         with torch.no_grad():
-            outputs = agent.act(*inputs, timestep=0, timesteps=0)[-1]
-        return outputs["mean_actions"] if "mean_actions" in outputs else outputs["net_output"].argmax(dim=-1)
+            actions, *_, outputs = agent.act(*inputs, timestep=0, timesteps=0)
+        if "mean_actions" in outputs:
+            return outputs["mean_actions"]
+        return outputs["net_output"].argmax(dim=-1) if "net_output" in outputs else actions
 
     return play
 
 
-def save_skrl(folder, space=VECTOR, actions=ACTIONS, **settings):
+def save_skrl(folder, space=VECTOR, actions=ACTIONS, normalise=True, **settings):
     from skrl.utils.spaces.torch import flatten_tensorized_space
 
-    config = skrl_config(**settings)
+    config = skrl_config(scaler=normalise, **settings)
     agent = skrl_agent(config, space, actions)
     shake(agent.policy)
     scaler = agent._state_preprocessor if _is_skrl_1() else agent._observation_preprocessor
@@ -177,11 +179,13 @@ def rl_games_player(config, space=VECTOR, num_actions=2, checkpoint=None):
     return play, player.model
 
 
-def save_rl_games(folder, space=VECTOR, **settings):
-    config = rl_games_config(**settings)
+def save_rl_games(folder, space=VECTOR, normalise=True, **settings):
+    config = rl_games_config(**copy.deepcopy(settings))
+    config["params"]["config"]["normalize_input"] = normalise
     play, model = rl_games_player(config, space, 3 if settings.get("discrete") else 2)
     shake(model)
-    model.running_mean_std.train()(0.1 * draw(space, 64))
+    if normalise:
+        model.running_mean_std.train()(0.1 * draw(space, 64))
     model.eval()
     write_config(folder, config)
     (folder / "nn").mkdir(exist_ok=True)
@@ -189,17 +193,28 @@ def save_rl_games(folder, space=VECTOR, **settings):
     return folder / "nn/made.pth", play
 
 
-class Idle(gymnasium.Env):
-    """Gives random observations, so that a model can be made and its normaliser filled."""
+class Drifting(gymnasium.Env):
+    """Observations that wander, each feature on a scale of its own, so that a model can be made and trained a little."""
 
     def __init__(self, space, actions):
         self.observation_space, self.action_space = space, actions
+        self._random = np.random.default_rng(int(torch.randint(1000, ())))
 
     def reset(self, *, seed=None, options=None):
-        return self.observation_space.sample(), {}
+        self._last = None
+        return self.step(None)[0], {}
 
     def step(self, action):
-        return self.observation_space.sample(), 0.0, False, False, {}
+        self._last = self._after(self._last, self.observation_space)
+        return self._last, float(self._random.normal()), False, False, {}
+
+    def _after(self, last, space):
+        if isinstance(space, spaces.Dict):
+            return {name: self._after(last and last[name], part) for name, part in space.items()}
+        if space.dtype == np.uint8:
+            return space.sample()
+        change = np.geomspace(0.3, 5, space.shape[-1]) * self._random.normal(size=space.shape)
+        return (1 + change if last is None else last + 0.1 * change).astype(space.dtype)
 
 
 def sb3_player(model, normaliser=None):
@@ -211,17 +226,29 @@ def sb3_player(model, normaliser=None):
     return play
 
 
-def save_sb3(folder, space=VECTOR, actions=None, algorithm="PPO", policy="MlpPolicy", normalise=True, **options):
+def sb3_model(env, algorithm="PPO", policy="MlpPolicy", **options):
+    """A small model of Stable-Baselines3 or sb3-contrib."""
+    import sb3_contrib
     import stable_baselines3
+
+    on_policy = {"n_steps": 16, "batch_size": 16}
+    sizes = {"PPO": on_policy, "TRPO": on_policy, "MaskablePPO": on_policy, "A2C": {"n_steps": 16}, "ARS": {"n_delta": 1}}
+    settings = sizes.get(algorithm, {"buffer_size": 256, "batch_size": 16})
+    if algorithm == "PPO" and options.get("squash_output"):
+        settings = {**settings, "use_sde": True}
+    options = options if policy == "LinearPolicy" else {"net_arch": [8, 8], **options}
+    kind = getattr(stable_baselines3, algorithm, None) or getattr(sb3_contrib, algorithm)
+    return kind(policy, env, policy_kwargs=options, device="cpu", seed=0, **settings)
+
+
+def save_sb3(folder, space=VECTOR, actions=None, normalise=True, **settings):
     from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
     actions = actions or spaces.Box(np.float32([-0.5, -3]), np.float32([0.25, 1]))
-    env = DummyVecEnv([lambda: Idle(space, actions)] * 2)
+    num_envs = 1 if settings.get("algorithm") == "ARS" else 2
+    env = DummyVecEnv([lambda: gymnasium.wrappers.TimeLimit(Drifting(space, actions), 20)] * num_envs)
     env = VecNormalize(env, clip_obs=4.0) if normalise else env
-    sizes = {"n_steps": 16, "batch_size": 32} if algorithm == "PPO" else {"buffer_size": 64}
-    sde = {"use_sde": True} if options.get("squash_output") else {}
-    options = {"net_arch": [8, 8], **options}
-    model = getattr(stable_baselines3, algorithm)(policy, env, policy_kwargs=options, device="cpu", **sizes, **sde)
+    model = sb3_model(env, **settings)
     model.learn(32)
     shake(model.policy)
     folder.mkdir(exist_ok=True)

@@ -27,6 +27,7 @@ _SHIPPED = {
     "isaaclab": re.compile(r"(isaaclab_tasks(\.[a-z]\w*)+\.agents|isaaclab_rl\.rsl_rl)(\.[a-z]\w*)+"),
     "rsl-rl-lib": re.compile(r"rsl_rl\.(modules|models)(\.[a-z]\w*)*"),
     "stable-baselines3": re.compile(r"stable_baselines3\.[a-z]\w*\.(policies|torch_layers)"),
+    "sb3-contrib": re.compile(r"sb3_contrib(\.common)?\.[a-z]\w*\.policies"),
 }
 """By distribution, the modules in which it keeps its networks. No other module is imported on a file's word."""
 

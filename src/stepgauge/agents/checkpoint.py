@@ -14,6 +14,7 @@ from stepgauge.base.errors import InputError
 from stepgauge.base.files import refuse_placeholder
 from stepgauge.base.pickles import Unopened, read_pickle, read_torch
 from stepgauge.base.plugins import require
+from stepgauge.runs.libraries import SB3_MEMBERS
 
 FileKind = Literal["checkpoint", "torchscript", "onnx"]
 
@@ -22,7 +23,6 @@ COPY_AGAIN = "Copy it again from where it was written."
 
 _ZIP = b"PK\x03\x04"
 _LEGACY_TORCH = b"\x80\x02\x8a\x0a"
-_SB3_MEMBERS = {"data", "policy.pth"}
 
 
 def file_kind(path: Path) -> FileKind:
@@ -67,7 +67,7 @@ def _archive_kind(path: Path) -> FileKind:
         raise InputError(f"{path} is cut short or damaged: it may be only partly copied.", COPY_AGAIN) from error
     if damaged:
         raise InputError(f"{path} is damaged: the checksum of {damaged} is wrong.", COPY_AGAIN)
-    if {member.filename for member in members} >= _SB3_MEMBERS:
+    if {member.filename for member in members} >= SB3_MEMBERS:
         return "checkpoint"
     names = {member.filename.partition("/")[2] for member in members}
     if "data.pkl" not in names:
@@ -102,7 +102,7 @@ def read_checkpoint(path: Path) -> Mapping[str, Any]:
 
 def _read_sb3(stream: IO[bytes]) -> dict[str, Any] | None:
     """Its settings are JSON, in which whatever JSON cannot hold is a pickle in base64."""
-    if stream.read(len(_ZIP)) == _ZIP and set((archive := zipfile.ZipFile(stream)).namelist()) >= _SB3_MEMBERS:
+    if stream.read(len(_ZIP)) == _ZIP and set((archive := zipfile.ZipFile(stream)).namelist()) >= SB3_MEMBERS:
         data = json.loads(archive.read("data"))
         for key, value in data.items():
             if isinstance(value, dict) and ":serialized:" in value:

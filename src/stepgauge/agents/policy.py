@@ -96,12 +96,14 @@ class Conventions:
         normalised: Whether the input is normalised.
         clips: The tensors for `prepare` and `bound` that clip observations and actions.
         unknown: The refusal, if the run does not record a clip or a scale that its library applies.
+        rescales: Whether the network's range is stretched to that of the actions, in a way that `clips` leaves out.
     """
 
     origin: Origin
     normalised: bool
     clips: Mapping[str, Tensor] = field(default_factory=dict)
     unknown: InputError | None = None
+    rescales: bool = False
 
 
 class LoadedPolicy(ABC):
@@ -116,6 +118,7 @@ class LoadedPolicy(ABC):
             builds, or a single layer.
         activation_source: Whether that was "given", or stated by the "run", an "export" or the "task".
         unsettled: Why it may not be run, for a policy that was opened only to be described.
+        unchecked: For an export, why it could not be compared with the checkpoint that has its weights.
     """
 
     num_observations: int | None = None
@@ -125,6 +128,7 @@ class LoadedPolicy(ABC):
     activation: str | None = None
     activation_source: ActivationSource | None = None
     unsettled: InputError | None = None
+    unchecked: str | None = None
 
     def __init__(self, origin: Origin, weights_hash: str, description: str) -> None:
         self.origin = origin

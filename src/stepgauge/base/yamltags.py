@@ -19,6 +19,7 @@ _GROUPED_FLOAT = re.compile(r"[-+]?[0-9]{1,3}(_[0-9]{3})+\.[0-9]*")
 _NON_FINITE = re.compile(r"[-+]?\.inf|\.nan", re.IGNORECASE | re.ASCII)
 _CURLY_QUOTES = ("\u201c\u201d", "\u2018\u2019")
 _NUMPY_SCALAR = re.compile(r"python/object/apply:numpy\._?core\.multiarray\.scalar")
+_ORDERED_DICT = "python/object/apply:collections.OrderedDict"
 _STRUCT_CODES = {"f8": "d", "f4": "f", "f2": "e", "i8": "q", "i4": "i", "b1": "?"}
 _PICKLES_BEFORE_TENSOR_DATA = 5
 
@@ -56,6 +57,8 @@ def tagged_scalar(tag: str, text: str) -> Any:
 
 def tagged_collection(tag: str, content: list[Any] | dict[Any, Any]) -> Any:
     """The value of a list or mapping with a tag. A Python object is a mapping that names its tag under `__tag__`."""
+    if tag in ("omap", _ORDERED_DICT) and (mapping := _ordered_mapping(content)) is not None:
+        return mapping
     if tag in ("seq", "map", "omap", "pairs", "python/tuple", "python/list", "python/dict"):
         return content
     if tag == "set":
@@ -72,6 +75,18 @@ def tagged_collection(tag: str, content: list[Any] | dict[Any, Any]) -> Any:
         if tag.startswith("python/object/apply:pathlib."):
             return "/".join(content).replace("//", "/", 1)
     return {"__tag__": tag, "items": content}
+
+
+def _ordered_mapping(content: list[Any] | dict[Any, Any]) -> dict[Any, Any] | None:
+    """An `OrderedDict` as PyYAML writes it, in pairs or as `dictitems`, or as ruamel.yaml does. None for other data."""
+    with suppress(ValueError, LookupError, TypeError):
+        if isinstance(content, dict):
+            return dict(content["dictitems"])
+        if all(isinstance(item, dict) for item in content):
+            return {key: value for item in content for key, value in item.items()}
+        (pairs,) = content
+        return dict(pairs)
+    return None
 
 
 def _tensor_bytes(encoded: str) -> tuple[str, str]:

@@ -74,6 +74,8 @@ def _from_folder(run: Path, every_file: bool) -> Settings:
         return found
     # An offline run's config is only in its log. Elsewhere config.yaml is W&B's, or Hydra's for rl_games.
     others = [run / "files" / "config.yaml", run / "config.yaml", *reversed(layout.files_of(run, layout.WANDB_FILE))]
+    if zoo_config := layout.zoo_config(run):
+        others.append(zoo_config)
     for file in filter(Path.is_file, others):
         if (settings := read_settings(file)).tree:
             tree, warnings = found.tree | settings.tree, found.warnings + settings.warnings

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from stepgauge.base.errors import InputError, did_you_mean
 from stepgauge.base.files import StrPath, absolute_path
+from stepgauge.base.interpolation import resolve_references
 from stepgauge.base.jsontext import read_json
 from stepgauge.base.yamlfile import read_yaml
 from stepgauge.deploy.layout import ENV_CONFIG, GRAPH, is_bundle
@@ -40,15 +41,16 @@ class Run:
 
     path: Path
 
-    @property
+    @cached_property
     def name(self) -> str:
-        return self.path.name
+        """Its folder's name. RL Zoo gives every algorithm's runs the same names, so those are `ppo/Acrobot-v1_1`."""
+        return f"{self.path.parent.name}/{self.path.name}" if layout.zoo_config(self.path) else self.path.name
 
     @property
     def checkpoints(self) -> list[Path]:
         """Its checkpoints in the order of training. Those with no number are last, but for a copy of the best."""
-        found = layout.files_of(self.path, layout.CHECKPOINT) or layout.files_of(self.path, layout.OTHER_CHECKPOINT)
-        numbers = {file: checkpoint_iteration(file) for file in found if "exported" not in file.parts[-2:]}
+        files = layout.checkpoint_files(self.path)
+        numbers = {file: checkpoint_iteration(file) for file in files if "exported" not in file.parts[-2:]}
 
         def place(file: Path) -> tuple[float, Path]:
             unnumbered = -math.inf if file.name.startswith("best_") else math.inf
@@ -70,7 +72,8 @@ class Run:
     @property
     def exports(self) -> list[Path]:
         """Its ONNX and TorchScript policies."""
-        return layout.files_of(self.path, layout.EXPORT)
+        files = layout.files_of(self.path, layout.EXPORT)
+        return [file for file in files if not layout.is_saved_under_own_name(file)]
 
     @cached_property
     def task(self) -> str | None:
@@ -81,6 +84,9 @@ class Run:
                 for key in ("task", "task_name", "task_id", "env_name"):
                     if isinstance(name := config.get(key), str) and name:
                         return name
+        if config_file := layout.zoo_config(self.path):
+            with suppress(InputError):
+                return str(read_config(config_file.with_name("args.yml")).get("env") or "") or None
         return None
 
     @cached_property
@@ -141,13 +147,13 @@ class BundleRun(Run):
 
 
 def read_config(file: Path) -> dict[str, Any]:
-    """A YAML file that must hold settings."""
+    """A YAML file that must hold settings, with Hydra's references replaced by their values."""
     config = read_yaml(file)
     if config is None:
         raise InputError(f"{file} is empty.", "If it was being copied, copy it again.")
     if not isinstance(config, dict):
         raise InputError(f"{file} holds no `key: value` settings.", "Check that it is the right file, and whole.")
-    return config
+    return resolve_references(config)
 
 
 def run_of(checkpoint_path: StrPath) -> Run:

@@ -1,4 +1,4 @@
-"""Which folders are runs, and which files belong to one. Only names are looked at, unless one lacks its number."""
+"""Which folders are runs, and which files belong to one. A file is opened only if its name does not tell."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from stepgauge.base.files import walk
-from stepgauge.runs.libraries import saved_counters
+from stepgauge.runs.libraries import library_of_content, saved_counters
 
 CHECKPOINT = re.compile(r"model.*\.pt")
 """rsl_rl's checkpoints, as it names them and as people rename them."""
@@ -23,10 +23,16 @@ WANDB_FILE = re.compile(r"[^.].*\.wandb")
 EXPORT = re.compile(r"[^.].*\.onnx|policy.*\.(pt|jit)")
 POLICY_SUFFIXES = (".pt", ".pth", ".onnx", ".jit", ".zip")
 
+_ARCHIVE = re.compile(r"[^.].*\.zip")
+_TORCH_FILE = re.compile(r"[^.].*\.pth?")
+_MAX_OPENED = 32
+"""How many of a folder's files are opened to see whether it is a run, since a data set may have thousands."""
 _OTHER_SUFFIXES = (".pickle", ".pkl", ".yaml", ".yml", ".json", ".result", ".wandb", ".csv", ".txt", ".log")
 _CONFIG = re.compile(r"(env|agent)\.(ya?ml|pkl)", re.IGNORECASE)
 _ALWAYS_PARTS = ("params", "summaries", "nn", "exported")
-_USUAL_PARTS = re.compile(r"checkpoints|models|files|wandb|tb|tensorboard|(PPO|SAC|TD3|A2C|DQN|DDPG)_\d+")
+_USUAL_PARTS = re.compile(
+    r"checkpoints|models|files|wandb|tb|tensorboard|(PPO|SAC|TD3|A2C|DQN|DDPG|TQC|QRDQN|TRPO|ARS)_\d+"
+)
 _ITERATION = re.compile(r"(?:^model|^agent|_ep)[_-]?(\d{1,18})(?!\d)|[_-](\d{1,18})(?:_steps)?$")
 _UNMISTAKABLE = re.compile(r"(best_agent|agent_\d+)\.pt|(rl_|best_)?model(_\d+_steps)?\.zip|last_.*_ep_\d+.*\.pth")
 """Checkpoints of the other libraries whose names alone make a folder a run."""
@@ -72,6 +78,30 @@ def files_of(run: Path, pattern: re.Pattern[str]) -> list[Path]:
     return list({os.path.realpath(file): file for file in reversed(own)}.values())[::-1]
 
 
+def checkpoint_files(run: Path) -> list[Path]:
+    """A run's checkpoints: those with their library's names, and those that people saved under a name of their own.
+
+    A `.pt` file of another name counts only where there is no other, since it is usually a copy of one of them.
+    """
+    if files := files_of(run, CHECKPOINT):
+        return files
+    files = [*files_of(run, OTHER_CHECKPOINT), *filter(is_saved_under_own_name, files_of(run, _ARCHIVE))]
+    return list(dict.fromkeys(files)) or list(filter(is_saved_under_own_name, files_of(run, _TORCH_FILE)))
+
+
+def is_saved_under_own_name(file: Path) -> bool:
+    """Whether a file's content shows it to be a checkpoint. A link such as `best.pt` belongs to its target's run."""
+    return not file.is_symlink() and library_of_content(file) is not None
+
+
+def zoo_config(run: Path) -> Path | None:
+    """The hyperparameters of a run of RL Zoo, which keeps those of `<algorithm>/<env>_<N>` in `<env>/config.yml`."""
+    match = re.fullmatch(r"(.+)_\d+(_[0-9a-f-]{36})?", run.name)
+    if match and os.path.isfile(run / match[1] / "config.yml"):
+        return run / match[1] / "config.yml"
+    return None
+
+
 def config_file(run: Path, name: str) -> Path | None:
     """The run's `env` or `agent` YAML file, also where only the contents of `params/` were copied."""
     pattern = re.compile(rf"{name}\.ya?ml", re.IGNORECASE)
@@ -109,11 +139,14 @@ def is_run(folder: Path) -> bool:
     """Whether a folder holds configs, checkpoints or curves."""
     if _has_own_files(folder) or (folder / "files" / "config.yaml").is_file():
         return True
-    return bool(
+    if (
         files_in(folder / "summaries", EVENT_FILE)
         or files_in(folder / "nn", OTHER_CHECKPOINT)
         or files_in(folder / "exported", EXPORT)
-    )
+    ):
+        return True
+    # A checkpoint that lies beside runs was copied out of one of them.
+    return _holds_checkpoint(folder, _TORCH_FILE) and not any(map(is_run, _subfolders(folder)))
 
 
 def run_folders(root: Path, max_depth: int = 32) -> Iterator[Path]:
@@ -137,7 +170,11 @@ def _has_own_files(folder: Path) -> bool:
     kinds = (CHECKPOINT, EVENT_FILE, WANDB_FILE)
     if _has_config(folder) or any(files_in(folder, kind) for kind in kinds):
         return True
-    return folder.name != "nn" and bool(files_in(folder, _UNMISTAKABLE))
+    return folder.name != "nn" and bool(files_in(folder, _UNMISTAKABLE) or _holds_checkpoint(folder, _ARCHIVE))
+
+
+def _holds_checkpoint(folder: Path, pattern: re.Pattern[str]) -> bool:
+    return any(map(is_saved_under_own_name, files_in(folder, pattern)[:_MAX_OPENED]))
 
 
 def _subfolders(folder: Path) -> list[Path]:

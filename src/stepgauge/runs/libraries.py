@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 import zipfile
 from collections.abc import Mapping
 from contextlib import suppress
@@ -31,6 +32,16 @@ DURATION_KEYS = {
 
 _CONFIG_MARKS = {"rsl_rl": "num_steps_per_env", "skrl": "models", "rl_games": "params", "sb3": "n_steps"}
 _MAX_HEADER_BYTES = 64 * 2**20
+_PICKLED_KEYS = {
+    "rl_games": re.compile(rb"a2c_network\."),
+    "skrl": re.compile(rb"\x06\0\0\0policy.*_container\.", re.DOTALL),
+    "rsl_rl": re.compile(rb"(model|actor|student)_state_dict.*\0(actor|student|mlp)\.0\.weight", re.DOTALL),
+}
+"""Keys that only each library's checkpoints have, as they stand in the file's pickle."""
+_SEARCHED_BYTES = 2**16
+
+SB3_MEMBERS = frozenset({"data", "policy.pth"})
+"""What every archive of Stable-Baselines3 holds."""
 
 
 def library_of_config(agent: Mapping[str, Any]) -> str | None:
@@ -39,10 +50,21 @@ def library_of_config(agent: Mapping[str, Any]) -> str | None:
 
 
 def library_of_file(checkpoint: Path) -> str:
-    """The library that names its checkpoints like this one."""
+    """The library that wrote a checkpoint, by its name, or by its content if the name is the user's own."""
+    if checkpoint.suffix == ".zip":
+        return "sb3"
     if checkpoint.name.startswith(("agent_", "best_agent")):
         return "skrl"
-    return {".pth": "rl_games", ".zip": "sb3"}.get(checkpoint.suffix, "rsl_rl")
+    return library_of_content(checkpoint) or ("rl_games" if checkpoint.suffix == ".pth" else "rsl_rl")
+
+
+def library_of_content(file: Path) -> str | None:
+    """The library whose checkpoint a file is, whatever its name. None for any other file. Nothing is unpickled."""
+    with suppress(OSError):
+        if file.is_file():
+            status = file.stat()
+            return _library_of_content(file, status.st_size, status.st_mtime_ns)
+    return None
 
 
 def rollout_length(library: str | None, agent: Mapping[str, Any]) -> int | None:
@@ -87,6 +109,19 @@ def iterations_done(checkpoint: Path, number: int, agent: Mapping[str, Any]) -> 
     else:
         return number + (library == "rsl_rl")  # rl_games counts from one.
     return number // steps if steps else None
+
+
+@lru_cache(maxsize=4096)
+def _library_of_content(file: Path, size: int, modified: int) -> str | None:
+    with suppress(Exception), zipfile.ZipFile(file) as archive:  # zipfile raises a dozen kinds on damaged input.
+        if set(archive.namelist()) >= SB3_MEMBERS:
+            return "sb3"
+        members = {name.partition("/")[2]: name for name in archive.namelist()}
+        if "constants.pkl" not in members:  # Which TorchScript has.
+            with archive.open(members["data.pkl"]) as data:
+                start = data.read(_SEARCHED_BYTES)
+            return next((library for library, keys in _PICKLED_KEYS.items() if keys.search(start)), None)
+    return None
 
 
 @lru_cache(maxsize=1024)

@@ -68,7 +68,7 @@ def _origin(files: dict[Path, str], saved_at: Path | None, runs: Sequence[Run], 
     then = run_of(next(iter(files)))
     if then in runs:
         return then
-    namesakes = [run for run in runs if run.name == then.name]
+    namesakes = [run for run in runs if run.path.name == then.path.name]
     holding = [run for run in runs if saved_at and run.path in Path(os.path.abspath(saved_at)).parents]
     if then.path.exists():
         linked = [run for run in runs if run.path.samefile(then.path)]

@@ -9,6 +9,7 @@ from stepgauge.base import plugins
 from stepgauge.base.errors import InputError, did_you_mean
 from stepgauge.base.limits import require_room
 from stepgauge.protocols import PhaseTimer, Simulator, Task, TaskRequest, untimed
+from stepgauge.sims.other_versions import version_mismatch
 
 ENTRY_POINT_GROUP = "stepgauge.simulators"
 
@@ -60,7 +61,11 @@ def import_modules(modules: Iterable[str]) -> None:
     for module in modules:
         try:
             plugins.import_named(module)
-        except ModuleNotFoundError as error:
+        except (ImportError, AttributeError, TypeError) as error:
+            if mismatch := version_mismatch(module, error):
+                raise mismatch from error
+            if not isinstance(error, ModuleNotFoundError):
+                raise
             raise InputError(
                 f"Cannot import {module}: {error}.",
                 "Install it in this environment, or run from the folder that holds it.",
@@ -87,7 +92,12 @@ def open_task(request: TaskRequest, phase: PhaseTimer = untimed) -> tuple[Simula
     with phase("python_imports"):
         # A reserved prefix settles it, so that a missing simulator is never replaced by another.
         simulator = reserved_owner(request.task) or _search(request)
-    return simulator, simulator.load_task(request, phase)
+    try:
+        return simulator, simulator.load_task(request, phase)
+    except (ImportError, AttributeError, TypeError) as error:  # A task's config is imported only now.
+        if mismatch := version_mismatch(request.task, error):
+            raise mismatch from error
+        raise
 
 
 def _search(request: TaskRequest) -> Simulator:

@@ -1,9 +1,11 @@
 """Networks of every kind that skrl, rl_games and Stable-Baselines3 build, against each library's own player."""
 
+import copy
 import os
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -34,9 +36,10 @@ def rnn(name, **options):
 
 PLAIN = {
     "skrl shared": (save_skrl, {}),
-    "skrl separate": (save_skrl, {"separate": True, "scaler": False, "output": "tanh(ACTIONS)"}),
+    "skrl separate": (save_skrl, {"separate": True, "output": "tanh(ACTIONS)"}),
     "skrl chained": (save_skrl, {"network": [net("OBSERVATIONS", name="first"), net("first")]}),
     "skrl discrete": (save_skrl, {"class": "CategoricalMixin", "actions": CHOICES}),
+    "skrl deterministic": (save_skrl, {"class": "DeterministicMixin", "separate": True}),
     "rl_games shared": (save_rl_games, {}),
     "rl_games separate": (save_rl_games, {"separate": True, "rescale": False, "limit": 0.2}),
     "rl_games tanh": (save_rl_games, {"head": {"mu_activation": "tanh", "fixed_sigma": False}}),
@@ -45,11 +48,19 @@ PLAIN = {
     "rl_games gru": (save_rl_games, rnn("gru")),
     "rl_games separate lstm": (save_rl_games, {"separate": True, **rnn("lstm", layer_norm=True)}),
     "sb3 ppo": (save_sb3, {"activation_fn": torch.nn.ELU, "net_arch": {"pi": [8], "vf": [4]}}),
-    "sb3 squashed": (save_sb3, {"squash_output": True, "normalise": False}),
+    "sb3 squashed": (save_sb3, {"squash_output": True}),
     "sb3 discrete": (save_sb3, {"actions": CHOICES}),
     "sb3 sac": (save_sb3, {"algorithm": "SAC"}),
     "sb3 td3": (save_sb3, {"algorithm": "TD3"}),
     "sb3 dqn": (save_sb3, {"algorithm": "DQN", "actions": CHOICES}),
+    "sb3 a2c": (save_sb3, {"algorithm": "A2C"}),
+    "sb3 ddpg": (save_sb3, {"algorithm": "DDPG"}),
+    "sb3 trpo": (save_sb3, {"algorithm": "TRPO"}),
+    "sb3 tqc": (save_sb3, {"algorithm": "TQC"}),
+    "sb3 qr-dqn": (save_sb3, {"algorithm": "QRDQN", "actions": CHOICES, "n_quantiles": 4}),
+    "sb3 ars": (save_sb3, {"algorithm": "ARS"}),
+    "sb3 ars discrete": (save_sb3, {"algorithm": "ARS", "actions": CHOICES}),
+    "sb3 ars linear": (save_sb3, {"algorithm": "ARS", "policy": "LinearPolicy"}),
 }
 BUILT = {
     "skrl mixed activations": (save_skrl, {"network": [net("OBSERVATIONS", [8, 8], ["relu", "tanh"])]}),
@@ -78,17 +89,24 @@ BUILT = {
             },
         },
     ),
-    "sb3 camera": (save_sb3, {"space": PIXELS, "policy": "CnnPolicy", "normalise": False, "actions": CHOICES}),
+    "sb3 camera": (save_sb3, {"space": PIXELS, "policy": "CnnPolicy", "actions": CHOICES}),
     "sb3 dict": (save_sb3, {"space": spaces.Dict({"a": VECTOR, "b": VECTOR}), "policy": "MultiInputPolicy"}),
     "sb3 other activation": (save_sb3, {"activation_fn": torch.nn.Softsign}),
+    "sb3 ars other activation": (save_sb3, {"algorithm": "ARS", "activation_fn": torch.nn.Softsign}),
+    "sb3 sac dict": (
+        save_sb3,
+        {"algorithm": "SAC", "space": spaces.Dict({"a": VECTOR, "b": VECTOR}), "policy": "MultiInputPolicy"},
+    ),
+    "sb3 crossq": (save_sb3, {"algorithm": "CrossQ"}),
 }
 
 
+@pytest.mark.parametrize("normalise", [True, False], ids=["normalised", "raw"])
 @pytest.mark.parametrize("kind", [*PLAIN, *BUILT])
-def test_actions_are_those_of_the_library_s_player(tmp_path, kind):
+def test_actions_are_those_of_the_library_s_player(tmp_path, kind, normalise):
     torch.manual_seed(0)
     save, settings = {**PLAIN, **BUILT}[kind]
-    path, player = save(tmp_path, **settings)
+    path, player = save(tmp_path, normalise=normalise, **settings)
     policy = open_policy(path)
     assert (isinstance(policy, NetworkPolicy), policy.notes) == (kind in PLAIN, [])
     assert_plays_like(policy, player, settings.get("space", VECTOR))
@@ -120,13 +138,62 @@ def test_a_skrl_config_cannot_run_code(tmp_path):
     assert not (tmp_path / "sprung").exists()
 
 
-def test_a_lab_s_feature_extractor_is_used_once_it_is_imported(tmp_path, monkeypatch):
+@pytest.mark.parametrize("normalise", [True, False])
+def test_skrl_s_teams_act_as_its_multi_agent_player_does(tmp_path, normalise):
+    from skrl.utils.runner.torch import Runner
+
+    for algorithm in ("IPPO", "MAPPO"):
+        config, names = learners.skrl_config(separate=True, scaler=normalise), ["cart", "pole"]
+        config["agent"]["class"] = algorithm
+        config["agent"]["observation_preprocessor"] = config["agent"].pop("state_preprocessor")
+        config["agent"]["observation_preprocessor_kwargs"] = config["agent"].pop("state_preprocessor_kwargs")
+        env = SimpleNamespace(
+            device="cpu",
+            num_envs=learners.NUM_ENVS,
+            num_agents=2,
+            agents=names,
+            possible_agents=names,
+            observation_spaces=dict.fromkeys(names, VECTOR),
+            state_spaces=dict.fromkeys(names, VECTOR),
+            action_spaces=dict.fromkeys(names, learners.ACTIONS),
+        )
+        team = Runner(env, copy.deepcopy(config)).agent
+        for name in names:
+            learners.shake(team.policies[name])
+            team._observation_preprocessor[name](learners.draw(count=64), train=True)
+        learners.write_config(tmp_path / algorithm, config)
+        team.save(str(path := tmp_path / algorithm / "agent_160.pt"))
+        seen = {name: learners.draw() for name in names}
+        with torch.no_grad():
+            outputs = team.act(seen, seen, timestep=0, timesteps=0)[-1]
+        wanted = torch.cat([outputs[name]["mean_actions"] for name in names], dim=1)
+        torch.testing.assert_close(load_policy(path)(torch.cat(list(seen.values()), dim=1)), wanted, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("normalise", [True, False])
+def test_a_network_that_a_lab_registers_with_rl_games(tmp_path, normalise):
+    from rl_games.algos_torch import model_builder, network_builder
+
+    class Builder(network_builder.A2CBuilder):
+        def build(self, name, **options):
+            network = super().build(name, **options)
+            network.actor_mlp.append(torch.nn.Softsign())
+            return network
+
+    model_builder.register_network("lab", Builder)
+    path, player = save_rl_games(tmp_path, normalise=normalise, name="lab")
+    assert_plays_like(load_policy(path), player)
+
+
+@pytest.mark.parametrize("normalise", [True, False])
+def test_a_lab_s_feature_extractor_is_used_once_it_is_imported(tmp_path, monkeypatch, normalise):
     (tmp_path / "lab_features.py").write_text(
         "from stable_baselines3.common.torch_layers import FlattenExtractor\n"
         "class Sine(FlattenExtractor):\n def forward(self, x): return x.sin()"
     )
     monkeypatch.syspath_prepend(tmp_path)
-    path, player = save_sb3(tmp_path / "run", features_extractor_class=__import__("lab_features").Sine)
+    extractor = __import__("lab_features").Sine
+    path, player = save_sb3(tmp_path / "run", normalise=normalise, features_extractor_class=extractor)
     assert_plays_like(load_policy(path), player)
     del sys.modules["lab_features"]
     with pytest.raises(InputError, match="--import lab_features"):

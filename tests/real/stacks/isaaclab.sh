@@ -22,6 +22,10 @@ install_learners() {
         flatbuffers
 }
 
+install_sb3_contrib() {
+    "$PREFIX/bin/pip" install --quiet --no-deps --target "$PREFIX-sb3-contrib" sb3-contrib==2.9.2
+}
+
 # What Isaac Lab 2.2 ships. A test that wants them puts $OLDER_LEARNERS first on its PYTHONPATH.
 install_older_learners() {
     "$PREFIX/bin/pip" install --quiet --no-deps --target "$PREFIX-older-learners" skrl==1.4.3 rsl-rl-lib==2.3.3
@@ -35,6 +39,7 @@ install_pyperf() {
 once "$PREFIX" install_isaaclab
 once "$PREFIX-pyperf" install_pyperf
 once "$PREFIX-learners" install_learners
+once "$PREFIX-sb3-contrib" install_sb3_contrib
 once "$PREFIX-older-learners" install_older_learners
 once "$PREFIX-viewer" install_viewer
 debian libegl1 libegl-mesa0 libgl1 libgl1-mesa-dri
@@ -45,5 +50,5 @@ export ISAACSIM_ASSET_ROOT="$ROOT/tests/fixtures/isaaclab-assets"
 export NEWTON_ASSET_DIR="$ISAACSIM_ASSET_ROOT"
 export PATH="$PREFIX/bin:$PATH"
 export OLDER_LEARNERS="$PREFIX-older-learners"
-export PYTHONPATH="$PREFIX-learners:$PREFIX-viewer:$PREFIX-pyperf${PYTHONPATH:+:$PYTHONPATH}"
+export PYTHONPATH="$PREFIX-learners:$PREFIX-sb3-contrib:$PREFIX-viewer:$PREFIX-pyperf${PYTHONPATH:+:$PYTHONPATH}"
 exec python "$@"

@@ -108,6 +108,14 @@ def shown_by(export: Path, network: Network, heads: Sequence[Head]) -> Shown | N
     return _run_against(export, network, heads) if export.suffix == ".onnx" else _read_text(export, network, heads)
 
 
+def script_lacks_normaliser(export: Path, network: Network) -> bool:
+    """Whether a TorchScript file has a network's layers and, by its text, no arithmetic that could be its normaliser."""
+    if "mean" not in network.tensors or not holds_network(export, network):
+        return False
+    operators = {operator for operator, _ in _calls(export)}
+    return bool(operators) and operators.isdisjoint(("sub", "rsub", "add", "addcmul", "batch_norm"))
+
+
 def _exports_near(run: Run) -> list[Path]:
     """legged_gym exports to `exported/policies` beside its runs, and people keep a `motion.pt` next to one."""
     beside = layout.files_in(run.path.parent, _MAY_BE_EXPORT)

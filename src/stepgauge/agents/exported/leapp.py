@@ -10,12 +10,12 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from stepgauge.agents.exported.onnx_ports import WEIGHTED
 from stepgauge.agents.weights import section
 from stepgauge.base.errors import InputError
 from stepgauge.runs.folder import read_config
 
 _STATE_NAMES = (("h_in", "h_out"), ("c_in", "c_out"))
-_WEIGHTED = ("Gemm", "MatMul", "Conv", "LSTM", "GRU")
 
 
 def cut_out_policy(model: Any, path: Path, description: Path) -> Any:
@@ -52,7 +52,7 @@ def scales_input(graph: Any, inputs: Collection[str]) -> bool:
     """Whether a graph does arithmetic on its inputs before its first layer of weights, as a normaliser does."""
     reached = set(inputs)
     for node in graph.node:
-        if reached.intersection(node.input) and node.op_type not in _WEIGHTED:
+        if reached.intersection(node.input) and node.op_type not in WEIGHTED:
             if node.op_type in ("Sub", "Div", "Add", "Mul", "BatchNormalization"):
                 return True
             reached.update(node.output if node.op_type != "Shape" else ())

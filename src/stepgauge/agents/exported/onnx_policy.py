@@ -13,6 +13,7 @@ from torch import Tensor
 
 from stepgauge.agents.checkpoint import COPY_AGAIN
 from stepgauge.agents.exported.leapp import cut_out_policy, scales_input
+from stepgauge.agents.exported.onnx_ports import DETERMINISTIC, reduce_to_policy, shape_of
 from stepgauge.agents.policy import LoadedPolicy, Origin
 from stepgauge.base.errors import InputError
 from stepgauge.base.plugins import require
@@ -20,9 +21,10 @@ from stepgauge.protocols import Done, PolicyInput
 from stepgauge.runs.layout import leapp_description
 
 Arrays = dict[str, NDArray[Any]]
+_Step = tuple[NDArray[Any], Arrays]
+"""The (envs, actions) actions, and the next value of each recurrent input."""
 
-_STATE = {"h_in": "h_out", "c_in": "c_out"}
-"""Recurrent inputs, each (layers, N, size), and the outputs that feed them on the next step."""
+_PROBE_ENVS = 3
 
 
 def read_onnx(path: Path) -> Any:
@@ -40,7 +42,7 @@ def read_onnx(path: Path) -> Any:
 
 
 class OnnxPolicy(LoadedPolicy):
-    """An export of Isaac Lab, mjlab or rsl_rl: observations first, actions first, and optional recurrent state.
+    """A graph from observations to actions, with any recurrent state kept for each env.
 
     Attributes:
         scales_input: Whether it does arithmetic before its first layer of weights, as a normaliser does.
@@ -56,17 +58,21 @@ class OnnxPolicy(LoadedPolicy):
                 "Only the policy in a LEAPP export is run. The task computes the observations and the joint targets."
             )
         graph = model.graph
-        _keep_what_acts(graph)
-        self._shapes = {item.name: _shape(item) for item in graph.input}
-        self._outputs = [item.name for item in graph.output]
-        self._observed = [name for name in self._shapes if name not in _STATE]
-        self._carried = [name for name in self._shapes if name in _STATE]
-        sized = all(len(shape) >= 2 and all(shape[1:]) for shape in map(self._shapes.get, self._observed) if shape)
-        if not self._observed or not sized or any(_STATE[name] not in self._outputs for name in self._carried):
+        ports = reduce_to_policy(graph, origin.path)
+        self.notes += ports.notes
+        self._observed, self._actions, self._carried = ports.observations, ports.actions, ports.state
+        self._outputs = [ports.actions, *ports.state.values()]
+        self._declared = {item.name: shape_of(item) for item in graph.input}
+        self._types = {item.name: _number_type(item) for item in graph.input}
+        # A graph that was traced on one env's vector has no axis for envs.
+        self._shapes = {name: [1, *shape] if len(shape) == 1 else shape for name, shape in self._declared.items()}
+        sized = all(shape and all(self._batch_shape(name, 1)) for name, shape in self._shapes.items())
+        if not self._observed or not sized:
             raise InputError(
-                f"{origin.path} has the inputs {self._shapes} and the outputs {self._outputs}, unlike a policy.",
-                "Export it with (1, features) observations, and any state as h_in and h_out, c_in and c_out.",
+                f"{origin.path} has the inputs {self._declared}, unlike a policy.",
+                "Export it with (1, features) observations, and with no open size but the number of envs.",
             )
+        self._traced_envs = self._shapes[self._observed[0]][0] or 1
         self.is_recurrent = bool(self._carried)
         self.scales_input = scales_input(graph, self._observed)
         if len(self._observed) == 1:
@@ -81,19 +87,19 @@ class OnnxPolicy(LoadedPolicy):
     def __call__(self, observations: PolicyInput) -> Tensor:
         feed = {name: tensor.cpu().numpy() for name, tensor in self._inputs(observations).items()}
         num_envs = len(feed[self._observed[0]])
-        if any(state.shape[1] != num_envs for state in self._state.values()):
+        if any(state.shape[self._axis(name)] != num_envs for name, state in self._state.items()):
             self._state = {}
         feed |= self._state or {name: np.zeros(self._batch_shape(name, num_envs), np.float32) for name in self._carried}
-        results = self._run(feed) if self._batched else self._run_each(feed, num_envs)
-        self._state = {name: results[_STATE[name]] for name in self._carried}
-        return torch.from_numpy(results[self._outputs[0]]).to(self.origin.device)
+        actions, self._state = self._run(feed) if self._batched else self._run_each(feed)
+        return torch.from_numpy(actions).to(self.origin.device, torch.float32)
 
     def reset(self, done: Done | None = None) -> None:
         if done is None:
             self._state = {}
             return
-        for state in self._state.values():
-            state[:, self._finished(done, state.shape[1]).cpu().numpy()] = 0
+        for name, state in self._state.items():
+            by_env = state.swapaxes(0, self._axis(name))
+            by_env[self._finished(done, len(by_env)).cpu().numpy()] = 0
 
     def _inputs(self, observations: PolicyInput) -> dict[str, Tensor]:
         """An input named after a group, as a camera's is, takes that group. The first other one takes the rest."""
@@ -112,47 +118,73 @@ class OnnxPolicy(LoadedPolicy):
                 )
         return inputs
 
+    def _axis(self, name: str) -> int:
+        """The axis of an input that counts envs. An RNN's state is (layers, envs, size), and a history is not."""
+        shape = self._shapes[name]
+        envs = self._shapes[self._observed[0]][:1] if self._observed else []
+        return int(name in self._carried and len(shape) == 3 and shape[0] != 0 and shape[1] in (0, 1, *envs))
+
     def _batch_shape(self, name: str, num_envs: int) -> list[int]:
         shape = list(self._shapes[name])
-        shape[_batch_axis(name)] = num_envs
+        shape[self._axis(name)] = num_envs
         return shape
 
-    def _run(self, feed: Arrays) -> Arrays:
-        return dict(zip(self._outputs, self._batched.run(self._outputs, feed), strict=True))
+    def _call(self, session: Any, feed: Arrays) -> _Step:
+        num_envs = len(feed[self._observed[0]])
+        typed = {name: array.astype(self._types[name], copy=False) for name, array in feed.items()}
+        typed = {name: array[0] if len(self._declared[name]) == 1 else array for name, array in typed.items()}
+        actions, *state = session.run(self._outputs, typed)
+        next_state = zip(self._carried, state, strict=True)
+        return actions.reshape(num_envs, -1), {name: array.reshape(feed[name].shape) for name, array in next_state}
 
-    def _run_each(self, feed: Arrays, num_envs: int) -> Arrays:
-        rows = [
-            self._single.run(
-                self._outputs, {name: array.take([env], _batch_axis(name)) for name, array in feed.items()}
+    def _run(self, feed: Arrays) -> _Step:
+        return self._call(self._batched, feed)
+
+    def _run_each(self, feed: Arrays) -> _Step:
+        """A call for each env, whose inputs are repeated to fill the batch that the graph was traced on."""
+        steps = [
+            self._call(
+                self._single,
+                {name: array.take([env] * self._traced_envs, self._axis(name)) for name, array in feed.items()},
             )
-            for env in range(num_envs)
+            for env in range(len(feed[self._observed[0]]))
         ]
-        columns = zip(self._outputs, zip(*rows, strict=True), strict=True)
-        return {name: np.concatenate(column, _batch_axis(name)) for name, column in columns}
+        state = {
+            name: np.concatenate([own[name].take([0], self._axis(name)) for _, own in steps], self._axis(name))
+            for name in self._carried
+        }
+        return np.concatenate([actions[:1] for actions, _ in steps]), state
 
     def _try_batching(self, model: Any) -> None:
         """Free the batch dimension, and keep the result only if it agrees with the export run one env at a time."""
-        random = np.random.default_rng(0)
+        random, path = np.random.default_rng(0), self.origin.path
+        probe = {
+            name: random.standard_normal(self._batch_shape(name, _PROBE_ENVS), np.float32) for name in self._shapes
+        }
         try:
-            probe = {name: random.standard_normal(self._batch_shape(name, 3), np.float32) for name in self._shapes}
-            expected = self._run_each(probe, 3)
+            (actions, state), (again, _) = self._run_each(probe), self._run_each(probe)
         except Exception as error:  # onnxruntime's errors share no base class.
+            raise InputError(f"{path} does not run on float observations: {error}", "Export it again.") from error
+        if actions.dtype.kind != "f":
             raise InputError(
-                f"{self.origin.path} does not run on float observations: {error}", "Export it again."
-            ) from error
-        actions = expected[self._outputs[0]]
-        self.num_actions = actions.shape[-1] if actions.ndim > 1 else None
+                f"{path} gives whole numbers, and not as the best of a score for each choice.",
+                "Export the scores, or give its checkpoint.",
+            )
+        if not np.allclose(actions, again, rtol=1e-3, atol=1e-3, equal_nan=True):
+            raise InputError(f"{path} is random: it gives other actions for the same observations.", DETERMINISTIC)
+        self.num_actions = actions.shape[-1]
         try:
-            _free_batch(model.graph)
+            _free_batch(model.graph, {name: self._axis(name) for name in self._shapes}, self._traced_envs)
             self._batched = self._open(model)
-            results = self._run(probe)
-            for name, wanted in expected.items():
-                np.testing.assert_allclose(results[name], wanted, rtol=1e-3, atol=1e-3)
-                np.testing.assert_equal(results[name].shape, wanted.shape)
+            together, next_state = self._run(probe)
+            for given, wanted in zip((together, *next_state.values()), (actions, *state.values()), strict=True):
+                np.testing.assert_equal(given.shape, wanted.shape)
+                np.testing.assert_allclose(given, wanted, rtol=1e-3, atol=1e-3)
         except Exception:
             self._batched = None
+            size = "one" if self._traced_envs == 1 else self._traced_envs
             self.notes.append(
-                "This export only works on a batch of one, so it is called once for each env, which is slow."
+                f"This export only works on a batch of {size}, so it is called once for each env, which is slow."
             )
 
     def _open(self, model: Any) -> Any:
@@ -172,48 +204,25 @@ class OnnxPolicy(LoadedPolicy):
             ) from error
 
 
-def _shape(value: Any) -> list[int]:
-    return [dimension.dim_value for dimension in value.type.tensor_type.shape.dim]
+def _number_type(value: Any) -> np.dtype[Any]:
+    from onnx import helper
+
+    return np.dtype(helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type or 1))
 
 
-def _batch_axis(name: str) -> int:
-    return 1 if name in _STATE or name in _STATE.values() else 0
-
-
-def _keep_what_acts(graph: Any) -> None:
-    """Drop what the actions do not depend on, such as the reference motion that tracking exports look up by time."""
-    names = [item.name for item in graph.output]
-    needed = {"actions" if "actions" in names else next(name for name in names if name not in _STATE.values())}
-    needed |= set(_STATE.values())
-    _retain(graph.output, lambda item: item.name in needed)
-    if not any(attribute.HasField("g") for node in graph.node for attribute in node.attribute):
-        for node in reversed(graph.node):
-            if needed.intersection(node.output):
-                needed.update(filter(None, node.input))
-        _retain(graph.node, lambda node: needed.intersection(node.output))
-        _retain(graph.input, lambda item: item.name in needed)
-    weights = {item.name for item in graph.initializer}
-    _retain(graph.input, lambda item: item.name not in weights)
-    graph.output.sort(key=lambda item: item.name in _STATE.values())
-
-
-def _retain(items: Any, wanted: Any) -> None:
-    for index in reversed(range(len(items))):
-        if not wanted(items[index]):
-            del items[index]
-
-
-def _free_batch(graph: Any) -> None:
+def _free_batch(graph: Any, axes: dict[str, int], traced_envs: int) -> None:
     from onnx import numpy_helper
 
     del graph.value_info[:]
-    for item in (*graph.input, *graph.output):
-        item.type.tensor_type.shape.dim[_batch_axis(item.name)].dim_param = "envs"
+    for item in graph.input:
+        item.type.tensor_type.shape.dim[axes[item.name]].dim_param = "envs"
+    for item in graph.output:
+        item.type.tensor_type.ClearField("shape")
     # Newer exporters write the batch of one into each Reshape's target as well.
     targets = {node.input[1] for node in graph.node if node.op_type == "Reshape"}
     for item in graph.initializer:
-        if item.name in targets and 1 in (shape := numpy_helper.to_array(item).tolist()):
+        if item.name in targets and traced_envs in (shape := numpy_helper.to_array(item).tolist()):
             if -1 in shape:
                 continue
-            shape[1 if len(shape) > 2 and shape[1] == 1 else shape.index(1)] = -1
+            shape[1 if len(shape) > 2 and shape[1] == traced_envs else shape.index(traced_envs)] = -1
             item.CopyFrom(numpy_helper.from_array(np.array(shape, np.int64), item.name))

@@ -1,19 +1,19 @@
-"""An export as its run played it: with the normaliser and the clipping that the run's config names, or not at all."""
+"""An export as its run played it: with the normaliser and the clipping of its checkpoint, or not at all."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
 from stepgauge.agents.exported.onnx_policy import OnnxPolicy
-from stepgauge.agents.exported.provenance import acts_alike, source_of
+from stepgauge.agents.exported.provenance import acts_alike, holds_normaliser, source_of
 from stepgauge.agents.exported.torchscript import TorchScriptPolicy
-from stepgauge.agents.network import NORMALISER, bound, prepare
+from stepgauge.agents.network import ACTIVATIONS, NORMALISER, bound, prepare
 from stepgauge.agents.policy import Conventions, LoadedPolicy, NetworkPolicy, Origin, hash_weights
 from stepgauge.agents.registry import LEARNERS
 from stepgauge.base.errors import InputError
@@ -23,6 +23,10 @@ from stepgauge.runs import layout
 from stepgauge.runs.folder import Run
 
 _TAKE_IT_OUT = "If the graph does all of that itself, copy it out of the run's folder to score it as it is."
+
+
+class ExportMismatch(InputError):
+    """An export has the weights of a checkpoint, but does not act as it does."""
 
 
 class ProcessedPolicy(LoadedPolicy):
@@ -47,9 +51,11 @@ class ProcessedPolicy(LoadedPolicy):
             groups = self.origin.select(observations)
             inputs = {name: prepare(self._steps, group) for name, group in groups.items()}
             inputs = inputs if isinstance(observations, Mapping) else inputs["policy"]
-        actions = bound(self._steps, self._graph(inputs))
+        actions = self._graph(inputs)
+        if "scale" in self._steps:
+            actions = self._steps["offset"] + self._steps["scale"] * actions
         self._describe()
-        return actions
+        return bound(self._steps, actions)
 
     def reset(self, done: Done | None = None) -> None:
         self._graph.reset(done)
@@ -66,11 +72,16 @@ def open_bundle(origin: Origin, bundle: Bundle) -> LoadedPolicy:
     """A bundle's graph, which already holds all that its run did around the network."""
     bundle.require_graph()
     groups = tuple(dict.fromkeys(term.group for term in bundle.manifest.observations))
-    return OnnxPolicy(replace(origin, groups=groups))
+    policy = OnnxPolicy(replace(origin, groups=groups))
+    policy.notes += bundle.manifest.source.get("policy_notes", [])
+    return policy
 
 
 def open_export(origin: Origin, kind: str, run: Run, open_checkpoint: Callable[[Path], LoadedPolicy]) -> LoadedPolicy:
-    """Load an ONNX or TorchScript file, and add what its run does around the network and its graph does not."""
+    """Load an ONNX or TorchScript file, and add what its run does around the network and its graph does not.
+
+    It is compared with the checkpoint of the run that has its weights, whether or not the run has a config.
+    """
     run.agent_config()  # A damaged one is reported, since it may name a normaliser.
     around = LEARNERS.get(run.library or "", LEARNERS["rsl_rl"]).reader().conventions(origin, run)
     is_leapp = layout.leapp_description(origin.path) is not None
@@ -80,26 +91,35 @@ def open_export(origin: Origin, kind: str, run: Run, open_checkpoint: Callable[[
             "Give the run's checkpoint, or export it again with the default method, ONNX.",
         )
     graph = OnnxPolicy(around.origin) if kind == "onnx" else TorchScriptPolicy(around.origin)
-    lacks_normaliser = around.normalised and not graph.scales_input
+    checkpoints = run.checkpoints
+    source = source_of(origin.path, checkpoints)
+    nearest = source or next(reversed(checkpoints), None)
+    lacks_normaliser = not graph.scales_input and (around.normalised or bool(nearest and holds_normaliser(nearest)))
     if around.unknown and not lacks_normaliser:
         graph.unsettled = InputError(around.unknown.problem, f"{around.unknown.fix} {_TAKE_IT_OUT}")
         return graph
-    if not (lacks_normaliser or around.clips or is_leapp):
-        return graph
-    checkpoint = None
-    with suppress(InputError):
-        if source := source_of(origin.path, run.checkpoints):
+    needs_checkpoint = lacks_normaliser or is_leapp or around.rescales or "gain" in around.clips
+
+    obstacle = "is not in the run"
+    if source:
+        try:
             checkpoint = open_checkpoint(source)
-    if checkpoint and checkpoint.unsettled:
-        graph.unsettled = checkpoint.unsettled
-        return graph
-    if isinstance(checkpoint, NetworkPolicy):
-        return _like_checkpoint(graph, checkpoint, around)
-    if lacks_normaliser or ("gain" in around.clips and not is_leapp):
+            if checkpoint.unsettled and (is_leapp or around.clips or checkpoint.library != "rsl_rl"):
+                if needs_checkpoint:
+                    graph.unsettled = checkpoint.unsettled
+                    return graph
+                raise checkpoint.unsettled
+            return _like_checkpoint(graph, checkpoint, around)
+        except ExportMismatch:
+            raise
+        except InputError as error:
+            obstacle = f"cannot be compared with it: {error.problem.rstrip('.')}"
+
+    if lacks_normaliser or (needs_checkpoint and not is_leapp):
         raise InputError(
             f"The run of {origin.path} "
             + ("normalises its input, and the graph does not." if lacks_normaliser else "rescales its actions.")
-            + " The checkpoint that it was exported from would supply that, but is not in the run.",
+            + f" The checkpoint that it was exported from would supply that, but {obstacle}.",
             f"Give a checkpoint of the run, or copy that one into it. {_TAKE_IT_OUT}",
         )
     if is_leapp:
@@ -109,25 +129,62 @@ def open_export(origin: Origin, kind: str, run: Run, open_checkpoint: Callable[[
             "Give that checkpoint, or copy it into the run.",
         )
         return graph
-    return ProcessedPolicy(graph, around.clips)
+    policy = ProcessedPolicy(graph, around.clips) if around.clips else graph
+    if source:
+        policy.unchecked = (
+            f"{origin.path.name} is run unchecked. It has the weights of {source.name}, which {obstacle}."
+        )
+        policy.notes.append(policy.unchecked)
+    return policy
 
 
-def _like_checkpoint(graph: LoadedPolicy, checkpoint: NetworkPolicy, around: Conventions) -> LoadedPolicy:
-    """The export with the fewest added steps that make it act as the checkpoint with the same weights does."""
-    normaliser = {name: tensor for name, tensor in checkpoint.network.tensors.items() if name in NORMALISER}
+def _like_checkpoint(graph: LoadedPolicy, checkpoint: LoadedPolicy, around: Conventions) -> LoadedPolicy:
+    """The export with the fewest added steps that make it act as the checkpoint with the same weights does.
+
+    Raises:
+        ExportMismatch: No steps do.
+        InputError: The two cannot be run on the same observations.
+    """
+    name, source = graph.origin.path.name, checkpoint.origin.path.name
+    size = checkpoint.num_observations or graph.num_observations
+    if size is None:
+        raise InputError("Neither of the two has a single input of a known size.")
+    tensors = checkpoint.network.tensors if isinstance(checkpoint, NetworkPolicy) else {}
+    normaliser = {key: tensor for key, tensor in tensors.items() if key in NORMALISER}
+    stretch = {key: tensor for key, tensor in tensors.items() if key in ("scale", "offset")}
     # Clipping twice does no harm, but rescaling twice does, so a graph may need the input's clip alone.
-    choices = [around.clips, {name: tensor for name, tensor in around.clips.items() if name == "input_limit"}]
-    for steps in (*choices, *({**clips, **normaliser} for clips in choices)):
-        policy = ProcessedPolicy(graph, steps) if steps else graph
-        if acts_alike(checkpoint, policy):
-            if "mean" in steps:
-                policy.notes.append(
-                    f"{graph.origin.path.name} lacks its run's input normaliser. "
-                    f"It is scored with that of {checkpoint.origin.path.name}, and would fail without it."
-                )
-            return policy
-    raise InputError(
-        f"{graph.origin.path} has the weights of {checkpoint.origin.path.name} but gives other actions, "
+    input_clip = {key: tensor for key, tensor in around.clips.items() if key == "input_limit"}
+    choices = [
+        {**before, **after}
+        for before, after in product(({}, normaliser), (around.clips, input_clip, {**around.clips, **stretch}))
+    ]
+    if graph.num_observations in (None, size):
+        for steps in {frozenset(steps): steps for steps in choices}.values():
+            policy = ProcessedPolicy(graph, steps) if steps else graph
+            if any(acts_alike(reading, policy, size) for reading in _readings(checkpoint)):
+                if "scale" in steps:
+                    policy.notes.append(f"{name} does not stretch its actions to their bounds, so that is added.")
+                if "mean" in steps:
+                    policy.notes += [note for note in checkpoint.notes if "normaliser" in note]
+                    policy.notes.append(
+                        f"{name} lacks its run's input normaliser. "
+                        f"It is scored with that of {source}, and would fail without it."
+                    )
+                return policy
+    raise ExportMismatch(
+        f"{graph.origin.path} has the weights of {source} but gives other actions, "
         "with or without the run's normaliser and clipping.",
         f"Give the checkpoint, or export it again. {_TAKE_IT_OUT}",
     )
+
+
+def _readings(checkpoint: LoadedPolicy) -> Iterator[LoadedPolicy]:
+    """The checkpoint, and if nothing says how its weights act, each way in which they may."""
+    yield checkpoint
+    if checkpoint.unsettled and isinstance(checkpoint, NetworkPolicy):
+        network = checkpoint.network
+        heads = {network.head}
+        if network.head == "mean" and network.widths[-1] % 2 == 0:
+            heads.add("mean_and_std")
+        for activation, head in product(ACTIVATIONS, heads):
+            yield NetworkPolicy(checkpoint.origin, replace(network, activation=activation, head=head))

@@ -25,6 +25,9 @@ _PROBE_ENVS, _PROBE_SPREADS = 32, (0.3, 1.0, 3.0, 10.0)
 TOLERANCE = 1e-3
 """The largest `action_gap` between two policies that act alike."""
 _TRAINING_ONLY = re.compile("optim|critic|teacher")
+_NORMALISER_KEY = re.compile(
+    r"(^|\.)(obs_norm_state_dict|(actor_|student_)?obs_normalizer|running_mean_std|(observation|state)_preprocessor)\."
+)
 
 
 def source_of(export: Path, checkpoints: Sequence[Path]) -> Path | None:
@@ -43,12 +46,34 @@ def holds_network(export: Path, network: Network) -> bool:
     return all(_digest(matrix.tobytes()) in held or _digest(matrix.T.tobytes()) in held for matrix in matrices)
 
 
-def acts_alike(a: LoadedPolicy, b: LoadedPolicy) -> bool:
-    """Whether `b` agrees with `a` on random observations. Equal weights do not, if one lacks the normaliser."""
-    if a.num_observations is None or b.num_observations not in (None, a.num_observations):
-        return False
-    steps = probes(a.num_observations)
-    return action_gap(play(a, steps), play(b, steps)) <= TOLERANCE
+def holds_normaliser(checkpoint: Path) -> bool:
+    """Whether a checkpoint has the statistics of an input normaliser, under any library's name for them."""
+
+    def holds(entries: Mapping[Any, Any], prefix: str, depth: int) -> bool:
+        return any(
+            holds(value, f"{prefix}{key}.", depth - 1)
+            if isinstance(value, Mapping) and depth
+            else isinstance(value, Tensor) and bool(_NORMALISER_KEY.search(f"{prefix}{key}"))
+            for key, value in entries.items()
+            if not _TRAINING_ONLY.match(str(key))
+        )
+
+    with suppress(InputError):
+        return file_kind(checkpoint) == "checkpoint" and holds(read_checkpoint(checkpoint), "", depth=3)
+    return False
+
+
+def acts_alike(checkpoint: LoadedPolicy, export: LoadedPolicy, num_observations: int) -> bool:
+    """Whether an export agrees with a checkpoint on random observations. Equal weights do not, without the normaliser.
+
+    The export may already clip as the env's wrapper will, and may give probabilities in place of scores.
+    """
+    steps = probes(num_observations)
+    wanted, given = play(checkpoint, steps), play(export, steps)
+    forms = [wanted, [step.softmax(dim=1) for step in wanted], [step.log_softmax(dim=1) for step in wanted]]
+    if (clip := checkpoint.clip_actions) is not None:
+        forms.append([step.clamp(-clip, clip) for step in wanted])
+    return any(action_gap(form, given) <= TOLERANCE for form in forms)
 
 
 def probes(num_observations: int) -> list[Tensor]:

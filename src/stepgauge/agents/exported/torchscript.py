@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from stepgauge.agents.exported.onnx_ports import DETERMINISTIC
 from stepgauge.agents.policy import LoadedPolicy, Origin, hash_weights
 from stepgauge.base.errors import InputError
 from stepgauge.protocols import Done, PolicyInput
@@ -20,13 +21,16 @@ _USUAL_STATE = ("hidden_state", "cell_state")
 """The buffers in which the exporters of Isaac Lab, legged_gym and rsl_rl keep one env's state, which starts at zero."""
 _FAILURES = (RuntimeError, IndexError, torch.jit.Error)
 _PROBE_ENVS, _PROBE_STEPS = 3, 4
+_DRAWS = re.compile(r"aten::(rand\w*|normal|multinomial|bernoulli|uniform|exponential|_sample_dirichlet|dropout)_?\(")
+_ACTION_KEYS = ("actions", "action", "mean_actions", "mu", "mus", "mean", "logits")
 
 
 class TorchScriptPolicy(LoadedPolicy):
     """A scripted or traced module from (N, obs) to (N, actions).
 
     Its state is whichever attributes a call changes. They are widened to hold every env where that gives the same
-    actions as a copy of the module for each env. Otherwise the copies are used.
+    actions as a copy of the module for each env. Otherwise the copies are used. Of several outputs the first is the
+    actions, or in a dict the one that is named so.
 
     Attributes:
         scales_input: Whether it does arithmetic before its first layer of weights, as a normaliser does.
@@ -45,6 +49,13 @@ class TorchScriptPolicy(LoadedPolicy):
             raise InputError(
                 f"torch {torch.__version__} cannot load {origin.path}: {_last_line(error)}", "Export it again."
             ) from error
+        needed = [argument.name for argument in module.forward.schema.arguments[1:] if not argument.has_default_value()]
+        if len(needed) > 1:
+            raise InputError(
+                f"{origin.path} takes {len(needed)} inputs ({', '.join(needed)}), and TorchScript does not record "
+                "their shapes.",
+                "Export it to ONNX, which does, or keep any recurrent state in the module's own buffers.",
+            )
         weights = {name: value for name, value in module.state_dict().items() if name not in _USUAL_STATE}
         code = [getattr(part, "code", "") for part in module.modules()]
         super().__init__(origin, hash_weights(weights, code), "TorchScript")
@@ -52,6 +63,8 @@ class TorchScriptPolicy(LoadedPolicy):
         self.scales_input = re.search(r"aten::(sub|div|mul|add|batch_norm)_?\(", before_weights) is not None
         self.is_recurrent = "prim::SetAttr" in program or hasattr(module, _USUAL_STATE[0])
         self._blank = module
+        self._may_draw = _DRAWS.search(program) is not None
+        self._takes_vector = False
         self._assigned = set(re.findall(r'prim::SetAttr\[name="(\w+)"\]', program))
         self._axes: dict[str, int] | None = None
         self._is_examined = False
@@ -64,18 +77,15 @@ class TorchScriptPolicy(LoadedPolicy):
                 if not self._is_examined:
                     self._examine(x)
                 if self._envs is None or self._envs.count != len(x):
-                    blank = self._blank
-                    self._envs = _Copies(blank, len(x)) if self._axes is None else _Batch(blank, len(x), self._axes)
+                    self._envs = self._copies(len(x)) if self._axes is None else _Batch(self._blank, len(x), self._axes)
                 result = self._envs(x)
         except _FAILURES as error:
             raise InputError(
                 f"{self.origin.path} fails on observations of shape {tuple(x.shape)}: {_last_line(error)}",
                 "Use the task, and the observation settings, that it was trained with.",
             ) from error
-        if not isinstance(result, Tensor) or result.shape[:1] != x.shape[:1]:
-            raise InputError(f"{self.origin.path} does not give one row of actions for each env.", "Export it again.")
         self.num_observations, self.num_actions = x.shape[1], result.shape[-1]
-        return result.clone()
+        return result.to(torch.float32, copy=True)
 
     def reset(self, done: Done | None = None) -> None:
         if self._envs is not None and self.is_recurrent:
@@ -91,28 +101,63 @@ class TorchScriptPolicy(LoadedPolicy):
         probes = torch.randn(_PROBE_STEPS, _PROBE_ENVS, x.shape[1], generator=generator).to(x.device)
         before = _attributes(self._blank)
         used = copy.deepcopy(self._blank)
-        for probe in probes:
-            used(probe[:1])
+        try:
+            first = _actions(used(probes[0, :1]))
+        except _FAILURES as error:
+            used, self._takes_vector = (
+                copy.deepcopy(self._blank),
+                True,
+            )  # As one that adds the batch's axis itself does.
+            try:
+                first = _actions(used(probes[0, 0]))
+            except _FAILURES:
+                self._takes_vector = False
+                raise error from None
+        self._require_actions(first, probes)
+        for probe in probes[1:]:
+            used(probe[0] if self._takes_vector else probe[:1])
         state = [
             name
             for name, value in _attributes(used).items()
             if name.rpartition(".")[2] in self._assigned or not _is_same(value, before[name])
         ]
         self.is_recurrent, self._is_examined = bool(state), True
-        if not state:
-            self._axes = {}
-            return
         for choose in (min, max):  # A history is (envs, steps, size), and an RNN's state (layers, envs, size).
             with suppress(*_FAILURES, ValueError, AttributeError):
                 axes = {
                     name: choose(axis for axis in (0, 1) if before[name].shape[axis:][:1] == (1,)) for name in state
                 }
-                if _agree(_Batch(self._blank, _PROBE_ENVS, axes), _Copies(self._blank, _PROBE_ENVS), probes):
+                if _agree(_Batch(self._blank, _PROBE_ENVS, axes), self._copies(_PROBE_ENVS), probes):
                     self._axes = axes
                     return
-        self.notes.append(
-            f"This export's state ({', '.join(state)}) fits one env, so each env gets a copy, which is slow."
-        )
+        if state:
+            self.notes.append(
+                f"This export's state ({', '.join(state)}) fits one env, so each env gets a copy, which is slow."
+            )
+        else:
+            self.notes.append(
+                "This export only works on a batch of one, so it is called once for each env, which is slow."
+            )
+
+    def _require_actions(self, actions: Tensor | None, probes: Tensor) -> None:
+        """Refuse a module whose output is not its deterministic actions."""
+        path = self.origin.path
+        if actions is None:
+            raise InputError(f"{path} gives no tensor that can be its actions.", "Export it with the actions first.")
+        if not actions.is_floating_point():
+            raise InputError(
+                f"{path} gives the index of its choice, and stepgauge needs a score for each.",
+                "Export it to ONNX, from which the scores can be read, or give its checkpoint.",
+            )
+        if self._may_draw:
+            rows = probes.flatten(0, 1)
+            with torch.random.fork_rng(devices=[rows.device] if rows.is_cuda else []):
+                once, again = (_Copies(self._blank, len(rows), True, self._takes_vector)(rows) for _ in range(2))
+            if not torch.allclose(once, again, rtol=1e-3, atol=1e-4, equal_nan=True):
+                raise InputError(f"{path} samples its actions at random, so no score would repeat.", DETERMINISTIC)
+
+    def _copies(self, count: int) -> _Copies:
+        return _Copies(self._blank, count, self.is_recurrent, self._takes_vector)
 
 
 class _Batch:
@@ -129,8 +174,9 @@ class _Batch:
             setattr(holder, attribute, start.repeat_interleave(count, dim=axis))
             self._state.append((holder, attribute, start, [-1 if one == axis else 1 for one in range(start.ndim)]))
 
-    def __call__(self, x: Tensor) -> Any:
-        return self._module(x)
+    def __call__(self, x: Tensor) -> Tensor:
+        actions: Tensor = _actions(self._module(x)).reshape(len(x), -1)
+        return actions
 
     def reset(self, done: Tensor) -> None:
         for holder, attribute, start, shape in self._state:
@@ -138,24 +184,34 @@ class _Batch:
 
 
 class _Copies:
-    """A copy of the module for each env."""
+    """A call for each env, to a copy of its own if the module has state."""
 
-    def __init__(self, blank: Any, count: int) -> None:
-        self.count, self._blank = count, blank
-        self._modules = [copy.deepcopy(blank) for _ in range(count)]
+    def __init__(self, blank: Any, count: int, has_state: bool, takes_vector: bool) -> None:
+        self.count, self._blank, self._takes_vector = count, blank, takes_vector
+        self._modules = [copy.deepcopy(blank) if has_state else blank for _ in range(count)]
 
     def __call__(self, x: Tensor) -> Tensor:
-        return torch.cat([module(row).reshape(1, -1) for module, row in zip(self._modules, x[:, None], strict=True)])
+        rows = x if self._takes_vector else x[:, None]
+        return torch.stack([_actions(module(row)).flatten() for module, row in zip(self._modules, rows, strict=True)])
 
     def reset(self, done: Tensor) -> None:
         for env in done.nonzero().flatten().tolist():
             self._modules[env] = copy.deepcopy(self._blank)
 
 
+def _actions(output: Any) -> Any:
+    """The tensor of actions in what a module returns, or None."""
+    if isinstance(output, dict):
+        return next((output[key] for key in _ACTION_KEYS if key in output), None)
+    if isinstance(output, (tuple, list)) and output:
+        return _actions(output[0])
+    return output if isinstance(output, Tensor) else None
+
+
 def _agree(batch: _Batch, copies: _Copies, probes: Tensor) -> bool:
     for step, probe in enumerate(probes):
         actions, wanted = batch(probe), copies(probe)
-        if actions.shape != wanted.shape or not torch.allclose(actions, wanted, rtol=1e-3, atol=1e-4):
+        if actions.shape != wanted.shape or not torch.allclose(actions, wanted, rtol=1e-3, atol=1e-4, equal_nan=True):
             return False
         for envs in (batch, copies):
             envs.reset(torch.arange(len(probe), device=probe.device) == step - 1)

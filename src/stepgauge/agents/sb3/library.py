@@ -5,6 +5,7 @@ The library's own `load` unpickles those settings. Here they are rebuilt from th
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -59,7 +60,10 @@ class Sb3Policy(BuiltPolicy):
         return self.origin.group(observations)
 
     def _build(self, inputs: Any) -> Any:
-        model = self._class(*self._spaces, lambda progress: 0.0, **self._options)
+        options = dict(self._options)
+        if not any(base.__name__ == "ARSPolicy" for base in self._class.__mro__):  # ARS has no optimiser.
+            options["lr_schedule"] = lambda progress: 0.0
+        model = self._class(*self._spaces, **options)
         model.load_state_dict(self._state)
         return model.to(self.origin.device).eval()
 
@@ -101,6 +105,11 @@ class Sb3Policy(BuiltPolicy):
             )
         if hasattr(found[0], "_process_sequence"):
             raise InputError(f"{self.origin.path} is a recurrent policy of sb3-contrib.", EXPORT_INSTEAD)
+        if "action_masks" in inspect.signature(found[0].forward).parameters:  # type: ignore[attr-defined]
+            raise InputError(
+                f"{self.origin.path} is a policy of MaskablePPO, which needs the task's action masks.",
+                "Score it with sb3-contrib's own `evaluate_policy`.",
+            )
         return found[0]
 
     def _space(self, saved: Unopened) -> Any:

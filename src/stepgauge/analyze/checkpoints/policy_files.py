@@ -73,11 +73,14 @@ def _examine(path: Path) -> PolicyFile:
 
 
 def _open(file: PolicyFile) -> None:
-    from stepgauge.agents.exported.policy import ProcessedPolicy
+    from stepgauge.agents.exported.policy import ExportMismatch, ProcessedPolicy
     from stepgauge.agents.policy import NetworkPolicy
 
     try:
         policy = describe_policy(file.path)
+    except ExportMismatch as error:
+        file.status, file.problem = "mismatch", str(error)
+        return
     except InputError as error:
         file.status, file.problem = "unsupported" if _is_readable(file) else "unreadable", str(error)
         return
@@ -90,6 +93,8 @@ def _open(file: PolicyFile) -> None:
     else:
         file.weights_hash = policy.weights_hash
     file.library = policy.library
+    if file.kind == "onnx" and (policy.unchecked or policy.unsettled):
+        file.status = "unchecked"
     if isinstance(policy, ProcessedPolicy) and policy.lacks_normaliser:
         file.status, file.problem = "mismatch", file.notes.pop()
     if isinstance(policy, NetworkPolicy):
@@ -109,32 +114,18 @@ def _is_readable(file: PolicyFile) -> bool:
 
 
 def _trace(export: PolicyFile, checkpoints: Sequence[Path]) -> None:
-    from stepgauge.agents.exported.activation import shown_by
-    from stepgauge.agents.exported.provenance import acts_alike, source_of
+    """Opening an ONNX file has compared it with its checkpoint. Of TorchScript, only the text is read."""
+    from stepgauge.agents.exported.activation import script_lacks_normaliser
+    from stepgauge.agents.exported.provenance import source_of
     from stepgauge.agents.policy import NetworkPolicy
 
-    if export.kind == "onnx" and export.status == "unchecked":
+    if export.kind == "onnx" and not is_installed("onnx"):
         return
     export.exported_from = source = source_of(export.path, checkpoints)
     if source is None:
         export.notes.append(f"{export.path.name} was exported from none of the checkpoints here.")
-    elif export.status == "ok":
+    elif export.kind == "torchscript":
         policy = describe_policy(source)
-        if not policy.unsettled:
-            is_alike = not policy.num_observations or acts_alike(policy, describe_policy(export.path))
-        elif (
-            isinstance(policy, NetworkPolicy)
-            and policy.library == "rsl_rl"  # The others' players add steps that only a config states.
-            and not shown_by(export.path, policy.network, [policy.network.head])
-        ):
-            is_alike = False
-        else:
-            export.status = "unchecked"
-            export.notes.append(f"{export.path.name} has the weights of {source.name}, but the two cannot be compared.")
-            return
-        if not is_alike:
+        if isinstance(policy, NetworkPolicy) and script_lacks_normaliser(export.path, policy.network):
             export.status = "mismatch"
-            export.problem = (
-                f"{export.path} has the weights of {source.name} but gives other actions. "
-                "It may lack the normaliser, or have another activation or clip than the run states."
-            )
+            export.problem = f"{export.path} has the weights of {source.name} but lacks its input normaliser."

@@ -15,7 +15,8 @@ from stepgauge.base.errors import InputError
 from stepgauge.base.trees import lookup
 from stepgauge.runs import tags
 from stepgauge.runs.attempts import Attempt
-from stepgauge.runs.folder import run_of
+from stepgauge.runs.folder import Run, run_of
+from stepgauge.runs.libraries import saved_counters
 from stepgauge.runs.lineage import Link, clock_tags
 from stepgauge.runs.logs import Log
 
@@ -34,6 +35,8 @@ _TIMINGS = (
     ("performance/steps_per_second", "performance/collection_time", "performance/learning_time"),
 )
 """rsl_rl's rate, and the two times that it divides an iteration's env steps by."""
+_TIMING_ERROR = 0.2
+"""How far that may be from the batch, since the rate is cut to a whole number."""
 
 
 def is_timing(tag: str) -> bool:
@@ -43,10 +46,15 @@ def is_timing(tag: str) -> bool:
 
 @dataclass(frozen=True)
 class Batch:
-    """The size of an iteration, in envs over all GPUs and in steps of each env. None stands for what is not known."""
+    """The size of an iteration, in envs over all GPUs and in steps of each env. None stands for what is not known.
+
+    Attributes:
+        contradicted: The env steps that the config gives an iteration, if the run's data shows another number.
+    """
 
     num_envs: int | None
     rollout: int | None
+    contradicted: int | None = None
 
     @property
     def env_steps(self) -> int | None:
@@ -150,20 +158,46 @@ class Ruler:
             configs = self.configs
             if source != self._own_log and (run := run_of(source)) != run_of(self._own_log):
                 configs = saved_configs(run)
-            num_envs, rollout = _first_count(configs, _NUM_ENVS), _first_count(configs, _ROLLOUT)
-            logged = _logged_batch(link.log)
-            if num_envs and rollout and logged:  # A config gives the envs of one GPU, and not how many GPUs.
-                gpus = logged / (num_envs * rollout)
-                num_envs *= round(gpus) if 1.5 < gpus < 2**16 and abs(gpus - round(gpus)) < 0.05 else 1
-            elif logged and "rewards/step" in link.log.spans:  # rl_games' log is exact, so it needs no config.
-                num_envs, rollout = round(logged), 1
-            self._batches[source] = Batch(num_envs, rollout)
+            stated = Batch(_first_count(configs, _NUM_ENVS), _first_count(configs, _ROLLOUT))
+            if self.family and self.family.library == "Stable-Baselines3":
+                self._batches[source] = _saved_batch(stated, run_of(source))
+            else:
+                self._batches[source] = _measured_batch(stated, link.log)
         return self._batches[source]
 
 
 def _first_count(configs: Mapping[str, Any], keys: Sequence[str]) -> int | None:
     values = (lookup(configs, key) for key in keys)
     return next((value for value in values if type(value) is int and 0 < value < 2**31), None)
+
+
+def _measured_batch(stated: Batch, log: Log) -> Batch:
+    """The config's batch where the log bears it out, and otherwise the log's. A later run may rewrite a config."""
+    logged, is_exact = _logged_batch(log), "rewards/step" in log.spans
+    if logged is None or not 1 <= logged < 2**53:
+        return stated
+    if stated.num_envs and stated.env_steps:
+        gpus = logged / stated.env_steps  # A config gives the envs of one GPU, and not how many GPUs.
+        if round(gpus) >= 1 and abs(gpus - round(gpus)) < 0.05:
+            return Batch(stated.num_envs * round(gpus), stated.rollout)
+        if not is_exact and abs(gpus - 1) < _TIMING_ERROR:
+            return stated
+    elif not is_exact:
+        return stated
+    if stated.rollout and (num_envs := round(logged / stated.rollout)):
+        if abs(num_envs * stated.rollout / logged - 1) < 0.02:
+            return Batch(num_envs, stated.rollout, stated.env_steps)
+    return Batch(round(logged), 1, stated.env_steps)
+
+
+def _saved_batch(stated: Batch, run: Run) -> Batch:
+    """The batch that Stable-Baselines3's on-policy algorithms record in their checkpoints, or else the config's."""
+    if stated.env_steps:
+        for counters in map(saved_counters, run.checkpoints[-1:]):
+            saved = Batch(counters.get("n_envs"), counters.get("n_steps"), stated.env_steps)
+            if saved.env_steps and saved.env_steps != stated.env_steps and "buffer_size" not in counters:
+                return saved
+    return stated
 
 
 def _logged_batch(log: Log) -> float | None:
@@ -192,6 +226,18 @@ def choose_axis(rulers: Mapping[str, Ruler], asked: str | None) -> tuple[str | N
     Raises:
         InputError: Some run cannot be drawn against what was asked for.
     """
+    unit, notes, warnings = _common_axis(rulers, asked)
+    for name, ruler in rulers.items():
+        notes += [
+            f"The config of {name} gives {batch.contradicted:,} env steps per iteration, but its training took "
+            f"{batch.env_steps:,}, which is used. A later run may have rewritten the config."
+            for batch in dict.fromkeys(ruler.batches)
+            if batch.contradicted
+        ]
+    return unit, notes, warnings
+
+
+def _common_axis(rulers: Mapping[str, Ruler], asked: str | None) -> tuple[str | None, list[str], list[str]]:
     unlike = unlike_batches({name: [one.env_steps for one in ruler.batches] for name, ruler in rulers.items()})
     is_unlike, by_iteration = bool(unlike), f"{unlike}, {BY_ITERATION}"
     unit = AXES[asked or "env_steps"]

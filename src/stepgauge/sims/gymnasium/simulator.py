@@ -15,6 +15,7 @@ from stepgauge.protocols import Env, PhaseTimer, Task, TaskRequest, untimed
 from stepgauge.sims import devices
 from stepgauge.sims.learner import agent_for, ppo_config, seed_of
 from stepgauge.sims.overrides import apply_overrides, parse_overrides, set_value
+from stepgauge.sims.other_versions import version_mismatch
 from stepgauge.sims.registry import import_modules
 from stepgauge.sims.seeding import seed_everything
 
@@ -149,7 +150,8 @@ def _constructor_arguments(spec: Any, mode: str) -> dict[str, Any]:
     try:
         constructor = plugins.load(entry_point) if isinstance(entry_point, str) else entry_point
     except (DependencyNotInstalled, ModuleNotFoundError) as error:
-        raise InputError(f"{spec.id} needs a package that is not installed: {error}") from error
+        missing = InputError(f"{spec.id} needs a package that is not installed: {error}")
+        raise version_mismatch(spec.id, error) or missing from error
     parameters = inspect.signature(constructor).parameters.values()
     defaults = {
         parameter.name: parameter.default for parameter in parameters if parameter.default is not parameter.empty
