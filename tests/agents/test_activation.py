@@ -57,11 +57,13 @@ def test_the_sources_come_in_order(tmp_path):
     assert settled(opened()) == ("relu", "task")
     export = export_onnx(model, tmp_path / "exported/policy.onnx")
     assert settled(opened()) == ("tanh", "export")
+    assert settled(open_policy(export)) == (None, None)
     write_params(tmp_path, agent=stating("selu"))
     assert settled(opened()) == ("selu", "run")
     assert settled(opened("gelu")) == ("gelu", "given")
     assert opened("gelu").notes == ["The activation is gelu as you asked, but the run's config says selu."]
-    assert settled(open_policy(export)) == (None, None)
+    with pytest.raises(InputError, match="gives other actions"):
+        open_policy(export)
 
 
 def test_a_single_layer_leaves_no_choice(tmp_path):

@@ -40,7 +40,7 @@ def distribution(name, **settings):
 
 
 VARIANTS = {
-    **KINDS,
+    **{name: KINDS[name] for name in ("plain", "lstm", "gru")},
     **{name: {"activation": name} for name in ACTIVATIONS},
     "log_std": distribution("Gaussian", std_type="log"),
     "heteroscedastic": distribution("HeteroscedasticGaussian"),
@@ -52,20 +52,22 @@ VARIANTS = {
 }
 
 
+@pytest.mark.parametrize("normalise", [True, False])
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_actions_are_the_library_s_own(tmp_path, variant):
-    path, model = save_actor(tmp_path, **VARIANTS[variant])
+def test_actions_are_the_library_s_own(tmp_path, variant, normalise):
+    path, model = save_actor(tmp_path, **{**VARIANTS[variant], "obs_normalization": normalise})
     policy = load_policy(path)
-    assert_acts_like(policy, model)
+    assert_acts_like(policy, model, observations if normalise else lambda: {"policy": torch.randn(6, 7)})
     assert (policy.clip_actions, policy.num_actions) == (0.01, 3)
 
 
-def test_a_cnn_goes_through_the_library(tmp_path):
+@pytest.mark.parametrize("normalise", [True, False])
+def test_a_cnn_goes_through_the_library(tmp_path, normalise):
     def draw():
         return {**observations(), "camera": torch.rand(6, 3, 8, 8)}
 
     cnn = {"output_channels": [2], "kernel_size": 3}
-    path, model = save_actor(tmp_path, draw(), class_name="CNNModel", cnn_cfg=cnn)
+    path, model = save_actor(tmp_path, draw(), class_name="CNNModel", cnn_cfg=cnn, obs_normalization=normalise)
     assert_acts_like(load_policy(path), model, draw)
     with pytest.raises(InputError, match="does not fit"):
         load_policy(path)({**observations(), "camera": torch.rand(6, 3, 9, 9)})

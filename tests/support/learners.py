@@ -91,10 +91,8 @@ def skrl_player(agent):
     def play(observations, finished):
         inputs = [flatten_tensorized_space(observations), *[None] * (not _is_skrl_1())]
         with torch.no_grad():
-            actions, *_, outputs = agent.act(*inputs, timestep=0, timesteps=0)
-        if "mean_actions" in outputs:
-            return outputs["mean_actions"]
-        return outputs["net_output"].argmax(dim=-1) if "net_output" in outputs else actions
+            outputs = agent.act(*inputs, timestep=0, timesteps=0)[-1]
+        return outputs["mean_actions"] if "mean_actions" in outputs else outputs["net_output"].argmax(dim=-1)
 
     return play
 
@@ -194,7 +192,7 @@ def save_rl_games(folder, space=VECTOR, normalise=True, **settings):
 
 
 class Drifting(gymnasium.Env):
-    """Observations that wander, each feature on a scale of its own, so that a model can be made and trained a little."""
+    """Observations that wander, each feature on a scale of its own, so that a model can be trained a little."""
 
     def __init__(self, space, actions):
         self.observation_space, self.action_space = space, actions
@@ -232,9 +230,15 @@ def sb3_model(env, algorithm="PPO", policy="MlpPolicy", **options):
     import stable_baselines3
 
     on_policy = {"n_steps": 16, "batch_size": 16}
-    sizes = {"PPO": on_policy, "TRPO": on_policy, "MaskablePPO": on_policy, "A2C": {"n_steps": 16}, "ARS": {"n_delta": 1}}
+    sizes = {
+        "PPO": on_policy,
+        "TRPO": on_policy,
+        "MaskablePPO": on_policy,
+        "A2C": {"n_steps": 16},
+        "ARS": {"n_delta": 1},
+    }
     settings = sizes.get(algorithm, {"buffer_size": 256, "batch_size": 16})
-    if algorithm == "PPO" and options.get("squash_output"):
+    if options.pop("use_sde", False):
         settings = {**settings, "use_sde": True}
     options = options if policy == "LinearPolicy" else {"net_arch": [8, 8], **options}
     kind = getattr(stable_baselines3, algorithm, None) or getattr(sb3_contrib, algorithm)

@@ -1,6 +1,7 @@
 """Curves as they are drawn: resumes, the x axis, groups of seeds and legends."""
 
 import csv
+import shutil
 
 import numpy as np
 import pytest
@@ -209,3 +210,28 @@ def test_one_unreadable_run_in_a_folder_is_a_warning(curves, tmp_path):
     write_events(tmp_path / "logs/lfs", {}).write_bytes(b"version https://git-lfs.github.com/spec/v1")
     answer = curves("logs")
     assert (column(answer, "value"), "LFS pointer" in answer["warnings"][0]) == ([1], True)
+
+
+@pytest.mark.parametrize("stated", [5, 8192])
+def test_the_log_outranks_a_config_that_a_later_run_rewrote(curves, tmp_path, stated):
+    batch, epochs = 4096 * 24, range(1, 51)
+    write_events(
+        tmp_path / "games/summaries",
+        {"rewards/iter": flat(epochs, 1), "rewards/step": flat([epoch * batch for epoch in epochs], 1)},
+    )
+    write_params(tmp_path / "games", agent={"params": {"config": {"horizon_length": 24, "num_actors": stated}}})
+    timings = {"Perf/total_fps": batch // 7, "Perf/collection time": 5, "Perf/learning_time": 2, REWARD: 1}
+    write_events(tmp_path / "rsl", {tag: flat(range(50), value) for tag, value in timings.items()})
+    write_params(tmp_path / "rsl", env={"scene": {"num_envs": stated}}, agent={"num_steps_per_env": 24})
+    for run in ("games", "rsl"):
+        answer = curves(run, "--x", "env_steps")
+        assert max(column(answer, "step")) == 50 * batch
+        assert f"gives {24 * stated:,} env steps per iteration, but its training took 98,304" in answer["notes"][-1]
+
+
+def test_stable_baselines3_s_checkpoint_outranks_its_config(curves, fixtures, tmp_path):
+    run = shutil.copytree(fixtures / "checkpoints/sb3-2.9.2", tmp_path / "run")  # Of 2 envs, for 16 steps each.
+    write_events(run, {"rollout/ep_rew_mean": flat(range(32, 352, 32), 1)})
+    write_params(run, env={"scene": {"num_envs": 5}}, agent={"n_steps": 16})
+    assert max(column(curves("run", "--x", "iterations"), "step")) == 10
+    assert max(column(curves("run"), "step")) == 320

@@ -113,6 +113,7 @@ class LoadedPolicy(ABC):
         weights_hash: Of what decides its actions; the same for two files that differ only in optimiser state.
         description: Its architecture, for people.
         notes: What the user should know about how it is run.
+        caveats: Those of the notes that hold for a bundle of it too.
         library: The RL library whose checkpoint it is, as `--rl_library` spells it. None for an export.
         activation: Between its layers. None where there is no choice to make: an export, a network that its library
             builds, or a single layer.
@@ -138,6 +139,7 @@ class LoadedPolicy(ABC):
         self.weights_hash = weights_hash
         self.description = description
         self.notes: list[str] = []
+        self.caveats: list[str] = []
 
     @property
     def clip_actions(self) -> float | None:

@@ -159,7 +159,7 @@ class BundleWriter:
             **replace(loaded.subject, checkpoint=self._path.name).to_json(),
             "library": self._policy.library,
             "network": self._policy.description,
-            "policy_notes": self._policy.notes,
+            "caveats": self._policy.caveats,
             "spec": spec.to_json(),
             "policy_hash": loaded.setup.policy_hash,
             "stage": loaded.setup.stage,

@@ -38,7 +38,7 @@ def bundle_readme(manifest: Manifest, steps: int, error: float, scores: SavedSco
     parts = [
         f"# A policy for {escape(manifest.task)}",
         _table(("Fact", "Value"), facts),
-        *(f"Note: {escape(note)}" for note in source.get("policy_notes", [])),
+        *(f"Note: {escape(caveat)}" for caveat in source.get("caveats", [])),
         "## Scores",
         *_scores(scores),
         "## Running it",

@@ -73,7 +73,7 @@ class Run:
     def exports(self) -> list[Path]:
         """Its ONNX and TorchScript policies."""
         files = layout.files_of(self.path, layout.EXPORT)
-        return [file for file in files if not layout.is_saved_under_own_name(file)]
+        return [file for file in files if not (layout.is_saved_under_own_name(file) and file in self.checkpoints)]
 
     @cached_property
     def task(self) -> str | None:

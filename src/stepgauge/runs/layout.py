@@ -145,8 +145,10 @@ def is_run(folder: Path) -> bool:
         or files_in(folder / "exported", EXPORT)
     ):
         return True
-    # A checkpoint that lies beside runs was copied out of one of them.
-    return _holds_checkpoint(folder, _TORCH_FILE) and not any(map(is_run, _subfolders(folder)))
+    if not _holds_checkpoint(folder, _TORCH_FILE):
+        return False
+    # A checkpoint that lies above runs was copied out of one of them.
+    return not any(run for child in _subfolders(folder) for run in run_folders(child, max_depth=3))
 
 
 def run_folders(root: Path, max_depth: int = 32) -> Iterator[Path]:

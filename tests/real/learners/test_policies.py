@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
-from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -34,12 +34,27 @@ def rnn(name, **options):
     return {"rnn": {"name": name, "units": 4, "layers": 2, **options}}
 
 
+def save_deterministic(folder, normalise):
+    """The agent of PPO cannot act with such a policy, so the player is its preprocessor and its model."""
+    config = learners.skrl_config(separate=True, scaler=normalise, **{"class": "DeterministicMixin"})
+    agent = learners.skrl_agent(config)
+    learners.shake(agent.policy)
+    agent._observation_preprocessor(learners.draw(count=64), train=True)
+    learners.write_config(folder, config)
+    agent.save(str(folder / "agent_160.pt"))
+
+    def player(observations, finished):
+        return agent.policy.act({"observations": agent._observation_preprocessor(observations)})[0].detach()
+
+    return folder / "agent_160.pt", player
+
+
 PLAIN = {
     "skrl shared": (save_skrl, {}),
     "skrl separate": (save_skrl, {"separate": True, "output": "tanh(ACTIONS)"}),
     "skrl chained": (save_skrl, {"network": [net("OBSERVATIONS", name="first"), net("first")]}),
     "skrl discrete": (save_skrl, {"class": "CategoricalMixin", "actions": CHOICES}),
-    "skrl deterministic": (save_skrl, {"class": "DeterministicMixin", "separate": True}),
+    "skrl deterministic": (save_deterministic, {}),
     "rl_games shared": (save_rl_games, {}),
     "rl_games separate": (save_rl_games, {"separate": True, "rescale": False, "limit": 0.2}),
     "rl_games tanh": (save_rl_games, {"head": {"mu_activation": "tanh", "fixed_sigma": False}}),
@@ -48,9 +63,10 @@ PLAIN = {
     "rl_games gru": (save_rl_games, rnn("gru")),
     "rl_games separate lstm": (save_rl_games, {"separate": True, **rnn("lstm", layer_norm=True)}),
     "sb3 ppo": (save_sb3, {"activation_fn": torch.nn.ELU, "net_arch": {"pi": [8], "vf": [4]}}),
-    "sb3 squashed": (save_sb3, {"squash_output": True}),
+    "sb3 squashed": (save_sb3, {"squash_output": True, "use_sde": True}),
     "sb3 discrete": (save_sb3, {"actions": CHOICES}),
     "sb3 sac": (save_sb3, {"algorithm": "SAC"}),
+    "sb3 sac with sde": (save_sb3, {"algorithm": "SAC", "use_sde": True, "clip_mean": 0.3}),
     "sb3 td3": (save_sb3, {"algorithm": "TD3"}),
     "sb3 dqn": (save_sb3, {"algorithm": "DQN", "actions": CHOICES}),
     "sb3 a2c": (save_sb3, {"algorithm": "A2C"}),
@@ -106,6 +122,8 @@ BUILT = {
 def test_actions_are_those_of_the_library_s_player(tmp_path, kind, normalise):
     torch.manual_seed(0)
     save, settings = {**PLAIN, **BUILT}[kind]
+    if kind == "sb3 camera" and normalise:  # The library takes normalised images only with their channels first.
+        settings = {**settings, "space": spaces.Box(0, 255, (3, 36, 36), np.uint8), "normalize_images": False}
     path, player = save(tmp_path, normalise=normalise, **settings)
     policy = open_policy(path)
     assert (isinstance(policy, NetworkPolicy), policy.notes) == (kind in PLAIN, [])
@@ -140,6 +158,7 @@ def test_a_skrl_config_cannot_run_code(tmp_path):
 
 @pytest.mark.parametrize("normalise", [True, False])
 def test_skrl_s_teams_act_as_its_multi_agent_player_does(tmp_path, normalise):
+    from skrl.envs.wrappers.torch import MultiAgentEnvWrapper
     from skrl.utils.runner.torch import Runner
 
     for algorithm in ("IPPO", "MAPPO"):
@@ -147,7 +166,10 @@ def test_skrl_s_teams_act_as_its_multi_agent_player_does(tmp_path, normalise):
         config["agent"]["class"] = algorithm
         config["agent"]["observation_preprocessor"] = config["agent"].pop("state_preprocessor")
         config["agent"]["observation_preprocessor_kwargs"] = config["agent"].pop("state_preprocessor_kwargs")
-        env = SimpleNamespace(
+        for part in ("state_preprocessor", "value_preprocessor", "learning_rate_scheduler"):
+            config["agent"] |= {part: None, f"{part}_kwargs": {name: {} for name in names}}
+        env = Mock(
+            MultiAgentEnvWrapper,
             device="cpu",
             num_envs=learners.NUM_ENVS,
             num_agents=2,

@@ -7,7 +7,7 @@ often export more than the actions: values, log-probabilities, the index of a ch
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, MutableSequence, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, TypeVar
 from stepgauge.base.errors import InputError
 
 if TYPE_CHECKING:
-    from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
     from onnx import GraphProto, NodeProto, ValueInfoProto
 
 _Item = TypeVar("_Item", "NodeProto", "ValueInfoProto")
@@ -167,7 +166,7 @@ def _slots_giving(graph: GraphProto, name: str) -> set[int]:
 
 
 def _give_scores(graph: GraphProto, actions: ValueInfoProto) -> bool:
-    """If the actions are the index of a choice, give the scores that it is made from. True if it was drawn from them."""
+    """If the actions are the index of a choice, give the scores behind it. True if it was drawn from them."""
     from onnx import TensorProto, helper
 
     makers = {output: node for node in graph.node for output in node.output}
@@ -179,7 +178,7 @@ def _give_scores(graph: GraphProto, actions: ValueInfoProto) -> bool:
     scores = f"{actions.name}_scores"
     graph.node.append(helper.make_node("Identity", [node.input[0]], [scores]))
     actions.CopyFrom(helper.make_tensor_value_info(scores, TensorProto.FLOAT, None))
-    return node.op_type == "Multinomial"
+    return bool(node.op_type == "Multinomial")
 
 
 def _remove_noise(graph: GraphProto, path: Path) -> bool:
@@ -226,7 +225,7 @@ def _prune(graph: GraphProto, outputs: set[str]) -> None:
         _retain(graph.input, lambda item: item.name in needed)
 
 
-def _retain(items: RepeatedCompositeFieldContainer[_Item], is_wanted: Callable[[_Item], bool]) -> None:
+def _retain(items: MutableSequence[_Item], is_wanted: Callable[[_Item], bool]) -> None:
     for index in reversed(range(len(items))):
         if not is_wanted(items[index]):
             del items[index]

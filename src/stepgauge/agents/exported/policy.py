@@ -73,7 +73,8 @@ def open_bundle(origin: Origin, bundle: Bundle) -> LoadedPolicy:
     bundle.require_graph()
     groups = tuple(dict.fromkeys(term.group for term in bundle.manifest.observations))
     policy = OnnxPolicy(replace(origin, groups=groups))
-    policy.notes += bundle.manifest.source.get("policy_notes", [])
+    policy.caveats += bundle.manifest.source.get("caveats", [])
+    policy.notes += policy.caveats
     return policy
 
 
@@ -165,7 +166,8 @@ def _like_checkpoint(graph: LoadedPolicy, checkpoint: LoadedPolicy, around: Conv
                 if "scale" in steps:
                     policy.notes.append(f"{name} does not stretch its actions to their bounds, so that is added.")
                 if "mean" in steps:
-                    policy.notes += [note for note in checkpoint.notes if "normaliser" in note]
+                    policy.caveats += checkpoint.caveats
+                    policy.notes += checkpoint.caveats
                     policy.notes.append(
                         f"{name} lacks its run's input normaliser. "
                         f"It is scored with that of {source}, and would fail without it."

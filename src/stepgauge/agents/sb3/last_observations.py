@@ -121,7 +121,7 @@ def _proof(original: NDArray[Any], seen: NDArray[Any], space: Unopened) -> Findi
 
 
 def _proof_by_unit_vector(raw: NDArray[Any], given: NDArray[Any]) -> Finding | None:
-    """An angle's cosine and sine, a direction and a quaternion keep their length from step to step, unless normalised."""
+    """An angle's cosine and sine, a direction and a quaternion keep their length, unless they are normalised."""
     sizes = range(2, min(4, raw.shape[1]) + 1) if raw.shape == given.shape else ()
     for size in sizes:
         # Values at a normaliser's clip of 1 are no unit vector.

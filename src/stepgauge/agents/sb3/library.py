@@ -46,7 +46,8 @@ class Sb3Policy(BuiltPolicy):
         learner.require(f"The network of {origin.path}")
         self.origin = origin
         self._class = self._rebuilt(data["policy_class"])
-        options = {key: value for key, value in section(data, "policy_kwargs").items() if "optimizer" not in key}
+        saved = section(data, "policy_kwargs")  # Early releases put the device there too.
+        options = {key: value for key, value in saved.items() if "optimizer" not in key and key != "device"}
         self._options = self._rebuilt(options) | ({"use_sde": True} if data.get("use_sde") else {})
         self._spaces = self._space(data["observation_space"]), self._space(data["action_space"])
         statistics = {f"{key}.{name}": tensor for key, one in normalisers.items() for name, tensor in one.items()}

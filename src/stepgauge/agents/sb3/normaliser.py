@@ -141,7 +141,7 @@ def _missing(path: Path, reason: str, is_sure: bool) -> InputError:
 def _is_foreign(statistics: _Statistics, data: Mapping[str, Any]) -> bool:
     """Whether an off-policy model's last observation is nearer to its raw one than to that normalised."""
     raw, seen = by_key(data.get("_last_original_obs")), by_key(data.get("_last_obs"))
-    return statistics.distance(raw, seen) > max(np.abs(seen[key] - raw[key]).max() for key in seen)
+    return statistics.distance(raw, seen) > max(float(np.abs(seen[key] - raw[key]).max()) for key in seen)
 
 
 def _own_file(path: Path) -> Path:
@@ -210,7 +210,7 @@ def _normaliser(path: Path, data: Mapping[str, Any], run: Run, statistics: _Stat
     is_own = statistics.file == _own_file(path) or _step_in_name(statistics.file) == steps
     is_own = is_own or (statistics.was_saved_with(data) and steps == data.get("num_timesteps"))
     if not is_own and abs(statistics.count - steps) > _SAME_TIME * steps + data.get("n_envs", 1) + 1:
-        start = f"The run saved its normaliser only once, as {name}"
+        start = f"{run.name} saved its normaliser only once, as {name}"
         if _AT_STEP.search(statistics.file.stem):
             start = f"{path.name} has no normaliser of its own, and the next that the run saved is {name}"
         notes.append(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -33,15 +34,16 @@ _PLAIN: dict[str, tuple[str, tuple[str, ...], str | None, str]] = {
         *("tanh", ("mlp_extractor.shared_net", "mlp_extractor.policy_net"), "action_net"),
         r"log_std|value_net\.|mlp_extractor\.value_net\.",
     ),
-    "sac.policies.SACPolicy": ("relu", ("actor.latent_pi",), "actor.mu", r"actor\.log_std\.|critic"),
+    "sac.policies.SACPolicy": ("relu", ("actor.latent_pi",), "actor.mu", r"actor\.log_std|critic"),
     "td3.policies.TD3Policy": ("relu", ("actor.mu",), None, r"actor_target\.|critic"),
     "dqn.policies.DQNPolicy": ("relu", ("q_net.q_net",), None, r"q_net_target\."),
-    "tqc.policies.TQCPolicy": ("relu", ("actor.latent_pi",), "actor.mu", r"actor\.log_std\.|critic"),
+    "tqc.policies.TQCPolicy": ("relu", ("actor.latent_pi",), "actor.mu", r"actor\.log_std|critic"),
     "qrdqn.policies.QRDQNPolicy": ("relu", ("quantile_net.quantile_net",), None, r"quantile_net_target\."),
     "ars.policies.ARSPolicy": ("relu", ("action_net",), None, "$"),
     "ars.policies.ARSLinearPolicy": ("relu", ("action_net",), None, "$"),
 }
 """For each policy class: its default activation, its MLPs, its last layer, and what only training uses."""
+_CLIP_MEAN = 2.0
 
 
 def recognises(content: Mapping[str, Any]) -> bool:
@@ -62,6 +64,7 @@ def open_checkpoint(content: Mapping[str, Any], evidence: Evidence) -> LoadedPol
         policy = Sb3Policy(origin, state, data, normaliser.tensors)
     policy.description = f"Stable-Baselines3: {policy.description}"
     policy.notes += normaliser.notes
+    policy.caveats += normaliser.notes
     return policy
 
 
@@ -124,18 +127,23 @@ def _recognise(state: Mapping[str, Any], data: Mapping[str, Any], normaliser: Ma
     weights.drop(training_only)
     for name in mlps:
         weights.take_mlp(name)
+    clips_mean = f"{last}.0.weight" in state  # As SAC and TQC do before the tanh, with state-dependent exploration.
     if last:
-        weights.take_dense(last)
+        weights.take_dense(f"{last}.0" if clips_mean else last)
     weights.require_all_taken()
     tensors = {**weights.tensors, **normaliser}
     if kind.startswith("qrdqn"):  # An action's score is the mean of its quantiles, which is one linear layer too.
+        choices = int(data["action_space"].attribute("n"))
         for name in (f"dense{weights.dense_layers - 1}.{part}" for part in ("weight", "bias")):
-            tensors[name] = tensors[name].unflatten(1, (-1, int(data["action_space"].attribute("n")))).mean(dim=1)
+            tensors[name] = tensors[name].reshape(len(tensors[name]), -1, choices).mean(dim=1)
     bounds = _bounds(data)
     head: Head = "mean"
     if bounds and _squashes(data):
         head = "tanh"
         tensors |= {"scale": (bounds["high"] - bounds["low"]) / 2, "offset": (bounds["high"] + bounds["low"]) / 2}
+        if clips_mean:
+            reach = tensors["scale"] * math.tanh(options.get("clip_mean", _CLIP_MEAN))
+            tensors |= {"low": tensors["offset"] - reach, "high": tensors["offset"] + reach}
     else:
         tensors |= bounds
     return checked(Network(tensors, weights.dense_layers, configured, head=head))

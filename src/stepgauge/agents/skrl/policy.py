@@ -163,7 +163,8 @@ def _scaler(origin: Origin, content: Mapping[str, Any], config: Mapping[str, Any
             f"{origin.path} holds no RunningStandardScaler for the {configured} that its run uses.",
             f"Check that the checkpoint is whole and is this run's. Or: {EXPORT_INSTEAD}",
         )
-    options = section(agent, f"{configured}_kwargs")
+    is_team = str(agent.get("class")).lower() in ("ippo", "mappo")  # skrl's runner gives their scalers no options.
+    options = {} if is_team else section(agent, f"{configured}_kwargs")
     return {
         "mean": row(saved["running_mean"]),
         "divisor": row(saved["running_variance"]).sqrt() + float(options.get("epsilon", 1e-8)),

@@ -184,9 +184,8 @@ def _measured_batch(stated: Batch, log: Log) -> Batch:
             return stated
     elif not is_exact:
         return stated
-    if stated.rollout and (num_envs := round(logged / stated.rollout)):
-        if abs(num_envs * stated.rollout / logged - 1) < 0.02:
-            return Batch(num_envs, stated.rollout, stated.env_steps)
+    if stated.rollout and abs(round(logged / stated.rollout) * stated.rollout / logged - 1) < 0.02:
+        return Batch(round(logged / stated.rollout), stated.rollout, stated.env_steps)
     return Batch(round(logged), 1, stated.env_steps)
 
 
@@ -252,5 +251,8 @@ def _common_axis(rulers: Mapping[str, Ruler], asked: str | None) -> tuple[str | 
         return None, [], [f"{by_iteration} The configs of {lacking[0]} do not give its own."] * is_unlike
     if is_unlike:
         return unit, [f"{unlike}, so the x axis counts env steps. --x iterations changes that."], []
+    for ruler in rulers.values():  # Its iterations would otherwise be counted by the config.
+        if ruler.own_unit == tags.ENV_STEP and any(batch.contradicted for batch in ruler.batches):
+            return unit, [], []
     own_units = {axis_unit(ruler.family, ruler.configs)[0] for ruler in rulers.values()}
     return (unit if len(own_units) > 1 else None), [], []

@@ -14,8 +14,8 @@ from stepgauge.base.jsontext import plain
 from stepgauge.protocols import Env, PhaseTimer, Task, TaskRequest, untimed
 from stepgauge.sims import devices
 from stepgauge.sims.learner import agent_for, ppo_config, seed_of
-from stepgauge.sims.overrides import apply_overrides, parse_overrides, set_value
 from stepgauge.sims.other_versions import version_mismatch
+from stepgauge.sims.overrides import apply_overrides, parse_overrides, set_value
 from stepgauge.sims.registry import import_modules
 from stepgauge.sims.seeding import seed_everything
 
