@@ -224,14 +224,15 @@ def test_a_lab_s_feature_extractor_is_used_once_it_is_imported(tmp_path, monkeyp
 
 OLDER = """
 import sys, torch, pathlib, skrl
-from rsl_rl.modules import ActorCriticRecurrent
+from rsl_rl.modules import ActorCritic, ActorCriticRecurrent, StudentTeacher
 from stepgauge import load_policy
 from support import learners
 
 assert skrl.__version__ == "1.4.3"
 for name, settings in {"plain": {}, "built": {"separate": True, "output": "2 * tanh(ACTIONS)"}}.items():
-    path, player = learners.save_skrl(pathlib.Path(name), **settings)
-    learners.assert_plays_like(load_policy(path), player)
+    for normalise in (True, False):
+        path, player = learners.save_skrl(pathlib.Path(name), normalise=normalise, **settings)
+        learners.assert_plays_like(load_policy(path), player)
 
 class Encoded(ActorCriticRecurrent):
     def __init__(self, actor_size, critic_size, num_actions, **options):
@@ -252,6 +253,23 @@ def player(observations, finished):
     return model.act_inference((observations - 1) / 2)
 
 learners.assert_plays_like(load_policy("fork/model_1.pt"), player)
+
+# StudentTeacher comes last, since it overwrites a method of torch that the others call.
+for kind, options in (
+    (ActorCritic, {"actor_hidden_dims": [8]}),
+    (ActorCriticRecurrent, {"actor_hidden_dims": [8], "rnn_type": "gru", "rnn_hidden_dim": 4}),
+    (StudentTeacher, {"student_hidden_dims": [8]}),
+):  # The fixtures of this release all have a normaliser, and these have none.
+    model, run = kind(5, 9, 2, activation="relu", **options).requires_grad_(False), pathlib.Path(kind.__name__)
+    learners.write_config(run, {"policy": {"class_name": kind.__name__, "activation": "relu", **options}})
+    torch.save({"model_state_dict": model.state_dict()}, run / "model_1.pt")
+
+    def player(observations, finished):
+        if model.is_recurrent:
+            model.memory_a.reset(finished)
+        return model.act_inference(observations)
+
+    learners.assert_plays_like(load_policy(run / "model_1.pt"), player)
 """
 
 

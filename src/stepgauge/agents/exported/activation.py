@@ -109,7 +109,7 @@ def shown_by(export: Path, network: Network, heads: Sequence[Head]) -> Shown | N
 
 
 def script_lacks_normaliser(export: Path, network: Network) -> bool:
-    """Whether a TorchScript file has a network's layers and, by its text, no arithmetic that could be its normaliser."""
+    """Whether a TorchScript file has a network's layers and, by its text, nothing that could be its normaliser."""
     if "mean" not in network.tensors or not holds_network(export, network):
         return False
     operators = {operator for operator, _ in _calls(export)}

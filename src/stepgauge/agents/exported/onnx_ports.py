@@ -101,7 +101,7 @@ def _named_actions(outputs: Sequence[ValueInfoProto]) -> ValueInfoProto | None:
 
 
 def _pair_state(graph: GraphProto) -> dict[str, str]:
-    """Each recurrent input's output: by name, else by an LSTM's or a GRU's wiring, else as the only one of its shape."""
+    """Each recurrent input's output: by name, else by a recurrent layer's wiring, else as the only one of its shape."""
     pairs: dict[str, str] = {}
     # A graph may list its state first, but one with a single input has none.
     inputs = [item for item in graph.input if len(graph.input) > 1 and not item.name.lower().startswith("obs")]
