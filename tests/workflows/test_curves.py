@@ -220,7 +220,7 @@ def test_listing_tags_tells_a_cut_from_damage(cli, tmp_path):
         (["run", "--regex", "Loss/("], "is invalid"),
         (["run", "--regex", "^nothing"], "matches no tag"),
         (["run", "--tags", "Loss/valeu"], "Did you mean Loss/value"),
-        (["run", "--plot-core"], "no core figure"),
+        (["entropy", "--plot-core"], "no core figure"),
         (["run", "--tags", "Loss/value", "--smoothing", "nan"], "from 0 to 1"),
         (["--run-dir", "bare"], "no event file"),
         (["--run-dir", "logs/rsl_rl/typo"], "no file or folder logs/rsl_rl/typo"),
@@ -231,6 +231,7 @@ def test_listing_tags_tells_a_cut_from_damage(cli, tmp_path):
     ],
 )
 def test_bad_input_is_named(cli, tmp_path, words, message):
+    write_events(tmp_path / "entropy", {"Loss/entropy": {0: 1}})
     write_events(tmp_path / "run", {"Loss/value": {0: 1}})
     write_params(tmp_path / "bare", agent={"seed": 1})
     for name, content in (("lfs", LFS_POINTER), ("empty", b""), ("header", FILE_START)):

@@ -78,7 +78,10 @@ def test_it_follows_a_training_in_one_launch_and_ends_with_an_ordinary_ranking(w
     ranking, notes = watch((0, 0.1), look, (30, 0.9), (60, 0.8), look, (99, 0.2))
     assert seen == [(0, False, "model_0.pt"), (30, False, "model_30.pt")]
     assert (ranking.pick, ranking.rollouts, len(inline_jobs)) == (str(run / "model_30.pt"), 4 + 2, 1 + 1)
-    assert "The run has collapsed: model_99.pt has a success_rate of 20.0%, against 90.0% for model_30.pt." in notes
+    assert (
+        "The run's score has collapsed: model_99.pt has a success_rate of 20.0%, against 90.0% for model_30.pt."
+        in notes
+    )
     final = best(run)
     assert (final["held_out"], final["trend"], final["value"]) == (True, "collapsed", 0.9)
     assert stepgauge.load_ranking(final["result"]).to_json() == ranking.to_json()
@@ -96,6 +99,26 @@ def test_it_says_once_that_the_run_has_stopped_improving_and_when_it_improves_ag
     assert said[1:] == ["The run is improving again with model_99.pt."]
 
 
+def test_it_gives_the_verdict_of_inspect_as_a_training_diverges_and_when_it_ends(watch, run, cli):
+    seen = []
+
+    def log(*losses):
+        values = dict(enumerate([0.01] * 40 + list(losses)))
+        write_events(run, {"Train/mean_reward": {step: step / 10 for step in values}, "Loss/value": values})
+
+    def look():
+        seen.append(best(run)["health"])
+
+    blown, passed = partial(log, 1e20), partial(log, 1e20, *[0.01] * 9)
+    ranking, notes = watch(log, (10, 0.5), look, blown, look, passed, look, partial(log, 1e9, *[1e22] * 59), (99, 0.1))
+    assert seen == ["running", "diverged", "running"]
+    assert "What began at iteration 40 was a spike, and has passed." in notes
+    summary = cli("inspect", run, "--json").json["runs"][0]["health"]["summary"]
+    assert summary.startswith("Diverged at iteration 40")
+    assert summary in ranking.ending
+    assert best(run)["health"] == "diverged"
+
+
 def test_a_copy_of_the_best_that_training_overwrites_is_no_part_of_the_trend(watch, run, monkeypatch):
     """skrl's comes first among the files, however new it is."""
     listed, copy = Run.checkpoints.fget, run / "best_agent.pt"
@@ -103,7 +126,7 @@ def test_a_copy_of_the_best_that_training_overwrites_is_no_part_of_the_trend(wat
     ahead = partial(checkpoint, copy, 0.95)
     ranking, notes = watch((10, 0.1), ahead, (20, 0.2), (30, 0.6), (40, 0.9), (99, 0.3))
     assert [note for note in notes if note.startswith("The run")] == [
-        "The run has collapsed: model_99.pt has a success_rate of 30.0%, against 90.0% for model_40.pt."
+        "The run's score has collapsed: model_99.pt has a success_rate of 30.0%, against 90.0% for model_40.pt."
     ]
     assert ranking.pick == str(copy)
 

@@ -13,8 +13,8 @@ IMPROVING, PLATEAU, COLLAPSED = "improving", "plateau", "collapsed"
 PATIENCE = 5
 """A run has stopped improving when none of this many checkpoints is clearly better than the best before them."""
 COLLAPSE = 0.25
-"""A run has collapsed when its newest checkpoint has clearly lost this fraction of the best one's score, or of what
-training had gained up to it if that is more."""
+"""A run's score has collapsed when its newest checkpoint has clearly lost this fraction of the best one's score, or of
+what training had gained up to it if that is more."""
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,8 @@ def trend(entries: list[CandidateEpisodes], config: RankConfig) -> Trend:
         now, then = metric.estimate(newest.episodes), metric.estimate(peak.episodes)
         score = f"has a {metric.name} of {metric.text(now.value)}" if now else metric.missing_text(newest.episodes)
         against = f", against {metric.text(then.value)} for {name_beside(peak.subject, newest.subject)}" if then else ""
-        return Trend(
-            best, COLLAPSED, f"The run has collapsed: {name_beside(newest.subject, peak.subject)} {score}{against}."
-        )
+        name = name_beside(newest.subject, peak.subject)
+        return Trend(best, COLLAPSED, f"The run's score has collapsed: {name} {score}{against}.")
     earlier = _best(numbered[:-PATIENCE], ungated) if len(numbered) > PATIENCE else None
     if earlier and not any(_improves(one, earlier, ungated) for one in numbered[-PATIENCE:]):
         name = name_beside(earlier.subject, numbered[-1].subject)

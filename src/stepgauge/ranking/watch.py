@@ -11,6 +11,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
+from stepgauge.analyze.health.verdict import Health, read_health
 from stepgauge.base import units
 from stepgauge.base.errors import InputError, Refusal
 from stepgauge.base.files import unique_token, write_text
@@ -37,6 +38,9 @@ POLL_S = 1.0
 EVENT_FILE = "events.out.tfevents.0.stepgauge-eval"
 """TensorBoard reads it. Our own readers pass it by, on account of its ending."""
 
+_POLLS_PER_HEALTH_CHECK = 30
+"""Each check reads the whole log."""
+
 _Stamp = tuple[int, int]
 
 
@@ -48,7 +52,7 @@ class Watch:
         search: Plays the episodes, and keeps them, so that a restart plays nothing twice.
         config: What "best" means.
         folder: The ranking's folder, for `best.json`, the link and the scalars.
-        listener: Hears each score, and each change in the trend.
+        listener: Hears each score, each change in the trend, and a training that fails.
         idle_s: See `TrainingMonitor`.
     """
 
@@ -64,10 +68,13 @@ class Watch:
         self._trend = Trend(None)
         self._metric: RankMetric
         self._is_checked = False
+        self._health: Health | None = None
+        self._health_due = 0.0
 
     def rank(self) -> Ranking:
         try:
             ending = self._follow()
+            self._check_health(is_running=False)
         except KeyboardInterrupt:
             if not self._entries:
                 raise
@@ -78,6 +85,8 @@ class Watch:
         for file in files:
             if file not in self._entries:
                 self._search.skipped.setdefault(str(file), "it had not been scored as it is now when watching ended")
+        if self._health and self._health.has_failed:
+            ending += f" {self._health.summary}"
         if not files:
             raise Refusal(f"{self._run.path} holds no checkpoint. {ending}", "Check that it is the run's own folder.")
         ranking = self._with_losses(self._search.rank(list(map(str, files))))
@@ -110,9 +119,24 @@ class Watch:
                     self._tried[file] = stamps[file]
             if ending and not new:
                 return ending
+            if ending is None and time.monotonic() >= self._health_due:
+                self._check_health(is_running=True)
             if not new:
                 self._listener.progress(f"Waiting for the next checkpoint of {self._run.name}")
             time.sleep(POLL_S)
+
+    def _check_health(self, is_running: bool) -> None:
+        """Judge the training's log as `inspect` does, and say so when it has failed or a divergence has passed."""
+        before, health = self._health, read_health(self._run, is_running)
+        self._health, self._health_due = health, time.monotonic() + _POLLS_PER_HEALTH_CHECK * POLL_S
+        if before and before.verdict == health.verdict:
+            return
+        if health.has_failed:
+            self._listener.note(" ".join(filter(None, [health.summary, health.cause, health.advice])))
+        elif before and before.has_failed:
+            self._listener.note(f"What began at {before.unit} {before.onset:,} was a spike, and has passed.")
+        if self._entries:
+            self._judge()
 
     def _companions(self, checkpoints: Iterable[Path]) -> dict[Path, _Stamp | None]:
         """The files besides a checkpoint that loading it may need."""
@@ -209,6 +233,7 @@ class Watch:
             **figures,
             "scored": len(self._entries),
             "trend": self._trend.state,
+            "health": self._health.verdict if self._health else None,
             "updated_at": datetime.now(timezone.utc).isoformat(timespec="seconds"),
         }
         write_text(self._folder / "best.json", dumps(document, indent=2) + "\n")

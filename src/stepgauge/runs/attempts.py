@@ -73,6 +73,12 @@ class Attempt:
         resumes, replaced = [vars(one) for one in self.resumes], [one.to_json() for one in self.replaced]
         return {"sources": self.sources, "steps": self.steps, "resumes": resumes, "replaced": replaced}
 
+    def without_points(self) -> Attempt:
+        """Its steps, sources and resumes, in next to no memory."""
+        links = [replace(link, log=Log(link.log.source), parent=None) for link in self.links]
+        replaced = [replace(stretch, attempt=Attempt()) for stretch in self.replaced]
+        return Attempt(spans=self.spans, parts=self.parts, replaced=replaced, links=links)
+
     @property
     def sources(self) -> list[str]:
         return [link.log.source for link in self.links]

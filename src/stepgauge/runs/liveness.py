@@ -15,6 +15,8 @@ from stepgauge.runs import layout
 from stepgauge.runs.folder import Run, checkpoint_iteration
 
 SHORTEST_IDLE_S = 600.0
+_FLUSH_S, _RSL_RL_FLUSH_S = 120.0, 10.0
+"""How long TensorBoard's writer may hold points back: by default, and as rsl_rl sets it."""
 
 _WRITER = re.compile(r"tfevents\.(\d+)\.(.+)\.(\d+)\.\d+$")
 """TensorBoard names an event file after the time, the host and the process that opened it."""
@@ -58,6 +60,30 @@ class TrainingMonitor:
                 # A resumed run trains for that many more, from at or before its first checkpoint.
                 return max(numbers) >= planned - 1 + (min(numbers) if agent.get("resume") else 0)
         return False
+
+
+def may_be_training(run: Run | None, last_point: float | None, longest_pause: float) -> bool:
+    """Whether a training may be going on, from one look at it.
+
+    Args:
+        run: Its folder, if it has one here.
+        last_point: The wall time of its log's last point, if any. Unlike a file's time, that survives a copy.
+        longest_pause: The most seconds between two of its log's points.
+    """
+    events = layout.files_of(run.path, layout.EVENT_FILE) if run else []
+    if any(map(_has_live_writer, events)):
+        return True
+    times = [] if last_point is None else [last_point]
+    idle = max(SHORTEST_IDLE_S, 3 * longest_pause)
+    if run and events:
+        newest = max(events, key=_modified)
+        times.append(_modified(newest))
+        if name := _WRITER.search(newest.name):
+            if last_point is None:
+                times.append(int(name[1]))
+            if name[2] == socket.gethostname():  # Its process is gone, or else in a container and about to write.
+                idle = (_RSL_RL_FLUSH_S if run.library == "rsl_rl" else _FLUSH_S) + 3 * longest_pause
+    return bool(times) and time.time() - min(times) < idle
 
 
 def _has_live_writer(event_file: Path) -> bool:

@@ -35,6 +35,21 @@ FAMILIES = (
 _OUTCOME = re.compile(r"(?:^|/ ?)episode[ _](termination|count)s? ?/ ?(.+)", re.IGNORECASE)
 _REWARD_TERM = re.compile(r"(?:^|/ ?)episode[ _]reward ?/ ?(.+)", re.IGNORECASE)
 _CURRICULUM = re.compile(r"(?:^|/ ?)curriculum ?/ ?(.+)", re.IGNORECASE)
+_LEGGED_GYM_TERM = re.compile(r"Episode/rew_(.+)")
+_LEGGED_GYM_CURRICULUM = re.compile(r"Episode/(terrain_level|max_command_.+)")
+
+_VALUE_LOSSES = {
+    *("loss/value_function", "loss/value"),  # rsl_rl
+    *("loss/value_loss", "loss/critic_loss"),  # skrl
+    *("losses/c_loss", "losses/c1_loss"),  # rl_games
+    *("train/value_loss", "train/critic_loss"),  # Stable-Baselines3
+    *("losses/value_loss", "losses/qf_loss"),  # CleanRL
+}
+_STDS = {"policy/mean_noise_std", "policy/mean_std", "model/mean_policy_std", "policy/standard_deviation", "train/std"}
+_LEARNING_RATES = {"loss/learning_rate", "optimizer/learning_rate"}
+
+RL_GAMES_EPOCHS = "info/epochs"
+"""Its value is the epoch, and its step the env steps by then."""
 
 
 def spelling(tag: str) -> str:
@@ -99,14 +114,47 @@ def curriculum_of(tag: str) -> str | None:
     return match[1] if match else None
 
 
+def legged_gym_term_of(tag: str) -> str | None:
+    """As `reward_term_of`, for legged_gym, whose terms need not add up to its reward."""
+    match = _LEGGED_GYM_TERM.fullmatch(tag)
+    return match[1] if match else None
+
+
+def legged_gym_curriculum_of(tag: str) -> str | None:
+    """As `curriculum_of`, for legged_gym."""
+    match = _LEGGED_GYM_CURRICULUM.fullmatch(tag)
+    return match[1] if match else None
+
+
+def is_value_loss(tag: str) -> bool:
+    """Whether this is any library's name for the critic's loss."""
+    return spelling(tag) in _VALUE_LOSSES
+
+
+def is_std(tag: str) -> bool:
+    """Whether this is any library's name for the mean standard deviation of the actions. rl_games logs none."""
+    return spelling(tag) in _STDS
+
+
+def is_learning_rate(tag: str) -> bool:
+    """Whether this is rsl_rl's learning rate."""
+    return spelling(tag) in _LEARNING_RATES
+
+
 def is_core(tag: str) -> bool:
-    """Whether the core figure may need this tag."""
+    """Whether this tag holds the reward, the episode length or an outcome."""
     return spelling(tag) in _CORE or outcome_of(tag) is not None
 
 
 def is_progress(tag: str) -> bool:
     """Whether this is a core tag, a reward term's or the curriculum's."""
     return is_core(tag) or bool(reward_term_of(tag) or curriculum_of(tag))
+
+
+def is_health(tag: str) -> bool:
+    """Whether a training is judged by this tag. The core figure needs no others."""
+    tests = (is_progress, is_value_loss, is_std, is_learning_rate, legged_gym_term_of, legged_gym_curriculum_of)
+    return tag == RL_GAMES_EPOCHS or any(test(tag) for test in tests)
 
 
 _QUANTITIES = {

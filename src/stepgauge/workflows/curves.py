@@ -15,6 +15,7 @@ from stepgauge.analyze.curves.evaluations import saved_scores, unlike_marks
 from stepgauge.analyze.curves.groups import Group, grouped, seed_groups
 from stepgauge.analyze.curves.progress import rollbacks
 from stepgauge.analyze.curves.selection import choose_tags, compile_pattern
+from stepgauge.analyze.health.verdict import judge
 from stepgauge.base import units
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import StrPath, absolute_path, safe_name, writable_folder
@@ -63,6 +64,7 @@ class Curves:
                 "source": location(recording.source),
                 "attempts": [attempt.to_json() for attempt in recording.history.attempts],
                 "evaluations": len(recording.scores),
+                "health": recording.health,
             }
             for recording in self.recordings
         ]
@@ -120,10 +122,15 @@ def plot_curves(
     unit = _choose_axis(curves, x)
     charts = [custom_chart(curves.recordings, chosen, unit)] if chosen else []
     if core:
-        charts.insert(0, core_chart([_with_scores(curves, index) for index in range(len(curves.recordings))], unit))
+        charts.insert(0, core_chart([_annotated(curves, index) for index in range(len(curves.recordings))], unit))
+        curves.notes += [
+            f"{recording.name}: {recording.health.summary}"
+            for recording in curves.recordings
+            if recording.health and recording.health.has_failed
+        ]
         curves.warnings += unlike_marks([score for one in curves.recordings for score in one.scores])
     if not charts or not charts[0].panels:
-        problem = "No tag holds a reward, an episode length or outcomes, so there is no core figure."
+        problem = "No tag holds a reward, an episode length, outcomes or a value loss, so there is no core figure."
         if len(charts) < 2:
             raise InputError(problem, f"Choose tags with --tags or --regex, such as {curves.tags[0]!r}.")
         curves.warnings.append(problem)
@@ -148,7 +155,7 @@ def plot_ranking(runs: Sequence[Run], ranking: Ranking, folder: Path) -> Path:
     """Write the core figure with a ranking's scores over it into `folder`, and return the PNG's path."""
     curves = read_curves(list(runs), _is_core)
     unit = _choose_axis(curves, None)
-    chart = core_chart([_with_scores(curves, index, ranking) for index in range(len(curves.recordings))], unit)
+    chart = core_chart([_annotated(curves, index, ranking) for index in range(len(curves.recordings))], unit)
     return _write(chart, folder, "Evaluations over the training curves", DEFAULT_SMOOTHING)[0]
 
 
@@ -197,7 +204,7 @@ def _open_all(runs: Sequence[StrPath]) -> list[Source]:
 
 
 def _is_core(tag: str) -> bool:
-    return tag_names.is_core(tag) or is_timing(tag)
+    return tag_names.is_health(tag) or is_timing(tag)
 
 
 def _choose_axis(curves: Curves, asked: str | None) -> str | None:
@@ -216,8 +223,10 @@ def _title(recordings: Sequence[CurveSource]) -> str:
     return units.count(len(recordings), "run") + (f" in {folder}" if folder else "")
 
 
-def _with_scores(curves: Curves, index: int, ranking: Ranking | None = None) -> CurveSource:
+def _annotated(curves: Curves, index: int, ranking: Ranking | None = None) -> CurveSource:
+    """Add to one recording what the core figure draws over its curves: its verdict and its saved scores."""
     recording = curves.recordings[index]
+    recording = curves.recordings[index] = replace(recording, health=judge(recording.source, recording.history))
     if isinstance(recording.source, Run):
         scores, unreadable = saved_scores(recording.source, ranking)
         curves.recordings[index] = replace(recording, scores=scores)

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from stepgauge.analyze.checkpoints.inventory import Inventory, take_inventory
 from stepgauge.analyze.checkpoints.policy_files import examine
+from stepgauge.analyze.health.verdict import judge
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import StrPath
 from stepgauge.base.units import count
 from stepgauge.protocols import SILENT, Listener
-from stepgauge.runs import layout
+from stepgauge.runs import layout, tags
 from stepgauge.runs.folder import Run, find_runs, open_run, read_config, run_of
 from stepgauge.runs.sources import open_source, read_history
 from stepgauge.sims.registry import import_modules
@@ -47,7 +48,9 @@ def _inspect_file(file: Path) -> Inventory:
     run = run_of(file)
     inventory = Inventory(file, task=run.task)
     if layout.EVENT_FILE.fullmatch(file.name) or layout.WANDB_FILE.fullmatch(file.name):
-        inventory.add_history(read_history(file, lambda tag: False))
+        history = read_history(file, tags.is_health)
+        inventory.add_history(history)
+        inventory.add_health(judge(file, history))
         return inventory
     if file.suffix.lower() in (".yaml", ".yml"):
         read_config(file)
@@ -60,5 +63,4 @@ def _inspect_file(file: Path) -> Inventory:
         inventory.add_policies([], examine([other for other in run.checkpoints if other != file], [file])[1])
     else:
         inventory.add_policies([examined], [])
-        inventory.problems = [examined.problem] if examined.problem else []
     return inventory

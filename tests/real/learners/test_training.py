@@ -1,14 +1,18 @@
 """Each library on a task that brings no config or wrapper for it, and the releases that Isaac Lab 2.2 ships."""
 
 import os
+import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from stepgauge import read_scalars
 from stepgauge.agents.training import train
+from stepgauge.analyze.health.verdict import read_health
 from stepgauge.protocols import TaskRequest
-from stepgauge.runs.folder import open_run
+from stepgauge.runs.folder import find_runs, open_run
+from stepgauge.runs.libraries import units_per_iteration
 from stepgauge.sims.registry import open_task
 from stepgauge.trace.check import check_trace
 from support import vector_envs
@@ -31,6 +35,42 @@ def test_check_success_stops_every_library_with_a_last_checkpoint_and_its_own_re
     assert answer["success_rate"] == pytest.approx((24 / 40 + 24 / 41) / 2)
     tag = {"skrl": "Reward / Total reward (mean)", "rl_games": "rewards/iter", "sb3": "rollout/ep_rew_mean"}[library]
     assert answer["mean_reward"] == pytest.approx(read_scalars(run.path)[tag].value[-1], rel=1e-5)
+
+
+@pytest.mark.parametrize("library", OTHERS)
+def test_inspect_finds_the_end_and_a_divergence_in_each_librarys_own_log(monkeypatch, tmp_path, library):
+    from gymnasium.envs.classic_control import PendulumEnv
+
+    monkeypatch.chdir(tmp_path)
+    request = TaskRequest("Pendulum-v1", 2, training=True, rl_library=library)
+    task, step, done = open_task(request)[1], PendulumEnv.step, []
+
+    def trained():
+        done.clear()
+        with suppress(ValueError, RuntimeError):  # What a library makes of NaN.
+            train(task, task.make_env(), request, max_iterations=20, on_iteration=done.append)
+        return read_health(find_runs(tmp_path)[-1], is_running=False)
+
+    def planted(reward_after_12):
+        def faulty(env, action):
+            observation, reward, *rest = step(env, action)
+            return observation, reward_after_12() if len(done) >= 12 else reward, *rest
+
+        shutil.rmtree(tmp_path / "logs")
+        monkeypatch.setattr(PendulumEnv, "step", faulty)
+        return trained()
+
+    def crash():
+        raise RuntimeError("planted")
+
+    whole = trained()
+    assert not whole.has_failed
+    assert not any("value loss" in gap or "its end" in gap for gap in whole.unchecked)
+    run = find_runs(tmp_path)[-1]
+    per_iteration = units_per_iteration(library, run.agent_config(), 2)
+    stopped, diverged = planted(crash), planted(lambda: -1e30)
+    assert (stopped.verdict, stopped.onset / per_iteration) == ("stopped early", pytest.approx(12, abs=1))
+    assert (diverged.verdict, diverged.onset / per_iteration) == ("diverged", pytest.approx(13, abs=1))
 
 
 @pytest.mark.full

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from stepgauge.base.plugins import is_installed
 from stepgauge.runs.folder import checkpoint_iteration
 
 _MAY_BE_INFINITE = ("low", "high", "normalised_limit")
+_PLAIN_STDS = ("std", "distribution.std_param")
 
 
 @dataclass
@@ -28,6 +29,8 @@ class PolicyFile(JsonRecord):
         weights_hash: None if the run does not say how its weights act, as when nothing states the activation.
         exported_from: For an export, the checkpoint with the same weights.
         library: For a checkpoint, the RL library that wrote it.
+        normaliser_std: The largest of the stds by which it divides its observations.
+        smallest_std: Of its exploration noise, where rsl_rl stores that as it is and not as a logarithm.
     """
 
     path: Path
@@ -42,6 +45,8 @@ class PolicyFile(JsonRecord):
     exported_from: Path | None = None
     library: str | None = None
     notes: list[str] = field(default_factory=list)
+    normaliser_std: float | None = None
+    smallest_std: float | None = None
 
 
 def examine(checkpoints: Sequence[Path], exports: Sequence[Path]) -> tuple[list[PolicyFile], list[PolicyFile]]:
@@ -96,6 +101,18 @@ def _open(file: PolicyFile) -> None:
         learnt = [tensor for name, tensor in policy.network.tensors.items() if name not in _MAY_BE_INFINITE]
         if not all(tensor.isfinite().all() for tensor in learnt):
             file.status, file.problem = "diverged", f"{file.path} has NaN or infinite weights: training had diverged."
+        elif "divisor" in policy.network.tensors:
+            file.normaliser_std = float(policy.network.tensors["divisor"].max())
+    if policy.library == "rsl_rl":
+        file.smallest_std = _smallest_std(file.path)
+
+
+def _smallest_std(path: Path) -> float | None:
+    from torch import Tensor
+
+    states = [state for state in read_checkpoint(path).values() if isinstance(state, Mapping)]
+    stds = [state[key] for state in states for key in _PLAIN_STDS if isinstance(state.get(key), Tensor)]
+    return float(stds[0].min()) if stds and stds[0].numel() and stds[0].isfinite().all() else None
 
 
 def _is_readable(file: PolicyFile) -> bool:

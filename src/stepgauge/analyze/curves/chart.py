@@ -13,6 +13,7 @@ from stepgauge.analyze.curves.axis import Ruler
 from stepgauge.analyze.curves.evaluations import Scored
 from stepgauge.analyze.curves.lines import Line, line_of, rolled_back, series_of
 from stepgauge.analyze.curves.progress import Progress, TagSeries, joined, progress_of, saved_configs
+from stepgauge.analyze.health.verdict import Health
 from stepgauge.base.errors import InputError
 from stepgauge.runs import tags
 from stepgauge.runs.attempts import Attempt
@@ -23,16 +24,18 @@ from stepgauge.runs.sources import Source
 from stepgauge.stats.intervals import Estimate
 
 REWARD, LENGTH = "reward", "episode length"
+VALUE_LOSS, STD = "value loss", "std"
 
 
 @dataclass(frozen=True)
 class CurveSource:
-    """One source's history and evaluations, under the name by which a figure calls it."""
+    """One source's history, evaluations and verdict, under the name by which a figure calls it."""
 
     name: str
     source: Source
     history: History
     scores: Sequence[Scored] = ()
+    health: Health | None = None
 
     def attempts(self) -> list[tuple[str, Attempt]]:
         """Each attempt with its label."""
@@ -64,6 +67,16 @@ class Mark:
     estimate: Estimate
 
 
+@dataclass(frozen=True)
+class Onset:
+    """Where a run's training failed. `text` is the verdict, such as "diverged at iteration 19"."""
+
+    run: str
+    text: str
+    x: float
+    unit: str
+
+
 @dataclass
 class Panel:
     """Lines and marks over one x axis. Those named `second_axis` have a y axis of their own."""
@@ -74,6 +87,11 @@ class Panel:
     marks: list[Mark] = field(default_factory=list)
     is_share: bool = False
     second_axis: str | None = None
+
+    @property
+    def holds_outcomes(self) -> bool:
+        """In the core figure, whether a NaN means that no episode ended, and not that NaN was logged."""
+        return self.key in ("shares", "counts")
 
     @property
     def unit(self) -> str:
@@ -88,6 +106,7 @@ class Chart:
     kind: str
     panels: list[Panel]
     warnings: list[str] = field(default_factory=list)
+    onsets: list[Onset] = field(default_factory=list)
 
     @property
     def runs(self) -> list[str]:
@@ -96,14 +115,16 @@ class Chart:
 
 
 def core_chart(recordings: Sequence[CurveSource], unit: str | None = None) -> Chart:
-    """Outcome fractions, outcome counts, and reward with episode length: those of the three that have anything.
+    """Outcome fractions, outcome counts, reward with episode length, value loss and std: those that have anything.
 
     Without a `unit` for the x axis, each run is drawn by iteration if its log or its configs allow.
     """
     shares = Panel("shares", "Outcome fractions", is_share=True)
     counts = Panel("counts", "Outcome counts, as logged")
     training = Panel("training", "Reward and episode length", second_axis=LENGTH)
-    panels = {panel.key: panel for panel in (training, shares, counts)}
+    value_loss, std = Panel("value_loss", "Value loss"), Panel("std", "Action std")
+    panels = {panel.key: panel for panel in (shares, counts, training, value_loss, std)}
+    onsets = []
     kinds: dict[str, str] = {}
     warnings = []
     for recording in recordings:
@@ -113,15 +134,20 @@ def core_chart(recordings: Sequence[CurveSource], unit: str | None = None) -> Ch
             axis = unit or progress.unit
             kinds |= {label: progress.logged_as} if progress.logged_as else {}
             branches = [
-                (ruler.on(one.attempt), _by_panel(progress_of(one.attempt, ruler.configs, bool(progress.counts))))
+                (
+                    ruler.on(one.attempt),
+                    _by_panel(one.attempt, progress_of(one.attempt, ruler.configs, bool(progress.counts))),
+                )
                 for one in ruler.attempt.replaced
             ]
-            for key, series in _by_panel(progress).items():
+            for key, series in _by_panel(ruler.attempt, progress).items():
                 replaced = [(branch, found[key]) for branch, found in branches if key in found]
                 if key[0] != "shares":
                     replaced += [(ruler, one) for one in rolled_back(ruler.attempt, series.tag)]
                 panels[key[0]].lines.append(line_of(label, key[1], series, ruler, replaced, (axis, progress.unit)))
         _add_marks(recording.scores, label, ruler, axis, shares, training)  # The checkpoints are the last attempt's.
+        if ruler and recording.health and (onset := _onset(recording.health, label, ruler, axis)):
+            onsets.append(onset)
     if len(set(kinds.values())) > 1:
         shares.lines = [replace(line, remark=f"logged as {kinds[line.run]}") for line in shares.lines]
         listed = "; ".join(f"{label} logs {kind}" for label, kind in kinds.items())
@@ -130,7 +156,7 @@ def core_chart(recordings: Sequence[CurveSource], unit: str | None = None) -> Ch
         )
     elif kinds:
         shares.title += ", from the logged counts" if counts.lines else ", as logged"
-    return _finished("core", [shares, counts, training], warnings)
+    return replace(_finished("core", list(panels.values()), warnings), onsets=onsets)
 
 
 def custom_chart(recordings: Sequence[CurveSource], chosen: Sequence[str], unit: str | None = None) -> Chart:
@@ -168,17 +194,30 @@ def custom_chart(recordings: Sequence[CurveSource], chosen: Sequence[str], unit:
     return _finished("custom", list(panels.values()), warnings)
 
 
-def _by_panel(progress: Progress) -> dict[tuple[str, str], TagSeries]:
+def _by_panel(attempt: Attempt, progress: Progress) -> dict[tuple[str, str], TagSeries]:
     """The core curves by their panel and name, against the log's own steps."""
     found = {("training", REWARD): progress.reward, ("training", LENGTH): progress.length}
     for key, outcomes in (("shares", progress.shares), ("counts", progress.counts)):
         found |= {(key, name): series for name, series in outcomes.items()}
     scale = progress.steps_per_unit
-    return {
+    curves = {
         key: series if scale == 1 else series._replace(x=(series.x * scale).round().astype(np.int64))
         for key, series in found.items()
         if series
     }
+    for key, is_wanted in ((("value_loss", VALUE_LOSS), tags.is_value_loss), (("std", STD), tags.is_std)):
+        if spellings := [tag for tag in attempt.curves if is_wanted(tag)]:
+            curve = joined([attempt.curves[tag] for tag in spellings])
+            curves[key] = TagSeries(curve.step, curve.value, spellings[0])
+    return curves
+
+
+def _onset(health: Health, run: str, ruler: Ruler, unit: str) -> Onset | None:
+    """A training that never learned has no onset to mark."""
+    if not health.has_failed or not health.onset:
+        return None
+    placed = ruler.place(np.array([health.onset]), unit)
+    return None if placed is None else Onset(run, health.headline, float(placed[0]), unit)
 
 
 def _without_loss(name: str, curves: dict[str, Curve]) -> dict[str, TagSeries]:

@@ -82,13 +82,19 @@ def grouped(chart: Chart, groups: Sequence[Group]) -> tuple[Chart, list[str]]:
         for line in (line for line in panel.lines if line.run in labels and len(line.series.x)):
             alike.setdefault((labels[line.run], line.name, line.unit, line.remark), []).append(line)
         marks = [replace(mark, run=labels[mark.run]) for mark in panel.marks if mark.run in labels]
-        means = [_mean(key[0], lines, chart.kind == "core" and panel.key != "training") for key, lines in alike.items()]
+        means = [_mean(key[0], lines, chart.kind == "core" and panel.holds_outcomes) for key, lines in alike.items()]
         panels.append(replace(panel, lines=means, marks=marks))
         for (label, *_), lines in alike.items():
             ends = {line.run: float(line.series.x[-1]) for line in lines}
             if short := [run for run, end in ends.items() if end < 0.95 * max(ends.values())]:
                 notes.append(f"In {label}, the line goes on without {', '.join(short)}, which stopped sooner.")
-    return replace(chart, panels=[panel for panel in panels if panel.lines or panel.marks]), list(dict.fromkeys(notes))
+    drawn = [panel for panel in panels if panel.lines or panel.marks]
+    onsets = [
+        replace(onset, run=labels[onset.run], text=f"{onset.run} {onset.text}")
+        for onset in chart.onsets
+        if onset.run in labels
+    ]
+    return replace(chart, panels=drawn, onsets=onsets), list(dict.fromkeys(notes))
 
 
 def _mean(label: str, lines: Sequence[Line], has_gaps: bool) -> Line:

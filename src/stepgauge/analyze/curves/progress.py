@@ -92,8 +92,8 @@ def progress_of(attempt: Attempt, configs: Mapping[str, Any], counted: bool = Fa
             curve = joined([attempt.curves[tag] for tag in spelt])
             setattr(progress, quantity, TagSeries(scaled(curve.step), curve.value, spelt[0]))
             steps.append(curve.step)
-    progress.reward_terms = _named(attempt, tags.reward_term_of, per_iteration)
-    progress.curriculum = _named(attempt, tags.curriculum_of, per_iteration)
+    progress.reward_terms = named_curves(attempt, tags.reward_term_of, per_iteration)
+    progress.curriculum = named_curves(attempt, tags.curriculum_of, per_iteration)
     outcomes, named_counts = _outcome_tags(attempt.curves)
     if outcomes:
         curves = {name: joined([attempt.curves[tag] for tag in spelt]) for name, spelt in outcomes.items()}
@@ -150,7 +150,9 @@ def axis_unit(family: tags.Family | None, configs: Mapping[str, Any]) -> tuple[s
     return family.step, 1
 
 
-def _named(attempt: Attempt, name_of: Callable[[str], str | None], steps_per_unit: int) -> dict[str, TagSeries]:
+def named_curves(
+    attempt: Attempt, name_of: Callable[[str], str | None], steps_per_unit: int = 1
+) -> dict[str, TagSeries]:
     """The curves whose tags `name_of` gives a name to, by that name."""
     spellings: dict[str, list[str]] = {}
     for tag in attempt.curves:

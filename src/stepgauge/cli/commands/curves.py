@@ -1,7 +1,8 @@
 """Plot training curves from TensorBoard event files or W&B, each figure with a CSV of every point.
 
-The core figure shows the fraction and the count of each outcome, the reward and the episode length, with the run's
-saved evaluations over them. It is drawn unless you ask for something else.
+The core figure shows the fraction and the count of each outcome, the reward, the episode length, the value loss and
+the std. The run's saved evaluations are drawn over them, and so is the onset of a training that failed. It is drawn
+unless you ask for something else.
 
   stepgauge curves --run-dir logs/rsl_rl/ant/2026-01-05_09-30-00 --plot-core
   stepgauge curves --run-dir baseline --run-dir low_friction --regex '^Loss/'

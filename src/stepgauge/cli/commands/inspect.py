@@ -1,7 +1,9 @@
 """Show what a run folder or a checkpoint holds, and what is wrong with it. Nothing in it is executed.
 
-For example:
+It says whether the training was sound, diverged, collapsed, never learned or stopped early, and names the last sound
+checkpoint. A folder of runs gets a line for each.
 
+  stepgauge inspect logs
   stepgauge inspect logs/rsl_rl/ant/2026-01-05_09-30-00
   stepgauge inspect logs/rsl_rl/ant/2026-01-05_09-30-00/exported/policy.onnx
 """

@@ -10,6 +10,7 @@ from stepgauge.analyze.benchmarks.history import History
 from stepgauge.analyze.benchmarks.latest import Latest
 from stepgauge.analyze.configs.matrix import Varied
 from stepgauge.analyze.curves.groups import Group
+from stepgauge.analyze.health.verdict import Health
 from stepgauge.analyze.profiles.summary import Summary
 from stepgauge.deploy.layout import GRAPH, is_bundle
 from stepgauge.deploy.manifest import Manifest
@@ -53,6 +54,7 @@ class TrainingRun:
     name: str
     run: Run
     curves: list[LoggedCurve]
+    health: Health
 
     @property
     def task(self) -> str:

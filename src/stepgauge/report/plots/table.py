@@ -46,7 +46,7 @@ def write_csv(chart: Chart, path: Path, groups: Chart | None = None) -> Path:
 def _rows(chart: Chart, panel: Panel, line: Line) -> Iterator[bytes]:
     start = _cells(line.run, panel.key, line.name, line.series.tag, line.unit)
     # A logged NaN is a value, whereas among outcomes it is an iteration in which nothing finished.
-    gap = b"" if chart.kind == "core" and panel.key != "training" else b"nan"
+    gap = b"" if chart.kind == "core" and panel.holds_outcomes else b"nan"
     columns = line.series.x, line.series.y, *(line.band or ())
     ending = b"\r\n" if line.band else b",,\r\n"
     for at in range(0, len(line.series.x), _ROWS_AT_ONCE):

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from pathlib import Path
 
 from stepgauge.analyze.checkpoints.inventory import Inventory
+from stepgauge.analyze.health.verdict import Health
 from stepgauge.base import units
 from stepgauge.report.terminal.screen import Screen
 
@@ -13,17 +17,81 @@ _NAMES_SHOWN = 8
 
 
 def show_inventories(screen: Screen, inventories: Sequence[Inventory]) -> None:
-    """Each run's contents, then its notes and problems."""
-    for inventory in inventories:
-        screen.heading(str(inventory.path))
-        screen.fields((label, text) for label, text in _fields(inventory) if text)
-        inside = f"{inventory.path}/"
-        for note in inventory.notes:
-            screen.line(f"  note: {note.replace(inside, '')}", "cyan")
-        for problem in inventory.problems:
-            screen.line(f"  problem: {problem.replace(inside, '')}", "red")
-        if not inventory.problems:
-            screen.line("  No problems found.", "green")
+    """One run in full, or a line for each of several."""
+    if len(inventories) == 1:
+        _show_run(screen, inventories[0])
+    else:
+        _show_sweep(screen, inventories)
+
+
+def _show_run(screen: Screen, inventory: Inventory) -> None:
+    screen.heading(str(inventory.path))
+    screen.fields((label, text) for label, text in _fields(inventory) if text)
+    inside = f"{inventory.path}/"
+    for note in inventory.notes:
+        screen.line(f"  note: {note.replace(inside, '')}", "cyan")
+    for problem in _other_problems(inventory):
+        screen.line(f"  problem: {problem.replace(inside, '')}", "red")
+    if (health := inventory.health) and health.has_failed:
+        screen.line(f"  problem: {health.summary}", "red")
+        screen.fields((f"  {label}", text) for label, text in _failure_fields(health, inventory.path) if text)
+    if not inventory.problems and inventory.checked:
+        screen.line(f"  No problems found in {_listed(inventory.checked)}.", "green")
+    for gap in inventory.unchecked:
+        screen.line(f"  Not checked: {gap}.", "yellow")
+
+
+def _show_sweep(screen: Screen, inventories: Sequence[Inventory]) -> None:
+    root = Path(os.path.commonpath([inventory.path for inventory in inventories]))
+    names = [str(inventory.path.relative_to(root)) for inventory in inventories]
+    rows, styles = [], []
+    for name, inventory in zip(names, inventories, strict=True):
+        health = inventory.health
+        checkpoint = health.last_sound_checkpoint if health else None
+        rows.append(
+            [
+                name,
+                units.number(inventory.iterations),
+                f"{len(inventory.checkpoints):,}",
+                health.headline if health else "",
+                checkpoint.name if checkpoint else "",
+                len(_other_problems(inventory)) or "",
+            ]
+        )
+        styles.append("red" if inventory.problems else "")
+    screen.heading(f"{units.count(len(inventories), 'run')} in {root}")
+    screen.table(["Run", ">Iterations", ">Checkpoints", "Training", "Last sound", ">Other problems"], rows, styles)
+    screen.line()
+    for name, inventory in zip(names, inventories, strict=True):
+        for problem in _other_problems(inventory):
+            screen.line(f"{name}: {problem.replace(f'{inventory.path}/', '')}", "red")
+    gaps = Counter(gap for inventory in inventories for gap in inventory.unchecked)
+    for gap, runs in gaps.most_common():
+        screen.line(f"Not checked in {units.count(runs, 'run')}: {gap}.", "yellow")
+    closed = (file for inventory in inventories for file in inventory.checkpoints if file.status == "unchecked")
+    for note in dict.fromkeys(note for file in closed for note in file.notes):
+        screen.line(f"note: {note}", "cyan")
+    screen.line("`stepgauge inspect RUN` gives one run's evidence and notes.")
+
+
+def _other_problems(inventory: Inventory) -> list[str]:
+    """Its problems but for a training that failed, which is shown with its details."""
+    return [problem for problem in inventory.problems if not inventory.health or problem != inventory.health.summary]
+
+
+def _failure_fields(health: Health, path: Path) -> Iterator[tuple[str, str | None]]:
+    yield "First signal", health.first_signal
+    yield "Cause", health.cause
+    yield "Fix" if health.cause else "Cause", health.advice
+    if health.last_sound_checkpoint:
+        yield "Last sound", health.last_sound_checkpoint.name
+    elif path.is_dir():
+        yield "Last sound", "none of the checkpoints here"
+    yield "Confirm it", health.command
+
+
+def _listed(parts: Sequence[str]) -> str:
+    return parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])} or {parts[-1]}"
 
 
 def _fields(inventory: Inventory) -> Iterator[tuple[str, str | None]]:
@@ -54,3 +122,5 @@ def _fields(inventory: Inventory) -> Iterator[tuple[str, str | None]]:
         first, last = attempt.steps
         yield "", f"{label}steps {first:,} to {last:,} in {units.count(len(attempt.sources), 'file')}{resumes}"
     yield "Evaluations", f"{inventory.evaluations:,}" if inventory.evaluations else None
+    if health := inventory.health:
+        yield "Training", health.headline if health.has_failed else health.summary

@@ -11,6 +11,7 @@ from stepgauge.analyze.curves.axis import BY_ITERATION, Ruler, unlike_batches
 from stepgauge.analyze.curves.chart import CurveSource
 from stepgauge.analyze.curves.groups import seed_groups
 from stepgauge.analyze.curves.progress import joined, progress_of
+from stepgauge.analyze.health.verdict import judge
 from stepgauge.base.errors import InputError
 from stepgauge.protocols import Listener
 from stepgauge.report.html.charts import Envelope
@@ -42,7 +43,7 @@ def read_runs(runs: Mapping[str, Run], report_data: ReportData, listener: Listen
     members: list[CurveSource] = []
     for done, (name, run) in enumerate(runs.items()):
         listener.progress("Reading runs", done, len(runs))
-        settings, curves, batches = Settings({}), [], {}
+        settings, history, curves, batches = Settings({}), History(), [], {}
         try:
             settings = read_settings(run)
         except InputError as error:
@@ -50,7 +51,8 @@ def read_runs(runs: Mapping[str, Run], report_data: ReportData, listener: Listen
                 report_data.warnings.append(error.problem)
         try:
             with suppress(NoLogs):
-                recording = CurveSource(name, run, read_history(run))
+                history = read_history(run)
+                recording = CurveSource(name, run, history)
                 report_data.warnings += recording.history.warnings
                 for label, attempt in recording.attempts():
                     report_data.warnings += [
@@ -64,7 +66,7 @@ def read_runs(runs: Mapping[str, Run], report_data: ReportData, listener: Listen
                 ]
         except InputError as error:
             report_data.warnings.append(error.problem)
-        report_data.trainings.append(training := TrainingRun(name, run, curves))
+        report_data.trainings.append(training := TrainingRun(name, run, curves, judge(run, history)))
         batches_by_task.setdefault(training.task, {}).update(batches)
         if settings.tree:
             by_task.setdefault(training.task, {})[name] = settings

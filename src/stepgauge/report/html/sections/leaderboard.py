@@ -11,6 +11,7 @@ import numpy as np
 
 from stepgauge.analyze.configs.diff import BEHAVIOUR
 from stepgauge.analyze.configs.matrix import Varied
+from stepgauge.analyze.health.verdict import UNKNOWN, Health
 from stepgauge.base import units
 from stepgauge.report.html.blocks import Block, Filter, Heading, Text
 from stepgauge.report.html.data import REWARD, CheckpointScores, ReportData, TrainingRun
@@ -106,7 +107,7 @@ def leaderboard(report_data: ReportData) -> list[Block]:
         title = f"{task}, not evaluated"
         blocks.append(Heading(title))
         columns = ["Run", ">Iterations", ">Checkpoints", ">Last training reward"]
-        blocks.append(_with_settings(report_data, title, columns, {one.name: _unscored(one) for one in trainings}))
+        blocks.append(_run_table(report_data, title, columns, {one.name: _unscored(one) for one in trainings}))
     if waiting:
         blocks.append(
             Text(
@@ -147,7 +148,7 @@ def _table(report_data: ReportData, board: Leaderboard, title: str) -> Table:
             Cell("ruled out", one.ruled_out, tone="bad", badge=True) if one.ruled_out else one.basis,
         ]
     columns = ["Run", f">{board.metric}", *axes, *(f">{name}" for name in others), ">Episodes", "Basis"]
-    return _with_settings(report_data, title, columns, rows)
+    return _run_table(report_data, title, columns, rows)
 
 
 def _unscored(training: TrainingRun) -> list[str | Cell]:
@@ -158,10 +159,25 @@ def _unscored(training: TrainingRun) -> list[str | Cell]:
     return [name, iterations, count_cell(len(training.run.checkpoints)), Cell(units.number(last), order=last)]
 
 
-def _with_settings(
-    report_data: ReportData, title: str, columns: list[Any], rows: Mapping[str, list[str | Cell]]
-) -> Table:
-    """The rows by run, with a last column for the settings that tell these runs apart, if any do."""
+def _health_cell(health: Health | None) -> Cell:
+    if health is None or health.verdict == UNKNOWN:
+        return Cell(units.MISSING)
+    if not health.has_failed:
+        return Cell(
+            health.headline, " ".join(problem.partition(". ")[0].rstrip(".") + "." for problem in health.problems)
+        )
+    details = [f"at {health.unit} {health.onset:,}"] if health.onset else []
+    if health.last_sound_checkpoint:
+        details.append(f"last sound: {health.last_sound_checkpoint.name}")
+    return Cell(health.verdict, "; ".join(details), tone="bad", badge=True)
+
+
+def _run_table(report_data: ReportData, title: str, columns: list[Any], rows: Mapping[str, list[str | Cell]]) -> Table:
+    """The rows by run, with a column for how each training went and one for the settings that tell them apart."""
+    healths = {training.name: training.health for training in report_data.trainings if training.name in rows}
+    if any(health.verdict != UNKNOWN for health in healths.values()):
+        columns = [*columns, "Training"]
+        rows = {run: [*row, _health_cell(healths.get(run))] for run, row in rows.items()}
     telling = [
         setting
         for varied in report_data.varied.values()

@@ -1,0 +1,1 @@
+"""Whether a training was sound, and if not, when and how it failed."""
