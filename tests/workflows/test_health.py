@@ -112,8 +112,10 @@ def test_a_sweep_gets_a_line_for_each_run_and_the_leaderboard_agrees(cli, plante
     assert "high_entropy 120 2 sound, saturated model_119.pt 1" in lines
     cli("report", "logs", "--output", "page.html")
     rows = {row[0]: " ".join(row) for table in Page(tmp_path / "page.html").tables["leaderboard"] for row in table}
-    assert "diverged" in rows["action_runaway"] and "last sound: model_15.pt" in rows["action_runaway"]
-    assert "never learned" in rows["quits"] and "sound, saturated" in rows["healthy"]
+    assert "diverged" in rows["action_runaway"]
+    assert "last sound: model_15.pt" in rows["action_runaway"]
+    assert "never learned" in rows["quits"]
+    assert "sound, saturated" in rows["healthy"]
 
 
 def test_the_core_figure_shows_the_onset_on_scales_that_the_spike_does_not_flatten(cli, planted, monkeypatch):
@@ -128,7 +130,8 @@ def test_the_core_figure_shows_the_onset_on_scales_that_the_spike_does_not_flatt
     assert [19, 19] in [list(line.get_xdata()) for line in panels["Action std"].lines]
     reward = panels["Reward and episode length"]
     heights = (reward.transData + reward.transAxes.inverted()).transform([(0, -8790), (0, 0.56), (0, 1.83)])[:, 1]
-    assert heights[0] > 0 and heights[2] - heights[1] > 0.6
+    assert heights[0] > 0
+    assert heights[2] - heights[1] > 0.6
     with open(answer["files"][1]) as stream:
         losses = [float(row["value"]) for row in csv.DictReader(stream) if row["panel"] == "value_loss"]
     assert (len(losses), losses[-1]) == (21, pytest.approx(9.52e23, rel=1e-3))
@@ -163,6 +166,7 @@ class TestDivergence:
             ({LOSS: changed(0.01, 299, None, 50)}, "sound", []),
             ({LOSS: changed(0.01, 299, None, np.nan)}, "diverged", []),
             ({LOSS: 0.01 * 1.1**STEPS}, "diverged", []),
+            ({REWARD: changed(RISING, 250, None, -1e20 * 1.1 ** STEPS[:50])}, "diverged", []),
             ({STD: changed(1, 250, None, np.nan)}, "diverged", []),
             ({LOSS: changed(1e-6, 40, None, np.where(STEPS[40:] % 40, 1e-6, 0.5))}, "sound", []),
             ({"Metrics/error": np.full(300, np.nan), REWARD: changed(RISING, 0, 5, np.nan)}, "sound", []),
@@ -170,7 +174,16 @@ class TestDivergence:
             ({REWARD: changed(0, 100, None, 8 * RISING[:200]), LOSS: changed(1e-5, 100, None, 40)}, "sound", []),
         ],
         ids=[
-            *("brief", "long but over", "lasting", "small at the very end", "NaN at the very end", "gradual", "std"),
+            *(
+                "brief",
+                "long but over",
+                "lasting",
+                "small at the very end",
+                "NaN at the very end",
+                "gradual",
+                "reward",
+                "std",
+            ),
             *("synchronised resets", "harmless NaN", "large returns", "a sparse reward is found"),
         ],
     )
@@ -223,6 +236,7 @@ class TestLearning:
             ({REWARD: 40 * RISING - 500, LENGTH: 500 - 40 * RISING}, "sound"),
             ({REWARD: np.random.default_rng(0).normal(20, 1, 300)}, "never learned"),
             ({REWARD: np.random.default_rng(0).normal(20, 1, 30)}, "unknown"),
+            ({REWARD: 30 * np.sin(STEPS / 40) - 1250}, "unknown"),
             (
                 {REWARD: RISING / 1e3, STD: 1 + STEPS / 1e3, "Episode/rew_a": RISING / 50, "Episode/rew_b": -RISING},
                 "never learned",
@@ -231,7 +245,7 @@ class TestLearning:
         ids=[
             *("fell", "fell with episodes of one length", "a logged curriculum", "terrain levels fell too"),
             *("ruined under a curriculum", "penalties add up", "goals reached sooner", "flat", "flat and short"),
-            "clipped at zero",
+            *("wandering", "clipped at zero"),
         ],
     )
     def test_what_the_reward_did(self, judged, curves, verdict):

@@ -37,6 +37,7 @@ def test_check_success_stops_every_library_with_a_last_checkpoint_and_its_own_re
     assert answer["mean_reward"] == pytest.approx(read_scalars(run.path)[tag].value[-1], rel=1e-5)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("library", OTHERS)
 def test_inspect_finds_the_end_and_a_divergence_in_each_librarys_own_log(monkeypatch, tmp_path, library):
     from gymnasium.envs.classic_control import PendulumEnv

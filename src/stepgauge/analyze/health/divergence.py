@@ -10,8 +10,6 @@ from numpy.typing import NDArray
 from stepgauge.analyze.curves.progress import TagSeries
 from stepgauge.analyze.health.signals import Signals, finite, level
 
-VALUE_LOSS = "value loss"
-
 LEAP = 1000
 """A value loss has leapt when it is above 1, and this many times the 90th percentile of the points before it."""
 HUGE = 1e8
@@ -31,7 +29,7 @@ class BlowUp:
     Attributes:
         start, end: Its first and last such step.
         usual: The signal's median before it. None at the start of a log.
-        state: "passed"; "lasting"; or "open" for a small one at the end of the log, which may be either.
+        state: "passed"; "lasting"; or "open" for one at the end of the log that may yet be either.
     """
 
     signal: str
@@ -43,8 +41,10 @@ class BlowUp:
 
 
 def blow_ups(signals: Signals) -> list[BlowUp]:
-    """Each leap of the value loss, and each signal that ends non-finite, by their first step."""
+    """Each leap of the value loss, a reward that ends exploded, and each signal that ends non-finite, in order."""
     events = _leaps(signals.value_loss, signals.reward) if signals.value_loss else []
+    if signals.reward and (explosion := _exploded_reward(signals.reward)):
+        events.append(explosion)
     others = {"std": signals.std, "reward": signals.logged_reward}
     others |= {f"reward term {name}": series for name, series in signals.terms.items()}
     for name, series in others.items():
@@ -106,8 +106,22 @@ def _leaps(loss: TagSeries, reward: TagSeries | None) -> list[BlowUp]:
         else:
             state = "lasting"
         usual = float(np.median(history)) if len(history) else None
-        events.append(BlowUp(VALUE_LOSS, int(loss.x[start]), int(loss.x[end]), usual, peak, state))
+        events.append(BlowUp("value loss", int(loss.x[start]), int(loss.x[end]), usual, peak, state))
     return events
+
+
+def _exploded_reward(reward: TagSeries) -> BlowUp | None:
+    """A reward that leaps and ends a million times its earlier size, which normalised returns keep from the loss."""
+    sizes = np.abs(reward.y)
+    lowest_from_here = np.minimum.accumulate(sizes[::-1])[::-1]
+    leaps = (np.flatnonzero(lowest_from_here[1:] > LEAP * np.maximum(1, sizes[:-1])) + 1).tolist()
+    start = next((at for at in leaps if sizes[-1] > LEAP**2 * max(1.0, np.median(_history(sizes, at)))), None)
+    if start is None:
+        return None
+    # One episode stays in the mean for some time, and holds it at one level.
+    state = "lasting" if sizes[start:].max() > 2 * sizes[start:].min() else "open"
+    usual, peak = float(np.median(_history(reward.y, start))), float(reward.y[start + sizes[start:].argmax()])
+    return BlowUp("reward", int(reward.x[start]), int(reward.x[-1]), usual, peak, state)
 
 
 def _history(values: NDArray[np.float64], index: int) -> NDArray[np.float64]:

@@ -85,6 +85,11 @@ class RewardCurve:
         top = int(self.smooth.argmax())
         return float(self.smooth[top] - min(self.start, self.smooth[: top + 1].min()))
 
+    @property
+    def has_hardly_moved(self) -> bool:
+        """Whether it stayed within a tenth of its size, which a slowly wandering mean does by chance."""
+        return bool(np.ptp([self.points.y[0], *_tenths(self.points.y)]) < 0.1 * abs(self.end))
+
     def leaves(self, height: float) -> int:
         """The step after the last at which it is at or above a height."""
         last = int(np.flatnonzero(self.smooth >= height)[-1])
@@ -182,7 +187,8 @@ def _quits(curve: RewardCurve, signals: Signals) -> NoLearning | None:
 def _flat(curve: RewardCurve, signals: Signals) -> NoLearning | None:
     """The tenths of the reward differ by no more than its noise, and episodes are as long as they were."""
     tenths = _tenths(curve.points.y)
-    if np.ptp(tenths) > 1.5 * curve.noise or tenths[-1] - curve.points.y[0] > 3 * curve.noise:
+    by_chance = max(1.5, 5 / np.sqrt(len(curve.points.y) / 10))  # The medians of short tenths scatter more.
+    if np.ptp(tenths) > by_chance * curve.noise or tenths[-1] - curve.points.y[0] > 3 * curve.noise:
         return None
     if signals.length and len(signals.length.y) >= 10:
         lengths = _tenths(signals.length.y)

@@ -14,7 +14,7 @@ import numpy as np
 
 from stepgauge.analyze.checkpoints.policy_files import PolicyFile
 from stepgauge.analyze.curves.progress import saved_configs
-from stepgauge.analyze.health.divergence import VALUE_LOSS, BlowUp, blow_ups, exploded_terms
+from stepgauge.analyze.health.divergence import BlowUp, blow_ups, exploded_terms
 from stepgauge.analyze.health.ending import extent_of, is_going_on
 from stepgauge.analyze.health.learning import (
     FEWEST_POINTS,
@@ -281,6 +281,10 @@ class _Judgement:
             health.unchecked.append("whether it would learn")
         elif idle:
             health = self._never_learned(idle)
+        elif curve and is_fresh and curve.has_hardly_moved:
+            change = f"the reward only went from {_from_to(curve.start, curve.end)}"
+            health = Health(UNKNOWN, f"Not judged: {change}, which may be chance, or all that there was to gain.")
+            health.unchecked.append("whether it learned")
         elif curve:
             health = self._sound(curve, fall)
         else:
@@ -369,12 +373,12 @@ class _Judgement:
         passed = [event for event in earlier if event.state == "passed"]
         health.spikes = [event.start for event in passed]
         for event in passed[:_SPIKES_LISTED]:
-            health.notes.append(f"A spike at {self._at(event.start)} passed: the {VALUE_LOSS} {_leap_text(event)}.")
+            health.notes.append(f"A spike at {self._at(event.start)} passed: the {event.signal} {_leap_text(event)}.")
         if len(passed) > _SPIKES_LISTED:
             health.notes.append(f"{units.count(len(passed) - _SPIKES_LISTED, 'later spike')} passed too.")
         for event in earlier:
             if event.state == "open" and health.verdict != DIVERGED:
-                leap = f"the {VALUE_LOSS} {_leap_text(event)} as the log ends"
+                leap = f"the {event.signal} {_leap_text(event)} as the log ends"
                 health.unchecked.append(f"whether a spike at {self._at(event.start)} passes: {leap}")
 
     def _margin(self, onset: int) -> float:
