@@ -235,7 +235,6 @@ class TestLearning:
             ({REWARD: -RISING - 1, LENGTH: 20 + 90 * RISING}, "sound"),
             ({REWARD: 40 * RISING - 500, LENGTH: 500 - 40 * RISING}, "sound"),
             ({REWARD: np.random.default_rng(0).normal(20, 1, 300)}, "never learned"),
-            ({REWARD: np.random.default_rng(0).normal(20, 1, 30)}, "unknown"),
             ({REWARD: 30 * np.sin(STEPS / 40) - 1250}, "unknown"),
             (
                 {REWARD: RISING / 1e3, STD: 1 + STEPS / 1e3, "Episode/rew_a": RISING / 50, "Episode/rew_b": -RISING},
@@ -244,12 +243,19 @@ class TestLearning:
         ],
         ids=[
             *("fell", "fell with episodes of one length", "a logged curriculum", "terrain levels fell too"),
-            *("ruined under a curriculum", "penalties add up", "goals reached sooner", "flat", "flat and short"),
+            *("ruined under a curriculum", "penalties add up", "goals reached sooner", "flat"),
             *("wandering", "clipped at zero"),
         ],
     )
     def test_what_the_reward_did(self, judged, curves, verdict):
         assert judged(curves).verdict == verdict
+
+    def test_a_short_flat_log_is_seldom_called_sound_and_never_failed(self, judged):
+        noises = [np.random.default_rng(seed).normal(20, 1, 30) for seed in range(30)]
+        flat = [judged({REWARD: noise, LOSS: [0.01] * 30}).verdict for noise in noises]
+        assert set(flat) <= {"unknown", "sound"}
+        assert flat.count("sound") <= 6
+        assert {judged({REWARD: noise + STEPS[:30] / 3, LOSS: [0.01] * 30}).verdict for noise in noises} == {"sound"}
 
 
 class TestTheEnd:

@@ -205,10 +205,10 @@ def _by_panel(attempt: Attempt, progress: Progress) -> dict[tuple[str, str], Tag
         for key, series in found.items()
         if series
     }
-    for key, is_wanted in ((("value_loss", VALUE_LOSS), tags.is_value_loss), (("std", STD), tags.is_std)):
+    for place, is_wanted in ((("value_loss", VALUE_LOSS), tags.is_value_loss), (("std", STD), tags.is_std)):
         if spellings := [tag for tag in attempt.curves if is_wanted(tag)]:
             curve = joined([attempt.curves[tag] for tag in spellings])
-            curves[key] = TagSeries(curve.step, curve.value, spellings[0])
+            curves[place] = TagSeries(curve.step, curve.value, spellings[0])
     return curves
 
 

@@ -188,7 +188,9 @@ def _flat(curve: RewardCurve, signals: Signals) -> NoLearning | None:
     """The tenths of the reward differ by no more than its noise, and episodes are as long as they were."""
     tenths = _tenths(curve.points.y)
     by_chance = max(1.5, 5 / np.sqrt(len(curve.points.y) / 10))  # The medians of short tenths scatter more.
-    if np.ptp(tenths) > by_chance * curve.noise or tenths[-1] - curve.points.y[0] > 3 * curve.noise:
+    changes = np.diff(curve.points.y)
+    noise = max(curve.noise, _spread(changes - np.median(changes)) / np.sqrt(2))  # A short median follows the noise.
+    if np.ptp(tenths) > by_chance * noise or tenths[-1] - curve.points.y[0] > 3 * noise:
         return None
     if signals.length and len(signals.length.y) >= 10:
         lengths = _tenths(signals.length.y)
