@@ -226,7 +226,8 @@ def test_the_log_outranks_a_config_that_a_later_run_rewrote(curves, tmp_path, st
     for run in ("games", "rsl"):
         answer = curves(run, "--x", "env_steps")
         assert max(column(answer, "step")) == 50 * batch
-        assert f"gives {24 * stated:,} env steps per iteration, but its training took 98,304" in answer["notes"][-1]
+        note = f"gives {24 * stated:,} env steps per iteration, but its training took 98,304"
+        assert note in " ".join(answer["notes"])
 
 
 def test_stable_baselines3_s_checkpoint_outranks_its_config(curves, fixtures, tmp_path):

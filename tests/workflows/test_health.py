@@ -3,6 +3,7 @@
 import csv
 import lzma
 import os
+import pickle
 import shlex
 import shutil
 import socket
@@ -250,6 +251,18 @@ class TestLearning:
     def test_what_the_reward_did(self, judged, curves, verdict):
         assert judged(curves).verdict == verdict
 
+    def test_a_decline_short_of_a_collapse_is_no_plateau(self, judged):
+        health = judged({REWARD: changed(RISING, 200, None, np.linspace(1, 0.7, 100) * RISING[200])})
+        assert (health.headline, "past its best" in health.summary) == ("sound, declining", True)
+
+    def test_a_reward_that_ends_below_its_start_is_not_called_sound(self, judged):
+        assert judged({REWARD: np.interp(STEPS, [0, 50, 150], [-280, -650, -370])}).verdict == "unknown"
+
+    def test_a_slow_collapse_says_when_it_was_half_done(self, judged):
+        health = judged({REWARD: np.interp(STEPS, [0, 50, 100, 105, 250, 255], [0, 10, 10, 8, 8, 0])})
+        assert health.onset == pytest.approx(103, abs=3)
+        assert "only half done at iteration 25" in health.summary
+
     def test_a_short_flat_log_is_seldom_called_sound_and_never_failed(self, judged):
         noises = [np.random.default_rng(seed).normal(20, 1, 30) for seed in range(30)]
         flat = [judged({REWARD: noise, LOSS: [0.01] * 30}).verdict for noise in noises]
@@ -282,6 +295,29 @@ class TestTheEnd:
         write_events(tmp_path, {REWARD: {step: min(step, 250) for step in range(200, last + 1)}})
         write_params(tmp_path, agent={**self.AGENT, "max_iterations": 200, "resume": True})
         assert read_health(Run(tmp_path)).verdict == verdict
+
+    @pytest.mark.parametrize(("played", "verdict"), [(False, "stopped early"), (True, "sound")])
+    def test_the_length_is_read_from_the_config_of_isaacgymenvs(self, tmp_path, played, verdict):
+        write_events(tmp_path / "summaries", {"rewards/iter": dict(enumerate(RISING, 1))})
+        train = f"{{params: {{load_checkpoint: {played}, config: {{max_epochs: 1000}}}}}}"
+        (tmp_path / "config.yaml").write_text(f"task: {{name: Ant}}\ntrain: {train}\n")
+        assert read_health(Run(tmp_path)).verdict == verdict
+
+    def test_the_length_is_read_from_a_script_s_pickle(self, judged, tmp_path):
+        (tmp_path / "cfgs.pkl").write_bytes(pickle.dumps([{"num_actions": 12}, self.AGENT]))
+        assert judged({}).summary == "Stopped early, after 300 of 1,000 iterations."
+
+    def test_a_restart_is_not_given_the_checkpoints_of_a_longer_attempt(self, tmp_path):
+        write_events(tmp_path, {REWARD: dict(enumerate(RISING))})
+        write_events(tmp_path, {REWARD: dict(enumerate(RISING[:120]))}, 9000.0)
+        write_params(tmp_path, agent={**self.AGENT, "max_iterations": 300})
+        for number in (100, 299):
+            (tmp_path / f"model_{number}.pt").touch()
+        health = read_health(Run(tmp_path))
+        assert (health.headline, health.last_sound_checkpoint.name) == (
+            "stopped early at iteration 120",
+            "model_100.pt",
+        )
 
     def test_rl_games_may_stop_at_its_winning_score(self, tmp_path):
         write_events(tmp_path, {"rewards/iter": dict(enumerate(RISING, 1))})

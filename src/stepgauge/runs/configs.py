@@ -12,6 +12,7 @@ from stepgauge.base.files import files_below
 from stepgauge.base.yamlfile import read_yaml
 from stepgauge.runs import layout
 from stepgauge.runs.folder import Run, read_config, run_of
+from stepgauge.runs.libraries import library_of_content
 from stepgauge.runs.sources import Source
 from stepgauge.runs.wandb_api import RemoteRun
 from stepgauge.runs.wandb_file import read_wandb_config
@@ -49,7 +50,11 @@ def read_settings(source: Source, every_file: bool = True) -> Settings:
         raise InputError(f"{source} is a pickle, and opening one runs code.", "Give the .yaml file beside it.")
     if source.suffix == ".wandb":
         return _from_wandb(*read_wandb_config(source))
-    if layout.CHECKPOINT.fullmatch(source.name) or layout.EVENT_FILE.fullmatch(source.name):
+    if (
+        layout.CHECKPOINT.fullmatch(source.name)
+        or library_of_content(source)
+        or layout.EVENT_FILE.fullmatch(source.name)
+    ):
         return _from_folder(run_of(source).path, every_file)
     config = read_config(source)
     if "wandb_version" in config or all(isinstance(item, Mapping) and "value" in item for item in config.values()):
@@ -85,7 +90,7 @@ def _from_folder(run: Path, every_file: bool) -> Settings:
     pickles = " Its .pkl files are never opened, since that would run code." if any(run.glob("params/*.pkl")) else ""
     raise InputError(
         f"{run} has no params/env.yaml, params/agent.yaml or W&B config.{pickles}",
-        "Copy the run's params/ too. legged_gym saves none.",
+        "Copy the run's params/ too, if its training script saved one.",
     )
 
 

@@ -113,6 +113,17 @@ def test_each_model_of_a_folder_gets_the_normaliser_that_was_saved_with_it(tmp_p
         open_policy(tmp_path / "later.zip")
 
 
+def test_another_training_s_shorter_normaliser_is_refused_and_a_relative_path_will_do(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (model, own), (_, other) = (trained("PPO", lambda: gymnasium.make("Pendulum-v1"), steps) for steps in (256, 32))
+    model.save("models/walker")
+    other.save("models/statistics.pkl")
+    with pytest.raises(InputError, match="from another training"):
+        open_policy("models/walker.zip")
+    own.save("models/statistics.pkl")
+    assert open_policy("models/walker.zip").notes == []
+
+
 def test_a_best_model_gets_the_next_normaliser_that_was_saved(tmp_path):
     saving = CheckpointCallback(24, str(tmp_path), save_vecnormalize=True)
     model, env = trained("PPO", drifting, 32, callback=saving)

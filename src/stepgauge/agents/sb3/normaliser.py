@@ -16,7 +16,7 @@ from stepgauge.agents.checkpoint import COPY_AGAIN
 from stepgauge.agents.sb3.last_observations import by_key, examine
 from stepgauge.agents.weights import listed, row
 from stepgauge.base.errors import InputError
-from stepgauge.base.files import refuse_placeholder
+from stepgauge.base.files import absolute_path, refuse_placeholder
 from stepgauge.base.pickles import Unopened, read_pickle
 from stepgauge.runs import layout
 from stepgauge.runs.folder import Run, checkpoint_iteration, read_config
@@ -96,7 +96,7 @@ def find_normaliser(path: Path, data: Mapping[str, Any], run: Run) -> Normaliser
     finding, stated = examine(path, data), stated_in_config(run)
     was_raw = finding.normalised is False
     try:
-        statistics = _choose(path, data, run)
+        statistics = _choose(absolute_path(path), data, run)
     except InputError:
         if was_raw and finding.is_proof:
             return Normaliser()
@@ -207,8 +207,14 @@ def _normaliser(path: Path, data: Mapping[str, Any], run: Run, statistics: _Stat
             f"{_CLIP:g}. If it had another clip_obs, give that in an agent.yaml beside it."
         )
     steps = checkpoint_iteration(path) or 0
-    is_own = statistics.file == _own_file(path) or _step_in_name(statistics.file) == steps
+    is_own = statistics.file.name == _own_file(path).name or _step_in_name(statistics.file) == steps
     is_own = is_own or (statistics.was_saved_with(data) and steps == data.get("num_timesteps"))
+    if not is_own and statistics.last_raw and 0 < statistics.count < steps and not statistics.was_saved_with(data):
+        raise InputError(
+            f"{name} was not saved with {path.name}, and has counted fewer observations than that model has seen. "
+            "So it is from earlier, or from another training.",
+            f"Copy the model's own statistics beside it. If these are right, name them {_own_file(path).name}.",
+        )
     if not is_own and abs(statistics.count - steps) > _SAME_TIME * steps + data.get("n_envs", 1) + 1:
         start = f"{run.name} saved its normaliser only once, as {name}"
         if _AT_STEP.search(statistics.file.stem):

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from stepgauge.analyze.health.signals import Signals
+from stepgauge.agents.saved_agent import saved_agent
+from stepgauge.analyze.health.signals import Signals, signals_of
+from stepgauge.base.errors import InputError
 from stepgauge.base.trees import lookup
 from stepgauge.runs import libraries, tags
 from stepgauge.runs.attempts import Attempt
@@ -43,15 +47,43 @@ class Extent:
         return self.planned is not None and not self.is_short
 
 
-def extent_of(source: Source, attempt: Attempt, signals: Signals, agent: Mapping[str, Any]) -> Extent:
-    """Measure an attempt against the length of training in its agent config."""
+def planning_agent(run: Run) -> Mapping[str, Any]:
+    """The config that says how long a run with no `params/agent.yaml` was to train: its script's, or its model's."""
+
+    def plan(part: Mapping[str, Any]) -> Mapping[str, Any]:
+        planned = _planned(libraries.library_of_config(part), part)
+        # IsaacGymEnvs writes its config again whenever it plays a checkpoint.
+        return {"planned": planned} if planned and not lookup(part, "params.load_checkpoint") else {}
+
+    with suppress(InputError):
+        if agent := saved_agent(run, {}, plan):
+            return agent
+    counters = libraries.saved_counters(run.checkpoints[-1]) if run.checkpoints else {}
+    if "_total_timesteps" in counters:
+        return {"n_steps": counters.get("n_steps"), "n_timesteps": counters["_total_timesteps"]}
+    return {}
+
+
+def checkpoints_of(source: Source, attempts: Sequence[Attempt], configs: Mapping[str, Any]) -> list[Path]:
+    """The checkpoints that the last attempt may have saved. An earlier one that got further leaves its own behind."""
+    if not isinstance(source, Run):
+        return []
+    if len(attempts) < 2:
+        return source.checkpoints
+    *earlier, last = (extent_of([], attempt, signals_of(attempt, configs), {}) for attempt in attempts)
+    left_behind = range(last.logged + int(2 * last.interval) + 1, max(extent.logged for extent in earlier) + 2)
+    return [file for file in source.checkpoints if (checkpoint_iteration(file) or 0) not in left_behind]
+
+
+def extent_of(checkpoints: Sequence[Path], attempt: Attempt, signals: Signals, agent: Mapping[str, Any]) -> Extent:
+    """Measure an attempt, which saved these checkpoints, against the length of training in its agent config."""
     first, logged = attempt.steps
     gaps = np.array([max(1, first)])
     # A tag of the task's own may count anything, so the library's say how far it got.
     if clocks := [series.x for series in (signals.value_loss, signals.logged_reward) if series and len(series.x) > 1]:
         first, logged = min(int(steps[0]) for steps in clocks), max(int(steps[-1]) for steps in clocks)
         gaps = np.diff(max(clocks, key=len))
-    saved = map(checkpoint_iteration, source.checkpoints) if isinstance(source, Run) else ()
+    saved = map(checkpoint_iteration, checkpoints)
     reached = max([logged, *(number for number in saved if number is not None)])
     library = libraries.library_of_config(agent)
     planned = _planned(library, agent)

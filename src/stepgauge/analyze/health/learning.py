@@ -20,6 +20,9 @@ FEWEST_TO_FAIL = 50
 COLLAPSE = 0.4
 """The fraction of its peak, or of its rise if that is more, which a reward must lose to have fallen."""
 
+DECLINE = 0.15
+"""The same for a reward that has only declined."""
+
 _MOST_WINDOWS = 2000
 _GOOD_ENDING = re.compile(r"time_?out|success|goal|reach|complete|done|full|finish|solved", re.IGNORECASE)
 
@@ -30,12 +33,14 @@ class Fall:
 
     Attributes:
         onset: The step after the last at which it was still near the peak.
+        halfway: The step by which it had lost half of what it was to lose.
         lengths: The episode length at the peak and at the end, where it is logged.
         curriculum: The logged curriculum that made the task harder meanwhile, if that accounts for it.
         reweighted: The one reward term that stepped to a new level while the behaviour held, if that does.
     """
 
     onset: int
+    halfway: int
     peak: float
     end: float
     lengths: tuple[float, float] | None
@@ -90,6 +95,11 @@ class RewardCurve:
         """Whether it stayed within a tenth of its size, which a slowly wandering mean does by chance."""
         return bool(np.ptp([self.points.y[0], *_tenths(self.points.y)]) < 0.1 * abs(self.end))
 
+    def has_lost(self, fraction: float) -> bool:
+        """Whether it ends below its peak by more than its noise, and by this fraction of the peak or of its rise."""
+        peak = float(self.smooth.max())
+        return peak - self.end > max(3 * self.noise, fraction * max(self.rise, abs(peak)))
+
     def leaves(self, height: float) -> int:
         """The step after the last at which it is at or above a height."""
         last = int(np.flatnonzero(self.smooth >= height)[-1])
@@ -113,7 +123,7 @@ def fall_of(curve: RewardCurve, signals: Signals) -> Fall | None:
     top = int(curve.smooth.argmax())
     peak = float(curve.smooth[top])
     lost = peak - curve.end
-    if lost <= max(3 * curve.noise, COLLAPSE * max(curve.rise, abs(peak))):
+    if not curve.has_lost(COLLAPSE):
         return None
     before, after = curve.window(curve.x[top]), curve.window(curve.x[-1])
     long_before, long_after = level(signals.length, *before), level(signals.length, *after)
@@ -129,7 +139,7 @@ def fall_of(curve: RewardCurve, signals: Signals) -> Fall | None:
         reweighted = _reweighted(curve, signals, onset, before, after)
     if reweighted:
         onset = _surprise(signals.value_loss, onset)
-    return Fall(onset, peak, curve.end, lengths, curriculum, reweighted)
+    return Fall(onset, curve.leaves(peak - 0.5 * lost), peak, curve.end, lengths, curriculum, reweighted)
 
 
 def sagging_since(reward: TagSeries, onset: int) -> int | None:
@@ -143,6 +153,12 @@ def sagging_since(reward: TagSeries, onset: int) -> int | None:
     if lost <= max(3 * curve.noise, COLLAPSE * max(curve.rise, abs(peak))):
         return None
     return curve.leaves(peak - 0.1 * lost)
+
+
+def has_not_gained(curve: RewardCurve, signals: Signals) -> bool:
+    """Whether the reward ends no higher than it began, and not because longer episodes collect more penalties."""
+    lengths = _tenths(signals.length.y) if signals.length and len(signals.length.y) >= 10 else None
+    return curve.end <= curve.start and (lengths is None or lengths[-1] <= 1.25 * lengths[0] or curve.start > 0)
 
 
 def no_learning(curve: RewardCurve, signals: Signals) -> NoLearning | None:

@@ -15,14 +15,16 @@ import numpy as np
 from stepgauge.analyze.checkpoints.policy_files import PolicyFile
 from stepgauge.analyze.curves.progress import saved_configs
 from stepgauge.analyze.health.divergence import BlowUp, blow_ups, exploded_terms
-from stepgauge.analyze.health.ending import extent_of, is_going_on
+from stepgauge.analyze.health.ending import checkpoints_of, extent_of, is_going_on, planning_agent
 from stepgauge.analyze.health.learning import (
+    DECLINE,
     FEWEST_POINTS,
     FEWEST_TO_FAIL,
     Fall,
     NoLearning,
     RewardCurve,
     fall_of,
+    has_not_gained,
     no_learning,
     sagging_since,
 )
@@ -86,7 +88,7 @@ class Health(JsonRecord):
         verdict: "sound", "diverged", "collapsed", "never learned" or "stopped early"; "running" if it is still going
             and has not diverged; "unknown" if its log is too little to judge.
         summary: The verdict and its evidence, in a sentence or two.
-        course: Of a sound run: "improving", "saturated" or "stepped".
+        course: Of a sound run: "improving", "saturated", "declining" or "stepped".
         onset: Where it failed or stepped, in `unit`, which also numbers its checkpoints.
         first_signal: What showed the failure first.
         cause: None unless a known signature matches. `advice` is then the fix, and otherwise what to look at.
@@ -150,8 +152,11 @@ def judge(
     """
     if not history.attempts:
         return _without_curves(source, history, is_running)
+    configs = saved_configs(source)
+    if "agent" not in configs and isinstance(source, Run):
+        configs["agent"] = planning_agent(source)
     with np.errstate(all="ignore"):
-        return _Judgement(source, history.attempts[-1], saved_configs(source), checkpoints).health(is_running)
+        return _Judgement(source, history.attempts, configs, checkpoints).health(is_running)
 
 
 def _without_curves(source: Source, history: History, is_running: bool | None) -> Health:
@@ -167,14 +172,15 @@ def _without_curves(source: Source, history: History, is_running: bool | None) -
 
 
 class _Judgement:
-    """Applies the rules to one attempt, and puts what they find into words."""
+    """Applies the rules to the last attempt, and puts what they find into words."""
 
     def __init__(
-        self, source: Source, attempt: Attempt, configs: Mapping[str, Any], checkpoints: Sequence[PolicyFile]
+        self, source: Source, attempts: Sequence[Attempt], configs: Mapping[str, Any], checkpoints: Sequence[PolicyFile]
     ) -> None:
+        attempt, self._saved = attempts[-1], checkpoints_of(source, attempts, configs)
         self._source, self._attempt, self._configs, self._checkpoints = source, attempt, configs, checkpoints
         self._signals = signals_of(attempt, configs)
-        self._extent = extent_of(source, attempt, self._signals, configs.get("agent", {}))
+        self._extent = extent_of(self._saved, attempt, self._signals, configs.get("agent", {}))
         self._blow_ups = blow_ups(self._signals)
         self._jump = normaliser_jump(checkpoints)
         self._unit = self._signals.unit
@@ -281,6 +287,11 @@ class _Judgement:
             health.unchecked.append("whether it would learn")
         elif idle:
             health = self._never_learned(idle)
+        elif curve and is_fresh and not fall and not curve.has_hardly_moved and has_not_gained(curve, self._signals):
+            health = Health(
+                UNKNOWN, f"Not judged: the reward went from {_from_to(curve.start, curve.end)}, so no gain shows."
+            )
+            health.unchecked.append("whether it learned")
         elif curve and is_fresh and curve.has_hardly_moved:
             change = f"the reward only went from {_from_to(curve.start, curve.end)}"
             health = Health(UNKNOWN, f"Not judged: {change}, which may be chance, or all that there was to gain.")
@@ -322,6 +333,8 @@ class _Judgement:
                 evidence = f"the {event.signal} {_leap_text(event)}, then {evidence}"
                 break
         summary = f"Collapsed at {self._at(onset)}: {evidence}."
+        if fall.halfway - fall.onset > 0.1 * (self._extent.logged - self._extent.first):
+            summary += f" The fall was slow, and only half done at {self._at(fall.halfway)}."
         if self._extent.is_short:
             summary += f" It stopped {self._progress_text()}."
         health = Health(COLLAPSED, summary, onset=onset, first_signal=first)
@@ -341,7 +354,16 @@ class _Judgement:
                     f"as if the weight of {fall.reweighted} had changed: the other terms and the episode length held"
                 )
             return Health(SOUND, f"{step}, {reason}.", course="stepped", onset=fall.onset)
+        if curve.has_lost(DECLINE) and curve.smooth.max() > curve.start:
+            top = int(curve.smooth.argmax())
+            summary = (
+                f"Sound, but past its best: the reward rose from {_from_to(curve.start, curve.smooth[top])} by "
+                f"{self._at(int(curve.x[top]))}, and ended at {_size(curve.end)}."
+            )
+            return Health(SOUND, summary, course="declining")
         reached = f"Sound. The reward went from {_from_to(curve.start, curve.end)}"
+        if curve.end < curve.start < 0 and not has_not_gained(curve, self._signals):
+            return Health(SOUND, f"{reached}, as its episodes grew longer and collected more penalties.")
         if (flat := curve.flat_since()) is None:
             return Health(SOUND, f"{reached}, and was still rising at the end.", course="improving")
         return Health(SOUND, f"{reached}, a level that it first reached at {self._at(flat)}.", course="saturated")
@@ -394,9 +416,9 @@ class _Judgement:
         if self._jump and health.has_failed:
             latest = min(latest, self._jump.first)
         broken = {file.path for file in self._checkpoints if file.status in ("unreadable", "diverged")}
-        for file in self._source.checkpoints:
+        for file in self._saved:
             number = checkpoint_iteration(file)
-            if number and number <= latest and file not in broken:  # That of iteration 0 is untrained.
+            if number and 1 < number <= latest and file not in broken:  # That of the first iteration is untrained.
                 health.last_sound_checkpoint = file
         if health.has_failed and health.last_sound_checkpoint:
             words = ["stepgauge", "rank", str(self._source.path), "--baseline", str(health.last_sound_checkpoint)]
