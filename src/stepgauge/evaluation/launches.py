@@ -109,10 +109,12 @@ class LocalLaunches:
         if env_key not in self._sessions and None in self._sessions:  # It has built no env yet, so it can build any.
             self._sessions[env_key] = self._sessions.pop(None)
         if env_key not in self._sessions:
+            earlier = ExitStack()
             if not keep_up:
-                self._stack.close()
+                earlier = self._stack.pop_all()
                 self._sessions.clear()
-            self._sessions[env_key] = self._stack.enter_context(Session(self._job, self._listener))
+            with earlier:  # The new worker imports torch while they close. It takes no GPU memory until it is asked.
+                self._sessions[env_key] = self._stack.enter_context(Session(self._job, self._listener))
         return self._sessions[env_key]
 
 
