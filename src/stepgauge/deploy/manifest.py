@@ -15,7 +15,7 @@ from stepgauge.base.jsontext import JsonRecord, plain
 from stepgauge.base.yamlfile import read_yaml
 
 FORMAT = "stepgauge-bundle"
-VERSION = 1
+VERSION = 2
 UNDESCRIBED = "undescribed"
 
 Bounds = list[float | None]
@@ -24,18 +24,24 @@ Bounds = list[float | None]
 
 @dataclass(frozen=True)
 class ObservationTerm(JsonRecord):
-    """A part of the policy's input. One frame of it is `clip(source - offset) * scale`.
+    """A part of the policy's input. One frame of it is `clip(clip(source - offset, clip) * scale, scaled_clip)`.
 
     Attributes:
         size: Its columns, with all its frames.
         source: What is read: a key of `pipeline.SOURCES`, or "undescribed".
-        history: How many frames it has, the oldest first. At a reset, all are the first frame.
+        history: How many frames it has.
+        lags: Each frame's age in control steps, in input order. None is the latest `history` frames, the oldest first.
+        history_start: What stands in for a frame from before the reset: "zeros", or by default the first frame.
+        components: The columns of the source that it takes, in its own order. None is all of them.
         interleaved: Whether its group is laid out frame by frame, and not term by term.
         joints: For a source that has a value for each joint.
         column: The column of the trace that holds a command or a sensor's reading.
         first_action: Where in the action a `last_action` term starts.
         mount_pos, mount_quat: The pose of the IMU in the base's frame, if it is not that frame itself.
         quaternion_order: "wxyz" or "xyzw", for `base_quat`.
+        period, phase, wave: A clock's columns are `sin(2 pi (t / period + phase))`, with `t` the seconds since the
+            reset, and a `phase` in cycles for each. A "ramp" is the fractional part of `t / period + phase` instead.
+        stops_below: A clock is zero while the norm of the command in `column` is less than this.
         function: The simulator's function, for a reader who has to write it again.
     """
 
@@ -55,11 +61,24 @@ class ObservationTerm(JsonRecord):
     clip: Bounds | None = None
     scale: list[float] | None = None
     function: str | None = None
+    scaled_clip: Bounds | None = None
+    lags: list[int] | None = None
+    history_start: str | None = None
+    components: list[int] | None = None
+    period: float | None = None
+    phase: list[float] | None = None
+    wave: str | None = None
+    stops_below: float | None = None
 
     @property
     def width(self) -> int:
         """The columns of one frame."""
         return self.size // self.history
+
+    @property
+    def ages(self) -> list[int]:
+        """Each frame's age in control steps, in input order."""
+        return self.lags or list(range(self.history))[::-1]
 
     def to_json(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if value is not None}
@@ -89,6 +108,7 @@ class RobotJoints(JsonRecord):
         stiffness, damping: Of the joint's PD law. None where the actuator is not one, as a learnt model is not.
         effort_limit: None where there is no limit.
         held_joint_pos: The position target of a joint that no action drives. None for the others.
+        joint_limits: Each joint's lower and upper position. Empty if they are not known.
         velocity_at: The point of the base whose velocity `base_lin_vel` is: "origin" or "center_of_mass".
     """
 
@@ -99,6 +119,7 @@ class RobotJoints(JsonRecord):
     effort_limit: list[float | None] = field(default_factory=list)
     held_joint_pos: list[float | None] = field(default_factory=list)
     velocity_at: str = "origin"
+    joint_limits: list[Bounds] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

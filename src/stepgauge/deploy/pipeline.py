@@ -1,4 +1,7 @@
-"""What a correct controller computes, for all the T steps of a trace at once. NaN stands for what is not known."""
+"""What a correct controller computes: observations from a robot's state, and joint targets from actions.
+
+The rows of an array are either the T steps of one trace, or one step of N robots. NaN stands for what is not known.
+"""
 
 from __future__ import annotations
 
@@ -19,6 +22,9 @@ Columns = Mapping[str, Floats]
 EPISODE_START = "episode_start"
 """1 on the first step after a reset. NaN is a break in the log, at which the controller may have been reset or not."""
 
+STEPS = "steps_since_reset"
+"""The (rows, 1) signal from which a clock is built."""
+
 SOURCES: dict[str, tuple[str, ...]] = {
     "joint_pos": ("joint_pos",),
     "joint_vel": ("joint_vel",),
@@ -34,6 +40,8 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "last_target": ("joint_targets",),
     "command": (),
     "sensor": (),
+    "clock": (),
+    "constant": (),
 }
 """What an observation term can read, and the columns that each needs."""
 
@@ -73,15 +81,41 @@ def build_term(manifest: Manifest, term: ObservationTerm, columns: Columns, from
     age = steps_since_reset(columns)
     if term.source not in SOURCES or any(name not in columns for name in needs(term)):
         return np.full((len(age), term.history, term.width), np.nan)
-    frame = _read(manifest, term, columns) - np.array(term.offset or 0.0)
-    frame = np.clip(frame, *limits(term.clip)) * np.array(term.scale or 1.0)
-    rows, lags = np.arange(len(age))[:, None], np.arange(term.history)[::-1]
-    frames: Floats = frame[rows - np.minimum(lags, age[:, None])]
+    earlier = {source: needed[0] for source, needed in SOURCES.items() if source.startswith("last_")}
+    signals = {**columns, STEPS: age[:, None].astype(float)}
+    if term.source in earlier:
+        signals[term.source] = previous(columns[earlier[term.source]], columns, 0.0)
+    rows, lags = np.arange(len(age))[:, None], np.array(term.ages)
+    frames: Floats = build_frame(manifest, term, signals)[rows - np.minimum(lags, age[:, None])]
+    if term.history_start == "zeros":
+        frames[age[:, None] < lags] = 0.0
     if not from_rest:
         starts = rows[:, 0] - age
         is_unsure = (starts == 0) | np.isnan(columns.get(EPISODE_START, 0 * rows)[starts, 0])
-        frames[is_unsure[:, None] & (age[:, None] < lags + term.source.startswith("last_"))] = np.nan
+        frames[is_unsure[:, None] & (age[:, None] < lags + (term.source in earlier))] = np.nan
+        if term.source == "clock":
+            frames[is_unsure] = np.nan
     return frames
+
+
+def build_frame(manifest: Manifest, term: ObservationTerm, signals: Columns) -> Floats:
+    """(rows, width): the newest frame of a described term.
+
+    Args:
+        signals: What the term `needs`, with `STEPS`, and "last_action" or "last_target" for a term of that source.
+    """
+    values = _read(manifest, term, signals)
+    if term.components is not None:
+        values = values[:, term.components]
+    if term.offset:
+        values = values - np.array(term.offset)
+    if term.clip:
+        values = np.clip(values, *limits(term.clip))
+    if term.scale:
+        values = values * np.array(term.scale)
+    if term.scaled_clip:
+        values = np.clip(values, *limits(term.scaled_clip))
+    return values
 
 
 def layout(terms: Sequence[ObservationTerm]) -> list[Indices]:
@@ -117,6 +151,51 @@ def build_targets(manifest: Manifest, actions: Floats) -> Floats:
     return clipped
 
 
+class Controller:
+    """The same for N robots as they run, one control step at a time. It keeps their histories and last outputs.
+
+    Attributes:
+        targets: (N, driven joints), as `act` last gave them.
+    """
+
+    def __init__(self, manifest: Manifest, num_robots: int) -> None:
+        self._manifest, self._places = manifest, layout(manifest.observations)
+        self._smoothing, self._is_position = (
+            np.array(manifest.action_smoothing),
+            np.array(manifest.controls) == "position",
+        )
+        self._steps = np.zeros((num_robots, 1))
+        self._last_action = np.zeros((num_robots, manifest.num_actions))
+        self.targets = np.zeros((num_robots, len(manifest.joint_names)))
+        self._frames = [np.zeros((num_robots, max(term.ages) + 1, term.width)) for term in manifest.observations]
+
+    def reset(self, robots: Indices) -> None:
+        """Start these robots' episodes. Call `observe` before `act`."""
+        self._steps[robots], self._last_action[robots], self.targets[robots] = 0.0, 0.0, 0.0
+
+    def observe(self, state: Columns) -> Floats:
+        """(N, observations) from the robots' (N, width) columns. Call it once in each step."""
+        signals = {**state, STEPS: self._steps, "last_action": self._last_action, "last_target": self.targets}
+        is_new = self._steps[:, 0] == 0
+        built = np.empty((len(is_new), self._manifest.num_observations))
+        for term, place, frames in zip(self._manifest.observations, self._places, self._frames, strict=True):
+            frames[:, 1:] = frames[:, :-1]
+            frames[:, 0] = build_frame(self._manifest, term, signals)
+            frames[is_new, 1:] = 0.0 if term.history_start == "zeros" else frames[is_new, :1]
+            built[:, place] = frames[:, term.ages]
+        return built
+
+    def act(self, actions: Floats, state: Columns) -> Floats:
+        """(N, driven joints): the targets for (N, actions), smoothed as the manifest says."""
+        targets = build_targets(self._manifest, actions)
+        if self._smoothing.any():
+            at_rest = self._is_position * of_joints(self._manifest, state["joint_pos"], self._manifest.joint_names)
+            targets += self._smoothing * (np.where(self._steps == 0, at_rest, self.targets) - targets)
+        self.targets, self._last_action = targets, actions.copy()
+        self._steps += 1
+        return targets
+
+
 def unsmoothed_targets(manifest: Manifest, columns: Columns) -> Floats:
     """The `joint_targets` with the smoothing undone. Where there is any, an episode's first row is not known."""
     kept, targets = np.array(manifest.action_smoothing), columns["joint_targets"]
@@ -149,7 +228,17 @@ def _read(manifest: Manifest, term: ObservationTerm, columns: Columns) -> Floats
         "base_ang_vel": lambda: on_mount(columns["base_ang_vel"]),
         "world_lin_vel": lambda: rotate(columns["base_quat"], columns["base_lin_vel"]),
         "world_ang_vel": lambda: rotate(columns["base_quat"], columns["base_ang_vel"]),
-        "last_action": lambda: previous(columns["actions"][:, first : first + term.width], columns, 0.0),
-        "last_target": lambda: previous(columns["joint_targets"], columns, 0.0),
+        "last_action": lambda: columns["last_action"][:, first : None if term.components else first + term.width],
+        "last_target": lambda: columns["last_target"],
+        "clock": lambda: _clock(manifest, term, columns),
+        "constant": lambda: np.ones((len(columns[STEPS]), term.width)),
     }
-    return columns[term.column] if term.column else readers[term.source]()
+    return readers[term.source]() if term.source in readers else columns[term.column or ""]
+
+
+def _clock(manifest: Manifest, term: ObservationTerm, columns: Columns) -> Floats:
+    cycles = columns[STEPS] * (manifest.control_dt or np.nan) / (term.period or np.nan) + np.array(term.phase)
+    values = cycles.round(9) % 1.0 if term.wave == "ramp" else np.sin(2 * np.pi * cycles)
+    if term.column and term.stops_below:
+        values = values * (np.linalg.norm(columns[term.column], axis=1, keepdims=True) >= term.stops_below)
+    return values
