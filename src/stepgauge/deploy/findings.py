@@ -10,9 +10,35 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stepgauge.base.jsontext import JsonRecord
+from stepgauge.deploy.manifest import Manifest, ObservationTerm
 
 UNEXPLAINED = "unexplained"
 _MOST_LISTED = 6
+
+RATE = "control rate"
+NETWORK = "network"
+JOINT_ORDER = "joint order"
+ACTION_SCALE = "action scale"
+ACTION_OFFSET = "action offset"
+STIFFNESS = "stiffness"
+DAMPING = "damping"
+UNDESCRIBED_ACTIONS = "undescribed actions"
+
+
+def observation_part(term: ObservationTerm) -> str:
+    """The name of an observation term as a part of its bundle."""
+    return f"observation {term.name}" if term.group == "policy" else f"observation {term.group}/{term.name}"
+
+
+def bundle_parts(manifest: Manifest) -> list[str]:
+    """All that a controller has to get right, which is what the coverage of a check is counted in."""
+    parts = [RATE] if manifest.control_dt else []
+    parts += [*map(observation_part, manifest.observations), NETWORK]
+    if manifest.joint_names:
+        parts += [JOINT_ORDER, ACTION_SCALE, ACTION_OFFSET]
+    if len(manifest.joint_names) < manifest.num_actions:
+        parts.append(UNDESCRIBED_ACTIONS)
+    return parts + [part for part, gains in ((STIFFNESS, manifest.stiffness), (DAMPING, manifest.damping)) if any(gains)]
 
 
 class Mistake(NamedTuple):
@@ -47,17 +73,40 @@ class Verification:
     Attributes:
         checked: What was compared.
         unchecked: What could not be, each with the reason. A match says nothing about these.
+        not_understood: Input that looks like a setting or a signal, and could not be understood or compared. Each entry
+            starts with its name. With any entry there is no match.
+        parts: The parts of the bundle that a controller has to get right.
     """
 
     bundle: Path
     checked: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    not_understood: list[str] = field(default_factory=list)
+    parts: list[str] = field(default_factory=list)
+    _covered: set[str] = field(default_factory=set, repr=False)
     _seen: dict[Mistake, list[tuple[str, str, Sequence[str]]]] = field(default_factory=dict, repr=False)
 
     @property
     def verdict(self) -> str:
-        return "mismatch" if self._seen else "match"
+        """One of "match", "mismatch" and "inconclusive". A match needs all input understood, and a part compared."""
+        if self._seen:
+            return "mismatch"
+        return "inconclusive" if self.not_understood or not self.compared else "match"
+
+    @property
+    def compared(self) -> list[str]:
+        """The parts of the bundle that were compared."""
+        return [part for part in self.parts if part in self._covered]
+
+    @property
+    def not_compared(self) -> list[str]:
+        """The parts of the bundle about which the verdict says nothing."""
+        return [part for part in self.parts if part not in self._covered]
+
+    def cover(self, *parts: str) -> None:
+        """Note that parts of the bundle were compared, whatever came of it. One that the bundle lacks is ignored."""
+        self._covered.update(parts)
 
     @property
     def findings(self) -> list[Finding]:
@@ -79,7 +128,14 @@ class Verification:
 
     def to_json(self) -> dict[str, Any]:
         lists = {"unchecked": self.unchecked, "checked": self.checked, "warnings": self.warnings}
-        return {"verdict": self.verdict, "findings": self.findings, **lists, "bundle": self.bundle}
+        return {
+            "verdict": self.verdict,
+            "findings": self.findings,
+            "not_understood": self.not_understood,
+            "coverage": {"compared": self.compared, "not_compared": self.not_compared},
+            **lists,
+            "bundle": self.bundle,
+        }
 
 
 def listed(items: Sequence[str]) -> str:

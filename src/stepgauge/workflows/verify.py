@@ -8,7 +8,7 @@ from stepgauge.deploy.bundle import load_bundle
 from stepgauge.deploy.check_config import check_config
 from stepgauge.deploy.check_log import check_log
 from stepgauge.deploy.configs import read_settings
-from stepgauge.deploy.findings import Verification
+from stepgauge.deploy.findings import Verification, bundle_parts
 from stepgauge.deploy.layout import REFERENCE
 from stepgauge.deploy.logs import read_log
 from stepgauge.deploy.recording import Recording
@@ -30,7 +30,7 @@ def verify(
     require_positive(tolerance=tolerance)
     opened = load_bundle(bundle)
     opened.require_graph()
-    found = Verification(opened.path)
+    found = Verification(opened.path, parts=bundle_parts(opened.manifest))
     if config is not None:
         settings = read_settings(absolute_path(config), opened.manifest)
         try:

@@ -1,4 +1,4 @@
-"""Check a controller's settings or its log against a bundle, and name the mistake. It exits with 1 on a mismatch.
+"""Check a controller's settings or its log against a bundle, and name the mistake. It exits with 0 only on a match.
 
 It needs no simulator and no torch. With neither --config nor --log, it replays the bundle's own reference trace, which
 shows that the copy is whole and that this machine's ONNX Runtime gives the same actions.
@@ -41,4 +41,4 @@ def configure(parser: Parser) -> None:
 def run(args: argparse.Namespace) -> int:
     found = verify(args.bundle, config=args.config, log=args.log, tolerance=args.tolerance)
     answer(args, found, lambda screen: show_verification(screen, found), found.warnings)
-    return 1 if found.findings else 0
+    return 0 if found.verdict == "match" else 1

@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 from stepgauge.base import units
-from stepgauge.deploy.findings import Verification
+from stepgauge.deploy.findings import Verification, listed
 from stepgauge.deploy.manifest import Manifest
 from stepgauge.report.bundle import rate_text
 from stepgauge.report.terminal.screen import Screen
@@ -30,14 +30,26 @@ def show_export(screen: Screen, bundle: Path, manifest: Manifest, steps: int, er
     screen.fields(pair for pair in fields if pair[1])
 
 
-def show_verification(screen: Screen, found: Verification) -> None:
-    """The verdict, each finding in the order of the stages, and then what was and was not looked at."""
-    if found.findings:
-        screen.line(f"Mismatch: {units.count(len(found.findings), 'finding')}", "bold red")
-        screen.fields((one.kind, one.message) for one in found.findings)
+def show_verification(screen: Screen, verification: Verification) -> None:
+    """Print the verdict, each finding in the order of the stages, and then what was and was not looked at."""
+    compared, parts = len(verification.compared), len(verification.parts)
+    if verification.verdict == "mismatch":
+        screen.line(f"Mismatch: {units.count(len(verification.findings), 'finding')}", "bold red")
+        screen.fields((finding.kind, finding.message) for finding in verification.findings)
+    elif verification.not_understood:
+        screen.line("Inconclusive: some of the input could not be understood or compared", "bold yellow")
+    elif verification.verdict == "inconclusive":
+        screen.line("Inconclusive: nothing in the input could be compared with the bundle", "bold yellow")
+    elif compared == parts:
+        screen.line(f"Match in all {parts} parts of the bundle", "bold green")
     else:
-        screen.line("Match", "bold green")
-    for title, lines in (("Checked", found.checked), ("Unchecked", found.unchecked)):
+        screen.line(f"Match in {compared} of the bundle's {parts} parts", "bold green")
+        screen.fields([("not compared", listed(verification.not_compared))])
+    for title, lines in (
+        ("Not understood", verification.not_understood),
+        ("Checked", verification.checked),
+        ("Unchecked", verification.unchecked),
+    ):
         if lines:
             screen.heading(title)
         for line in lines:
