@@ -2,225 +2,289 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
+from stepgauge.base import units
 from stepgauge.base.errors import InputError
 from stepgauge.deploy import pipeline
+from stepgauge.deploy.alignment import align_state
+from stepgauge.deploy.bundle import Bundle
+from stepgauge.deploy.check_actions import ASSUMED, check_actions, network_actions
 from stepgauge.deploy.check_observations import check_observations
-from stepgauge.deploy.findings import Mistake, Verification, factor_text, listed, rate_mistake
-from stepgauge.deploy.fitting import Explanation, Measured, Rule, explain, propagated
+from stepgauge.deploy.check_state import check_state
+from stepgauge.deploy.findings import (
+    ACTION_OFFSET,
+    ACTION_SCALE,
+    DAMPING,
+    JOINT_ORDER,
+    RATE,
+    STIFFNESS,
+    Mistake,
+    Verification,
+    factor_text,
+    listed,
+    rate_mistake,
+)
+from stepgauge.deploy.fitting import Explanation, Measured, Rule, explain
+from stepgauge.deploy.log_names import GAINS, JOINT_STATE, PER_DRIVEN_JOINT, LogNames, may_be_signal
+from stepgauge.deploy.logs import OUTPUTS, Log
 from stepgauge.deploy.manifest import limits
 from stepgauge.deploy.pipeline import Columns, Floats
-from stepgauge.deploy.recording import Recording
-from stepgauge.deploy.values import compare_values
+from stepgauge.deploy.recording import Excerpt, Recording
+from stepgauge.deploy.steps import find_steps
 
 RATE_TOLERANCE = 0.02
 GAIN_TOLERANCE = 0.02
-_ASSUMED = "the log has no inputs, so those of the reference trace were assumed"
+_STEPS_FOR_GAINS = 4000
 
 
-def check_log(recording: Recording, found: Verification) -> None:
+def check_log(bundle: Bundle, log: Log, tolerance: float, found: Verification) -> None:
     """Add to `found` all that the log shows, and all that it cannot."""
-    logged, before = recording.logged, len(found.checked)
-    inputs = "the reference inputs" if recording.on_reference else "the controller's own run"
-    found.checked.append(f"The log has {len(recording.age):,} steps of {inputs}.")
-    _check_rate(recording, found)
+    found.warnings += log.warnings
+    doubts_before = len(found.not_understood)
+    _check_other_columns(bundle, log, found)
     with np.errstate(all="ignore"):  # A controller that has diverged logs infinities.
+        steps = find_steps(log, bundle)
+        if not len(steps):
+            names = listed([name for name in OUTPUTS if name in log.signals])
+            found.not_understood.append(f"{names}: no row shows the policy running, as its outputs are all NaN or zero.")
+            return
+        recording = Recording(bundle, log, steps, tolerance)
+        align_state(recording)
+        _describe_steps(recording, found)
+        _check_rate(recording, found)
+        checked_before = len(found.checked)
         for name, stage, check in (
             ("observations", "State to observation", check_observations),
-            ("actions", "Observation to action", _check_actions),
+            ("actions", "Observation to action", check_actions),
             ("joint_targets", "Action to joint target", _check_targets),
         ):
-            if name in logged:
+            if name in log.signals:
                 check(recording, found)
-            elif recording.reference[name].shape[1]:
+            elif bundle.reference[name].shape[1]:
                 found.unchecked.append(f"{stage}: the log has no {name}.")
             else:
                 found.unchecked.append(f"{stage}: the bundle does not describe the actions.")
-        if not any(" to " in line for line in found.checked[before:]):
+        _check_numbers(recording, found)
+        if len(found.checked) == checked_before and len(found.not_understood) == doubts_before:
             raise InputError(
                 f"Nothing in the log can be checked. {' '.join(found.unchecked)}",
                 "Log each stage together with its inputs: the state, observations, actions and joint_targets.",
             )
         _check_gains(recording, found)
+        check_state(recording, found)
+
+
+def _used_signals(bundle: Bundle) -> set[str]:
+    """The signals that some check reads, if a log has them."""
+    manifest = bundle.manifest
+    described = [term for term in manifest.observations if term.source in pipeline.SOURCES]
+    used = {*OUTPUTS, *(name for term in described for name in pipeline.needs(term))}
+    if manifest.control_dt:
+        used.add("time")
+    return used | {*JOINT_STATE, *PER_DRIVEN_JOINT} if manifest.joint_names else used
+
+
+def _check_other_columns(bundle: Bundle, log: Log, found: Verification) -> None:
+    widths = LogNames(bundle).widths
+    lacking = {name: widths[name] for name in _used_signals(bundle) if name in widths and name not in log.signals}
+    doubted = [name for name, width in log.others.items() if may_be_signal(name, width, lacking)]
+    found.not_understood += log.unreadable
+    found.not_understood += [
+        f"{name:.80}: it may be a signal or a setting, and is none that verify knows. Rename it, or leave it out."
+        for name in doubted
+    ]
+    if ignored := [f"{name:.80}" for name in log.others if name not in doubted]:
+        found.unchecked.append(f"The log's other columns: {listed(ignored)}.")
+
+
+def _describe_steps(recording: Recording, found: Verification) -> None:
+    """Say how the log was read."""
+    steps, log = recording.steps, recording.log
+    inputs = "the reference inputs" if recording.on_reference else "the controller's own run"
+    rows = f", with up to {steps.rows_per_step} rows for each" if steps.rows_per_step > 1 else ""
+    found.checked.append(f"The log has {units.count(len(steps), 'step')} of {inputs}{rows}.")
+    readings = [f"{title} as {signal}" for signal, title in log.titles.items()]
+    if steps.time_unit != "s" and "time" not in log.units:
+        readings.append(f"the time as {steps.time_unit}")
+    readings += [f"{name} as degrees" for name in sorted(recording.in_degrees)]
+    if readings:
+        found.checked.append(f"It was read with {', '.join(readings)}.")
+    found.not_understood += steps.doubts
+    if steps.idle_rows:
+        found.unchecked.append(f"{units.count(steps.idle_rows, 'row')} in which the policy was not running.")
+    if gaps := int(np.count_nonzero(steps.missed)):
+        found.unchecked.append(f"The steps that are missing in {units.count(gaps, 'place')}, and what was carried over from them.")
+    if approximate := int(recording.is_approximate.sum()):
+        found.unchecked.append(
+            f"Differences in the state as small as its change between rows, in {units.count(approximate, 'step')}: "
+            "the log may lack the very row that the controller read."
+        )
+
+
+def _check_numbers(recording: Recording, found: Verification) -> None:
+    """A value that is not a number cannot be compared, and neither can what is built from it."""
+    log, used = recording.log, _used_signals(recording.bundle)
+    for name in (name for name in recording.signals if name in used):
+        rows = recording.state_rows if name in recording.state else recording.steps.output_rows
+        pieces = np.array_split(rows, len(rows) // 4096 + 1)
+        logged = np.delete(np.arange(log.signals[name].shape[1]), log.absent.get(name, []))
+        is_finite = np.concatenate([np.isfinite(log.signals[name][piece])[:, logged].all(axis=1) for piece in pieces])
+        if len(bad := rows[~is_finite]):
+            found.not_understood.append(
+                f"{log.titles.get(name, name)}: it has NaN or infinite values in {units.count(len(bad), 'step')}, "
+                f"first at row {bad[0]}."
+            )
 
 
 def _check_rate(recording: Recording, found: Verification) -> None:
-    right = recording.manifest.control_dt
-    gaps = np.diff(recording.logged.get("time", np.zeros((1, 1)))[:, 0])
-    gaps = gaps[gaps >= 0]
-    if not (right and len(gaps) and (usual := np.median(gaps))):
-        why = "the log has no time that advances with each row" if right else "the task has none"
+    right, steps = recording.manifest.control_dt, recording.steps
+    if not (right and steps.period):
+        why = "the log has no time that advances with each step" if right else "the task has none"
         found.unchecked.append(f"The control rate: {why}.")
-        return
-    if usual > 200 * right:
-        raise InputError(
-            f"The log's rows are {usual:g} apart in time, which cannot be in seconds for a period of {right:g} s.",
-            "Log the time in seconds, or call the column time_ms, time_us or time_ns.",
-        )
-    period = float(gaps[np.abs(gaps / usual - 1) < 0.6].mean())  # Rounding and jitter average out, and pauses do not.
-    found.checked.append("The control rate.")
-    if abs(period / right - 1) > RATE_TOLERANCE:
-        found.add("timing", "the log", rate_mistake(period, right))
-
-
-def _check_actions(recording: Recording, found: Verification) -> None:
-    manifest, got = recording.manifest, recording.measured("actions")
-    is_assumed = not recording.has_inputs and not recording.on_reference and recording.fits_reference
-    if "observations" in recording.logged:
-        inputs = Measured(recording.logged["observations"], recording.rounding["observations"])
-    elif recording.fits_reference and not recording.has_inputs:
-        inputs = recording.measured_reference("observations")
+    elif abs(steps.period - right) > RATE_TOLERANCE * right + steps.period_error:
+        found.checked.append("The control rate.")
+        found.cover(RATE)
+        found.add("timing", "the log", rate_mistake(steps.period, right))
+    elif steps.period_error > 0.1 * right:
+        found.not_understood.append("time: it is too uneven, over so few steps, to show the control rate.")
     else:
-        inputs = recording.right_observations
-    unknown = np.isnan(inputs.values).any(axis=1)
-    if unknown.all() or (manifest.recurrent_state and unknown.any() and "observations" not in recording.logged):
-        found.unchecked.append("Observation to action: the log has no observations, nor all that they are built from.")
-        return
-    names = manifest.joint_names if len(manifest.joint_names) == manifest.num_actions else None
-    labels, ones = names or [f"action {at}" for at in range(manifest.num_actions)], np.ones(manifest.num_actions)
-    rule = Rule(labels, "joint_order", "joints", "action_scale", "the action scale", ones)
-    options = _ways_to_act(recording, inputs)
-    right = next(options)[1]
-    best = Explanation()
-    if (wrong := got.differs(right)).any():
-        rows = recording.telling_rows(wrong)
-        tried = (explain(got[rows], one[rows], rule).given(slip) for slip, one in [(None, right), *options])
-        best = min(tried, key=lambda one: one.cost)
-    if is_assumed and best.unexplained and "joint_targets" in recording.logged:
-        found.unchecked.append("Observation to action: the log has no observations, and is not of the reference trace.")
-        return
-    found.checked.append("Observation to action.")
-    found.add("action", "the actions", *best.mistakes)
-    if best.unexplained:
-        hint = "a recurrent policy's log must begin at a reset" if manifest.recurrent_state else ""
-        recording.report(
-            found, "action", "the actions", "actions", right, best.unexplained, _ASSUMED if is_assumed else hint
-        )
-
-
-def _ways_to_act(recording: Recording, inputs: Measured) -> Iterator[tuple[Mistake | None, Measured]]:
-    """The graph's actions, and then those that each known slip in running it gives."""
-    manifest, age = recording.manifest, recording.age
-
-    def act(change: Callable[[Floats], Floats], steps: pipeline.Indices = age) -> Measured:
-        def run(columns: Columns) -> Floats:
-            actions = recording.bundle.act(change(columns["obs"]), steps)
-            return np.where(np.isnan(columns["obs"]).any(axis=1, keepdims=True), np.nan, actions)
-
-        return propagated(run, {"obs": inputs.values}, {"obs": inputs.slack + 1e-7 * np.abs(inputs.values)})
-
-    yield None, act(np.asarray)
-    if recording.on_reference:  # The network may have been fed the reference's observations, whatever was logged.
-        yield None, recording.measured_reference("actions")
-    if manifest.normalizer:
-        mean, divisor = np.array(manifest.normalizer.mean), np.array(manifest.normalizer.divisor)
-        yield Mistake("normalizer", "the network is run without its normaliser"), act(lambda x: x * divisor + mean)
-        twice = "the normaliser is applied twice: it is already inside the graph"
-        yield Mistake("normalizer", twice), act(lambda x: (x - mean) / divisor)
-    if manifest.recurrent_state:
-        yield (
-            Mistake("recurrent_state", "the recurrent state is not fed back, and stays zero"),
-            act(np.asarray, 0 * age),
-        )
-        yield (
-            Mistake("recurrent_state", "the recurrent state is not zeroed at a reset"),
-            act(np.asarray, np.arange(len(age))),
-        )
+        found.checked.append("The control rate.")
+        found.cover(RATE)
 
 
 def _check_targets(recording: Recording, found: Verification) -> None:
-    manifest, logged = recording.manifest, recording.measured("joint_targets")
-    is_assumed = "actions" not in recording.columns
-    if is_assumed and (recording.has_inputs or not recording.fits_reference):
+    manifest = recording.manifest
+    is_assumed = not recording.has("actions") and not recording.has_inputs and recording.fits_reference
+    if not (recording.has("actions") or is_assumed or "observations" in recording.signals):
         found.unchecked.append("Action to joint target: the log has no actions.")
         return
-    found.checked.append("Action to joint target.")
-    actions = (recording.reference if is_assumed else recording.columns)["actions"]
-    # Actions that the controller worked out for itself are as far from the reference's as any other's may be.
-    exact = "actions" in recording.logged
-    slack = recording.rounding["actions"] if exact else recording.tolerance * np.maximum(1, np.abs(actions))
-    raw = Measured(
-        pipeline.driving_actions(manifest, actions), (slack + 2e-7 * np.abs(actions))[:, manifest.driving_actions]
-    )
     kept, scale = np.array(manifest.action_smoothing), np.array(manifest.action_scale)
-    got = Measured(pipeline.unsmoothed_targets(manifest, recording.logged), logged.slack * (1 + 3 * kept) / (1 - kept))
-    known = ~((kept > 0) & (recording.age[:, None] == 0))
-    right = Measured(np.where(known, pipeline.build_targets(manifest, actions), np.nan), np.abs(scale) * raw.slack)
-    if not (wrong := got.differs(right)).any() or recording.repeats_reference("joint_targets"):
+
+    def actions(excerpt: Excerpt) -> Measured:
+        if "actions" in recording.signals:
+            return excerpt.signal("actions")[excerpt.own]
+        # Actions that the controller worked out for itself are as far from these as any other's may be.
+        given = excerpt.reference("actions") if is_assumed or recording.on_reference else network_actions(excerpt)
+        return Measured(given.values, given.slack + recording.tolerance * np.maximum(1, np.abs(given.values)))
+
+    def pair(excerpt: Excerpt) -> tuple[Measured, Measured]:
+        """The targets with the smoothing undone, and the right ones."""
+        given, logged = actions(excerpt), excerpt.logged("joint_targets")
+        sharp = excerpt.computed(lambda columns: pipeline.unsmoothed_targets(manifest, columns), ["joint_targets"])
+        is_known = (kept == 0) | ~recording.steps.breaks[excerpt.steps, None]
+        right = np.where(is_known, pipeline.build_targets(manifest, given.values), np.nan)
+        return (
+            Measured(sharp.values[excerpt.own], logged.slack * (1 + 3 * kept) / (1 - kept)),
+            Measured(right, np.abs(scale) * given.slack[:, manifest.driving_actions]),
+        )
+
+    comparison = recording.compare(pair)
+    if not comparison.compared.all():
+        found.not_understood.append("joint_targets: no step has all that they are built from.")
         return
-    rows = np.intersect1d(recording.telling_rows(wrong), np.flatnonzero(known.all(axis=1)))
+    found.checked.append("Action to joint target.")
+    found.cover(ACTION_SCALE, ACTION_OFFSET)
+    if recording.on_reference or recording.log.by_name:
+        found.cover(JOINT_ORDER)
+    if not comparison.wrong.any() or (recording.on_reference and _repeats_reference(recording)):
+        return
+    excerpt = recording.telling(comparison)
+    got, right = pair(excerpt)
+    rows = ~np.isnan(right.values).any(axis=1)
+    got, logged, given = got[rows], excerpt.logged("joint_targets")[rows], actions(excerpt)[rows]
+    unclipped = given[:, manifest.driving_actions]
+    raw = replace(unclipped, values=pipeline.driving_actions(manifest, given.values))
     rule = Rule(manifest.joint_names, "joint_order", "joints", "action_scale", "the action scale", scale)
-    rule = replace(rule, pose=np.array(manifest.action_offset))
+    rule = replace(rule, pose=np.array(manifest.action_offset), source="joint_targets")
     # A target that rests on its bound says nothing about the scale or the pose.
     rests = np.any([np.abs(got.values - end) <= got.slack for end in limits(manifest.target_clip)], axis=0)
     options = [
-        (None, replace(got, slack=np.where(rests & (wrong.mean(axis=0) < 1), np.inf, got.slack)), raw),
-        (
-            Mistake("clipping", "the bundle's action_clip is not applied"),
-            got,
-            replace(raw, values=actions[:, manifest.driving_actions]),
-        ),
+        (None, replace(got, slack=np.where(rests & ~comparison.wrong.all(axis=0), np.inf, got.slack)), raw),
+        (Mistake("clipping", "the bundle's action_clip is not applied"), got, unclipped),
         (Mistake("action_smoothing", "the bundle's action_smoothing is not applied"), logged, raw),
     ]
-    best = min((explain(a[rows], b[rows], rule).given(slip) for slip, a, b in options), key=lambda one: one.cost)
+    best = min((explain(a, b, rule).given(slip) for slip, a, b in options), key=lambda explanation: explanation.cost)
     if not best.cost:  # They are right only as they stand, or wherever they do not rest on a bound.
-        is_unclipped = not explain(got[rows], raw[rows], rule).cost
-        slip = Mistake("clipping", "the bundle's target_clip is not applied")
-        best = Explanation([slip]) if is_unclipped else Explanation([], np.flatnonzero(wrong.any(axis=0)).tolist())
+        best = Explanation([Mistake("clipping", "the bundle's target_clip is not applied")])
+        if explain(got, raw, rule).cost:
+            best = Explanation([], np.flatnonzero(comparison.wrong.any(axis=0)).tolist())
     found.add("target", "the joint targets", *best.mistakes)
-    if best.unexplained:
-        smoothed = Measured(logged.values + (1 - kept) * (right.values - got.values), right.slack)
-        hint = _ASSUMED if is_assumed else ""
-        recording.report(found, "target", "the joint targets", "joint_targets", smoothed, best.unexplained, hint)
+    if columns := best.unexplained:
+
+        def unexplained(excerpt: Excerpt) -> tuple[Measured, Measured]:
+            got, right = pair(excerpt)
+            return got[:, columns], right[:, columns]
+
+        hint = ASSUMED if is_assumed else ""
+        recording.report(found, "target", "the joint targets", "joint_targets", columns, unexplained, hint)
+
+
+def _repeats_reference(recording: Recording) -> bool:
+    """Whether the targets are the reference's own, and so right whatever else is wrong."""
+    return not recording.compare(lambda part: (part.logged("joint_targets"), part.reference("joint_targets"))).wrong.any()
 
 
 def _check_gains(recording: Recording, found: Verification) -> None:
-    """From the gains themselves if they were logged, and otherwise from the torques that they gave."""
-    manifest, columns = recording.manifest, recording.columns
+    """Each from its own column if the log has that, and otherwise from the torques that it gave."""
+    manifest, steps = recording.manifest, recording.sample(_STEPS_FOR_GAINS)
     right = np.array([manifest.stiffness, manifest.damping], dtype=float)
     if not np.nan_to_num(right).any():
         return
-    if stated := [(at, name) for at, name in enumerate(("stiffness", "damping")) if name in columns]:
-        found.checked.append(f"The {listed([name for _, name in stated])}.")
-        for at, name in stated:
-            given = np.median(columns[name], axis=0).astype(np.float32)
-            found.add("torque", "the log", *compare_values(name, manifest.joint_names, given, right[at]))
+    parts, stated = (STIFFNESS, DAMPING), [at for at, name in enumerate(GAINS) if name in recording.signals]
+    for at in stated:
+        found.checked.append(f"The {GAINS[at]}.")
+        found.cover(parts[at])
+        # The gains may be ramped up as the policy takes over, but not for long.
+        for given in np.quantile(recording.read_steps(GAINS[at], steps).values, [0.5, 0.2, 0.8], axis=0):
+            if wrong := np.flatnonzero(np.abs(given - right[at]) > GAIN_TOLERANCE * right[at] + 0.005).tolist():
+                cause = factor_text(f"the {GAINS[at]}", manifest.joint_names, given, right[at], wrong)
+                found.add("torque", "the log", Mistake("gains", cause))
+                break
+    if not (others := [at for at in range(2) if at not in stated]):
         return
-    if missing := [
-        name for name in ("joint_torques", "joint_targets", "joint_pos", "joint_vel") if name not in columns
-    ]:
-        found.unchecked.append(f"The gains: the log has no stiffness or damping, and no {listed(missing)}.")
+    needed, what = ("joint_torques", "joint_targets", *JOINT_STATE), GAINS[others[0]] if stated else "gains"
+    if missing := [name for name in needed if not recording.has(name)]:
+        absent = " or ".join(GAINS[at] for at in others)
+        found.unchecked.append(f"The {what}: the log has no {absent}, and no {listed(missing)}.")
         return
-    fits = np.array([_fitted_gains(recording, at) for at in range(len(manifest.joint_names))])
+    rows = recording.steps.output_rows[steps]  # A torque goes with the state of its own row.
+    columns = {
+        name: (recording.read(name, rows) if name in recording.signals else recording.read_steps(name, steps)).values
+        for name in needed
+    }
+    fits = np.array([_fitted_gains(recording, columns, at) for at in range(len(manifest.joint_names))])
     gains, errors = fits[:, 0].T, fits[:, 1].T
     is_clear = errors < 0.25 * np.maximum(right, np.abs(gains))
-    if unclear := [name for at, name in enumerate(manifest.joint_names) if not is_clear[right[:, at] > 0, at].all()]:
-        found.unchecked.append(f"The gains of {listed(unclear)}: the logged torques are not enough to estimate them.")
-    if is_clear.any():
-        found.checked.append("The gains, from the torques.")
-    for at, what in enumerate(("the stiffness", "the damping")):
+    is_settled = is_clear | ~(right > 0)
+    if unclear := [name for at, name in enumerate(manifest.joint_names) if not is_settled[others, at].all()]:
+        found.unchecked.append(f"The {what} of {listed(unclear)}: the logged torques are not enough to estimate them.")
+    if is_clear[others].any():
+        found.checked.append(f"The {what}, from the torques.")
+    for at in others:
+        if is_settled[at].all():
+            found.cover(parts[at])
         is_off = is_clear[at] & (np.abs(gains[at] - right[at]) > errors[at] + GAIN_TOLERANCE * right[at])
         if wrong := np.flatnonzero(is_off).tolist():
-            cause = factor_text(what, manifest.joint_names, gains[at], right[at], wrong)
+            cause = factor_text(f"the {GAINS[at]}", manifest.joint_names, gains[at], right[at], wrong)
             found.add("torque", "the torques", Mistake("gains", cause))
 
 
-def _fitted_gains(recording: Recording, at: int) -> Floats:
+def _fitted_gains(recording: Recording, columns: Columns, at: int) -> Floats:
     """A joint's stiffness and damping by least squares, and under them how far off each may be.
 
     The error does not shrink with more rows, since a motor departs from its PD law in ways that do not average out.
     """
-    manifest, columns = recording.manifest, recording.columns
+    manifest = recording.manifest
     joint, control = manifest.robot.joint_names.index(manifest.joint_names[at]), manifest.controls[at]
     target, torque = columns["joint_targets"][:, at], columns["joint_torques"][:, at]
     position, speed = columns["joint_pos"][:, joint], columns["joint_vel"][:, joint]
     lag = {"position": target - position, "relative_position": target}.get(control, 0 * target)
     errors = np.column_stack([lag, (target if control == "velocity" else 0) - speed])
-    free = np.isfinite(errors).all(axis=1) & (np.abs(torque) < 0.999 * np.nanmax(np.abs(torque)))  # Not saturated.
+    is_saturated = ~(np.abs(torque) < 0.999 * np.abs(np.nan_to_num(torque)).max())
+    free = np.isfinite(errors).all(axis=1) & ~is_saturated
     if control == "effort" or free.sum() < 20:
         return np.full((2, 2), np.nan)
     inverse = np.linalg.pinv(errors[free])

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from itertools import product
 
 import numpy as np
 
 from stepgauge.deploy import pipeline
-from stepgauge.deploy.findings import NEWEST_FIRST, Mistake, Verification, layout_mistake, listed
-from stepgauge.deploy.fitting import Explanation, Measured, Rule, explain, propagated
+from stepgauge.deploy.check_clocks import check_clocks, clock_terms
+from stepgauge.deploy.check_starts import check_starts
+from stepgauge.deploy.findings import NEWEST_FIRST, Mistake, Verification, layout_mistake, listed, observation_part
+from stepgauge.deploy.fitting import Explanation, Measured, Rule, explain, fixed_rotation
 from stepgauge.deploy.manifest import Manifest, ObservationTerm
 from stepgauge.deploy.pipeline import Columns, Floats, Indices, rotate
-from stepgauge.deploy.recording import Recording
+from stepgauge.deploy.recording import Excerpt, Recording
 
 _BEAM, _HASTY_ROWS, _UNEXPLAINED_COST = 12, 24, 10
 _QUATERNION = Mistake("quaternion_order", "the quaternion's w, x, y, z and x, y, z, w orders are mixed up")
 _NORMALIZED = Mistake("normalizer", "the normaliser has already been applied, and the graph applies it again")
-
+_TARGETS_FED_BACK = Mistake("last_action", "the joint targets are fed back, and the bundle feeds back the raw actions")
+_FROM_IMU = ("base_ang_vel", "projected_gravity", "base_lin_vel")
 
 _Expected = Sequence[Sequence[tuple[Mistake | None, Measured]]]
 """For each term, its right values, and then those that each known slip gives."""
@@ -30,6 +33,7 @@ class _Layout:
     """One way to read the logged observations.
 
     Attributes:
+        got: Those of the steps in which a cause is looked for, with the normaliser undone if that is assumed.
         assumed: The mistakes that reading them so implies.
         step: 1 if a history has its oldest frame first, and -1 if its newest.
         order: The terms' indices, as they follow each other in the log.
@@ -47,84 +51,143 @@ class _Layout:
         by_term = dict(zip(self.order, pipeline.layout([self.terms[at] for at in self.order]), strict=True))
         return [by_term[at] for at in range(len(self.terms))]
 
+    def frames(self, excerpt: Excerpt, at: int) -> Measured:
+        """A term's logged (steps, history, width) frames, in the bundle's order."""
+        logged = excerpt.logged("observations")
+        if _NORMALIZED in self.assumed:
+            logged = _unnormalized(excerpt.manifest, logged)
+        return logged[:, self.places[at][:: self.step]]
+
     def explain(self, at: int, place: Indices, expected: _Expected, hasty: bool = False) -> Explanation:
         """What is wrong with a term if it is in these columns. `hasty` looks at a few rows, to rule places out."""
         rows = slice(None, None, max(1, len(self.got.values) // _HASTY_ROWS) if hasty else 1)
         best = None
         for slip, right in expected[at]:
-            one = _explain_term(self.terms[at], self.got[rows][:, place[:: self.step]], right[rows], hasty).given(slip)
-            if (best := min(best or one, one, key=lambda one: one.cost)).cost <= 1:
+            tried = _explain_term(self.terms[at], self.got[rows][:, place[:: self.step]], right[rows], hasty).given(slip)
+            if (best := min(best or tried, tried, key=lambda explanation: explanation.cost)).cost <= 1:
                 break
         return best or Explanation()
 
 
 def check_observations(recording: Recording, found: Verification) -> None:
     """Compare the logged observations with those that the logged state gives, and name what differs."""
-    manifest, got = recording.manifest, recording.measured("observations")
+    manifest, clocks = recording.manifest, clock_terms(recording.bundle)
     terms, places = manifest.observations, pipeline.layout(manifest.observations)
-    right = recording.right_observations
-    blind = [
-        term for term, place in zip(terms, places, strict=True) if np.isnan(right.values[:, place]).all(axis=0).any()
-    ]
-    if lacking := [term for term in blind if term.source in pipeline.SOURCES]:
-        absent = dict.fromkeys(
-            name for term in lacking for name in pipeline.needs(term) if name not in recording.columns
-        )
-        why = f"the log has no {listed(list(absent))}" if absent else "the log has too few rows or joints"
-        found.unchecked.append(f"The observations {listed([term.name for term in lacking])}: {why}.")
-    if undescribed := [term.name for term in blind if term not in lacking]:
-        found.unchecked.append(f"The observations {listed(undescribed)}: the bundle does not describe them.")
-    if len(blind) < len(terms):
-        found.checked.append(f"State to observation, for {len(terms) - len(blind)} of {len(terms)} terms.")
-    wrong = got.differs(right)
-    if not wrong.any():
-        return
-    rows = recording.telling_rows(wrong)
-    expected = [list(_expectations(recording, term, place, rows)) for term, place in zip(terms, places, strict=True)]
-    best = _likeliest(list(_layouts(manifest, got[rows])), expected)
-    moved = [
-        f"{term.name} starts at column {place[0, 0]} and not {home[0, 0]}"
-        for term, place, home in zip(terms, best.places, pipeline.layout(best.terms), strict=True)
-        if place[0, 0] != home[0, 0] and term not in blind
-    ]
-    order = f"the terms are in the order {', '.join(terms[at].name for at in best.order)}"
-    reordered = Mistake("observation_order", f"terms are out of place: {listed(moved)}" if blind else order)
-    found.add("observation", "the observations", *best.assumed, *[reordered] * bool(moved))
-    for at, (term, place) in enumerate(zip(terms, best.places, strict=True)):
-        explanation = best.explain(at, place, expected)
-        found.add("observation", f"the {term.name} observation", *explanation.mistakes)
+
+    def right(excerpt: Excerpt) -> Measured:
+        built = excerpt.right_observations[excerpt.own]
+        for at, place in enumerate(places):
+            if recording.on_reference and at not in clocks and not _can_build(recording, terms[at]):
+                built.values[:, place] = excerpt.reference("observations").values[:, place]
+        return built
+
+    comparison = recording.compare(lambda excerpt: (excerpt.logged("observations"), right(excerpt)))
+    compared = [at for at, place in enumerate(places) if comparison.compared[place].all()]
+    layout = _Layout(Measured(np.zeros(0), np.zeros(0)), terms, [], 1, range(len(terms)))
+    explanations: dict[int, Explanation] = {}
+    if comparison.wrong.any():
+        excerpt = recording.telling(comparison)
+        expected = [
+            [(None, right(excerpt)[:, place]), *_slips(excerpt, term, place)] if at not in clocks else []
+            for at, (term, place) in enumerate(zip(terms, places, strict=True))
+        ]
+        layout = _likeliest(list(_layouts(manifest, excerpt.logged("observations"))), expected)
+        _report_layout(layout, compared, found)
+        explanations = {at: layout.explain(at, place, expected) for at, place in enumerate(layout.places)}
+        explanations |= _imu_mountings(layout, expected, explanations)
+
+    def unexplained(at: int, columns: list[int], excerpt: Excerpt) -> tuple[Measured, Measured]:
+        cells = np.ix_(np.arange(len(excerpt.steps)), np.arange(terms[at].history), columns)
+        got, built = (frames[cells] for frames in (layout.frames(excerpt, at), right(excerpt)[:, places[at]]))
+        flat = (len(excerpt.steps), -1)
+        return Measured(got.values.reshape(flat), got.slack.reshape(flat)), Measured(built.values.reshape(flat), built.slack.reshape(flat))
+
+    for at, explanation in explanations.items():
+        place = f"the {terms[at].name} observation"
+        found.add("observation", place, *explanation.mistakes)
         if explanation.unexplained:
-            there = Measured(np.full_like(right.values, np.nan), np.zeros_like(right.values))
-            there.values[:, place[:: best.step]] = right.values[:, places[at]]
-            columns = sorted(place[:, explanation.unexplained].ravel().tolist())
-            recording.report(found, "observation", f"the {term.name} observation", "observations", there, columns)
+            columns = sorted(layout.places[at][:, explanation.unexplained].ravel().tolist())
+            pair = partial(unexplained, at, explanation.unexplained)
+            recording.report(found, "observation", place, "observations", columns, pair)
+    ticking = check_clocks(recording, clocks, layout.frames, found)
+    doubted = [at for at, own in explanations.items() if own.unexplained or _TARGETS_FED_BACK in own.mistakes]
+    check_starts(recording, {at: term for at, term in enumerate(terms) if at not in doubted}, layout.frames, found)
+    if ticking:
+        found.unchecked.append(f"The phase of {listed([terms[at].name for at in ticking])}: a log may begin at any time.")
+    _report_coverage(recording, [*compared, *ticking], [at for at in range(len(terms)) if at not in {*compared, *clocks}], found)
 
 
-def _expectations(
-    recording: Recording, term: ObservationTerm, place: Indices, rows: Indices
-) -> Iterator[tuple[Mistake | None, Measured]]:
-    """The term's (rows, history, width) right values, and those that each known slip in reading the state gives."""
-    yield None, recording.right_observations[rows][:, place]
+def _can_build(recording: Recording, term: ObservationTerm) -> bool:
+    return term.source in pipeline.SOURCES and all(map(recording.has, pipeline.needs(term)))
+
+
+def _report_coverage(recording: Recording, compared: list[int], blind: list[int], found: Verification) -> None:
+    terms = recording.manifest.observations
+    if compared:
+        found.checked.append(f"State to observation, for {len(compared)} of {len(terms)} terms.")
+        found.cover(*(observation_part(terms[at]) for at in compared))
+    by_reason: dict[str, list[ObservationTerm]] = {"undescribed": [], "signals": [], "joints": []}
+    for term in (terms[at] for at in blind):
+        if term.source not in pipeline.SOURCES:
+            by_reason["undescribed"].append(term)
+        elif not _can_build(recording, term):
+            by_reason["signals"].append(term)
+        elif recording.log.absent.get(term.source):
+            by_reason["joints"].append(term)
+        else:
+            found.not_understood.append(f"observations: no step of the log has all that {term.name} is built from.")
+    absent = {name: None for term in by_reason["signals"] for name in pipeline.needs(term) if not recording.has(name)}
+    for reason, why in (
+        ("signals", f"the log has no {listed(list(absent))}"),
+        ("joints", "the log has only some of their joints"),
+        ("undescribed", "the bundle does not describe them"),
+    ):
+        if by_reason[reason]:
+            found.unchecked.append(f"The observations {listed([term.name for term in by_reason[reason]])}: {why}.")
+
+
+def _report_layout(layout: _Layout, compared: Sequence[int], found: Verification) -> None:
+    found.add("observation", "the observations", *layout.assumed)
+    moved = [
+        f"{layout.terms[at].name} starts at column {place[0, 0]} and not {home[0, 0]}"
+        for at, (place, home) in enumerate(zip(layout.places, pipeline.layout(layout.terms), strict=True))
+        if place[0, 0] != home[0, 0] and at in compared
+    ]
+    if moved:
+        cause = f"terms are out of place: {listed(moved)}"
+        if len(compared) == len(layout.terms):
+            cause = f"the terms are in the order {', '.join(layout.terms[at].name for at in layout.order)}"
+        found.add("observation", "the observations", Mistake("observation_order", cause))
+
+
+def _slips(excerpt: Excerpt, term: ObservationTerm, place: Indices) -> Iterator[tuple[Mistake | None, Measured]]:
+    """The (steps, history, width) values that each known slip in reading the state gives for a term."""
+    recording, manifest = excerpt.recording, excerpt.manifest
     if recording.on_reference:  # A controller may feed back the reference's last action, or its own.
-        yield None, recording.measured_reference("observations")[rows][:, place]
-    if term.source not in pipeline.SOURCES or "base_quat" not in recording.columns:
+        yield None, excerpt.reference("observations")[:, place]
+    if not _can_build(recording, term):
         return
-    velocity = (
-        term.source if term.source in ("base_lin_vel", "base_ang_vel") and term.source in recording.columns else None
-    )
+    if term.source == "last_action" and len(manifest.joint_names) == manifest.num_actions:
 
-    def misread(columns: Columns, shift: int) -> Columns:
-        true, read = columns["base_quat"], np.roll(columns["base_quat"], shift, axis=1)
-        turned = {velocity: rotate(read, rotate(true, columns[velocity]), inverse=True)} if velocity else {}
-        return {**columns, "base_quat": read, **turned}
+        def as_targets(columns: Columns) -> Columns:
+            logged = columns.get("joint_targets")
+            return {**columns, "actions": pipeline.build_targets(manifest, columns["actions"]) if logged is None else logged}
+
+        yield _TARGETS_FED_BACK, excerpt.built(term, as_targets, ["joint_targets"])[excerpt.own]
+    if not recording.has("base_quat"):
+        return
+    velocity = term.source if term.source in ("base_lin_vel", "base_ang_vel") else None
 
     def built(as_term: ObservationTerm = term, shift: int = 0, turn: int = 0) -> Measured:
-        def build(columns: Columns) -> Floats:
-            if turn and velocity:
-                columns = {**columns, velocity: rotate(columns["base_quat"], columns[velocity], inverse=turn < 0)}
-            return pipeline.build_term(recording.manifest, as_term, misread(columns, shift) if shift else columns)
+        def misread(columns: Columns) -> Columns:
+            true, read = columns["base_quat"], np.roll(columns["base_quat"], shift, axis=1)
+            if velocity and shift:
+                return {**columns, velocity: rotate(read, rotate(true, columns[velocity]), inverse=True)}
+            if velocity and turn:
+                return {**columns, velocity: rotate(true, columns[velocity], inverse=turn < 0)}
+            return {**columns, "base_quat": read}
 
-        return propagated(build, recording.columns, recording.rounding)[rows]
+        return excerpt.built(as_term, misread, ["base_quat"])[excerpt.own]
 
     if velocity or "base_quat" in pipeline.needs(term):
         yield from ((_QUATERNION, built(shift=shift)) for shift in (1, -1))
@@ -136,18 +199,59 @@ def _expectations(
             yield Mistake("velocity_frame", "the velocity is the base's, and the bundle's is the IMU's"), built(as_term)
 
 
+def _imu_mountings(layout: _Layout, expected: _Expected, explanations: dict[int, Explanation]) -> dict[int, Explanation]:
+    """The terms that are the right vectors in a frame that is turned by a fixed rotation, with that as their cause."""
+    vectors = {}
+    for at, term in enumerate(layout.terms):
+        if term.source in _FROM_IMU and term.width == 3 and not term.components and explanations[at].cost:
+            got, right = layout.got[:, layout.places[at][:: layout.step]], expected[at][0][1]
+            scale, offset = np.array(term.scale or 1.0), np.array(term.offset or 0.0)
+            vectors[at] = np.reshape(
+                [part for own in (got, right) for part in (own.values / scale + offset, own.slack / np.abs(scale))], (4, -1, 3)
+            )
+    together = [list(vectors), [at for at in vectors if layout.terms[at].source != "base_lin_vel"]]
+    # One term alone is taken to be turned only if nothing simpler explains it.
+    alone = [[at] for at in vectors if explanations[at].cost > 1]
+    mountings: dict[int, Explanation] = {}
+    for group in [*(group for group in together if len(group) > 1), *alone]:
+        parts = np.concatenate([vectors[at] for at in group], axis=1)
+        rotation = None if mountings.keys() & group else fixed_rotation(Measured(*parts[:2]), Measured(*parts[2:]))
+        if rotation is not None:
+            mountings |= dict.fromkeys(group, Explanation([_mounting_mistake(rotation)]))
+    return mountings
+
+
+def _mounting_mistake(rotation: Floats) -> Mistake:
+    """From the rotation that turns the right vectors into the logged ones. The IMU is turned the other way."""
+    from scipy.spatial.transform import Rotation
+
+    turn = np.degrees(Rotation.from_matrix(rotation.T).as_rotvec())
+    angle, main = float(np.linalg.norm(turn)), int(np.abs(turn).argmax())
+    if abs(turn[main]) > 0.998 * angle:
+        about = f"{180 if angle > 179.5 else turn[main]:.{0 if angle > 5 else 1}f}° about {'xyz'[main]}"
+    else:
+        about = f"{angle:.3g}° about the axis ({', '.join(f'{part:.2f}' for part in turn / angle)})"
+    return Mistake("imu_mounting", f"the values are those of an IMU that is turned by {about} from the bundle's frame")
+
+
+def _unnormalized(manifest: Manifest, logged: Measured) -> Measured:
+    if not manifest.normalizer:
+        return logged
+    mean, divisor = np.array(manifest.normalizer.mean), np.array(manifest.normalizer.divisor)
+    return Measured(logged.values * divisor + mean, logged.slack * (divisor + 1e-2))
+
+
 def _layouts(manifest: Manifest, logged: Measured) -> Iterator[_Layout]:
     """The bundle's own layout first, and then each other that the known mistakes lead to."""
     terms, views = manifest.observations, [(logged, list[Mistake]())]
     if manifest.normalizer:
-        mean, divisor = np.array(manifest.normalizer.mean), np.array(manifest.normalizer.divisor)
-        views.append((Measured(logged.values * divisor + mean, logged.slack * (divisor + 1e-2)), [_NORMALIZED]))
+        views.append((_unnormalized(manifest, logged), [_NORMALIZED]))
     depth, own = max(term.history for term in terms), terms[0].interleaved
     arrangements = [(terms, list[Mistake]())]
     if depth > 1 and len({(term.history, term.interleaved, term.group) for term in terms}) == 1:
         arrangements.append(([replace(term, interleaved=not own) for term in terms], [layout_mistake(own)]))
     for (got, seen), (as_terms, laid_out), step in product(views, arrangements, (1, -1)[: 1 + (depth > 1)]):
-        yield _Layout(got, as_terms, [*seen, *laid_out, *[NEWEST_FIRST] * (step < 0)], step, range(len(terms)))
+        yield _Layout(got, as_terms, [*seen, *laid_out, *([NEWEST_FIRST] if step < 0 else [])], step, range(len(terms)))
 
 
 def _likeliest(layouts: Sequence[_Layout], expected: _Expected) -> _Layout:
@@ -200,6 +304,7 @@ def _explain_term(term: ObservationTerm, got: Measured, right: Measured, give_up
         scale=scale,
         pose=offset if term.source == "joint_pos" else None,
         subtracts=True,
+        source=term.source,
     )
     raw = right.values / divisor + (0 if rule.pose is None else offset), right.slack / np.abs(divisor)
     frames = [Measured(*(part.reshape(-1, term.width) for part in pair)) for pair in ((got.values, got.slack), raw)]

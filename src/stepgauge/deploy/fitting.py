@@ -1,4 +1,4 @@
-"""Explaining a block of logged columns as the right ones in another order, at another scale or about another pose.
+"""Explaining a block of logged columns as the right ones in another order, scale, sign, unit, pose or frame.
 
 An explanation counts only if it reproduces every value to within rounding. Nothing is called a mistake because it
 merely fits best.
@@ -6,17 +6,34 @@ merely fits best.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from stepgauge.deploy.findings import Mistake, factor_text, order_text, pose_text
+from stepgauge.deploy.findings import Mistake, factor_text, listed, order_text, pose_text
 from stepgauge.deploy.pipeline import Columns, Floats
 
 FEWEST_ROWS = 6
 """With fewer, a scale and an offset could be made to fit by chance."""
+
+DEGREE = math.pi / 180
+_FITTED = 1.5
+"""A fitted value is itself a little off, so what it gives may be off by this many times the slack."""
+_IN_DEGREES = {
+    1 / DEGREE: "the values are in degrees, and the bundle's are in radians",
+    DEGREE: "the values are 1/57.3 of the bundle's, so radians are taken for degrees",
+}
+_IN_OTHER_UNITS = {
+    "joint_pos": {1 / math.tau: "the values are in turns, and the bundle's are in radians"},
+    "joint_vel": {
+        60 / math.tau: "the values are in rpm, and the bundle's are in rad/s",
+        1 / math.tau: "the values are in turns per second, and the bundle's are in rad/s",
+    },
+    "projected_gravity": dict.fromkeys((9.81, 9.80665, 9.8), "gravity is in m/s², and the bundle's has length 1"),
+}
 
 
 @dataclass(frozen=True)
@@ -35,6 +52,71 @@ class Measured:
 
 
 @dataclass(frozen=True)
+class Digits:
+    """How a signal's numbers were printed. Each count is infinite if the numbers have more than 7.
+
+    Attributes:
+        decimals: The digits after the point.
+        significant: The digits after the first that is not zero.
+    """
+
+    decimals: float
+    significant: float
+
+    def slack(self, values: Floats) -> Floats:
+        """How far each value may have been moved by printing it, and by keeping it as a float32."""
+        sizes = np.abs(values)
+        sizes[~np.isfinite(sizes)] = 0
+        decades = 10 ** np.floor(np.log10(sizes + 1e-30)) if self.significant < 5 else sizes
+        slack: Floats = np.maximum(10**-self.decimals, 10**-self.significant * decades) / 2 + 1e-7 * sizes
+        return slack
+
+
+def printed_digits(samples: Mapping[str, Floats]) -> dict[str, Digits]:
+    """Each signal's digits, judged by how many all its values have.
+
+    A signal with few values, such as a steady command of 0.5, shows nothing by itself. It has the digits of the
+    file's coarsest other signal.
+    """
+    sizes = {name: np.abs(values[np.isfinite(values) & (values != 0)]) for name, values in samples.items()}
+
+    def count(scaled: Floats, fewest: float) -> float:
+        counts = (n for n in range(int(min(fewest, 8)), 8))
+        return next((n for n in counts if np.allclose(scaled, scaled.round(n), rtol=2e-7, atol=0)), math.inf)
+
+    def digits(values: Floats, fewest: Digits) -> Digits:
+        leading = values / 10 ** np.floor(np.log10(values * (1 + 2e-7)))
+        return Digits(count(values, fewest.decimals), count(leading, fewest.significant))
+
+    varied = {
+        name: digits(values, Digits(2, 2))
+        for name, values in sizes.items()
+        if len(np.unique(values)) >= 10 and (values % 1).any()  # Whole numbers, such as a frame's, are exact.
+    }
+    coarsest = Digits(
+        min([4, *(own.decimals for own in varied.values())]), min([4, *(own.significant for own in varied.values())])
+    )
+    counted = {name: Digits(math.inf, math.inf) for name in sizes if name == "motion_frame"}
+    return {name: digits(values, coarsest) for name, values in sizes.items()} | varied | counted
+
+
+def propagated(function: Callable[[Columns], Floats], columns: Columns, slack: Mapping[str, Floats]) -> Measured:
+    """A function of inexact columns, with how far their `slack` can move each cell of the result.
+
+    A cell may mix the components of a vector or a quaternion, so those are moved one at a time. The columns of a wider
+    signal, such as the joints, are moved together.
+    """
+    values = function(columns)
+    total = np.zeros_like(values)
+    for name, own in slack.items():
+        width = own.shape[1]
+        for step in [own * axis for axis in np.eye(width)] if width <= 4 else [own]:
+            up, down = (np.abs(function({**columns, name: columns[name] + way * step}) - values) for way in (1, -1))
+            total += np.maximum(up, down)
+    return Measured(values, total)
+
+
+@dataclass(frozen=True)
 class Rule:
     """How a block is made from its raw columns, and what its mistakes are called.
 
@@ -42,6 +124,7 @@ class Rule:
         scale: The right factor for each column.
         pose: The right default pose, if the block has one.
         subtracts: Whether the block is `scale * (raw - pose)`, and not `scale * raw + pose`.
+        source: What the raw columns are, which decides the other units that they may be in.
     """
 
     names: Sequence[str]
@@ -52,9 +135,14 @@ class Rule:
     scale: Floats
     pose: Floats | None = None
     subtracts: bool = False
+    source: str = ""
 
     def apply(self, raw: Any, scale: Any, pose: Any) -> Any:
         return scale * (raw - pose) if self.subtracts else scale * raw + pose
+
+    def poses_with(self, factor: float, pose: Any) -> list[Any]:
+        """The pose as it appears if a factor is applied before it is used, and if afterwards."""
+        return [pose, pose / factor if self.subtracts else pose * factor]
 
 
 @dataclass(frozen=True)
@@ -74,6 +162,12 @@ class Explanation:
         return Explanation([mistake, *self.mistakes], self.unexplained) if mistake else self
 
 
+def sign_mistake(joints: Sequence[str], wrong: Sequence[int]) -> Mistake:
+    """Joints that turn the other way."""
+    which = "every joint" if 1 < len(wrong) == len(joints) else listed([joints[at] for at in wrong])
+    return Mistake("joint_sign", f"the sign is flipped for {which}")
+
+
 def explain(got: Measured, raw: Measured, rule: Rule, give_up: bool = False) -> Explanation:
     """Account for (rows, n) logged values by the (rows, n) raw ones. `give_up` stops at the first that has no cause."""
     pose = np.zeros(len(rule.names)) if rule.pose is None else rule.pose
@@ -81,26 +175,28 @@ def explain(got: Measured, raw: Measured, rule: Rule, give_up: bool = False) -> 
     wrong = np.flatnonzero(got.differs(right).any(axis=0)).tolist()
     if not wrong:
         return Explanation()
+    if mistake := _one_factor(got, raw, rule, pose, wrong):
+        return Explanation([mistake])
     likeness = np.abs(correlations(got.values, raw.values))
     steady = [other for other in wrong if not likeness[:, other].any()]
     sources, scales, poses = list(range(len(pose))), rule.scale.copy(), pose.copy()
-    clipped, unexplained, rescaled, reposed = [], [], [], []
+    clipped, unexplained = [], []
+    by_change: dict[str, list[int]] = {change: [] for change in _CHANGES}
     for at in wrong:
-        alike = [int(other) for other in np.argsort(-likeness[at])[:3] if other != at and likeness[at, other] > 0.9]
+        alike = [int(other) for other in np.argsort(-likeness[at])[:3] if other != at and likeness[at, other] > 0.6]
         # Constant columns have no correlation, so they are known by equality alone.
         equal = [other for other in steady if other not in sources[:at]]
         fits = (
-            (freedom, other, *fit)
-            for freedom in range(4)
-            for other in [at, *alike, *(equal if freedom == 0 else ())]
-            for fit in _fits(got[:, at], raw[:, other], rule, rule.scale[[at, other]], pose[[at, other]], freedom)
+            (change, other, *fit)
+            for change in _CHANGES
+            for other in [at, *alike, *(equal if change == "none" else ())]
+            for fit in _fits(got[:, at], raw[:, other], rule, rule.scale[[at, other]], pose[[at, other]], change)
         )
         if _is_clipped(got[:, at], right[:, at]):
             clipped.append(at)
         elif best := next(fits, None):
-            freedom, sources[at], scales[at], poses[at] = best
-            reposed += [at] * (freedom in (1, 3))
-            rescaled += [at] * (freedom in (2, 3))
+            change, sources[at], scales[at], poses[at] = best
+            by_change[change].append(at)
         else:
             unexplained.append(at)
             if give_up:
@@ -108,7 +204,9 @@ def explain(got: Measured, raw: Measured, rule: Rule, give_up: bool = False) -> 
     mistakes = []
     if sources != list(range(len(pose))):
         mistakes.append(Mistake(rule.order_kind, order_text(sources, rule.noun)))
-    if rescaled:
+    if by_change["sign"]:
+        mistakes.append(sign_mistake(rule.names, by_change["sign"]))
+    if rescaled := sorted(by_change["scale"] + by_change["both"]):
         # A column that is zero throughout agrees with any scale, so it does not count as one that is right.
         telling = [at for at in range(len(pose)) if at in rescaled or np.nan_to_num(raw.values[:, at]).any()]
         texts = [
@@ -117,8 +215,9 @@ def explain(got: Measured, raw: Measured, rule: Rule, give_up: bool = False) -> 
             for expected in (rule.scale, rule.scale[sources])
         ]
         mistakes.append(Mistake(rule.scale_kind, min(texts, key=len)))  # A joint may have taken its scale along.
-    if reposed:
-        mistakes.append(Mistake("default_pose", pose_text(rule.names, poses, pose, reposed)))
+    if reposed := sorted(by_change["pose"] + by_change["both"]):
+        is_coarse = np.median(got.slack) > 2e-3
+        mistakes.append(Mistake("default_pose", pose_text(rule.names, poses.round(2 if is_coarse else 6), pose, reposed)))
     if clipped:
         # A column that seldom reaches the bounds, or seldom leaves them, is explained by those that the others show.
         low, high = got.values[:, clipped].min(), got.values[:, clipped].max()
@@ -142,50 +241,71 @@ def correlations(a: Floats, b: Floats) -> Floats:
     return product
 
 
-def rounding(values: Floats) -> Floats:
-    """How far each value may have been moved by printing it, judged by how many digits they all have."""
-    known = np.abs(values[np.isfinite(values) & (values != 0)])
-    sample = known[:: max(1, len(known) // 20_000)]
-    is_varied = len(np.unique(sample)) >= 10  # A steady command of 0.5 is exact, and not rounded to one decimal.
-
-    def digits(scaled: Floats, fewest: int) -> float:
-        for count in range(fewest if is_varied else fewest + 2, 8):
-            if np.allclose(scaled * 10**count, (scaled * 10**count).round(), rtol=2e-7, atol=0):
-                return count
-        return np.inf
-
-    def decade(sizes: Floats) -> Floats:
-        return 10 ** np.floor(np.log10(sizes))
-
-    by_decimals = 10 ** -digits(sample, 2)
-    by_significant = 10 ** -digits(sample / decade(sample), 2) * decade(np.nan_to_num(np.abs(values)) + 1e-30)
-    slack: Floats = np.maximum(by_decimals, by_significant) / 2
-    return slack
+def fixed_rotation(got: Measured, right: Measured) -> Floats | None:
+    """The (3, 3) rotation that turns all the (rows, 3) right vectors into the logged ones, if there is one."""
+    known = ~np.isnan(right.values).any(axis=1)
+    got, right = got[known], right[known]
+    if len(got.values) < FEWEST_ROWS or not (np.isfinite(got.values).all() and np.isfinite(right.values).all()):
+        return None
+    weights = 1 / (got.slack + right.slack).max(axis=1, keepdims=True) ** 2
+    moments = (weights * got.values).T @ right.values
+    # Vectors that all point one way leave a turn about them open, and the smallest rotation is then taken.
+    left, _, back = np.linalg.svd(moments + 1e-9 * np.abs(moments).max() * np.eye(3))
+    rotation: Floats = left @ np.diag([1, 1, np.sign(np.linalg.det(left @ back))]) @ back
+    turned = Measured(right.values @ rotation.T, right.slack @ np.abs(rotation).T)
+    return rotation if _reproduces(got, turned) else None
 
 
-def propagated(function: Callable[[Columns], Floats], columns: Columns, slack: Mapping[str, Floats]) -> Measured:
-    """A function of rounded columns, with how far their rounding can move each column of the result."""
-    values, random = function(columns), np.random.default_rng(0)
-    worst = np.zeros(values.shape[1:])
-    for _ in range(2 if len(values) > 50 else 16):
-        moved = {name: columns[name] + one * random.choice([-1, 1], one.shape) for name, one in slack.items()}
-        worst = np.fmax(worst, np.fmax.reduce(np.abs(function({**columns, **moved}) - values)))
-    return Measured(values, np.broadcast_to(2 * worst, values.shape))
+def _reproduces(got: Measured, fitted: Measured) -> bool:
+    return not got.differs(Measured(fitted.values, _FITTED * (got.slack + fitted.slack) - got.slack)).any()
+
+
+def _one_factor(got: Measured, raw: Measured, rule: Rule, pose: Floats, wrong: list[int]) -> Mistake | None:
+    """One unit or one factor for all the wrong columns. Taken singly, those that hardly move would fit anything."""
+
+    def fits(factor: float, as_pose: Floats, columns: list[int]) -> bool:
+        scale = factor * rule.scale
+        fitted = Measured(rule.apply(raw.values, scale, as_pose), np.abs(scale) * raw.slack)
+        return _reproduces(got[:, columns], fitted[:, columns])
+
+    known = np.isfinite(raw.values[:, wrong]) & np.isfinite(got.values[:, wrong]) & np.isfinite(got.slack[:, wrong])
+    if known.sum(axis=0).min() < FEWEST_ROWS:
+        return None
+    is_angle = rule.source.startswith("joint_") or rule.source.endswith("ang_vel")
+    if (np.abs(got.values) > 3 * got.slack)[:, wrong].any():  # Zeros are in no unit.
+        for factor, cause in ({**(_IN_DEGREES if is_angle else {}), **_IN_OTHER_UNITS.get(rule.source, {})}).items():
+            if any(fits(factor, as_pose, wrong) for as_pose in rule.poses_with(factor, pose)):
+                return Mistake("units", cause)
+    if len(wrong) < 2:
+        return None
+    origin = 0 if rule.subtracts else pose
+    weights = 1 / (got.slack + np.abs(rule.scale) * raw.slack)
+    x, y = (((part - origin) * weights)[:, wrong][known] for part in (rule.apply(raw.values, rule.scale, pose), got.values))
+    factor = float(x @ y / (x @ x)) if x.any() else 1.0
+    if abs(factor - 1) < 1e-3 or not fits(factor, pose, wrong):
+        return None
+    telling = [at for at in range(len(pose)) if at in wrong or not fits(factor, pose, [at])]
+    names, places = [rule.names[at] for at in telling], [telling.index(at) for at in wrong]
+    if rule.order_kind == "joint_order" and fits(-1, pose, wrong):
+        return sign_mistake(rule.names, wrong)
+    right = rule.scale[telling]
+    return Mistake(rule.scale_kind, factor_text(rule.scale_name, names, factor * right, right, places))
+
+
+_CHANGES = ("none", "sign", "pose", "scale", "both")
+"""What may differ from the given scales and poses, in the order in which it is believed."""
 
 
 def _fits(
-    got: Measured, raw: Measured, rule: Rule, scales: Floats, poses: Floats, freedom: int
+    got: Measured, raw: Measured, rule: Rule, scales: Floats, poses: Floats, change: str
 ) -> Iterator[tuple[float, float]]:
-    """Each scale and pose that turns one raw column into a logged one.
-
-    `freedom` is 0 if both must be among those given, 1 if the pose is free, 2 if the scale is, and 3 if both are.
-    """
+    """Each scale and pose that turns one raw column into a logged one, with one of `_CHANGES` from those given."""
     known = ~np.isnan(raw.values) & ~np.isinf(got.slack)
     got, raw = got[known], raw[known]
-    x, y, weights = raw.values, got.values, 1 / got.slack
-    if not (len(x) and np.isfinite(x).all() and np.isfinite(y).all()):
+    x, y, weights = raw.values, got.values, 1 / (got.slack + abs(scales[0]) * raw.slack)
+    if not (len(x) and np.isfinite(x).all() and np.isfinite(y).all() and np.isfinite(weights).all()):
         return
-    if (freedom and len(x) < FEWEST_ROWS) or (freedom % 2 and rule.pose is None):
+    if (change != "none" and len(x) < FEWEST_ROWS) or (change in ("pose", "both") and rule.pose is None):
         return
 
     def pose_for(scale: float) -> float:
@@ -196,15 +316,21 @@ def _fits(
         u, v = (x - pose, y) if rule.subtracts else (x, y - pose)
         return float(np.linalg.lstsq((u * weights)[:, None], v * weights, rcond=None)[0][0])
 
-    if freedom == 0:
+    tried: list[tuple[float, float]] = []
+    if change == "none":
         tried = [(scale, pose) for scale in scales for pose in poses]
-    elif freedom < 3:
-        tried = [(one, pose_for(one)) for one in scales] if freedom == 1 else [(scale_for(one), one) for one in poses]
-    else:
+    elif change == "sign" and rule.order_kind == "joint_order":
+        tried = [(-scale, flipped) for scale in scales for pose in poses for flipped in rule.poses_with(-1, pose)]
+    elif change == "pose":
+        tried = [(scale, pose_for(scale)) for scale in scales]
+    elif change == "scale":
+        tried = [(scale_for(pose), pose) for pose in poses]
+    elif change == "both" and np.ptp(y) > 10 * got.slack.min():
         slope = np.linalg.lstsq(np.column_stack([x * weights, weights]), y * weights, rcond=None)[0][0]
-        tried = [(slope, pose_for(slope))] if np.ptp(y) > 10 * got.slack.min() else []
+        tried = [(slope, pose_for(slope))]
+    allowed = 1.0 if change == "none" else _FITTED
     for scale, pose in dict.fromkeys(tried):
-        if (np.abs(y - rule.apply(x, scale, pose)) <= 1.5 * (got.slack + abs(scale) * raw.slack)).all():
+        if (np.abs(y - rule.apply(x, scale, pose)) <= allowed * (got.slack + abs(scale) * raw.slack)).all():
             yield scale, pose
 
 
@@ -212,4 +338,5 @@ def _is_clipped(got: Measured, right: Measured) -> bool:
     """Whether a column is right but for a floor or a ceiling, on which it rests more than once."""
     wrong = got.differs(right)
     bounded = Measured(np.clip(right.values, got.values.min(), got.values.max()), right.slack)
-    return bool(wrong.sum() >= 3 and (~wrong).sum() >= FEWEST_ROWS and not got.differs(bounded).any())
+    is_compared = ~wrong & ~np.isnan(right.values)
+    return bool(wrong.sum() >= 3 and is_compared.sum() >= FEWEST_ROWS and not got.differs(bounded).any())

@@ -1,8 +1,13 @@
-"""A log beside its bundle: how exact its values are, and what they should have been."""
+"""A log's control steps beside its bundle: how exact the values are, and what they should have been.
+
+A long log does not fit in memory with all that is worked out from it. So it is compared in excerpts, and the cause of
+a difference is then looked for in a few hundred steps.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -10,59 +15,113 @@ import numpy as np
 from stepgauge.deploy import pipeline
 from stepgauge.deploy.bundle import Bundle
 from stepgauge.deploy.findings import UNEXPLAINED, Mistake, Verification, spans
-from stepgauge.deploy.fitting import FEWEST_ROWS, Measured, correlations, propagated, rounding
+from stepgauge.deploy.fitting import DEGREE, FEWEST_ROWS, Measured, correlations, printed_digits, propagated
+from stepgauge.deploy.log_names import DEGREES, GAINS
+from stepgauge.deploy.logs import OUTPUTS, Log
+from stepgauge.deploy.manifest import ObservationTerm
 from stepgauge.deploy.pipeline import EPISODE_START, Columns, Floats, Indices
+from stepgauge.deploy.steps import Mask, Steps
 
-OUTPUTS = ("observations", "actions", "joint_targets")
-_ROWS_FITTED = 300
+EXCERPT_STEPS = 2048
+_STEPS_FITTED = 300
+_MEMORY_STEPS = 300
+"""How many earlier steps a recurrent network is run on, where an excerpt does not begin at a reset."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A signal against what it should be, on every step.
+
+    Attributes:
+        wrong: (T, width).
+        compared: (width,): on how many steps the right value was known.
+        largest: The largest difference.
+    """
+
+    wrong: Mask
+    compared: Indices
+    largest: float
 
 
 class Recording:
     """What a controller recorded, on the reference inputs or on a run of its own.
 
     Attributes:
-        logged: The log's own columns.
-        on_reference: Whether its rows are the first rows of the reference trace.
-        columns: The log's and, if it is on the reference inputs, the reference's for those that it lacks.
-        rounding: How far each logged value may have been moved by printing it.
+        state: The logged signals that the observations are built from, other than the controller's own outputs.
+        state_rows: For each step, the row with the state that the controller read.
+        is_approximate: The steps on which that row may only be close to what it read.
+        in_degrees: The signals that were logged in degrees, and are given here in radians.
+        on_reference: Whether its steps are the first steps of the reference trace.
     """
 
-    def __init__(self, bundle: Bundle, logged: Columns, tolerance: float) -> None:
-        self.bundle, self.manifest, self.logged, self.tolerance = bundle, bundle.manifest, logged, tolerance
-        self.age = pipeline.steps_since_reset(logged)
-        self.rounding = {name: rounding(one) for name, one in logged.items() if name not in ("time", EPISODE_START)}
-        self.reference = {name: values[: len(self.age)] for name, values in bundle.reference.items()}
-        self.fits_reference = len(self.reference["actions"]) == len(self.age)
-        self.has_inputs = any(name in self.reference and name not in ("time", *OUTPUTS[1:]) for name in logged)
+    def __init__(self, bundle: Bundle, log: Log, steps: Steps, tolerance: float) -> None:
+        self.bundle, self.manifest, self.log = bundle, bundle.manifest, log
+        self.steps, self.tolerance = steps, tolerance
+        self.signals = [name for name in log.signals if name not in ("time", EPISODE_START)]
+        self.state = [name for name in self.signals if name in bundle.reference and name not in OUTPUTS]
+        self.state_rows, self.is_approximate = steps.rows, np.zeros(len(steps), dtype=bool)
+        rows = steps.output_rows[self.sample(400)]
+        samples = {name: log.signals[name][rows].astype(float) for name in self.signals if name not in GAINS}
+        self._digits = printed_digits(samples)
+        self.in_degrees = self._find_degrees(samples)
+        self.fits_reference = len(steps) <= len(bundle.reference["actions"]) and not steps.missed.any()
+        self.has_inputs = bool(self.state) or "observations" in self.signals
         self.on_reference = self.fits_reference and self._is_on_reference()
-        self.columns: Columns = {**self.reference, **logged} if self.on_reference else logged
 
-    def measured(self, name: str) -> Measured:
-        """A logged column. The network mixes all its inputs, so an action's slack goes by the largest of its row."""
-        sizes = np.nan_to_num(np.abs(self.columns[name]), posinf=0)
-        sizes = np.broadcast_to(sizes.max(axis=1, keepdims=True), sizes.shape) if name == "actions" else sizes
-        return Measured(self.columns[name], self.rounding.get(name, 0) + self.tolerance * np.maximum(1, sizes))
+    def has(self, name: str) -> bool:
+        """Whether a signal is known, from the log or from the reference trace that the log follows."""
+        return name in self.signals or (self.on_reference and name in self.bundle.reference)
 
-    def measured_reference(self, name: str) -> Measured:
-        return Measured(self.reference[name], np.zeros_like(self.reference[name]))
+    def sample(self, count: int) -> Indices:
+        """At most so many steps, evenly spread."""
+        return np.unique(np.linspace(0, len(self.steps) - 1, count).astype(np.intp))
 
-    def repeats_reference(self, name: str) -> bool:
-        """Whether the column is the reference's own on the reference's inputs, and so right whatever else is wrong."""
-        return self.on_reference and not self.measured(name).differs(self.measured_reference(name)).any()
+    def read(self, name: str, rows: Indices) -> Measured:
+        """Rows of a logged signal in the bundle's unit, with their rounding."""
+        values = self.log.signals[name][rows].astype(float)
+        slack = self._digits[name].slack(values) if name in self._digits else 1e-7 * np.abs(values)
+        return Measured(values * DEGREE, slack * DEGREE) if name in self.in_degrees else Measured(values, slack)
 
-    @cached_property
-    def right_observations(self) -> Measured:
-        """What the state gives. NaN where that is not known."""
-        built = propagated(lambda given: pipeline.build_observations(self.manifest, given), self.columns, self.rounding)
-        if not self.on_reference:
-            return built
-        return Measured(np.where(np.isnan(built.values), self.reference["observations"], built.values), built.slack)
+    def read_steps(self, name: str, steps: Indices) -> Measured:
+        """A signal that the recording `has`, as the controller read it or wrote it on these steps."""
+        if name not in self.signals:
+            values = self.bundle.reference[name][steps]
+            return Measured(values, np.zeros_like(values))
+        if name not in self.state:
+            return self.read(name, self.steps.output_rows[steps])
+        state = self.read(name, self.state_rows[steps])
+        if (is_approximate := self.is_approximate[steps]).any():
+            state.slack[is_approximate] += self._drift(name, steps[is_approximate])
+            state.values[is_approximate & self.steps.breaks[steps]] = np.nan  # Its first rows may be missing.
+        return state
 
-    def telling_rows(self, wrong: Floats) -> Indices:
-        """A few hundred rows to look for a cause in: some from all over, and the first where each column is off."""
-        bad = np.flatnonzero(wrong.any(axis=1))
-        spaced = [rows[:: max(1, len(rows) // _ROWS_FITTED)] for rows in (np.arange(len(wrong)), bad)]
-        return np.unique(np.concatenate([*spaced, wrong.argmax(axis=0)]))
+    def excerpts(self) -> Iterator[Excerpt]:
+        """All the steps, in turn."""
+        for start in range(0, len(self.steps), EXCERPT_STEPS):
+            yield Excerpt(self, np.arange(start, min(start + EXCERPT_STEPS, len(self.steps))))
+
+    def compare(self, pair: Callable[[Excerpt], tuple[Measured, Measured]]) -> Comparison:
+        """Compare what `pair` gives, the logged values and the right ones, on every step."""
+        wrong, compared, largest = np.zeros((0, 0), dtype=bool), np.zeros(1, dtype=np.intp), 0.0
+        for excerpt in self.excerpts():
+            got, right = pair(excerpt)
+            differs = got.differs(right)
+            if not len(wrong):
+                wrong = np.zeros((len(self.steps), differs.shape[1]), dtype=bool)
+            compared = compared + (~np.isnan(right.values)).sum(axis=0)
+            if differs.any():
+                wrong[excerpt.steps] = differs
+                largest = float(np.max(np.abs(got.values - right.values)[differs], initial=largest))
+        return Comparison(wrong, compared, largest)
+
+    def telling(self, comparison: Comparison) -> Excerpt:
+        """A few hundred steps to look for a cause in: some from all over, and the first where each column is off."""
+        bad, everywhere = np.flatnonzero(comparison.wrong.any(axis=1)), np.arange(len(self.steps))
+        if self.manifest.recurrent_state:  # Each step needs the many before it.
+            return Excerpt(self, everywhere[max(0, bad[0] - _STEPS_FITTED) : bad[0] + _STEPS_FITTED])
+        spaced = [steps[:: max(1, len(steps) // _STEPS_FITTED)] for steps in (everywhere, bad)]
+        first = [comparison.wrong[:, column].argmax() for column in np.flatnonzero(comparison.wrong.any(axis=0))]
+        return Excerpt(self, np.unique(np.concatenate([*spaced, first])))
 
     def report(
         self,
@@ -70,33 +129,144 @@ class Recording:
         stage: str,
         place: str,
         name: str,
-        right: Measured,
         columns: Sequence[int],
+        pair: Callable[[Excerpt], tuple[Measured, Measured]],
         hint: str = "",
     ) -> None:
-        """Note columns that differ for no known reason."""
-        got, right = self.measured(name)[:, list(columns)], right[:, list(columns)]
-        wrong = got.differs(right)
-        gaps = np.abs(got.values - right.values)[wrong]
-        size = f"by up to {gaps.max(initial=0):.3g}" if np.isfinite(gaps).all() else "with values that are not finite"
+        """Note columns of the signal `name` that differ for no known reason. `pair` gives those columns alone."""
+        comparison = self.compare(pair)
+        size = f"by up to {comparison.largest:.3g}" if np.isfinite(comparison.largest) else "with values that are not finite"
         which = f"columns {spans(columns)} differ" if len(columns) > 1 else f"column {columns[0]} differs"
-        rows = np.flatnonzero(wrong.any(axis=1))
-        when = f" in {len(rows):,} of {len(wrong):,} rows, first at step {rows[0]}" if len(rows) else ""
-        if len(wrong) > FEWEST_ROWS and not got[1:].differs(right[:-1]).any():
+        bad = np.flatnonzero(comparison.wrong.any(axis=1))
+        when = f" in {len(bad):,} of {len(self.steps):,} steps, first at row {self.steps.rows[bad[0]]}" if len(bad) else ""
+        if self.is_one_step_late(pair):
             hint = "the values are right, but one step late"
         cause = f"{which} {size}{when}, and no known mistake explains it{f': {hint}' if hint else ''}"
         found.add(stage, place, Mistake(UNEXPLAINED, cause), columns=[f"{name}_{at}" for at in columns])
 
+    def is_one_step_late(self, pair: Callable[[Excerpt], tuple[Measured, Measured]]) -> bool:
+        """Whether the logged values differ, and are those that were right on the step before."""
+        excerpt = next(self.excerpts())
+        (got, right), later = pair(excerpt), np.flatnonzero(~self.steps.breaks[excerpt.steps])
+        return len(later) >= FEWEST_ROWS and got.differs(right).any() and not got[later].differs(right[later - 1]).any()
+
+    def _drift(self, name: str, steps: Indices) -> Floats:
+        """How far the state that the controller read may be from the nearest that was logged."""
+        last, rows = len(self.log) - 1, self.state_rows[steps]
+        own, usual = self.read(name, rows).values, self.steps.rows[self.sample(400)]
+        changes = np.abs(self.read(name, np.minimum(usual + 1, last)).values - self.read(name, usual).values)
+        reach = range(-1, max(0, (self.steps.rows[steps] - rows).max()) + 2)
+        nearby = [np.abs(self.read(name, np.clip(rows + offset, 0, last)).values - own) for offset in reach]
+        drift: Floats = np.nan_to_num(nearby).max(axis=0) + 2 * np.quantile(np.nan_to_num(changes), 0.99, axis=0)
+        return drift
+
+    def _find_degrees(self, samples: Columns) -> set[str]:
+        """The signals whose titles say so, or whose sizes no robot reaches in radians and this one does in degrees."""
+        manifest, reference = self.manifest, self.bundle.reference
+        angles = {"joint_pos", "joint_vel", "joint_targets", "base_ang_vel"}
+        in_degrees = {name for name, unit in self.log.units.items() if unit == DEGREES and name in angles}
+        placed = [at for at, control in enumerate(manifest.controls) if control == "position"]
+        joints = [manifest.robot.joint_names.index(manifest.joint_names[at]) for at in placed]
+
+        def is_large(name: str, columns: list[int], least: float, times: float = 15) -> bool:
+            if name not in samples or not columns:
+                return False
+            size, usual = (np.quantile(np.nan_to_num(np.abs(v[name][:, columns])), 0.9) for v in (samples, reference))
+            return bool(max(least, times * usual) < size < max(2 * least, 3 * usual) / DEGREE)
+
+        if is_large("joint_pos", joints, 2 * np.pi):
+            in_degrees.add("joint_pos")
+        if is_large("base_ang_vel", [0, 1, 2], 12):
+            in_degrees.add("base_ang_vel")
+        if is_large("joint_vel", joints, *((8, 2) if "joint_pos" in in_degrees else (40, 15))):
+            in_degrees.add("joint_vel")
+        # Targets in degrees are right only for motors that report in degrees.
+        if "joint_pos" in in_degrees and is_large("joint_targets", placed, 2 * np.pi):
+            in_degrees.add("joint_targets")
+        return in_degrees
+
     def _is_on_reference(self) -> bool:
         """By the state if the log has any. Otherwise, by whether its first stage follows the reference's in part."""
-        state = [name for name in self.logged if name in self.reference and name not in ("time", *OUTPUTS)]
-        if moving := [name for name in state if np.ptp(self.reference[name], axis=0).any()]:
-            own = {name: Measured(self.logged[name], self.rounding[name] + self.tolerance) for name in state}
-            return not any(self.measured_reference(name).differs(own[name]).any() for name in moving)
-        first = next(name for name in OUTPUTS if name in self.logged)
-        got, right = self.logged[first], self.reference[first]
+        steps = np.arange(len(self.steps))
+        reference = {name: values[steps] for name, values in self.bundle.reference.items()}
+        if moving := [name for name in self.state if np.ptp(reference[name], axis=0).any()]:
+            for name in moving:
+                own = self.read_steps(name, steps)
+                if Measured(reference[name], own.slack * 0 + self.tolerance).differs(own).any() or np.isnan(own.values).all():
+                    return False
+            return True
+        first = next(name for name in OUTPUTS if name in self.signals)
+        got, right = self.read_steps(first, steps).values, reference[first]
         if len(got) < FEWEST_ROWS:
             return bool(np.isclose(got, right, atol=1e-3)[right != 0].mean() > 0.5)
         varying = np.ptp(right, axis=0) > 0
         followed = np.abs(correlations(np.diff(got, axis=0), np.diff(right, axis=0))).max(axis=0) > 0.9999
         return bool(varying.any() and followed[varying].mean() >= 0.25)
+
+
+class Excerpt:
+    """Some of a recording's steps, with those before each on which it depends.
+
+    Attributes:
+        steps: The steps that it is of, in order.
+        held: These and the earlier ones. `own` is where `steps` are among them.
+        is_cut: For each held step, whether the step before it is not held.
+    """
+
+    def __init__(self, recording: Recording, steps: Indices) -> None:
+        self.recording, self.manifest, self.steps = recording, recording.manifest, steps
+        depth = max(max(term.ages) for term in self.manifest.observations) + 1
+        if self.manifest.recurrent_state:
+            depth += _MEMORY_STEPS
+        self.held: Indices = np.unique(np.maximum(0, steps[:, None] - np.arange(depth + 1)))
+        self.own, self.is_cut = np.searchsorted(self.held, steps), np.diff(self.held, prepend=-1) != 1
+        self._signals: dict[str, Measured] = {}
+
+    def signal(self, name: str) -> Measured:
+        """A signal that the recording has, on the held steps, with its rounding."""
+        if name not in self._signals:
+            self._signals[name] = self.recording.read_steps(name, self.held)
+        return self._signals[name]
+
+    def logged(self, name: str) -> Measured:
+        """An output on the excerpt's steps, with its rounding and the tolerance.
+
+        The network mixes all its inputs, so the tolerance of an action goes by the largest of its row.
+        """
+        output = self.signal(name)[self.own]
+        sizes = np.where(np.isfinite(output.values), np.abs(output.values), 0)
+        if name == "actions":
+            sizes = sizes.max(axis=1, keepdims=True)
+        return Measured(output.values, output.slack + self.recording.tolerance * np.maximum(1, sizes))
+
+    def reference(self, name: str) -> Measured:
+        """The reference trace's values on the excerpt's steps."""
+        values = self.recording.bundle.reference[name][self.steps]
+        return Measured(values, np.zeros_like(values))
+
+    def computed(self, function: Callable[[Columns], Floats], names: Sequence[str]) -> Measured:
+        """A function of these signals on the held steps. Every break is marked as one, whether it is a reset or not."""
+        breaks = np.where(self.is_cut | self.recording.steps.breaks[self.held], np.nan, 0.0)[:, None]
+        columns = {EPISODE_START: breaks, **{name: self.signal(name).values for name in names}}
+        return propagated(function, columns, {name: self.signal(name).slack for name in names})
+
+    def built(
+        self, term: ObservationTerm, change: Callable[[Columns], Columns] = dict, also: Sequence[str] = ()
+    ) -> Measured:
+        """(held steps, history, width): a term as the state gives it, and NaN where that is not known.
+
+        Args:
+            change: Alters the signals first. It may read those in `also`, beside those that the term needs.
+        """
+        needed = pipeline.needs(term) if term.source in pipeline.SOURCES else []
+        names = [name for name in dict.fromkeys([*needed, *also]) if self.recording.has(name)]
+        return self.computed(lambda columns: pipeline.build_term(self.manifest, term, change(columns)), names)
+
+    @cached_property
+    def right_observations(self) -> Measured:
+        """(held steps, observations): what the state gives, and NaN where that is not known."""
+        right = Measured(*np.empty((2, len(self.held), self.manifest.num_observations)))
+        for term, place in zip(self.manifest.observations, pipeline.layout(self.manifest.observations), strict=True):
+            built = self.built(term)
+            right.values[:, place], right.slack[:, place] = built.values, np.nan_to_num(built.slack)
+        return right

@@ -11,7 +11,6 @@ from stepgauge.deploy.configs import read_settings
 from stepgauge.deploy.findings import Verification, bundle_parts
 from stepgauge.deploy.layout import REFERENCE
 from stepgauge.deploy.logs import read_log
-from stepgauge.deploy.recording import Recording
 
 TOLERANCE = 1e-4
 
@@ -40,6 +39,6 @@ def verify(
         except (TypeError, ValueError, IndexError) as error:
             raise InputError(f"{config} has a value of the wrong kind: {error!s:.200}.", "Correct it there.") from error
     if log is not None or config is None:
-        logged = read_log(opened.path / REFERENCE if log is None else absolute_path(log), opened, found.warnings)
-        check_log(Recording(opened, logged, tolerance), found)
+        logged = read_log(opened.path / REFERENCE if log is None else absolute_path(log), opened)
+        check_log(opened, logged, tolerance, found)
     return found

@@ -1,0 +1,106 @@
+"""Finding the state that the controller read, in a log that has several rows for each control step.
+
+The outputs appear some rows after that state, and its row may have been dropped or never written.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from stepgauge.deploy import pipeline
+from stepgauge.deploy.check_actions import network_actions
+from stepgauge.deploy.fitting import Measured, correlations, propagated
+from stepgauge.deploy.manifest import ObservationTerm
+from stepgauge.deploy.pipeline import STEPS, Floats, Indices
+from stepgauge.deploy.recording import EXCERPT_STEPS, Excerpt, Recording
+from stepgauge.deploy.steps import Mask
+
+_Frames = list[tuple[ObservationTerm, Indices]]
+"""Terms that read the logged state alone, each with the columns of its newest frame."""
+
+
+def align_state(recording: Recording) -> None:
+    """Set the recording's `state_rows` and `is_approximate`. It never looks back by a whole control step."""
+    steps, manifest, sample = recording.steps, recording.manifest, recording.sample(400)
+    hold = steps.rows_per_step
+    if hold == 1 or not recording.state or recording.on_reference:
+        return
+    first, last = (_state(recording, steps.rows[sample] + offset) for offset in (0, steps.lengths[sample] - 1))
+    if np.mean((np.nan_to_num(first) == np.nan_to_num(last)).all(axis=1)) > 0.5:  # It is held along with the outputs.
+        return
+    lags = [0, 1] if hold == 2 else [*range(hold - 1), -1]
+    may_lack_rows = steps.breaks | (steps.lengths < hold) | (np.roll(steps.lengths, 1) < hold)
+    if "observations" not in recording.signals:
+        lag = min(lags, key=lambda lag: _action_error(recording, lag)) if "actions" in recording.signals else 0
+        recording.state_rows, recording.is_approximate = _rows(recording, steps.rows, lag), may_lack_rows
+        return
+    usual = max(lags, key=lambda lag: _likeness(recording, sample, lag))
+    lags.sort(key=lambda lag: abs(lag - usual))
+    recording.state_rows = _rows(recording, steps.rows, usual)
+    frames = [
+        (term, place[term.ages.index(0)])
+        for term, place in zip(manifest.observations, pipeline.layout(manifest.observations), strict=True)
+        if term.source in pipeline.SOURCES and term.source != "clock" and 0 in term.ages
+        if pipeline.needs(term) and set(pipeline.needs(term)) <= set(recording.state)
+    ]
+    if not frames:
+        recording.is_approximate = may_lack_rows
+        return
+    matches = np.array([_matches(recording, frames, sample, lag) for lag in lags])
+    is_right = matches.any(axis=0).mean(axis=0) >= 0.6  # The columns in which the controller seems to be right.
+    exact_rows = matches[:, :, is_right].all(axis=2).sum(axis=0)
+    is_singled_out = is_right.all() or np.mean(exact_rows <= len(lags) / 3) > 0.5
+    if np.mean(exact_rows > 0) < 0.6 or not is_singled_out:  # The logger reads the sensors at times of its own.
+        recording.is_approximate = np.ones(len(steps), dtype=bool)
+        return
+    for start in range(0, len(steps), EXCERPT_STEPS):
+        piece = np.arange(start, min(start + EXCERPT_STEPS, len(steps)))
+        is_exact = np.array([_matches(recording, frames, piece, lag)[:, is_right].all(axis=1) for lag in lags])
+        recording.state_rows[piece] = _rows(recording, steps.rows[piece], np.array(lags)[is_exact.argmax(axis=0)])
+        # Where some columns are wrong, the others may fit a neighbour of the row that the controller read.
+        is_sure = is_exact.any(axis=0) & is_right.all()
+        recording.is_approximate[piece] = ~is_sure & (may_lack_rows[piece] | (is_exact.sum(axis=0) > 1))
+
+
+def _rows(recording: Recording, rows: Indices, lag: int | Indices) -> Indices:
+    return np.clip(rows - lag, 0, len(recording.log) - 1)
+
+
+def _state(recording: Recording, rows: Indices) -> Floats:
+    return np.hstack([recording.read(name, rows).values for name in recording.state])
+
+
+def _likeness(recording: Recording, sample: Indices, lag: int) -> float:
+    """How closely some observation follows each column of the state, in whatever order, scale or sign."""
+    later = sample[sample > 0]
+    state, observations = (
+        [read(steps) for steps in (later, later - 1)]
+        for read in (
+            lambda steps: _state(recording, _rows(recording, recording.steps.rows[steps], lag)),
+            lambda steps: recording.read_steps("observations", steps).values,
+        )
+    )
+    return float(np.abs(correlations(state[0] - state[1], observations[0] - observations[1])).max(axis=1).mean())
+
+
+def _matches(recording: Recording, frames: _Frames, steps: Indices, lag: int) -> Mask:
+    """(steps, columns): whether each newest frame is what the state `lag` rows before the step gives."""
+    rows = _rows(recording, recording.steps.rows[steps], lag)
+    state = {name: recording.read(name, rows) for name in recording.state}
+    columns = {STEPS: np.zeros((len(rows), 1)), **{name: signal.values for name, signal in state.items()}}
+    logged = recording.read_steps("observations", steps)
+    logged = Measured(logged.values, logged.slack + recording.tolerance * np.maximum(1, np.abs(logged.values)))
+
+    def built(term: ObservationTerm) -> Measured:
+        slack = {name: state[name].slack for name in pipeline.needs(term)}
+        return propagated(lambda given: pipeline.build_frame(recording.manifest, term, given), columns, slack)
+
+    return ~np.hstack([logged[:, place].differs(built(term)) for term, place in frames])
+
+
+def _action_error(recording: Recording, lag: int) -> float:
+    """How far the logged actions usually are from the network's, with the state from `lag` rows before."""
+    recording.state_rows = _rows(recording, recording.steps.rows, lag)
+    excerpt = Excerpt(recording, np.arange(min(200, len(recording.steps))))
+    errors = np.abs(network_actions(excerpt).values - excerpt.logged("actions").values)
+    return float(np.median(errors[np.isfinite(errors)])) if np.isfinite(errors).any() else 0.0

@@ -1,0 +1,218 @@
+"""Checking the clocks among a log's observations.
+
+A log may begin at any time, so a clock's phase is not known. It is fitted anew in each short window of steps. What is
+left to compare is the period, the order of the columns, and whether the clock runs at all.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import permutations
+
+import numpy as np
+
+from stepgauge.deploy import pipeline
+from stepgauge.deploy.bundle import Bundle
+from stepgauge.deploy.findings import UNEXPLAINED, Mistake, Verification, listed, observation_part, order_text
+from stepgauge.deploy.fitting import FEWEST_ROWS, Measured
+from stepgauge.deploy.manifest import UNDESCRIBED, Manifest, ObservationTerm
+from stepgauge.deploy.pipeline import STEPS, Floats, Indices
+from stepgauge.deploy.recording import Excerpt, Recording
+from stepgauge.deploy.steps import Mask
+
+_WINDOW = 40
+_JITTER = 0.4
+"""In steps: how early or late a clock may be read. Over a window, this lets a period pass that is 2% off."""
+_WINDOWS_FITTED = 12
+
+
+def clock_terms(bundle: Bundle) -> dict[int, ObservationTerm]:
+    """The observations that are clocks, by index: those described so, and undescribed ones that are in the trace."""
+    terms, clocks = bundle.manifest.observations, {}
+    for at, (term, place) in enumerate(zip(terms, pipeline.layout(terms), strict=True)):
+        clock = _as_clock(bundle, term, place) if term.source == UNDESCRIBED else term
+        if clock and clock.source == "clock":
+            clocks[at] = clock
+    return clocks
+
+
+def _as_clock(bundle: Bundle, term: ObservationTerm, place: Indices) -> ObservationTerm | None:
+    """A description of the term as sines of one period, if that reproduces the reference trace."""
+    manifest, frames = bundle.manifest, bundle.reference["observations"][:, place]
+    values = frames[:, -1]
+    if not manifest.control_dt or len(values) < 2 * FEWEST_ROWS or np.ptp(values, axis=0).min() < 0.5:
+        return None
+    turn = np.arccos(np.clip(np.sum((values[2:] + values[:-2]) * values[1:-1]) / np.sum(2 * values[1:-1] ** 2), -1, 1))
+    if not turn:
+        return None
+    angles = turn * np.arange(len(values))
+    along, across = np.linalg.lstsq(np.column_stack([np.sin(angles), np.cos(angles)]), values, rcond=None)[0]
+    period, phase = 2 * np.pi / turn * manifest.control_dt, np.arctan2(across, along) / (2 * np.pi)
+    clock = replace(term, source="clock", period=float(period), phase=phase.tolist())
+    built = pipeline.build_term(manifest, clock, bundle.reference, from_rest=True)
+    return clock if np.abs(built - frames).max() < 1e-3 else None
+
+
+@dataclass(frozen=True)
+class _Windows:
+    """Short stretches of unbroken steps, of all the clocks that share a period.
+
+    Attributes:
+        logged: (windows, steps, cells), where the cells are the terms' frames, one after another.
+        is_valid: The cells that hold a running clock.
+        columns, lags: For each cell, its column among those of all the terms, and its age in steps.
+    """
+
+    manifest: Manifest
+    terms: Sequence[ObservationTerm]
+    logged: Measured
+    is_valid: Mask
+    columns: Indices
+    lags: Indices
+
+    def take(self, windows: Indices) -> _Windows:
+        return replace(self, logged=self.logged[windows], is_valid=self.is_valid[windows])
+
+    def misfit(self, speed: float = 1.0, order: Sequence[int] | None = None) -> tuple[float, Mask]:
+        """The squared error of a clock that runs `speed` times as fast, and which windows it does not reproduce."""
+        period = (self.terms[0].period or 0) / (self.manifest.control_dt or np.nan)
+        phases = np.linspace(0, period, int(np.clip(8 * period, 128, 2048)), endpoint=False)
+        columns = self.columns if order is None else np.array(order)[self.columns]
+        since = speed * np.arange(-self.lags.max(), _WINDOW)
+        cells = np.arange(_WINDOW)[:, None] - self.lags + self.lags.max()
+
+        def running(starts: Floats) -> Floats:
+            signals = {STEPS: (starts[:, None] + since).reshape(-1, 1)}
+            frames = np.hstack([pipeline.build_frame(self.manifest, term, signals) for term in self.terms])
+            return frames.reshape(len(starts), len(since), -1)[:, cells, columns]
+
+        table, count = running(phases).reshape(len(phases), -1), len(self.is_valid)
+        values = np.where(self.is_valid, np.nan_to_num(self.logged.values), 0).reshape(count, -1)
+        errors = self.is_valid.reshape(count, -1) @ (table**2).T - 2 * values @ table.T
+        best, play = phases[errors.argmin(axis=1)], _JITTER * speed + phases[1]
+        right = running(best)
+        slack = np.maximum(*(np.abs(running(best + way * play) - right) for way in (1, -1)))
+        is_wrong = (self.logged.differs(Measured(right, slack)) & self.is_valid).any(axis=(1, 2))
+        return float(errors.min(axis=1).sum()), is_wrong
+
+
+def check_clocks(
+    recording: Recording,
+    clocks: dict[int, ObservationTerm],
+    frames_of: Callable[[Excerpt, int], Measured],
+    found: Verification,
+) -> list[int]:
+    """Check the `clock_terms`, and return the indices of those that could be compared.
+
+    Args:
+        frames_of: A term's logged (steps, history, width) frames.
+    """
+    groups: dict[tuple[float, str | None, float | None], dict[int, ObservationTerm]] = {}
+    for at, term in clocks.items():
+        groups.setdefault((round(term.period or 0, 4), term.column, term.stops_below), {})[at] = term
+    compared = []
+    for group in groups.values():
+        names = listed([term.name for term in group.values()])
+        parts = [[frames_of(excerpt, at) for at in group] for excerpt in recording.excerpts()]
+        values, slack = (
+            np.vstack([np.hstack([pick(frames).reshape(len(frames.values), -1) for frames in part]) for part in parts])
+            for pick in (lambda frames: frames.values, lambda frames: frames.slack)
+        )
+        logged = Measured(values, slack)
+        is_running, mistake = _running_steps(recording, group, logged)
+        windows = _windows(recording, list(group.values()), logged, is_running)
+        if windows is None and mistake is None:
+            found.unchecked.append(f"The observation {names}: the clock does not run for long enough in the log.")
+            continue
+        compared += list(group)
+        found.cover(*map(observation_part, group.values()))
+        if mistakes := [mistake] if mistake else _mistakes(recording, windows) if windows else []:
+            found.add("observation", f"the {names} observation", *mistakes)
+    return compared
+
+
+def _running_steps(
+    recording: Recording, group: dict[int, ObservationTerm], logged: Measured
+) -> tuple[Mask, Mistake | None]:
+    """The steps on which the clock should run, and the mistake if it also does on others."""
+    at, term = next(iter(group.items()))
+    count, is_described = len(recording.steps), recording.manifest.observations[at].source == "clock"
+    if is_described and not term.stops_below:
+        return np.ones(count, dtype=bool), None
+    # The reference trace may not show that an undescribed clock stops while the robot is told to stand.
+    column, threshold = (term.column, term.stops_below) if is_described else ("command", 0.2)
+    newest = logged[:, term.ages.index(min(term.ages)) * term.width + np.arange(term.width)]
+    is_zero = (np.abs(newest.values) <= newest.slack).all(axis=1)
+    if not (column and threshold and recording.has(column)) or min(term.ages):
+        return ~is_zero if is_described else np.ones(count, dtype=bool), None
+    command = recording.read_steps(column, np.arange(count))
+    norm, play = np.linalg.norm(command.values, axis=1), np.linalg.norm(command.slack, axis=1) + 1e-6
+    if is_described and (~is_zero & (norm < threshold - play)).any():
+        return ~is_zero, Mistake("clock", f"the clock runs on while the command is below {threshold:g}")
+    return ~is_zero | (norm >= threshold + play), None
+
+
+def _windows(recording: Recording, terms: list[ObservationTerm], logged: Measured, is_running: Mask) -> _Windows | None:
+    """Windows that overlap by half. None if they hold too few steps to tell anything."""
+    steps = np.arange(len(is_running))
+    is_first = recording.steps.breaks | ~np.roll(is_running, 1) | ~is_running
+    age = steps - np.maximum.accumulate(np.where(is_first, steps, 0))
+    starts = np.flatnonzero(is_running & (age % (_WINDOW // 2) == 0))
+    wanted = starts[:, None] + np.arange(_WINDOW)
+    rows = np.minimum(wanted, len(steps) - 1)
+    is_inside = (wanted == rows) & (age[rows] == age[starts, None] + np.arange(_WINDOW))
+    if (is_inside.sum(axis=1) - 1).clip(0).sum() < FEWEST_ROWS:
+        return None
+    offsets = np.cumsum([0, *(term.width for term in terms)])
+    columns = np.concatenate([np.tile(offsets[at] + np.arange(t.width), t.history) for at, t in enumerate(terms)])
+    lags = np.concatenate([np.repeat(term.ages, term.width) for term in terms])
+    is_valid = is_inside[:, :, None] & (age[rows][:, :, None] >= lags)
+    never_stopping = [replace(term, column=None, stops_below=None) for term in terms]
+    return _Windows(recording.manifest, never_stopping, logged[rows], is_valid, columns, lags)
+
+
+def _mistakes(recording: Recording, windows: _Windows) -> list[Mistake]:
+    everywhere, period = np.arange(len(windows.is_valid)), windows.terms[0].period or 0
+    # A controller at the wrong rate may count its steps or read the time. Its rate is then the mistake.
+    pace = (recording.steps.period or 0) / (recording.manifest.control_dt or np.inf)
+    is_wrong = np.zeros(0, dtype=bool)
+    for speed in (1.0, pace) if pace and abs(pace - 1) > 0.01 else (1.0,):
+        pieces = np.array_split(everywhere, len(everywhere) // 256 + 1)
+        is_wrong = np.concatenate([windows.take(piece).misfit(speed)[1] for piece in pieces])
+        if not is_wrong.any():
+            return []
+    wrong = everywhere[is_wrong]
+    sample = windows.take(wrong[np.argsort(-windows.is_valid[wrong].sum(axis=(1, 2)), kind="stable")[:_WINDOWS_FITTED]])
+    is_pair = sample.is_valid[:, 1:] & sample.is_valid[:, :-1]
+    if is_pair.any() and not (sample.logged[:, 1:].differs(sample.logged[:, :-1]) & is_pair).any():
+        return [Mistake("clock", "the clock stands still")]
+    width = int(windows.columns.max()) + 1
+    own = tuple(range(width))
+    pairs_swapped = [tuple(at ^ 1 for at in own)] if width % 2 == 0 else []
+    for order in dict.fromkeys([*pairs_swapped, own[::-1], *(permutations(own) if width <= 4 else ())]):
+        if order != own and not sample.misfit(1.0, order)[1].any():
+            return [_order_mistake(order)]
+    for order in dict.fromkeys([own, *pairs_swapped]):
+        if (speed := _fitted_speed(sample, order)) and not sample.misfit(speed, order)[1].any():
+            mistake = Mistake("clock", f"the clock's period is {period / speed:.3g} s, and the bundle's is {period:.3g} s")
+            return [mistake] if order == own else [mistake, _order_mistake(order)]
+    cause = f"the values do not follow a clock with a period of {period:.3g} s, and no known mistake explains it"
+    return [Mistake("clock" if is_wrong.mean() < 0.5 else UNEXPLAINED, cause)]
+
+
+def _order_mistake(order: Sequence[int]) -> Mistake:
+    if len(order) == 2:
+        return Mistake("clock", "the clock's two columns, such as its sine and cosine, are swapped, or one is negated")
+    return Mistake("clock", order_text(order, "clock's columns"))
+
+
+def _fitted_speed(sample: _Windows, order: Sequence[int]) -> float:
+    """The speed that fits best, between an eighth of the right one and 8 times it, or as fast as the steps can show."""
+    period = (sample.terms[0].period or 0) / (sample.manifest.control_dt or np.inf)
+    speeds = np.geomspace(1 / 8, min(8, period / 2.2), 140)
+    for _ in range(3):
+        best = int(np.argmin([sample.misfit(speed, order)[0] for speed in speeds]))
+        speed = float(speeds[best])
+        speeds = np.geomspace(speeds[max(0, best - 1)], speeds[min(len(speeds) - 1, best + 1)], 13)
+    return speed

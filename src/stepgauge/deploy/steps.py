@@ -1,0 +1,294 @@
+"""Finding the policy's control steps among a log's rows.
+
+A robot's log may hold a stand-up phase, several rows for each step, and gaps where rows were dropped. Which rows are
+steps is decided from the time and from which values repeat, never from whether the controller is right in them.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepgauge.deploy import pipeline
+from stepgauge.deploy.bundle import Bundle
+from stepgauge.deploy.log_names import SECONDS
+from stepgauge.deploy.logs import OUTPUTS, Log, Stored
+from stepgauge.deploy.pipeline import EPISODE_START, Floats, Indices
+
+Mask = NDArray[np.bool_]
+
+_PIECE_ROWS = 4096
+_SHORTEST_PAUSE = 10
+"""In steps. Outputs that are blank or stuck for less are compared like any others."""
+_SHORTEST_RAMP = 25
+_LATE = 1.4
+"""A step that comes this many periods after the last may have had another before it."""
+
+
+@dataclass
+class Steps:
+    """The T control steps of a log.
+
+    Attributes:
+        rows: The first row of each.
+        output_rows: The row that its outputs are read from, which is one in the middle if it has several.
+        lengths: How many rows it has.
+        rows_per_step: How many it would have if none were dropped.
+        starts: 1 if the log marks it as the first after a reset, NaN if it may be one, and otherwise 0.
+        missed: How many steps the log lacks just before it.
+        breaks: Whether it may have come at any other time than one period after the step before it.
+        idle_rows: How many rows were left out because the policy was not running.
+        period: The mean seconds between steps, with `period_error` for its uncertainty. None if it is not known.
+        time_unit: The key of `SECONDS` that the time was taken to be in.
+        doubts: What keeps the log from being a match, each starting with a signal's name.
+    """
+
+    rows: Indices
+    output_rows: Indices
+    lengths: Indices
+    rows_per_step: int
+    starts: Floats
+    missed: Indices
+    breaks: Mask
+    idle_rows: int
+    period: float | None = None
+    period_error: float = 0.0
+    time_unit: str = "s"
+    doubts: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+
+def find_steps(log: Log, bundle: Bundle) -> Steps:
+    """The steps on which the policy ran. There are none if its outputs are blank throughout."""
+    signals = log.signals
+    outputs = [name for name in OUTPUTS if name in signals]
+    # A few rounded actions can stay the same from one step to the next.
+    key = "actions" if "actions" in signals and (signals["actions"].shape[1] >= 4) else outputs[0]
+    is_written = ~_in_every_column(signals[key], np.isnan)
+    is_new = _changes(signals[key])
+    is_sparse = is_written.any() and np.mean(_run_lengths(is_written) == 1) > 0.9 and is_written.sum() > 2
+    if is_sparse:  # The outputs are written once for each step, and the rows between have only the state.
+        is_new = is_written | (np.arange(len(log)) == 0)
+    hold = _usual_hold(is_new, log, bundle)
+    if hold == 1:
+        is_new = _changes(signals["time"]) | is_new if "time" in signals else np.ones(len(log), dtype=bool)
+    rows = np.flatnonzero(is_new)
+    lengths = np.diff(rows, append=len(log))
+    output_rows = rows if is_sparse else rows + (np.minimum(lengths, hold) - 1) // 2 + (np.minimum(lengths, hold) == 2)
+    starts = np.zeros(len(rows))
+    if EPISODE_START in signals:
+        is_marked = np.nan_to_num(signals[EPISODE_START][:, 0]) != 0
+        # The mark may be set for all of a step's rows, and a few rows before its outputs are there.
+        marked = np.flatnonzero(is_marked) if hold == 1 else _runs(is_marked)[:, 0] + hold // 2
+        starts[np.searchsorted(rows, marked, side="right") - 1] = 1.0
+    is_idle = _idle(log, bundle, key, output_rows, lengths / hold, starts)
+    is_stuck = (lengths >= _SHORTEST_PAUSE * hold) & ~is_idle
+    starts[np.r_[True, (is_idle | is_stuck)[:-1]] & (starts == 0)] = np.nan
+    idle_rows = lengths[is_idle].sum() + (lengths[is_stuck] - hold).sum()
+    runs = ~is_idle
+    steps = Steps(
+        rows=rows[runs],
+        output_rows=output_rows[runs],
+        lengths=lengths[runs],
+        rows_per_step=hold,
+        starts=starts[runs],
+        missed=np.zeros(runs.sum(), dtype=np.intp),
+        breaks=starts[runs] != 0,
+        idle_rows=int(idle_rows),
+    )
+    if hold > 1 and "joint_targets" in signals:
+        for at in np.flatnonzero(is_stuck[:-1] & runs[1:] & (starts[1:] != 1))[:1]:
+            if not _changes(signals["joint_targets"][output_rows[at] : rows[at + 1] - 1])[1:].any():
+                steps.doubts.append(f"{key}: from row {rows[at]:,}, they and the targets stand still for {lengths[at]:,} rows.")
+    if len(steps) > 1:
+        _find_gaps(steps, log, bundle)
+    return steps
+
+
+def _in_every_column(values: Stored, test: np.ufunc) -> Mask:
+    pieces = (values[at : at + _PIECE_ROWS] for at in range(0, len(values), _PIECE_ROWS))
+    return np.concatenate([test(piece).all(axis=1) for piece in pieces])
+
+
+def _changes(values: Stored) -> Mask:
+    """Whether each row differs from the one before it. The first does."""
+    parts = [np.ones(1, dtype=bool)]
+    for at in range(0, len(values) - 1, _PIECE_ROWS):
+        piece = values[at : at + _PIECE_ROWS + 1]
+        is_nan = np.isnan(piece)
+        parts.append(((piece[1:] != piece[:-1]) & ~(is_nan[1:] & is_nan[:-1])).any(axis=1))
+    return np.concatenate(parts)
+
+
+def _runs(mask: Mask) -> Indices:
+    """(runs, 2): where each stretch of True starts, and where it has ended."""
+    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
+
+
+def _run_lengths(mask: Mask) -> Indices:
+    return np.diff(_runs(mask))[:, 0]
+
+
+def _usual_hold(is_new: Mask, log: Log, bundle: Bundle) -> int:
+    """For how many rows the outputs of one step stand, if none is dropped."""
+    rows = np.flatnonzero(is_new)
+    lengths = np.diff(rows)
+    if len(lengths) < 3:
+        return 1
+    usual = np.median(lengths)
+    regular = lengths[lengths <= max(2, 1.5 * usual)]
+    if usual >= 2 and np.mean((lengths >= usual / 2) & (lengths <= 1.5 * usual)) >= 0.8:
+        return int(np.quantile(regular, 0.9, method="higher"))
+    if "time" in log.signals and bundle.manifest.control_dt and np.mean(lengths == 2) > 0.05:
+        gap = float(np.median(np.diff(log.signals["time"][:, 0])))
+        # A logger that is faster than the policy, and less than twice as fast, repeats only some of the steps.
+        if gap > 0 and 0.4 < gap * SECONDS[_time_unit(log, gap, bundle)] / bundle.manifest.control_dt < 0.96:
+            return 2
+    return 1
+
+
+def _idle(log: Log, bundle: Bundle, key: str, rows: Indices, durations: Floats, starts: Floats) -> Mask:
+    """Which of these rows are from before the policy started, or from a pause. `durations` are in steps."""
+    signals = log.signals
+    name = "actions" if "actions" in signals else key
+    is_unset = _in_every_column(signals[name], np.isnan)[rows]
+    is_zero = _in_every_column(signals[name], np.logical_not)[rows] & bool(bundle.reference[name].any())
+    is_blank = is_unset | is_zero
+    is_idle = np.zeros(len(rows), dtype=bool)
+    targets = signals.get("joint_targets")
+    for first, end in _runs(is_blank):
+        # NaN that reaches the motors once the policy has run is no pause.
+        is_harmless = not is_unset[first:end].any() or (targets is not None and np.isfinite(targets[rows[first:end]]).all())
+        is_idle[first:end] = first == 0 or (is_harmless and durations[first:end].sum() >= _SHORTEST_PAUSE)
+    if targets is None or name == "joint_targets":
+        return is_idle
+    # Something else drives the motors while the policy's last outputs stay in the log.
+    is_repeat = ~_changes(signals[key])[rows] & ~is_blank
+    for first, end in _runs(is_repeat):
+        is_smoothed = key == "actions" and any(bundle.manifest.action_smoothing)
+        if end - first >= _SHORTEST_PAUSE and not is_smoothed and _changes(targets[rows[first - 1 : end]])[1:].any():
+            is_idle[first:end] = True
+    if not is_idle[0] and starts[0] != 1 and "actions" in signals:  # The policy may run unheeded during the stand-up.
+        early = rows[:_PIECE_ROWS]
+        ramp = _monotone_rows(targets[early])
+        if _SHORTEST_RAMP <= ramp < len(early) and _monotone_rows(signals["actions"][early]) < ramp / 2:
+            marked = np.flatnonzero(starts[:ramp] == 1)
+            is_idle[: marked[0] if len(marked) else ramp] = True
+    return is_idle
+
+
+def _monotone_rows(values: Stored) -> int:
+    """For how many of the first rows no column has both risen and fallen."""
+    changes = np.diff(values, axis=0)
+    has_turned = (np.logical_or.accumulate(changes > 0) & np.logical_or.accumulate(changes < 0)).any(axis=1)
+    return int(has_turned.argmax()) + 1 if has_turned.any() else len(values)
+
+
+def _time_unit(log: Log, gap: float, bundle: Bundle) -> str:
+    """The stated unit, or else the one in which steps that are `gap` apart are nearest to the control period."""
+    period = bundle.manifest.control_dt or 0.02
+    return log.units.get("time") or min(SECONDS, key=lambda unit: abs(np.log(gap * SECONDS[unit] / period / 2)))
+
+
+def _find_gaps(steps: Steps, log: Log, bundle: Bundle) -> None:
+    """Fill in the period, and where steps are missing."""
+    copies = _carried_columns(steps, log)
+    failures = np.zeros(len(steps) - 1, dtype=np.intp)
+    for name, source, column in copies:
+        before = log.signals[name][steps.output_rows[:-1], source]
+        failures += ~_is_copy(log.signals["observations"][steps.output_rows[1:], column], before)
+    follows = failures == 0
+    periods = _periods_between(steps, log, bundle, follows if copies else None)
+    if periods is None:  # One value that is not carried over is a mistake, and not a sign of a gap.
+        steps.missed[1:] = failures >= min(2, max(1, len(copies)))
+        if steps.missed[steps.starts == 0].mean(dtype=float) > 0.25:
+            steps.doubts.append("time: the log has none, and over a quarter of its steps do not follow the one before.")
+    else:
+        is_missed = (periods > 1.2) & ~follows if copies else periods > _LATE
+        steps.missed[1:] = np.where(is_missed, np.clip(np.nan_to_num(periods).round() - 1, 1, 10**6), 0)
+        steps.breaks[1:] |= ~(periods <= _LATE)
+        is_new_run = (periods < 0) | (periods > 5 * _SHORTEST_PAUSE)
+        steps.starts[1:][is_new_run & (steps.starts[1:] == 0)] = np.nan
+        _find_thinning(steps, log, bundle, copies)
+    steps.missed[steps.starts != 0] = 0
+    steps.breaks |= (steps.missed > 0) | (steps.starts != 0)
+
+
+def _is_copy(values: Stored, source: Stored) -> Mask:
+    return np.abs(values - source) <= 1e-6 * np.maximum(1, np.abs(source))
+
+
+def _carried_columns(steps: Steps, log: Log) -> list[tuple[str, int, int]]:
+    """Signals and their columns that most steps copy from the step before, and the observation that each goes to.
+
+    These show whether two rows are neighbours. They are looked for anywhere, since the layout may be the mistake.
+    """
+    if "observations" not in log.signals or len(steps) < 8:
+        return []
+    sample = np.unique(np.linspace(1, len(steps) - 1, 120).astype(int))
+    rows, before = steps.output_rows[sample], steps.output_rows[sample - 1]
+    observations, copies = log.signals["observations"][rows], []
+    for name in (name for name in OUTPUTS if name in log.signals):
+        earlier = log.signals[name][before]
+        changing = 1 - _is_copy(log.signals[name][rows], earlier).mean(axis=0)
+        for source in np.argsort(-changing, kind="stable")[:32]:
+            shares = _is_copy(observations, earlier[:, [source]]).mean(axis=0)
+            if changing[source] > 0.7 and shares.max() > 0.6:
+                copies.append((name, int(source), int(shares.argmax())))
+    return copies
+
+
+def _periods_between(steps: Steps, log: Log, bundle: Bundle, follows: Mask | None) -> Floats | None:
+    """(T - 1,) times between the steps, in periods. It also sets the period. None if the time does not show them."""
+    if "time" not in log.signals:
+        return None
+    name, gaps = log.titles.get("time", "time"), np.diff(log.signals["time"][steps.rows, 0].astype(float))
+    is_inside = (steps.starts[1:] == 0) & (gaps >= 0) & np.isfinite(gaps)
+    if not np.isfinite(gaps).all():
+        steps.doubts.append(f"{name}: it is not a number in some rows.")
+    if not is_inside.any():
+        if (steps.starts[1:] == 0).any():
+            steps.doubts.append(f"{name}: it does not advance.")
+        return None
+    is_coarse = np.mean(gaps[is_inside] == 0) > 0.1
+    usual = float(np.mean(gaps[is_inside]) if is_coarse else np.median(gaps[is_inside]))
+    if not usual or (usual == 1 and "time" not in log.units and (bundle.manifest.control_dt or 1) != 1):
+        why = "it counts rows, or its unit is not seconds" if usual else "it does not advance"
+        steps.doubts.append(f"{name}: {why}.")
+        return None
+    steps.time_unit = _time_unit(log, usual, bundle)
+    counts = is_inside if is_coarse else is_inside & (np.abs(gaps / usual - 1) < 0.6)  # Jitter averages out.
+    if follows is not None:  # A late step that follows the one before it is the controller's, and not the logger's.
+        counts = (counts | (is_inside & (gaps < 5 * usual))) & (follows | (gaps < 1.2 * usual))
+    if not counts.any():
+        counts = is_inside
+    seconds = gaps[counts] * SECONDS[steps.time_unit]
+    steps.period = float(seconds.mean())
+    steps.period_error = float(3 * seconds.std() * np.sqrt(len(_runs(counts))) / len(seconds))
+    return None if is_coarse else gaps / usual
+
+
+def _find_thinning(steps: Steps, log: Log, bundle: Bundle, copies: list[tuple[str, int, int]]) -> None:
+    """Tell a log that holds only every few steps from one of a slow controller, by where the last action is."""
+    manifest = bundle.manifest
+    ratio = steps.period / manifest.control_dt if steps.period and manifest.control_dt else 1.0
+    every = round(ratio)
+    if every < 2 or abs(ratio / every - 1) > 0.02 or len(steps) < 8 or {"observations", "actions"} - log.signals.keys():
+        return
+    fed_back = {column for name, _, column in copies if name != "observations"}
+    for term, place in zip(manifest.observations, pipeline.layout(manifest.observations), strict=True):
+        if term.source != "last_action" or 0 not in term.ages or term.scale or term.components or term.first_action:
+            continue
+        newest = log.signals["observations"][np.ix_(steps.output_rows[1:1000], place[term.ages.index(0)])]
+        before = log.signals["actions"][steps.output_rows[: len(newest)], : term.width]
+        older = place[term.ages.index(every - 1)].tolist() if every - 1 in term.ages else []
+        if _is_copy(newest, before).all(axis=1).mean() < 0.5 and fed_back <= set(older):
+            steps.missed[1:], steps.period = every - 1, None
+            steps.doubts.append(
+                f"time: the rows are {every} control periods apart and do not follow each other. Log every step."
+            )
+            return
