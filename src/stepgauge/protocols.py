@@ -32,6 +32,9 @@ PolicyInput: TypeAlias = "Tensor | NDArray[Any] | Mapping[str, PolicyInput]"
 Done: TypeAlias = "Tensor | NDArray[Any]"
 """(N,) flags: which envs have just finished an episode."""
 
+PLAIN_MUJOCO = "MuJoCo"
+"""The task that plays a policy on the user's own model."""
+
 PHASES = {
     "app_launch": "App Launch Time",
     "python_imports": "Python Imports Time",
@@ -70,6 +73,7 @@ class TaskRequest:
         rl_library: The library that `Task.agent_config` is for: "rsl_rl", "skrl", "rl_games" or "sb3".
         agent: The entry point of the agent config in the task's registration. None takes the library's usual one.
         kit_args: Command-line arguments for Kit, where it runs.
+        robot, controller: For plain MuJoCo, the model's file and the controller's config.
     """
 
     task: str
@@ -84,6 +88,8 @@ class TaskRequest:
     rl_library: str = "rsl_rl"
     agent: str | None = None
     kit_args: str | None = None
+    robot: str | None = None
+    controller: str | None = None
 
     @property
     def agent_entry_point(self) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Sequence
 
@@ -26,3 +27,8 @@ def require_room(num_envs: int | None, episodes_per_env: int = 1, overrides: Seq
             f"{envs:,} envs with {episodes_per_env:,} episodes each are over the limit of {MAX_EPISODES:,} episodes.",
             "Lower --episodes_per_env or --num_envs.",
         )
+
+
+def usable_cpus() -> int:
+    """How many CPUs this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

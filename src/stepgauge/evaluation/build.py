@@ -139,6 +139,8 @@ class BuiltEnv:
 
     def unlike_training(self, checkpoint: Path) -> str:
         """Why this is not the world that a checkpoint was trained in, for a check against training. Empty if it is."""
+        if self.restored.plays_controller:
+            return "It was played in plain MuJoCo, and not on the task that it was trained on."
         if departures := [word for word in self.restored.departures() if not _CHANGES_NOTHING_PLAYED.match(word)]:
             return f"It was played with {shlex.join(departures)}, and not with its run's own settings."
         stage, terms = self._stage, self.setup.curriculum

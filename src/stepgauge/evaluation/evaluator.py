@@ -309,7 +309,7 @@ class Evaluator:
             saved, task = saved_settings(run, policy), self.built.restored
             if saved:
                 task.require_fit(saved)
-            else:
+            elif not task.plays_controller:
                 self._without_config.add(run)
             differences = task.differences_from(saved) if saved else []
             unlike_training = self.built.unlike_training(checkpoint)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from stepgauge.base.errors import InputError
 from stepgauge.base.trees import ABSENT, Difference, differences, lookup, same
-from stepgauge.deploy.manifest import Manifest
+from stepgauge.deploy.bundle import Bundle
 from stepgauge.evaluation.differences import CODE_KEYS, Configured, as_json, comparable, is_same_file, lasting
 from stepgauge.protocols import AdaptsToRuns, SavedRun, Task
 from stepgauge.runs.folder import BundleRun, Run
@@ -33,12 +33,12 @@ class SavedSettings(SavedRun):
     """A run's saved env config, and the part of it that its policy depends on.
 
     Attributes:
-        manifest: That of a bundle.
+        bundle: The run, if it is one.
         own_keys: The `policy_settings` of the run's config, where the task can tell them.
         order_only: Whether only the order of joints and bodies is to be restored.
     """
 
-    manifest: Manifest | None = None
+    bundle: Bundle | None = None
     own_keys: Sequence[str] = ()
     order_only: bool = False
 
@@ -56,18 +56,18 @@ class SavedSettings(SavedRun):
 
 def saved_settings(run: Run, policy: LoadedPolicy) -> SavedSettings | None:
     """What a policy's run or bundle saved of its env, if anything."""
-    config, manifest = run.env_config(), run.bundle.manifest if isinstance(run, BundleRun) else None
-    if manifest and config is None:
+    config, bundle = run.env_config(), run.bundle if isinstance(run, BundleRun) else None
+    if bundle and config is None:
         raise InputError(f"{run.path} has lost its env config.", "Copy the bundle again, or export it again.")
     if config is None:
         return None
     offered = config.get("observations")
     usual = [name for name in policy.origin.default_groups if isinstance(offered, dict) and offered.get(name)]
     groups = policy.origin.groups or usual[:1]
-    if manifest is None:
+    if bundle is None:
         return SavedSettings(run.name, config, groups)
-    physics = manifest.source.get("physics") or ""
-    return SavedSettings(run.name, config, groups, physics, manifest.robot.joint_names, manifest)
+    physics = bundle.manifest.source.get("physics") or ""
+    return SavedSettings(run.name, config, groups, physics, bundle.manifest.robot.joint_names, bundle)
 
 
 def restore(task: Task, saved: SavedSettings, overrides: Sequence[str]) -> list[Difference]:

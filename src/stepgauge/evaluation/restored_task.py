@@ -13,7 +13,8 @@ from stepgauge.evaluation.bundle_joints import require_same_joints
 from stepgauge.evaluation.differences import Snapshot, as_json, lasting, listed_differences
 from stepgauge.evaluation.restore import SavedSettings, mismatches, overlap, require_actuated, require_restored
 from stepgauge.evaluation.restore import restore as restore_settings
-from stepgauge.protocols import AdaptsToRuns, Env, Simulator, TaskRequest
+from stepgauge.protocols import AdaptsToRuns, Env, Simulator, Task, TaskRequest
+from stepgauge.sims.abilities import PlaysControllers
 from stepgauge.sims.handover import Handover
 from stepgauge.sims.overrides import parse_overrides
 from stepgauge.sims.registry import extension
@@ -33,6 +34,7 @@ class RestoredTask:
         restored: The settings that had to be changed, as `{key, task, run}`. The engine's key is "physics".
         env_config: The config afterwards, without what is incidental.
         world_config: The config before that. It is equal for runs that meet the same world, whatever each brings to it.
+        plays_controller: Whether the task runs the policy as its controller would, as plain MuJoCo does.
         launch_key: Equal for runs that can be played in one env.
 
     Raises:
@@ -45,7 +47,13 @@ class RestoredTask:
         self._simulator, self._request, self._saved, self._restore = simulator, request, saved, restore
         self._env: Env | None = None
         self.task = self._as_requested = simulator.load_task(request)
+        self.plays_controller = isinstance(self.task, PlaysControllers)
         self.world_config = self._config()
+        self._controller_key = None
+        if self.plays_controller:
+            self._controller_key = _take_policy(self.task, saved)
+            self.world_config = without(self._config(), self.task.policy_settings)
+            saved = self._saved = None
         self.restored: list[dict[str, Any]] = []
         self._engine_override = self._engine_override_for(saved) if saved else None
         if self._engine_override:
@@ -58,7 +66,9 @@ class RestoredTask:
             wanted = self._to_restore(saved)
             needs = list(map(as_json, mismatches(self.task, wanted, request.overrides)))
             self.restored += map(as_json, restore_settings(self.task, wanted, request.overrides))
-        self.launch_key = canonical_text([self._engine_override, sorted(needs, key=lambda need: need["key"])])
+        self.launch_key = self._controller_key or canonical_text(
+            [self._engine_override, sorted(needs, key=lambda need: need["key"])]
+        )
         self.env_config = self._config()
         self._snapshots = [Snapshot(self.task)]
         if saved:
@@ -80,6 +90,13 @@ class RestoredTask:
 
     def require_fit(self, saved: SavedSettings) -> None:
         """Refuse another run whose policy needs another engine, order or setting than this env was built with."""
+        if self.plays_controller:
+            if _take_policy(self._simulator.load_task(self._request), saved) != self._controller_key:
+                raise Refusal(
+                    f"{saved.run} has another controller or robot than this launch.",
+                    "Evaluate it in a command of its own.",
+                )
+            return
         if self._engine_override_for(saved) != self._engine_override:
             raise Refusal(
                 f"{saved.run} was trained on another engine than this launch's, which is {self.physics}.",
@@ -96,6 +113,8 @@ class RestoredTask:
 
     def differences_from(self, saved: SavedSettings) -> list[dict[str, Any]]:
         """Every setting in which the task differs from a run's config, the weightiest first."""
+        if self.plays_controller:
+            return []
         built, frozen = self._snapshots[-1].config(), self.task.config()
         staged = [change.path for change in differences(built, frozen)]  # The curriculum's own lines give these.
         return [
@@ -180,8 +199,16 @@ class RestoredTask:
         joints: Callable[[], Handover] = partial(extension(self._simulator, "joints") or Handover, self._env)
         require_actuated(self._snapshots[0], self._to_restore(saved), overrides, lambda: joints().robot().joint_names)
         is_chosen = any(override.key[-1] == "joint_ordering" for override in parse_overrides(overrides))
-        if saved.manifest and not is_chosen:
-            require_same_joints(saved.run, saved.manifest, joints())
+        if saved.bundle and not is_chosen:
+            require_same_joints(saved.run, saved.bundle.manifest, joints())
 
     def _config(self) -> dict[str, Any]:
         return without(self.task.config(), self.task.incidental_settings)
+
+
+def _take_policy(task: Task, saved: SavedSettings | None) -> str:
+    """Give a task that `PlaysControllers` its policy's. Returns a text that is equal for policies that can share it."""
+    assert isinstance(task, PlaysControllers)
+    groups = list(saved.groups) if saved else []
+    task.take_policy(saved.bundle if saved else None, groups)
+    return canonical_text([without(task.config(), task.incidental_settings), groups or ["policy"]])

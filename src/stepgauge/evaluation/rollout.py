@@ -21,7 +21,7 @@ from stepgauge.evaluation.metrics.base import StepMetric, Totals
 from stepgauge.evaluation.perturbations.base import Perturbation
 from stepgauge.protocols import Env, Observations, Policy, Step
 from stepgauge.results.episodes import METRIC, TERM, Episodes, Terms
-from stepgauge.sims.abilities import EndsOnRequest, ReportsSuccess, ResetsLate, ShowsLastStep
+from stepgauge.sims.abilities import EndsOnRequest, ReportsSuccess, ResetsLate, ShowsLastStep, SkipsEnvs
 
 TIME_OUT = "time_out"
 """The term with which a fixed horizon ends an episode, on a task that has no time limit of its own."""
@@ -60,6 +60,7 @@ class Rollouts:
         self._measure: Callable[[], object] = lambda: None
         self._sees_last_step = isinstance(env, ShowsLastStep)
         self._resets_late = isinstance(env, ResetsLate) and env.resets_late
+        self._skips_envs = env if isinstance(env, SkipsEnvs) else None
         if metrics and isinstance(env, ShowsLastStep):
             env.before_reset(lambda: self._measure())
 
@@ -103,6 +104,8 @@ class Rollouts:
                 any_done, is_over = table.add_step(sound, step.reward, done, idle)
                 if any_done:
                     table.end_episodes(done, totals)
+                    if self._skips_envs:
+                        self._skips_envs.stop_simulating(table.is_through())
                 ended = done if any_done else None
                 restarted, idle = (idle, ended) if self._resets_late else (ended, None)
                 if restarted is not None:
@@ -197,6 +200,10 @@ class _EpisodeTable:
         self._episode += done
         for running in (self._return, self._length, self._nan):
             running.masked_fill_(done, 0)
+
+    def is_through(self) -> Tensor:
+        """(N,): whether each env has played all its episodes."""
+        return self._episode >= self._slots
 
     def episodes(self, terms: Terms, totals: Totals | None, cut_off_as: str | None) -> Episodes:
         """The table, with the episodes that are still going either unfinished or ended by the term `cut_off_as`."""

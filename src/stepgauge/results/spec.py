@@ -9,10 +9,10 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Literal, TypedDict, TypeVar
 
 from stepgauge.base.errors import InputError, require_positive
-from stepgauge.base.files import safe_name
+from stepgauge.base.files import absolute_path, safe_name
 from stepgauge.base.jsontext import JsonRecord
 from stepgauge.base.limits import require_room
-from stepgauge.protocols import TaskRequest
+from stepgauge.protocols import PLAIN_MUJOCO, TaskRequest
 from stepgauge.results.conditions import PERTURBATIONS, parse_conditions
 from stepgauge.results.contract import fingerprint
 from stepgauge.results.custom_metric import CustomMetric
@@ -63,6 +63,7 @@ class EvalSpec(JsonRecord):
 
     Attributes:
         task: The task's name. None takes the run's own.
+        robot, controller: The model's file and the controller's config. Either implies the task "MuJoCo".
         benchmark_steps: The most steps to play. None is enough for every episode to end.
         seed: Seeds the env as it is built, and its episodes.
         episode_seed: Another seed for the episodes alone.
@@ -79,6 +80,18 @@ class EvalSpec(JsonRecord):
 
     task: str | None = Flag(
         "--task", "text", "world", "the task's name (default: the run's own)", in_contract=True
+    ).setting(None)
+    robot: str | None = Flag(
+        "--robot", "text", "world", "play in plain MuJoCo, on this MJCF or URDF file", "FILE", in_contract=True
+    ).setting(None)
+    controller: str | None = Flag(
+        "--controller",
+        "text",
+        "world",
+        "how the policy is run in plain MuJoCo: a bundle, or any config that `verify` reads (default: the checkpoint's "
+        "bundle)",
+        "FILE",
+        in_contract=True,
     ).setting(None)
     num_envs: int = Flag(
         "--num_envs", "count", "sampling", "how many envs play (default: {default})", "N", in_contract=True, always=True
@@ -200,6 +213,7 @@ class EvalSpec(JsonRecord):
     def __post_init__(self) -> None:
         require_room(self.num_envs, self.episodes_per_env)
         require_positive(benchmark_steps=self.benchmark_steps)
+        self._settle_plain_mujoco()
         object.__setattr__(self, "perturb", tuple(map(str, parse_conditions(self.perturb))))
         for name, flag in FLAGS.items():
             if flag.form in ("repeated", "commas", "trailing") and (words := getattr(self, name)) is not None:
@@ -216,6 +230,17 @@ class EvalSpec(JsonRecord):
                 "With --fixed_horizon each env plays one episode, since a later one would get a shorter horizon.",
                 "Leave out --episodes_per_env, and raise --num_envs for more episodes.",
             )
+
+    def _settle_plain_mujoco(self) -> None:
+        files = {name: path for name in ("robot", "controller") if (path := getattr(self, name)) is not None}
+        is_plain = (self.task or "").casefold() == PLAIN_MUJOCO.casefold()
+        if files and self.task and not is_plain:
+            flag = FLAGS[next(iter(files))].name
+            raise InputError(f"{flag} is for plain MuJoCo, and the task is {self.task}.", "Leave out one of the two.")
+        if files or is_plain:
+            object.__setattr__(self, "task", PLAIN_MUJOCO)
+        for name, path in files.items():
+            object.__setattr__(self, name, str(absolute_path(path)))
 
     def to_argv(self, *other_scenarios: EvalSpec) -> list[str]:
         """The words that ask a command for these conditions, and for the same in any other scenarios."""
@@ -282,6 +307,8 @@ class EvalSpec(JsonRecord):
             self.imports,
             self.enable_cameras,
             render=render,
+            robot=self.robot,
+            controller=self.controller,
         )
 
 
@@ -289,6 +316,8 @@ class EvalFlags(TypedDict, total=False):
     """The fields of `EvalSpec` as keyword arguments."""
 
     task: str | None
+    robot: str | None
+    controller: str | None
     num_envs: int
     benchmark_steps: int | None
     episodes_per_env: int

@@ -1,12 +1,16 @@
-"""Optional abilities of an `Env` that evaluation uses. An env has one if it has the method, and needs none of them."""
+"""Optional abilities of an `Env` or a `Task` that evaluation uses. It has one if it has the method, and needs none of them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from stepgauge.base.jsontext import JsonRecord
+from stepgauge.protocols import Array
+
+if TYPE_CHECKING:
+    from stepgauge.deploy.bundle import Bundle
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,26 @@ class ShowsLastStep(Protocol):
 class EndsOnRequest(Protocol):
     def time_out_next_step(self) -> None:
         """Make the next step the last of every episode, as if each had reached the task's time limit."""
+
+
+@runtime_checkable
+class SkipsEnvs(Protocol):
+    def stop_simulating(self, envs: Array) -> None:
+        """Leave the envs of these (N,) flags as they are until the next `reset`. They have played all their episodes."""
+
+
+@runtime_checkable
+class PlaysControllers(Protocol):
+    """A `Task` that no policy was trained on. It runs one as its controller would, and restores nothing from a run."""
+
+    def take_policy(self, bundle: Bundle | None, groups: Sequence[str]) -> None:
+        """Take the controller and the robot from a policy's bundle, unless the user named them.
+
+        `groups` are the policy's names for its observation groups, where its run tells them.
+
+        Raises:
+            InputError: There is no controller, or no robot.
+        """
 
 
 @runtime_checkable

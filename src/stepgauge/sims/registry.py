@@ -8,7 +8,7 @@ from typing import Any, Protocol, runtime_checkable
 from stepgauge.base import plugins
 from stepgauge.base.errors import InputError, did_you_mean
 from stepgauge.base.limits import require_room
-from stepgauge.protocols import PhaseTimer, Simulator, Task, TaskRequest, untimed
+from stepgauge.protocols import PLAIN_MUJOCO, PhaseTimer, Simulator, Task, TaskRequest, untimed
 from stepgauge.sims.other_versions import version_mismatch
 
 ENTRY_POINT_GROUP = "stepgauge.simulators"
@@ -18,6 +18,7 @@ _BUILT_IN = {
     "gymnasium": "stepgauge.sims.gymnasium.simulator:GymnasiumSimulator",
     "isaaclab": "stepgauge.sims.isaaclab.simulator:IsaacLabSimulator",
     "mjlab": "stepgauge.sims.mjlab.simulator:MjlabSimulator",
+    "mujoco": "stepgauge.sims.mujoco.simulator:MujocoSimulator",
 }
 _PREFIXES = {"gauge-": "builtin", "isaac-": "isaaclab", "isaaccontrib-": "isaaclab", "mjlab-": "mjlab"}
 
@@ -83,6 +84,8 @@ def try_import(modules: Sequence[str], simulators: Sequence[Simulator]) -> bool:
 def reserved_owner(task: str) -> Simulator | None:
     """The simulator that a task's prefix is reserved for, installed or not, found with no heavy import."""
     name = task.rpartition(":")[2].casefold()
+    if name == PLAIN_MUJOCO.casefold():
+        return get_simulator("mujoco")
     return next((get_simulator(owner) for prefix, owner in _PREFIXES.items() if name.startswith(prefix)), None)
 
 

@@ -29,7 +29,7 @@ class Canvas:
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
         self._model = model
         self._viewport = mujoco.MjrRect(0, 0, width, height)
-        self._scene, self._options = mujoco.MjvScene(model, _MAX_GEOMS), mujoco.MjvOption()
+        self._scene, self._options = mujoco.MjvScene(model, model.ngeom + _MAX_GEOMS), mujoco.MjvOption()
         self._colour = np.empty((height, width, 3), dtype=np.uint8)
         self._depth = np.empty((height, width), dtype=np.float32)
 
@@ -61,8 +61,10 @@ class Canvas:
 
 
 def terrain(model: Any) -> list[tuple[int, int]]:
-    """The ids of each height field and of its texture."""
-    return [(field, model.texture(model.hfield(field).name).id) for field in range(model.nhfield)]
+    """The ids of each height field and of the texture with its name. A field with no such texture never changes."""
+    textures = {model.texture(texture).name: texture for texture in range(model.ntex)}
+    names = [model.hfield(field).name for field in range(model.nhfield)]
+    return [(field, textures[name]) for field, name in enumerate(names) if name in textures]
 
 
 def _context_type() -> Any:

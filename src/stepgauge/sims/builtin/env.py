@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
@@ -12,12 +11,13 @@ import mujoco
 import numpy as np
 from mujoco.batch import Batch
 
+from stepgauge.base.limits import usable_cpus
 from stepgauge.base.errors import InputError
 from stepgauge.protocols import ActionSpace, Array, Observations, Step
 from stepgauge.sims.builtin.arrays import Flags, Floats, Ids
 from stepgauge.sims.builtin.config import EnvConfig
 from stepgauge.sims.builtin.draws import Draws
-from stepgauge.sims.builtin.modelfile import model_to_step
+from stepgauge.sims.builtin.modelfile import model_to_draw, model_to_step
 
 ConfigT = TypeVar("ConfigT", bound=EnvConfig)
 
@@ -55,7 +55,7 @@ class BuiltinEnv(ABC, Generic[ConfigT]):
 
         self.model = model_to_step(self.model_file)
         self.model.opt.timestep = config.sim.dt
-        self.batch = Batch(self.model, self.num_envs, min(config.sim.threads or _usable_cpus(), self.num_envs))
+        self.batch = Batch(self.model, self.num_envs, min(config.sim.threads or usable_cpus(), self.num_envs))
         self.qpos: Floats = self.batch.bind("qpos")
         self.qvel: Floats = self.batch.bind("qvel")
         self.ctrl: Floats = self.batch.bind("ctrl")
@@ -209,6 +209,10 @@ class BuiltinEnv(ABC, Generic[ConfigT]):
     def close(self) -> None:
         """The batch's threads end with the env."""
 
+    def drawn_model(self) -> Any:
+        """The `MjModel` with all that a camera would see."""
+        return model_to_draw(self.model_file)
+
     def dress(self, model: Any, data: Any, index: int) -> None:
         """Add to a drawing of one env whatever the task keeps beside MuJoCo's state."""
 
@@ -248,7 +252,3 @@ class BuiltinEnv(ABC, Generic[ConfigT]):
     def _episode_metrics(self, ids: Ids) -> Mapping[str, Floats]:
         """(len(ids),) for each figure of the episodes that are ending."""
         return {}
-
-
-def _usable_cpus() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

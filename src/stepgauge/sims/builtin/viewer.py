@@ -1,4 +1,4 @@
-"""Watching one env of a built-in task."""
+"""Watching one env of a built-in task, or of plain MuJoCo."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ import mujoco
 
 from stepgauge.protocols import Array, Env, Task
 from stepgauge.sims.builtin.canvas import Canvas, terrain
-from stepgauge.sims.builtin.modelfile import model_to_draw
 from stepgauge.sims.viewing import View, Viewer, mujoco_window
 
 
@@ -26,7 +25,7 @@ class BuiltinViewer:
 
     def attach(self, env: Env) -> None:
         self._env = env.raw
-        self._model = model_to_draw(self._env.model_file)
+        self._model = self._env.drawn_model()
         self._data = mujoco.MjData(self._model)
         self._pose()
         if self._view.live:

@@ -1,0 +1,123 @@
+"""Reading an MJCF or URDF file as people have it: with meshes that are absent, or that lie elsewhere."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+import mujoco
+
+from stepgauge.base.errors import InputError
+from stepgauge.sims.mujoco_joints import ONE_DOF
+
+_READABLE_MESHES = (".stl", ".obj", ".msh")
+
+
+class RobotFile:
+    """A robot's model, or a scene with a robot in it.
+
+    Args:
+        path: The file.
+        prefix: What stands before the robot's own names in it.
+        for_show: Whether to keep what only a camera would notice. Without it, a humanoid takes 0.1 MB and not 70.
+
+    Attributes:
+        spec: Its `MjSpec`, which compiles.
+        model: The `MjModel` of that, with the file's own actuators.
+    """
+
+    def __init__(self, path: Path, prefix: str = "", for_show: bool = False) -> None:
+        self.path, self.prefix = path, prefix
+        if not path.is_file():
+            raise InputError(f"There is no file {path}.", "Give --robot an MJCF or URDF file.")
+        if path.suffix.lower() not in (".xml", ".urdf"):
+            raise InputError(f"{path} is not an .xml or .urdf file.", "Give MJCF or URDF. Expand a .xacro file first.")
+        try:
+            self.spec = mujoco.MjSpec.from_file(str(path))
+        except ValueError as error:
+            raise self._unreadable(error) from error
+        self.spec.compiler.fusestatic = False  # It would merge a URDF's feet into its shins, and lose their names.
+        self._keep_meshes(for_show)
+        self._keep_textures(for_show)
+        self.model = self.compile(self.spec.copy())
+
+    @property
+    def joints(self) -> dict[str, int]:
+        """The id of each hinge and slider, by its name without the prefix."""
+        model = self.model
+        ids = [joint for joint in range(model.njnt) if model.jnt_type[joint] in ONE_DOF]
+        return {model.joint(joint).name.removeprefix(self.prefix): joint for joint in ids}
+
+    @property
+    def motors(self) -> list[str]:
+        """The joints in the order of their actuators. In a file with no actuators, all the joints in their own order."""
+        names = {joint: name for name, joint in self.joints.items()}
+        driven = self.model.actuator_trnid[self.model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT.value, 0]
+        return [names[joint] for joint in dict.fromkeys(driven.tolist()) if joint in names] or list(names.values())
+
+    def compile(self, spec: Any) -> Any:
+        """The `MjModel` of a changed copy of `spec`."""
+        try:
+            return spec.compile()
+        except ValueError as error:
+            raise self._unreadable(error) from error
+
+    def _unreadable(self, error: Exception) -> InputError:
+        reason = " ".join(str(error).split()).removeprefix("Error: ")
+        return InputError(f"MuJoCo {mujoco.__version__} cannot load {self.path}: {reason:.400}", "Correct the file.")
+
+    def _keep_meshes(self, for_show: bool) -> None:
+        spec = self.spec
+        meshes = {mesh.name or Path(mesh.file).stem: mesh for mesh in spec.meshes}
+        files = {name: self._find(mesh.file, spec.meshdir) for name, mesh in meshes.items() if mesh.file}
+        paired = {name for pair in spec.pairs for name in (pair.geomname1, pair.geomname2)}
+        for geom in [geom for geom in spec.geoms if geom.meshname]:
+            file = files.get(geom.meshname)
+            is_there = geom.meshname not in files or (file is not None and file.suffix.lower() in _READABLE_MESHES)
+            if geom.contype or geom.conaffinity or geom.name in paired:
+                purpose = "its collisions"
+            elif self._gives_mass(geom):
+                purpose = "its mass"
+            else:
+                if not (for_show and is_there):
+                    spec.delete(geom)
+                continue
+            if not is_there:
+                problem = "MuJoCo cannot read that kind of file" if file else "there is no such file"
+                raise InputError(
+                    f"{geom.parent.name} in {self.path} needs the mesh {meshes[geom.meshname].file} for {purpose}, "
+                    f"and {problem}.",
+                    "Put it there as an STL or OBJ file, or give the body a primitive shape.",
+                )
+        used = {geom.meshname for geom in spec.geoms}
+        for name, mesh in meshes.items():
+            if name not in used:
+                spec.delete(mesh)
+            elif mesh.file:
+                mesh.name, mesh.file = name, str(files[name])
+        spec.strippath = False
+
+    def _gives_mass(self, geom: Any) -> bool:
+        source = self.spec.compiler.inertiafromgeom
+        counts = source == mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_TRUE or not geom.parent.explicitinertial
+        lowest, highest = self.spec.compiler.inertiagrouprange
+        has_mass = geom.mass != 0 and geom.density != 0 and lowest <= geom.group <= highest
+        return bool(counts and has_mass and geom.parent != self.spec.worldbody)
+
+    def _keep_textures(self, for_show: bool) -> None:
+        spec = self.spec
+        if for_show and all(self._find(texture.file, spec.texturedir) for texture in spec.textures if texture.file):
+            return
+        for material in spec.materials:
+            material.textures = [""] * len(material.textures)
+        for texture in list(spec.textures):
+            spec.delete(texture)
+
+    def _find(self, name: str, asset_folder: str) -> Path | None:
+        """A URDF may name a file from a ROS package, or repeat the folder that its compiler setting already adds."""
+        folder, within = self.path.parent, name.removeprefix("file://").removeprefix("package://")
+        places = [folder / asset_folder / within, folder / within, folder / asset_folder / Path(within).name]
+        if name.startswith("package://"):
+            places += [above / tail for above in self.path.parents for tail in (within, within.partition("/")[2])]
+        return next((place for place in places if os.path.isfile(place)), None)
