@@ -24,6 +24,7 @@ class Parser(argparse.ArgumentParser):
         )
         self.add_argument("--json", action="store_true", help="print one JSON document on standard output")
         self.add_argument("--debug", action="store_true", help="show the traceback of an error")
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # So that -0.5,0,0 is a value, as -0.5 is.
         self._takes_overrides = False
         self._takes_command = False
         self._paths: str | None = None

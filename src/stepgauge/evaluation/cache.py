@@ -80,7 +80,7 @@ class RolloutCache:
     @property
     def store(self) -> Path:
         """The folder for episodes under the evaluator's contract that are no ordinary evaluation."""
-        key = fingerprint([self.evaluator.contract.to_json(), self.evaluator.setup.cache_key])
+        key = fingerprint([self.evaluator.contract.hashed(), self.evaluator.setup.cache_key])
         return Path(self._paths.folder, "rollouts", key)
 
     def evaluate(self, checkpoint: LoadedCheckpoint, label: str) -> Path:
@@ -135,7 +135,7 @@ class RolloutCache:
     ) -> Path:
         """The file of a rollout of these conditions, whose envs the checkpoints share equally and at random."""
         weights = [checkpoint.subject.weights_hash for checkpoint in checkpoints]
-        name = fingerprint([weights, self.evaluator.contract_of(seed, conditions).to_json()])
+        name = fingerprint([weights, self.evaluator.contract_of(seed, conditions).hashed()])
         path = self.store / "tiebreaks" / f"{name}{SUFFIX}"
         if not self._paths.fresh and SharedRollout.reusable(path):
             return path

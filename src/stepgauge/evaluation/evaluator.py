@@ -25,6 +25,7 @@ from stepgauge.evaluation.metrics.base import StepMetric
 from stepgauge.evaluation.metrics.custom import CustomMetrics
 from stepgauge.evaluation.metrics.robot import RobotMetrics
 from stepgauge.evaluation.perturbations.base import Perturbation
+from stepgauge.evaluation.perturbations.commands import HeldCommands
 from stepgauge.evaluation.perturbations.dealer import Dealer
 from stepgauge.evaluation.perturbations.policy import GroupKey, InputSpread, map_groups
 from stepgauge.evaluation.policy_files import PolicyFiles
@@ -33,10 +34,11 @@ from stepgauge.evaluation.rollout import OnStep, Rollouts, as_tensors
 from stepgauge.evaluation.world_files import opened_besides
 from stepgauge.measure.provenance import capture
 from stepgauge.protocols import ChecksSuccess, JobContext, Observations, Policy
+from stepgauge.results.commands import AXES
 from stepgauge.results.conditions import CONTROL, NOISE, PERTURBATIONS, Condition, parse_conditions
 from stepgauge.results.contract import Contract, fingerprint
 from stepgauge.results.custom_metric import CustomMetric
-from stepgauge.results.episodes import LEVEL, NAN, UNFINISHED, Episodes
+from stepgauge.results.episodes import COMMAND, LEVEL, NAN, UNFINISHED, Episodes
 from stepgauge.results.evaluation import CheckpointInfo, Evaluation, Setup
 from stepgauge.results.noise_scale import noise_scale_words, parse_noise_scale
 from stepgauge.results.spec import EvalSpec
@@ -79,11 +81,12 @@ class Evaluator:
         self._runs: dict[Run, Setup] = {}
         self._without_config: set[Run] = set()
         self._tried_activations: set[Run] = set()
-        self._starts: dict[int, str] = {}
+        self._starts: dict[tuple[int, bytes], str] = {}
         with torch.inference_mode(), built.watcher:
             self._example = self._noted_start(built.first_observations, built.contract.episode_seed)
             open_robot = extension(self.simulator, "robot")
             robot = open_robot(self.env) if open_robot else Robot()
+            self._commands = HeldCommands(self.env, robot, built.spec.commands)
             metrics = self._open_metrics(robot)
             self.dealer = Dealer(self.env, robot, built.horizon)
         self._rollouts = Rollouts(self.env, self.terms, built.horizon, metrics)
@@ -108,7 +111,8 @@ class Evaluator:
                 f"{units.count(self.env.num_envs, 'env')} cannot cover {len(self._conditions)} conditions.",
                 "Raise --num_envs, or give --perturb fewer levels.",
             )
-        self.spec = replace(self.built.spec, perturb=list(map(str, self._conditions)), noise_scale=spec.noise_scale)
+        perturb, commands = list(map(str, self._conditions)), self._commands.words
+        self.spec = replace(self.built.spec, perturb=perturb, noise_scale=spec.noise_scale, commands=commands)
         self.contract = self.contract_of(self.built.contract.episode_seed)
 
     @property
@@ -174,12 +178,15 @@ class Evaluator:
         """
         dealt = self._conditions if conditions is None else conditions
         levels = self.dealer.deal(dealt, seed, owner) if dealt else {}
+        commands = self._commands.deal(seed, owner, levels)
         with torch.inference_mode():
             perturbations = self.dealer.perturbations(levels, seed, lambda: self._noise_sizes(policies[0]))
-            episodes = self._rollout(policies, seed, owner, [*perturbations, *hooks], on_step)
+            episodes = self._rollout(policies, seed, owner, [*perturbations, *hooks], on_step, commands)
         if isinstance(self.env, ChecksSuccess):
             self.env.require_clear_success(self.terms.success)
         columns = {LEVEL + name: values[episodes["env"]] for name, values in levels.items()}
+        if commands is not None:
+            columns |= {COMMAND + axis: commands[episodes["env"], index] for index, axis in enumerate(AXES)}
         return Episodes(episodes.columns | columns, episodes.terms)
 
     def measure_noise_scale(self, policy: LoadedPolicy) -> tuple[str, ...]:
@@ -218,6 +225,7 @@ class Evaluator:
             episode_seed=seed,
             perturbations=tuple(map(str, dealt)),
             noise_hash=fingerprint(self.spec.noise_scale) if has_noise else "",
+            commands=self._commands.words,
         )
 
     def late_files(self) -> dict[str, str] | None:
@@ -259,11 +267,13 @@ class Evaluator:
         owner: NDArray[np.intp] | None,
         hooks: Sequence[Perturbation],
         on_step: OnStep,
+        commands: NDArray[np.float64] | None = None,
     ) -> Episodes:
         policy: Policy = policies[0] if owner is None else StackedPolicy(policies, owner)
         clip = self._clip(policies, owner)
-        with self.built.watcher:
-            start = self._noted_start(self.env.reset(seed), seed)
+        with self.built.watcher, self._commands.holding(commands) as watches:
+            hooks = [*watches, *hooks]
+            start = self._noted_start(self.env.reset(seed), seed, commands)
             episodes, steps = self._rollouts.play(policy, start, clip, [*hooks, self._robot_metrics], on_step)
         self.env_steps += steps * self.env.num_envs
         return episodes
@@ -323,7 +333,9 @@ class Evaluator:
         bounds = np.array([np.inf if clip is None else clip for clip in clips], dtype=np.float32)
         return torch.as_tensor(bounds[owner, None], device=self.env.device)
 
-    def _noted_start(self, observations: Observations, seed: int) -> Observations:
+    def _noted_start(
+        self, observations: Observations, seed: int, commands: NDArray[np.float64] | None = None
+    ) -> Observations:
         """What a reset gave. An env that one checkpoint's rollout leaves different for the next is noticed here."""
         digest = hashlib.sha256()
         for group in as_tensors(observations).values():
@@ -333,6 +345,7 @@ class Evaluator:
             f"{self.task.name} started differently twice from one seed, so its scores will not repeat exactly. "
             "Check it for an unseeded generator, or for state that survives a reset."
         )
-        if self._starts.setdefault(seed, digest.hexdigest()) != digest.hexdigest() and warning not in self._warnings:
+        start = seed, b"" if commands is None else commands.tobytes()
+        if self._starts.setdefault(start, digest.hexdigest()) != digest.hexdigest() and warning not in self._warnings:
             self._warnings.append(warning)
         return observations

@@ -117,10 +117,11 @@ def saved_scores(checkpoint: Path, weights_hash: str, exported: Exported, given:
                         replace(swept, sweeps=[sweep for sweep in swept.sweeps if sweep.checkpoint == own[0]])
                     )
 
-    def preference(scored: Ranking | Evaluation) -> tuple[bool, bool]:
+    def preference(scored: Ranking | Evaluation) -> tuple[bool, bool, bool]:
         spec, contract = scored.spec, scored.contract
         is_whole = contract.benchmark_steps >= (exported.setup.steps_needed or 0)
-        return scored.path == given, is_whole and spec.success in (None, exported.contract.success_terms)
+        is_usual = is_whole and spec.success in (None, exported.contract.success_terms)
+        return scored.path == given, not contract.commands, is_usual
 
     scores: list[Ranking | Evaluation] = [*rankings, *evaluations]
     best = max(scores, key=preference, default=None)

@@ -242,7 +242,7 @@ class Watch:
         """Scores under other contracts go to another folder, and a point that is already there is not repeated."""
         if (step := entry.subject.iteration) is None:
             return
-        path = self._folder / f"eval_{fingerprint([one.to_json() for one in contracts.values()])[:8]}" / EVENT_FILE
+        path = self._folder / f"eval_{fingerprint([one.hashed() for one in contracts.values()])[:8]}" / EVENT_FILE
         scalars = _scalars("Eval", entry.episodes)
         for scenario, episodes in entry.sample.items() if len(entry.sample) > 1 else ():
             scalars |= _scalars(f"Eval/{scenario}", episodes)

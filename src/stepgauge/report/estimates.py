@@ -17,6 +17,7 @@ from stepgauge.results.training_check import TrainingCheck
 from stepgauge.stats.intervals import Estimate
 
 NO_SCENARIO = "no scenario"
+_MOST_COMMANDS_NAMED = 3
 _LESSER_METRICS = ("torque_rms", "joint_limit_violation", "action_rate")
 
 
@@ -48,17 +49,25 @@ def with_engine(physics: str | None) -> str:
     return f" with {physics}" if physics else ""
 
 
+def held_text(commands: Sequence[str]) -> str:
+    """The commands that were held, or their number if they are many."""
+    if len(commands) > _MOST_COMMANDS_NAMED:
+        return f"holding {len(commands)} commands"
+    return f"holding the command at {' and at '.join(commands)}"
+
+
 def contract_text(contract: Contract) -> str:
     """A contract on one line."""
     stage = {"trained": ""}.get(contract.curriculum, f", curriculum at {contract.curriculum}")
     perturbed = f", perturbed by {' '.join(contract.perturbations)}" if contract.perturbations else ""
+    held = f", {held_text(contract.commands)}" if contract.commands else ""
     steps = f"{'a fixed horizon of ' * contract.fixed_horizon}{units.count(contract.benchmark_steps, 'step')}"
     each = f", {contract.episodes_per_env} episodes each" if contract.episodes_per_env > 1 else ""
     episode_seed = f", episode seed {contract.episode_seed}" if contract.episode_seed != contract.seed else ""
     return (
         f"{contract.task} on {contract.simulator} {contract.simulator_version}{with_engine(contract.physics)} "
         f"({contract.device}), {units.count(contract.num_envs, 'env')}{each}, {steps}, "
-        f"seed {contract.seed}{episode_seed}{stage}{perturbed}, config {contract.env_config_hash[:8]}"
+        f"seed {contract.seed}{episode_seed}{stage}{perturbed}{held}, config {contract.env_config_hash[:8]}"
     )
 
 
@@ -73,6 +82,8 @@ def conditions_text(scenarios: Sequence[EvalSpec], contract: Contract) -> str:
         changes.append(f"in the scenario{'s' if len(scenarios) > 1 else ''} {', '.join(named)}")
     if spec.perturb:
         changes.append(f"perturbed by {', '.join(spec.perturb)}")
+    if contract.commands:
+        changes.append(held_text(contract.commands))
     sentences = [f"The test was {contract.task} {', '.join(changes) or 'as it is, with no override or perturbation'}."]
     if contract.curriculum != "trained":
         sentences.append(f"Its curriculum was frozen at {contract.curriculum}.")

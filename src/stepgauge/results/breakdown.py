@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from stepgauge.base import units
 from stepgauge.base.jsontext import JsonRecord
+from stepgauge.results.commands import AXES, Command
 from stepgauge.results.conditions import CONTROL, Condition
-from stepgauge.results.episodes import FACTOR, GROUP, LEVEL, Episodes
+from stepgauge.results.episodes import COMMAND, FACTOR, GROUP, LEVEL, Episodes
 from stepgauge.results.survival import ending_pays
 from stepgauge.stats.clusters import clustered_mean, clustered_rate
 from stepgauge.stats.intervals import Estimate
@@ -78,6 +79,15 @@ def condition_rows(episodes: Episodes) -> dict[Condition, Rows]:
     return {CONTROL: control, **found} if control.any() else found
 
 
+def command_rows(episodes: Episodes) -> dict[Command, Rows]:
+    """The episodes of each command that was held, in rising order. Empty if the task drew its own."""
+    if COMMAND + AXES[0] not in episodes.columns:
+        return {}
+    held = np.column_stack([episodes[COMMAND + axis] for axis in AXES])
+    distinct = np.unique(held[np.isfinite(held).all(axis=1)], axis=0)
+    return {Command(*command.tolist()): np.all(held == command, axis=1) for command in distinct}
+
+
 class GroupJudge:
     """Estimates for some rows of a table, by the rules of `Scores`, with each row's env kept as its cluster."""
 
@@ -109,6 +119,7 @@ class GroupJudge:
 
 def _groups(episodes: Episodes) -> dict[str, dict[str, Rows]]:
     found = {PERTURBATION: {str(condition): rows for condition, rows in condition_rows(episodes).items()}}
+    found["command"] = {str(command): rows for command, rows in command_rows(episodes).items()}
     for column, values in episodes.columns.items():
         if column.startswith(GROUP) and values.any():
             factor, _, label = column[len(GROUP) :].partition("/")

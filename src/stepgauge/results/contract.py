@@ -28,6 +28,7 @@ class Contract(JsonRecord):
         physics: The physics engine, for a simulator that has several. The first release left it empty.
         files_hash: Of the files that the task read, such as its robot's model. Empty if that was not recorded.
         noise_hash: Of the scale of the observation noise, if that is among the perturbations.
+        commands: The velocity commands that were held, such as "0.5,0,0". Empty if the task drew its own.
     """
 
     task: str
@@ -48,6 +49,11 @@ class Contract(JsonRecord):
     physics: str = ""
     files_hash: str = ""
     noise_hash: str = ""
+    commands: tuple[str, ...] = ()
+
+    def hashed(self) -> dict[str, Any]:
+        """The fields that the names of saved files are made from. `commands` is among them only if some are held."""
+        return {name: value for name, value in self.to_json().items() if name != "commands" or value}
 
     def differences(self, other: Contract) -> list[tuple[str, Any, Any]]:
         """Each field that differs, with this contract's value and the other's.

@@ -22,9 +22,10 @@ UNNAMED = "unnamed"
 """The outcome of an episode that ended with no term firing."""
 
 TERM, METRIC, FACTOR, GROUP, LEVEL = "term/", "metric/", "factor/", "group/", "level/"
+COMMAND = "command/"
 REWARD = "reward/"
 """Starts the name of a metric that is one reward term's part of the return."""
-_NUMBERS = (METRIC, FACTOR, LEVEL)
+_NUMBERS = (METRIC, FACTOR, LEVEL, COMMAND)
 _BASIC_TYPES = {"env": np.int64, "episode": np.int64, "return": np.float64, "length": np.int64}
 
 
@@ -73,6 +74,7 @@ class Episodes:
         factor/NAME: A number that it met at its start, such as the friction.
         group/FACTOR/NAME: Whether it met that value of a factor, such as a type of terrain.
         level/NAME: The level of that perturbation. NaN where it was not applied.
+        command/AXIS: The velocity command that was held, if any was: vx, vy and wz.
     """
 
     def __init__(self, columns: Mapping[str, ArrayLike], terms: Terms) -> None:

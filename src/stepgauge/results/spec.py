@@ -13,6 +13,7 @@ from stepgauge.base.files import safe_name
 from stepgauge.base.jsontext import JsonRecord
 from stepgauge.base.limits import require_room
 from stepgauge.protocols import TaskRequest
+from stepgauge.results.commands import command_words
 from stepgauge.results.conditions import PERTURBATIONS, parse_conditions
 from stepgauge.results.contract import fingerprint
 from stepgauge.results.custom_metric import CustomMetric
@@ -59,7 +60,7 @@ class Flag:
 class EvalSpec(JsonRecord):
     """The conditions of an evaluation. Its fields are the flags of `eval`, and keywords of the functions that score.
 
-    The `spec` of a result has the task, the curriculum's stage and the levels of perturbations filled in.
+    The `spec` of a result has the task, the curriculum's stage, the levels and the grid of commands filled in.
 
     Attributes:
         task: The task's name. None takes the run's own.
@@ -75,6 +76,7 @@ class EvalSpec(JsonRecord):
         custom_metrics: Words such as "height=my_module:base_height:min".
         perturb: Words such as "action_delay=1,2". Each level is applied to equally many envs of every rollout.
         noise_scale: Words such as "policy=0.1,0.5": the size of `observation_noise` on each input, at level 1.
+        commands: Velocity commands such as "0.5,0,0" or (0.5, 0, 0), or "grid". Each is held in equally many envs.
     """
 
     task: str | None = Flag(
@@ -171,6 +173,15 @@ class EvalSpec(JsonRecord):
         "GROUP=SIZE[,SIZE]",
         in_contract=True,
     ).setting(())
+    commands: Sequence[str] = Flag(
+        "--command",
+        "repeated",
+        "sampling",
+        "hold the velocity command there for whole episodes, each command in equally many envs. grid is standing, and "
+        "each axis at half and all of its trained range, in both directions",
+        "VX,VY,WZ|grid",
+        in_contract=True,
+    ).setting(())
     enable_cameras: bool = Flag("--enable_cameras", "switch", "world", "render the task's camera sensors").setting(
         False
     )
@@ -201,6 +212,7 @@ class EvalSpec(JsonRecord):
         require_room(self.num_envs, self.episodes_per_env)
         require_positive(benchmark_steps=self.benchmark_steps)
         object.__setattr__(self, "perturb", tuple(map(str, parse_conditions(self.perturb))))
+        object.__setattr__(self, "commands", command_words(self.commands))
         for name, flag in FLAGS.items():
             if flag.form in ("repeated", "commas", "trailing") and (words := getattr(self, name)) is not None:
                 object.__setattr__(self, name, _as_words(words, flag.form))
@@ -302,6 +314,7 @@ class EvalFlags(TypedDict, total=False):
     custom_metrics: Sequence[str]
     perturb: Sequence[str]
     noise_scale: Sequence[str]
+    commands: Sequence[str]
     enable_cameras: bool
     restore: bool
     fixed_horizon: bool

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 FIXED_BASE = "the robot's base is fixed"
+NO_COMMAND = "the task has no velocity command"
 NO_GAINS = "no joint of the robot has a stiffness or a damping"
 NO_CONTACT = "nothing in the task rests on the ground or is held"
 
@@ -83,13 +84,21 @@ class Robot:
 
     def velocity_command(self) -> Tensor:
         """(N, 3), like `base_velocity`."""
-        raise Unavailable("the task has no velocity command")
+        raise Unavailable(NO_COMMAND)
 
     def feet(self) -> tuple[Tensor, Tensor]:
         """Each foot's (N, F, 2) horizontal velocity in the world, and (N, F) whether it is in contact."""
         raise Unavailable(self._reason)
 
     # As episodes start.
+
+    def joint_names(self) -> Sequence[str]:
+        """The J actuated joints, in the order of `joint_torque`."""
+        raise Unavailable(self._reason)
+
+    def foot_names(self) -> Sequence[str]:
+        """The F feet, in the order of `feet`."""
+        raise Unavailable(self._reason)
 
     def torque_unit(self) -> str:
         return "N m"
@@ -112,6 +121,21 @@ class Robot:
 
     def terrain(self) -> Terrain:
         raise Unavailable("the task has no terrain levels")
+
+    # For `--command`.
+
+    def command_ranges(self) -> Sequence[tuple[float, float]]:
+        """The lowest and highest vx, vy and wz that the policy was trained on."""
+        raise Unavailable("the task does not say what range its velocity command has")
+
+    def hold_command(self, commands: Tensor | None) -> None:
+        """Make these (N, 3) commands the task's own, or with None let it draw them again.
+
+        It is called before a seeded reset. The commands hold from that reset's observations on, through every later
+        episode, and `velocity_command` gives them.
+        """
+        self.velocity_command()
+        raise Unavailable("its simulator cannot set the velocity command")
 
     # For perturbations.
 

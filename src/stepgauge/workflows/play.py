@@ -18,6 +18,7 @@ from stepgauge.evaluation.play.video import check_video_path
 from stepgauge.evaluation.requests import Check, Launch, Show, WorkerOptions
 from stepgauge.evaluation.run_task import with_task_of
 from stepgauge.protocols import SILENT, Listener
+from stepgauge.results.commands import command_words
 from stepgauge.results.spec import EvalFlags, EvalSpec
 from stepgauge.runs.folder import run_of
 from stepgauge.sims.abilities import Stage
@@ -55,7 +56,7 @@ def play(
         speed: Simulated seconds for each second of viewing.
         timeout: The limit on the simulator's wall time, in seconds.
         listener: Receives progress and notes. By default nothing is shown.
-        **flags: The fields of `EvalSpec`: `task`, `num_envs` (here 1 by default), `seed`, `overrides`, ...
+        **flags: The fields of `EvalSpec`: `task`, `num_envs` (by default 1, or one for each command), `seed`, `overrides`, ...
 
     Raises:
         InputError: Among other things, there is no renderer, or no encoder for the video.
@@ -63,7 +64,7 @@ def play(
     notes: list[str] = []
     path = checkpoint_at(checkpoint, notes)
     require_positive(steps=steps)
-    flags.setdefault("num_envs", 1)
+    flags.setdefault("num_envs", len(command_words(flags.get("commands", ()))) or 1)
     flags.setdefault("benchmark_steps", steps)
     spec = with_task_of(EvalSpec(**flags), [run_of(path)])
     if not 0 <= env_index < spec.num_envs:

@@ -97,6 +97,8 @@ def check_evaluations(evaluations: Sequence[Evaluation], inputs: InputFigures | 
         control = condition_rows(evaluation.episodes).get(CONTROL)
         if evaluation.setup.unlike_training:
             reasons[index] = evaluation.setup.unlike_training
+        elif evaluation.contract.commands:
+            reasons[index] = "Its velocity commands were held, and training drew them at random."
         elif control is None:
             reasons[index] = "It was played under perturbations."
         else:
@@ -423,7 +425,7 @@ def disagreements(ranking: Ranking) -> list[str]:
     leader = ranking.candidates[0]
     curves = TrainingCurves(run_of(leader.checkpoint))
     progress = curves.progress
-    if progress.unit != "iteration":
+    if progress.unit != "iteration" or ranking.contract.commands:
         return []
     sentences = []
     if progress.reward is not None:
