@@ -47,6 +47,7 @@ _PUBLIC = {
     "stepgauge.workflows.sweep": ("robustness",),
     "stepgauge.workflows.export": ("export",),
     "stepgauge.workflows.verify": ("verify",),
+    "stepgauge.workflows.sim2sim": ("sim2sim",),
     "stepgauge.deploy.bundle": ("load_bundle",),
     "stepgauge.workflows.compare": ("compare",),
     "stepgauge.workflows.play": ("play", "replay"),
@@ -56,6 +57,7 @@ _PUBLIC = {
     "stepgauge.results.evaluation": ("load_evaluation",),
     "stepgauge.results.ranking": ("load_ranking",),
     "stepgauge.results.robustness": ("load_robustness",),
+    "stepgauge.results.sim2sim": ("load_sim2sim",),
     "stepgauge.results.store": ("load_result",),
 }
 _HOME = {name: module for module, names in _PUBLIC.items() for name in names}

@@ -25,6 +25,7 @@ VERBS = {
     "robustness": "Find the delay, noise, push or payload at which a checkpoint breaks",
     "export": "Bundle a checkpoint for a controller: ONNX, a manifest and a reference trace",
     "verify": "Check a controller's config or log against a bundle, and name the mistake",
+    "sim2sim": "Say whether a policy works in plain MuJoCo, and which change restores it",
     "curves": "Plot training curves",
     "diff": "Show how two runs' configs differ",
     "inspect": "Show what a run folder or checkpoint holds",

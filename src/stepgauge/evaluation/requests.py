@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
+from stepgauge.results.sim2sim import Sim2Sim
 from stepgauge.base.errors import InputError
 from stepgauge.base.jsontext import JsonRecord
 from stepgauge.evaluation.play.record import Ending
@@ -342,6 +343,22 @@ class Show(LaunchRequest[Shown]):
 
 
 @dataclass(frozen=True)
+class Diagnosed(Reply):
+    diagnosis: Sim2Sim
+    provenance: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Diagnose(LaunchRequest[Diagnosed]):
+    """Judge a checkpoint in plain MuJoCo, try repairs if it fails there, and film the best if `video` is given."""
+
+    method, reply = "diagnose", Diagnosed
+
+    checkpoint: str
+    video: Path | None
+
+
+@dataclass(frozen=True)
 class Exported(Reply):
     """What a bundle was recorded under.
 
@@ -398,5 +415,5 @@ class WriteBundle(LaunchRequest[Exported]):
 
 REQUESTS: dict[str, type[Request[Any]]] = {
     kind.method: kind
-    for kind in (Check, Open, PlayShared, Evaluate, PlayBatches, Settle, SweepLevels, SweepShared, Show, WriteBundle)
+    for kind in (Check, Open, PlayShared, Evaluate, PlayBatches, Settle, SweepLevels, SweepShared, Show, Diagnose, WriteBundle)
 }

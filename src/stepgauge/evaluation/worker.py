@@ -164,6 +164,12 @@ class EvaluationWorker:
         player = Player(self._context, request, self._policy_files(request.launch.spec))
         return player.show(self.evaluator(request.launch, player.open_viewer))
 
+    def diagnose(self, request: requests.Diagnose) -> requests.Diagnosed:
+        evaluator = self.evaluator(request.launch)
+        from stepgauge.evaluation.sim2sim.search import Diagnosis
+
+        return requests.Diagnosed(Diagnosis(evaluator, Path(request.checkpoint)).run(request.video), evaluator.provenance)
+
     def export(self, request: requests.WriteBundle) -> requests.Exported:
         from stepgauge.evaluation.export import BundleWriter
 

@@ -68,6 +68,7 @@ class MujocoTask:
 
     Attributes:
         file, manifest: The robot's model, and the controller with the overrides applied.
+        bundle: The one that is the controller, if any.
         settings: Its config.
     """
 
@@ -79,6 +80,7 @@ class MujocoTask:
         self._request, self.seed, self.notes = request, request.seed or 0, list[str]()
         self._group_names: dict[str, str] = {}
         self.settings = MujocoConfig(request.robot)
+        self.bundle: Bundle | None = None
         self.file: RobotFile
         self.manifest: Manifest
         if request.controller:
@@ -123,6 +125,7 @@ class MujocoTask:
         """Read the two files, and apply the overrides to the defaults that they give."""
         from stepgauge.sims.mujoco.robot_file import RobotFile
 
+        self.bundle = bundle
         request, own_model = self._request, bundle.manifest.model if bundle else None
         if request.robot:
             self.file = RobotFile(Path(request.robot), own_model["prefix"] if own_model else "")
