@@ -5,6 +5,8 @@ from argparse import Namespace
 import numpy as np
 import pytest
 import torch
+import yaml
+from rsl_rl.algorithms import Distillation
 
 from stepgauge import InputError, load_policy
 from stepgauge.agents.network import ACTIVATIONS
@@ -59,6 +61,20 @@ def test_actions_are_the_library_s_own(tmp_path, variant, normalise):
     policy = load_policy(path)
     assert_acts_like(policy, model, observations if normalise else lambda: {"policy": torch.randn(6, 7)})
     assert (policy.clip_actions, policy.num_actions) == (0.01, 3)
+
+
+@pytest.mark.parametrize("normalise", [True, False])
+@pytest.mark.parametrize("kind", ["plain", "lstm", "gru"])
+def test_a_distilled_student_acts_and_not_its_teacher(tmp_path, kind, normalise):
+    settings = {**KINDS[kind], "obs_normalization": normalise}
+    path, student = save_actor(tmp_path, **settings)
+    teacher = save_actor(tmp_path / "teacher")[1]
+    torch.save(Distillation(student, teacher, storage=None).save(), path)
+    actor = yaml.safe_load((tmp_path / "params/agent.yaml").read_text())["actor"]
+    write_params(tmp_path, agent={"student": actor, "obs_groups": {"student": ["policy"], "teacher": ["policy"]}})
+    policy = load_policy(path)
+    assert ("distilled" in policy.description, "mean" in policy.network.tensors) == (True, normalise)
+    assert_acts_like(policy, student, observations if normalise else lambda: {"policy": torch.randn(6, 7)})
 
 
 @pytest.mark.parametrize("normalise", [True, False])

@@ -61,7 +61,7 @@ def test_a_folder_of_runs_and_a_folder_of_none(cli, fixtures, tmp_path):
 def test_real_folders(cli, samples):
     answer = cli("inspect", samples / "runs", "--json").json
     runs = {run["path"].rpartition("/")[2]: run for run in answer["runs"]}
-    assert answer["problems"] == ["Stopped early, after 652 of 1,000 iterations."]
+    assert answer["problems"] == [f"Stopped early, after {done} iterations." for done in ("652 of 1,000", "10 of 100")]
     assert [export["exported_from"][-8:] for export in runs["checkpoints"]["exports"]] == ["12200.pt", "14900.pt"]
     assert runs["checkpoints"]["resumed_from"]["load_checkpoint"] == "model_12200.pt"
     assert (runs["Cartpole"]["library"], len(runs["Cartpole"]["attempts"])) == ("rl_games", 3)

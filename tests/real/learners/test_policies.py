@@ -273,10 +273,58 @@ for kind, options in (
 """
 
 
-def test_skrl_1_4_and_a_fork_of_rsl_rl_2_3(tmp_path):
-    folders = [os.environ["OLDER_LEARNERS"], os.path.dirname(os.path.dirname(learners.__file__))]
+RSL_RL_3 = """
+import importlib.metadata, itertools, pathlib, torch
+from rsl_rl import modules
+from tensordict import TensorDict
+from stepgauge import load_policy
+from support import learners
+
+assert importlib.metadata.version("rsl-rl-lib") == "3.1.2"
+def batch(observations):
+    return TensorDict({"policy": observations}, batch_size=[len(observations)])
+
+groups = {"policy": ["policy"], "critic": ["policy"], "teacher": ["policy"]}
+kinds = [
+    ("ActorCritic", {}),
+    ("ActorCritic", {"noise_std_type": "log"}),
+    ("ActorCritic", {"state_dependent_std": True}),
+    *(("ActorCriticRecurrent", {"rnn_type": cell, "rnn_hidden_dim": 4}) for cell in ("lstm", "gru")),
+    ("StudentTeacher", {}),
+    *(("StudentTeacherRecurrent", {"rnn_type": cell, "rnn_hidden_dim": 4}) for cell in ("lstm", "gru")),
+]
+for number, ((kind, options), normalise) in enumerate(itertools.product(kinds, (True, False))):
+    role = "student" if kind.startswith("Student") else "actor"
+    options = {**options, "activation": "relu", f"{role}_hidden_dims": [8], f"{role}_obs_normalization": normalise}
+    model, run = getattr(modules, kind)(batch(learners.draw()), groups, 2, **options), pathlib.Path(str(number))
+    model.update_normalization(batch(learners.draw(count=64)))
+    learners.shake(model.eval().requires_grad_(False))
+    learners.write_config(run, {"policy": {"class_name": kind, **options}, "obs_groups": groups})
+    torch.save({"model_state_dict": model.state_dict()}, run / "model_1.pt")
+
+    def player(observations, finished):
+        model.reset(finished)
+        return model.act_inference(batch(observations))
+
+    policy = load_policy(run / "model_1.pt")
+    assert ("mean" in policy.network.tensors) == normalise
+    learners.assert_plays_like(policy, player)
+"""
+
+
+def run_with_libraries_of(variable, program, folder):
+    folders = [os.environ[variable], os.path.dirname(os.path.dirname(learners.__file__))]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join([*folders, os.environ["PYTHONPATH"]])}
-    done = subprocess.run([sys.executable, "-c", OLDER], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    return subprocess.run([sys.executable, "-c", program], cwd=folder, env=environment, capture_output=True, text=True)
+
+
+def test_skrl_1_4_and_a_fork_of_rsl_rl_2_3(tmp_path):
+    done = run_with_libraries_of("OLDER_LEARNERS", OLDER, tmp_path)
+    assert done.returncode == 0, done.stderr
+
+
+def test_every_network_of_rsl_rl_3_with_and_without_a_normaliser(tmp_path):
+    done = run_with_libraries_of("RSL_RL_3", RSL_RL_3, tmp_path)
     assert done.returncode == 0, done.stderr
 
 

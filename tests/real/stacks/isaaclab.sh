@@ -31,6 +31,11 @@ install_older_learners() {
     "$PREFIX/bin/pip" install --quiet --no-deps --target "$PREFIX-older-learners" skrl==1.4.3 rsl-rl-lib==2.3.3
 }
 
+# What Isaac Lab 2.3 ships, for the tests that put $RSL_RL_3 first on their PYTHONPATH.
+install_rsl_rl_3() {
+    "$PREFIX/bin/pip" install --quiet --no-deps --target "$PREFIX-rsl-rl-3" rsl-rl-lib==3.1.2
+}
+
 # The peer in benchmarks/gating_interleave.py.
 install_pyperf() {
     "$PREFIX/bin/pip" install --quiet --no-deps --target "$PREFIX-pyperf" pyperf
@@ -41,6 +46,7 @@ once "$PREFIX-pyperf" install_pyperf
 once "$PREFIX-learners" install_learners
 once "$PREFIX-sb3-contrib" install_sb3_contrib
 once "$PREFIX-older-learners" install_older_learners
+once "$PREFIX-rsl-rl-3" install_rsl_rl_3
 once "$PREFIX-viewer" install_viewer
 debian libegl1 libegl-mesa0 libgl1 libgl1-mesa-dri
 add_stepgauge "$PREFIX"
@@ -50,5 +56,6 @@ export ISAACSIM_ASSET_ROOT="$ROOT/tests/fixtures/isaaclab-assets"
 export NEWTON_ASSET_DIR="$ISAACSIM_ASSET_ROOT"
 export PATH="$PREFIX/bin:$PATH"
 export OLDER_LEARNERS="$PREFIX-older-learners"
+export RSL_RL_3="$PREFIX-rsl-rl-3"
 export PYTHONPATH="$PREFIX-learners:$PREFIX-sb3-contrib:$PREFIX-viewer:$PREFIX-pyperf${PYTHONPATH:+:$PYTHONPATH}"
 exec python "$@"
