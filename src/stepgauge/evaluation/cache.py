@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -106,7 +105,10 @@ class RolloutCache:
     def perturbed(self, checkpoint: LoadedCheckpoint, seed: int, conditions: Sequence[Condition], label: str) -> Path:
         """The file of a whole batch with these conditions dealt across the envs, in place of the contract's."""
         folder = self.store / "perturbed" / checkpoint.subject.weights_hash[:16]
-        save = partial(save_evaluation, folder=folder, kind=ROLLOUT_KIND)
+
+        def save(played: Evaluation) -> Path:
+            return save_evaluation(replace(played, episodes=played.episodes.without_parts()), folder, kind=ROLLOUT_KIND)
+
         return self._whole_batch(checkpoint, folder, label, save, seed, conditions)
 
     def play_shared(
@@ -123,6 +125,8 @@ class RolloutCache:
         policies = [checkpoint.policy for checkpoint in checkpoints]
         episodes = evaluator.play(policies, seed, np.array(owner), evaluator.progress(label), conditions=conditions)
         self.rollouts += 1
+        if conditions is not None:  # A sweep counts only how its episodes ended.
+            episodes = episodes.without_parts()
         samples = {"owner": list(owner), **{name: values.tolist() for name, values in episodes.columns.items()}}
         weights = [checkpoint.subject.weights_hash for checkpoint in checkpoints]
         data: dict[str, object] = {"weights": weights, "episode_seed": seed, "terms": episodes.terms.to_json()}

@@ -21,6 +21,7 @@ from stepgauge.base.files import unique_token
 from stepgauge.evaluation.activation_trial import require_no_better
 from stepgauge.evaluation.build import BuiltEnv
 from stepgauge.evaluation.inputs import InputWatch
+from stepgauge.evaluation.metrics.achieved import AchievedVelocity
 from stepgauge.evaluation.metrics.base import StepMetric
 from stepgauge.evaluation.metrics.custom import CustomMetrics
 from stepgauge.evaluation.metrics.robot import RobotMetrics
@@ -45,7 +46,7 @@ from stepgauge.results.spec import EvalSpec
 from stepgauge.runs.folder import Run, run_of
 from stepgauge.sims.abilities import ReportsSuccess, ShowsLastStep
 from stepgauge.sims.registry import extension
-from stepgauge.sims.robot import Robot
+from stepgauge.sims.robot import Robot, Unavailable
 
 _SCORES = ("success_rate", "mean_return", "mean_length", "robustness", NAN, UNFINISHED)
 """Names that `--metric` already gives a meaning to."""
@@ -86,7 +87,7 @@ class Evaluator:
             self._example = self._noted_start(built.first_observations, built.contract.episode_seed)
             open_robot = extension(self.simulator, "robot")
             robot = open_robot(self.env) if open_robot else Robot()
-            self._commands = HeldCommands(self.env, robot, built.spec.commands)
+            self._commands = HeldCommands(self.env, robot, built.spec.commands, built.restored.run_differences)
             metrics = self._open_metrics(robot)
             self.dealer = Dealer(self.env, robot, built.horizon)
         self._rollouts = Rollouts(self.env, self.terms, built.horizon, metrics)
@@ -258,7 +259,13 @@ class Evaluator:
         custom = CustomMetrics(self.env, list(map(CustomMetric.parse, spec.custom_metrics)), taken)
         if custom.signals and not (isinstance(self.env, ShowsLastStep) or self.built.resets_late):
             self._warnings.append("This env resets before it can be read, so custom metrics miss each last step.")
-        return [metric for metric in (self._robot_metrics, custom) if metric.signals]
+        metrics: list[StepMetric] = [self._robot_metrics, custom]
+        if spec.commands:
+            try:
+                metrics.append(AchievedVelocity(self.env, robot))
+            except Unavailable as reason:
+                self._robot_metrics.absent["achieved"] = str(reason)
+        return [metric for metric in metrics if metric.signals]
 
     def _rollout(
         self,

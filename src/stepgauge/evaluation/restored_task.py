@@ -104,6 +104,10 @@ class RestoredTask:
             if not any(overlap(difference.path, path) for path in staged)
         ]
 
+    def run_differences(self) -> list[dict[str, Any]]:
+        """`differences_from` the run that the task was configured for. Empty if that saved no config."""
+        return self.differences_from(self._saved) if self._saved else []
+
     def departures(self) -> list[str]:
         """Those of the user's overrides that make the task differ from what the run saved, as they were typed.
 

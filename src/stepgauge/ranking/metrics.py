@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from stepgauge.base import units
 from stepgauge.base.errors import InputError, did_you_mean
-from stepgauge.results.episodes import NAN, UNFINISHED, Episodes, Terms
+from stepgauge.results.episodes import NAN, UNFINISHED, Episodes, Terms, is_of_a_part
 from stepgauge.stats.clusters import clustered_mean, clustered_rate
 from stepgauge.stats.comparisons import Sample, guarded_mean, paired_difference
 from stepgauge.stats.intervals import Estimate
@@ -50,9 +51,9 @@ class RankMetric:
             )
         rates = ["success_rate", SURVIVAL, *terms.names, UNFINISHED, NAN]
         if name not in (known := [*rates, *_MEANS, *(offered or ())]) and offered is not None:
-            raise InputError(
-                f"There is no metric {name!r}.", did_you_mean(name, known, f"Use one of: {', '.join(known)}.")
-            )
+            listed = dict.fromkeys(map(_without_part_name, known))
+            listing = f"Use one of: {', '.join(listed)}."
+            raise InputError(f"There is no metric {name!r}.", did_you_mean(name, known, listing))
         return cls(name, name in (*rates, ROBUSTNESS))
 
     def values(self, episodes: Episodes) -> Sample:
@@ -169,6 +170,11 @@ class RankMetric:
     def text(self, value: float) -> str:
         """A value of this metric as people read it."""
         return units.percent(value) if self.is_rate else units.number(value)
+
+
+def _without_part_name(metric: str) -> str:
+    """ "joint/NAME/torque_rms" for that figure of any joint."""
+    return re.sub("/.*/", "/NAME/", metric) if is_of_a_part(metric) else metric
 
 
 def _mean_by_env(values: Sample, table: Episodes) -> Sample:

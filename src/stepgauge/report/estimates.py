@@ -9,7 +9,7 @@ from typing import Any
 
 from stepgauge.base import units
 from stepgauge.results.contract import Contract
-from stepgauge.results.episodes import REWARD
+from stepgauge.results.episodes import ACHIEVED, REWARD
 from stepgauge.results.robustness import Sweep
 from stepgauge.results.scores import UNSUCCESSFUL
 from stepgauge.results.spec import EvalSpec, shared_overrides
@@ -18,7 +18,7 @@ from stepgauge.stats.intervals import Estimate
 
 NO_SCENARIO = "no scenario"
 _MOST_COMMANDS_NAMED = 3
-_LESSER_METRICS = ("torque_rms", "joint_limit_violation", "action_rate")
+_LESSER_METRICS = ("torque_rms", "joint_limit_violation", "action_rate", "stance_asymmetry")
 
 
 def estimate_parts(estimate: Estimate | None, is_rate: bool = False, signed: bool = False) -> tuple[str, str]:
@@ -136,5 +136,6 @@ def key_metrics(names: Iterable[str], custom: Iterable[str] = ()) -> list[str]:
     asked = [word.partition("=")[0] for word in custom]
     shown = [name for name in names if name not in _LESSER_METRICS and not name.startswith(REWARD)]
     # Isaac Lab and mjlab name a command term's errors TERM/ERROR, and the tracking errors say the same in units.
-    shown = [name for name in shown if "/" not in name] if "lin_vel_error" in shown else shown
-    return sorted(shown, key=lambda name: (name not in asked, "/" in name))
+    if "lin_vel_error" in shown:
+        shown = [name for name in shown if "/" not in name or name.startswith(ACHIEVED)]
+    return sorted(shown, key=lambda name: (name not in asked, not name.startswith(ACHIEVED), "/" in name))

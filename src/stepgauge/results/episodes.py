@@ -25,8 +25,17 @@ TERM, METRIC, FACTOR, GROUP, LEVEL = "term/", "metric/", "factor/", "group/", "l
 COMMAND = "command/"
 REWARD = "reward/"
 """Starts the name of a metric that is one reward term's part of the return."""
+JOINT, FOOT = "joint/", "foot/"
+"""Start the name of a metric of one joint or foot, such as "joint/left_knee/torque_rms"."""
+ACHIEVED = "achieved/"
+"""Starts the name of a metric that is the base's velocity along one axis under a held command."""
 _NUMBERS = (METRIC, FACTOR, LEVEL, COMMAND)
 _BASIC_TYPES = {"env": np.int64, "episode": np.int64, "return": np.float64, "length": np.int64}
+
+
+def is_of_a_part(metric: str) -> bool:
+    """Whether a metric is of one joint or foot. Isaac Lab and mjlab give those of a command term a single slash."""
+    return metric.startswith((JOINT, FOOT)) and metric.count("/") > 1
 
 
 @dataclass(frozen=True)
@@ -132,6 +141,11 @@ class Episodes:
     def rescored(self, success: Iterable[str] | None) -> Episodes:
         """The same episodes, with other terms counting as success."""
         return Episodes(self.columns, self.terms.with_success(success))
+
+    def without_parts(self) -> Episodes:
+        """The same episodes without the metrics of each joint and foot, which are most of a humanoid's columns."""
+        kept = {name: values for name, values in self.columns.items() if not is_of_a_part(name.removeprefix(METRIC))}
+        return Episodes(kept, self.terms)
 
     def fired(self, term: str) -> NDArray[np.bool_]:
         return self._column(TERM + term)

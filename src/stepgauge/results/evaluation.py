@@ -13,11 +13,20 @@ from stepgauge.base.files import StrPath, safe_name
 from stepgauge.base.jsontext import JsonRecord, plain
 from stepgauge.results.contract import Contract
 from stepgauge.results.episodes import Episodes, Terms
+from stepgauge.results.joints_and_feet import (
+    FootScore,
+    JointScore,
+    SideDifference,
+    foot_scores,
+    joint_scores,
+    side_differences,
+)
 from stepgauge.results.migration import evaluation_spec
 from stepgauge.results.result import Result
 from stepgauge.results.scores import Scores, episode_warnings, score
 from stepgauge.results.spec import EvalSpec
 from stepgauge.results.store import find_results, load_result
+from stepgauge.results.tracking import CommandScore, command_scores
 from stepgauge.results.training_check import TrainingCheck
 
 KIND = "evaluation"
@@ -108,6 +117,32 @@ class Evaluation:
     def scores(self) -> Scores:
         return score(self.episodes)
 
+    @cached_property
+    def commands(self) -> list[CommandScore]:
+        """How each held command was followed. Empty if the task drew its own."""
+        return command_scores(self.episodes, self.contract.commands)
+
+    @cached_property
+    def joints(self) -> dict[str, JointScore]:
+        """The figures of each actuated joint, by its name."""
+        return joint_scores(self.episodes)
+
+    @cached_property
+    def feet(self) -> dict[str, FootScore]:
+        """The figures of each foot, by its name."""
+        return foot_scores(self.episodes)
+
+    @cached_property
+    def asymmetry(self) -> list[SideDifference]:
+        """How each left joint and foot differs from its right one."""
+        return side_differences(self.episodes)
+
+    @property
+    def command_plot(self) -> Path | None:
+        """The plot of commanded against achieved velocity, if there is one beside the saved result."""
+        plot = self.path.with_suffix(".png") if self.path else None
+        return plot if plot and plot.is_file() else None
+
     @property
     def warnings(self) -> list[str]:
         warnings = self.notes + episode_warnings(self.episodes, self.contract.benchmark_steps, self.setup.steps_needed)
@@ -128,6 +163,7 @@ class Evaluation:
     def absent_metrics(self) -> dict[str, str]:
         """Why each robot metric that has no value has none."""
         reasons = {"cost_of_transport": "the robot barely moved", "foot_slip": "no foot touched the ground"}
+        reasons |= {"torque_asymmetry": "no paired joint had any torque", "stance_asymmetry": reasons["foot_slip"]}
         blank = [name for name, estimate in self.scores.episode_metrics.items() if estimate is None]
         unseen = {name: reasons[name] for name in blank if name in reasons and self.scores.mean_return}
         return self.setup.absent_metrics | unseen
@@ -150,6 +186,11 @@ class Evaluation:
                 "training_check": self.training_check,
                 "contract": self.contract,
                 **self.scores.to_json(),
+                "commands": self.commands,
+                "command_plot": self.command_plot,
+                "joints": self.joints,
+                "feet": self.feet,
+                "asymmetry": self.asymmetry,
                 "metric_units": self.setup.metric_units,
                 "absent_metrics": self.absent_metrics,
                 "success_source": self.success_source,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field, fields
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from stepgauge.base import units
 from stepgauge.base.jsontext import JsonRecord
 from stepgauge.results.breakdown import GroupScore, breakdown, weakest
-from stepgauge.results.episodes import NAN, REWARD, UNFINISHED, Episodes
+from stepgauge.results.episodes import ACHIEVED, NAN, REWARD, UNFINISHED, Episodes
 from stepgauge.results.survival import UNNAMED_END, ending_pays
 from stepgauge.stats.clusters import clustered_mean, clustered_rate
 from stepgauge.stats.intervals import Estimate
@@ -71,13 +72,8 @@ def score(episodes: Episodes) -> Scores:
     def rate(hits: NDArray[np.bool_]) -> Estimate | None:
         return clustered_rate(hits, episodes.cluster) if any_ended else None
 
-    def mean(values: NDArray[Any]) -> Estimate | None:
-        if not episodes["finished"].any() or episodes.unstarted.any():
-            return None
-        present = ~episodes["nan"] & np.isfinite(values)
-        return clustered_mean(values[present], episodes.cluster[present])
-
-    parts = {name[len(REWARD) :]: values for name, values in episodes.metrics.items() if name.startswith(REWARD)}
+    mean, metrics = partial(episode_mean, episodes), episodes.without_parts().metrics
+    parts = {name[len(REWARD) :]: values for name, values in metrics.items() if name.startswith(REWARD)}
     if parts:
         rest, size = episodes["return"] - sum(parts.values()), sum(map(np.abs, parts.values()))
         parts |= {"(other)": rest} if (np.abs(rest) > 1e-3 * size + 1e-6).any() else {}
@@ -91,7 +87,7 @@ def score(episodes: Episodes) -> Scores:
         outcomes=counts,
         outcome_rates={name: rate(episodes.outcome == name) for name in counts},
         episode_metrics={
-            name: mean(values) for name, values in episodes.metrics.items() if not name.startswith(REWARD)
+            name: mean(values) for name, values in metrics.items() if not name.startswith((REWARD, ACHIEVED))
         },
         leading_failure=_leading_failure(episodes),
         term_rates={
@@ -101,6 +97,16 @@ def score(episodes: Episodes) -> Scores:
         breakdown=breakdown(episodes),
         weakest=weakest(episodes),
     )
+
+
+def episode_mean(episodes: Episodes, values: NDArray[Any], rows: NDArray[np.bool_] | None = None) -> Estimate | None:
+    """The mean of one value for each episode by the rules of `Scores`, over all of them or over some `rows`."""
+    if not episodes["finished"].any() or episodes.unstarted.any():
+        return None
+    present = ~episodes["nan"] & np.isfinite(values)
+    if rows is not None:
+        present &= rows
+    return clustered_mean(values[present], episodes.cluster[present])
 
 
 def episode_warnings(episodes: Episodes, benchmark_steps: int, steps_needed: int | None) -> list[str]:

@@ -25,10 +25,16 @@ class Unavailable(Exception):
 
 @dataclass(frozen=True)
 class PhysicalParameter:
-    """A part of the physics model that each env has its own (N, ...) values of. `read` gives a copy."""
+    """A part of the physics model that each env has its own (N, ...) values of. `read` gives a copy.
+
+    Attributes:
+        write_some: As `write`, for only the envs that an (N,) mask marks. It is worth giving where a write costs more
+            than a copy. The other envs' values are always those that `read` gives.
+    """
 
     read: Callable[[], Tensor]
     write: Callable[[Tensor], object]
+    write_some: Callable[[Tensor, Tensor], object] | None = None
 
     @classmethod
     def within(cls, array: Callable[[], Tensor], *index: Any) -> PhysicalParameter:
@@ -89,6 +95,13 @@ class Robot:
     def feet(self) -> tuple[Tensor, Tensor]:
         """Each foot's (N, F, 2) horizontal velocity in the world, and (N, F) whether it is in contact."""
         raise Unavailable(self._reason)
+
+    def after_physics_step(self, callback: Callable[[], object] | None) -> None:
+        """Call `callback` after every physics step from now on, or with None no longer.
+
+        `joint_torque` then gives what was applied during that step, and `joint_velocity` the speed that it ended with.
+        """
+        raise Unavailable("its simulator does not show the physics steps")
 
     # As episodes start.
 

@@ -18,6 +18,7 @@ from stepgauge.evaluation.launches import LocalLaunches, ask
 from stepgauge.evaluation.requests import Check, Evaluate, WorkerOptions
 from stepgauge.evaluation.run_task import with_task_of
 from stepgauge.protocols import SILENT, Listener
+from stepgauge.report.plots.commands import write_commands_png
 from stepgauge.report.terminal.evaluation import show_evaluation
 from stepgauge.report.terminal.screen import Screen
 from stepgauge.results.evaluation import KIND, Evaluation, load_evaluation
@@ -73,7 +74,7 @@ def evaluate_scenarios(
         for (launch, _), stem in zip(plan.launches([str(path)]), stems, strict=True):
             played = ask(launches, Evaluate(launch, str(path), notes, folder, stem))
             evaluations.append(load_evaluation(played.results[0]))
-            write_report(evaluations[-1])
+            write_report(evaluations[-1], listener)
     return evaluations
 
 
@@ -142,9 +143,14 @@ def checkpoint_at(path: StrPath, notes: list[str] | None = None) -> Path:
     return checkpoints[-1].absolute()
 
 
-def write_report(evaluation: Evaluation) -> None:
-    """Put the readable `benchmark_report_*.txt` beside a saved evaluation."""
+def write_report(evaluation: Evaluation, listener: Listener = SILENT) -> None:
+    """Put the readable `benchmark_report_*.txt` beside a saved evaluation, and the plot of any held commands."""
     assert evaluation.path is not None
+    if evaluation.commands and evaluation.scores.mean_return:
+        try:
+            write_commands_png(evaluation, evaluation.path.with_suffix(".png"))
+        except InputError as error:
+            listener.note(f"The commands were not plotted. {error}")
     text = io.StringIO()
     screen = Screen(text)
     show_evaluation(screen, evaluation, in_full=True)

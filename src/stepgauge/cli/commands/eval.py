@@ -17,8 +17,10 @@ from stepgauge.report.terminal.evaluation import show_evaluation, show_scenarios
 from stepgauge.report.terminal.progress import ProgressDisplay
 from stepgauge.results.episodes import Episodes
 from stepgauge.results.evaluation import Evaluation
+from stepgauge.results.joints_and_feet import foot_scores, joint_scores, side_differences
 from stepgauge.results.scores import score
 from stepgauge.results.spec import shared_overrides
+from stepgauge.results.tracking import command_scores
 from stepgauge.results.training_check import weightiest
 from stepgauge.workflows.evaluate import evaluate_scenarios, ignored_flags, rescore
 
@@ -75,12 +77,17 @@ def run(args: argparse.Namespace) -> int:
 def _pooled(evaluations: list[Evaluation]) -> dict[str, Any]:
     """The scores over all scenarios together. Each has its own contract and result, under `scenarios`."""
     specs = [evaluation.spec for evaluation in evaluations]
+    episodes = Episodes.across([evaluation.episodes for evaluation in evaluations])
     return {
         "checkpoint": evaluations[0].subject.checkpoint,
         "contract": None,
         "spec": replace(specs[0], scenario="", overrides=shared_overrides(specs)),
         "training_check": weightiest(evaluation.training_check for evaluation in evaluations),
-        **score(Episodes.across([one.episodes for one in evaluations])).to_json(),
+        **score(episodes).to_json(),
+        "commands": command_scores(episodes, [command for spec in specs for command in spec.commands]),
+        "joints": joint_scores(episodes),
+        "feet": foot_scores(episodes),
+        "asymmetry": side_differences(episodes),
         "scenarios": {one.spec.scenario: one for one in evaluations},
         "warnings": [f"{one.spec.scenario}: {warning}" for one in evaluations for warning in one.warnings],
         "result": None,

@@ -33,7 +33,10 @@ class StepMetric(Protocol):
         """Each signal's name, which no other metric may use, and which of `REDUCTIONS` turns it into one number."""
 
     def measure(self, actions: Tensor, is_first: Tensor) -> Sequence[Tensor]:
-        """The (N,) signals in order, without waiting for the device. `is_first` marks an episode's first step."""
+        """The signals in order, as (N,) or several to a (rows, N) tensor, without waiting for the device.
+
+        `is_first` marks an episode's first step.
+        """
 
     def columns(self, totals: Columns) -> Columns:
         """The episode table's columns, such as `metric/power`, from the reduced signals. NaN means no value."""
@@ -58,7 +61,7 @@ class Totals:
         """Measure one step, except in the `skipped` envs."""
         is_first = self._count == 0
         signals = [signal for metric in self._metrics for signal in metric.measure(actions, is_first)]
-        now = torch.stack(signals).to(torch.float64)
+        now = torch.vstack(signals).to(torch.float64)
         values = self._values + now
         for reduction in self._others:
             values = torch.where(self._is[reduction], _KEPT[reduction](self._values, now), values)

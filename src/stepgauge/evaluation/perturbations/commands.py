@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -21,6 +22,10 @@ from stepgauge.results.contract import derived_seed
 from stepgauge.sims.robot import Robot, Unavailable
 
 _ROUNDING = 1e-5
+_RANGE_KEYS = ("lin_vel_x", "lin_vel_y", "ang_vel_z")
+"""What Isaac Lab and mjlab call the range of each axis in a command term's config."""
+
+_Differences = Callable[[], Sequence[Mapping[str, Any]]]
 
 
 class HeldCommands:
@@ -30,6 +35,7 @@ class HeldCommands:
         env: The env, which must have been reset.
         robot: Its robot.
         words: As in `EvalSpec`. With none, the task draws its own commands.
+        differences: Gives the settings in which the task differs from the run's saved config, as in `Setup`.
 
     Attributes:
         words: The same, with "grid" spelt out.
@@ -38,7 +44,7 @@ class HeldCommands:
         InputError: The task has no command that can be held, or there are fewer envs than commands.
     """
 
-    def __init__(self, env: Env, robot: Robot, words: Sequence[str]) -> None:
+    def __init__(self, env: Env, robot: Robot, words: Sequence[str], differences: _Differences = list) -> None:
         self._env, self._robot = env, robot
         if words:
             try:
@@ -47,7 +53,7 @@ class HeldCommands:
                 raise InputError(f"No command can be held: {reason}.", "Leave out --command.") from None
         commands = []
         for word in words:
-            commands += self._grid() if word == GRID else [Command.parse(word)]
+            commands += self._grid(differences()) if word == GRID else [Command.parse(word)]
         self._commands = list(dict.fromkeys(commands))
         self.words = tuple(map(str, self._commands))
         if len(self.words) > env.num_envs:
@@ -98,13 +104,20 @@ class HeldCommands:
                 "Leave out --command, or have the task draw its commands at a reset or in a command term.",
             )
 
-    def _grid(self) -> list[Command]:
+    def _grid(self, differences: Sequence[Mapping[str, Any]]) -> list[Command]:
+        """A range that the run saved outranks the one that the task has today."""
         try:
-            return command_grid(self._robot.command_ranges())
+            ranges = list(self._robot.command_ranges())
         except Unavailable as reason:
             raise InputError(
                 f"There is no grid of commands: {reason}.", "Name each command, as in --command 0.5,0,0."
             ) from None
+        for difference in differences:
+            key = re.fullmatch(r"env\.commands\.\w+\.ranges\.(\w+)", difference["key"])
+            match difference.get("run"):
+                case [int() | float() as low, int() | float() as high] if key and key[1] in _RANGE_KEYS:
+                    ranges[_RANGE_KEYS.index(key[1])] = low, high
+        return command_grid(ranges)
 
 
 class _CommandWatch(Perturbation):

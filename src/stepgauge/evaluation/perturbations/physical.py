@@ -55,7 +55,7 @@ class ChangedParameters(Perturbation):
         parameters: From the `Robot`.
         levels: (N,), and NaN in the envs that keep the task's own values.
         change: Gives the new values from the task's own and the levels.
-        has_later_episodes: Whether to make the change again after a reset, at which the task may draw new values.
+        has_later_episodes: Whether to make the change again in an env that resets, as the task may draw new values.
     """
 
     def __init__(
@@ -70,23 +70,29 @@ class ChangedParameters(Perturbation):
         self._first: list[Tensor] = []
 
     def start(self) -> None:
-        self._own = self._first = [parameter.read() for parameter in self._parameters]
-        self._write()
+        self._first = [parameter.read() for parameter in self._parameters]
+        self._own, self._written = list(self._first), list(map(self._changed, self._first))
+        for parameter, values in zip(self._parameters, self._written, strict=True):
+            parameter.write(values)
 
     def reset(self, done: Tensor) -> None:
-        if self._has_later_episodes:
-            now = [parameter.read() for parameter in self._parameters]
-            drawn = zip(now, self._written, self._own, strict=True)
-            self._own = [torch.where(values == written, own, values) for values, written, own in drawn]
-            self._write()
+        if not self._has_later_episodes:
+            return
+        for index, parameter in enumerate(self._parameters):
+            now = parameter.read()
+            is_reset = per_env(done, now)
+            self._own[index] = torch.where(is_reset & (now != self._written[index]), now, self._own[index])
+            self._written[index] = self._changed(self._own[index])
+            values = torch.where(is_reset, self._written[index], now)
+            if parameter.write_some:
+                parameter.write_some(values, done)
+            else:
+                parameter.write(values)
 
     def stop(self) -> None:
         for parameter, values in zip(self._parameters, self._first, strict=False):
             parameter.write(values)
 
-    def _write(self) -> None:
-        self._written = []
-        for parameter, own in zip(self._parameters, self._own, strict=True):
-            levels = per_env(self._levels.to(own.dtype), own)
-            self._written.append(torch.where(levels.isnan(), own, self._change(own, levels)))
-            parameter.write(self._written[-1])
+    def _changed(self, own: Tensor) -> Tensor:
+        levels = per_env(self._levels.to(own.dtype), own)
+        return torch.where(levels.isnan(), own, self._change(own, levels))

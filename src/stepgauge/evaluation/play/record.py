@@ -27,7 +27,7 @@ class Ending:
     @classmethod
     def of(cls, episodes: Episodes, row: int) -> Ending:
         env, episode, length = (int(episodes[column][row]) for column in ("env", "episode", "length"))
-        metrics = {name: float(values[row]) for name, values in episodes.metrics.items()}
+        metrics = {name: float(values[row]) for name, values in episodes.without_parts().metrics.items()}
         known = {name: value if math.isfinite(value) else None for name, value in metrics.items()}
         return cls(env, episode, str(episodes.outcome[row]), length, float(episodes["return"][row]), known)
 

@@ -19,6 +19,7 @@ from stepgauge.report.estimates import (
     training_text,
     with_unit,
 )
+from stepgauge.report.terminal.robot import show_commands, show_joints_and_feet, worst_joint_field
 from stepgauge.report.terminal.screen import Screen
 from stepgauge.results.breakdown import PERTURBATION
 from stepgauge.results.evaluation import Evaluation, Setup, shared_differences
@@ -50,6 +51,7 @@ def show_evaluation(screen: Screen, evaluation: Evaluation, in_full: bool = Fals
             ("mean length", estimate_text(scores.mean_length)),
             ("leading failure", failure_text(plain(scores.leading_failure))),
             *([("weakest at", scores.weakest)] if scores.weakest else []),
+            *worst_joint_field(evaluation),
         ]
     )
     screen.line()
@@ -62,7 +64,9 @@ def show_evaluation(screen: Screen, evaluation: Evaluation, in_full: bool = Fals
         if (rate := scores.term_rates.get(name)) != scores.outcome_rates.get(name):
             fired = f"{name} fired in {estimate_text(rate, True)}"
             screen.line(f"  {fired}, counting the episodes that are listed under another outcome", "dim")
+    show_commands(screen, evaluation)
     _show_metrics(screen, evaluation, in_full)
+    show_joints_and_feet(screen, evaluation, in_full)
     _show_reward_terms(screen, scores, in_full)
     if in_full or contract.perturbations:
         _show_breakdown(screen, scores, in_full)
@@ -104,6 +108,11 @@ def show_scenarios(screen: Screen, evaluations: Sequence[Evaluation]) -> None:
         (evaluation.spec.scenario, failure_text(plain(one.leading_failure)))
         for evaluation, one in zip(evaluations, scores, strict=True)
     )
+    if worst := [(each.spec.scenario, text) for each in evaluations for _, text in worst_joint_field(each)]:
+        screen.heading("Worst joint")
+        screen.fields(worst)
+    for evaluation in evaluations:
+        show_commands(screen, evaluation)
     show_curriculum(screen, first.setup)
     show_settings(screen, first.setup.restored, shared_differences(evaluations), run=first.subject.run)
     screen.heading("Results")

@@ -74,6 +74,7 @@ class BuiltinEnv(ABC, Generic[ConfigT]):
         self.reward_names = list(self._weights)
         self.reward_sums = np.zeros((len(self._weights), self.num_envs))
         self._callbacks: list[Callable[[], object]] = []
+        self.after_physics_step: Callable[[], object] | None = None
         self._is_last_step = False
         self._build()
         self.reset(config.seed)
@@ -228,7 +229,12 @@ class BuiltinEnv(ABC, Generic[ConfigT]):
         self.ctrl[:] = commands
 
     def _simulate(self) -> None:
-        self.batch.step(nstep=self.config.decimation)
+        if self.after_physics_step is None:
+            self.batch.step(nstep=self.config.decimation)
+            return
+        for _ in range(self.config.decimation):
+            self.batch.step()
+            self.after_physics_step()
 
     def _render(self) -> None:
         """Refresh the images that `_observation_terms` gives."""

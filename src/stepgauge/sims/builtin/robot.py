@@ -62,6 +62,15 @@ class BuiltinRobot(Robot):
         velocity = speed + np.cross(spin, tips - centres[:, self._base.id, None])
         return torch.from_numpy(velocity[..., :2]), torch.from_numpy(tips[..., 2] <= radius)
 
+    def after_physics_step(self, callback: Callable[[], object] | None) -> None:
+        self._env.after_physics_step = callback
+
+    def joint_names(self) -> Sequence[str]:
+        return self._joints.names
+
+    def foot_names(self) -> Sequence[str]:
+        return self._env.foot_bodies
+
     def torque_unit(self) -> str:
         return self._joints.unit
 
@@ -96,7 +105,12 @@ class BuiltinRobot(Robot):
 
     def base_mass(self) -> PhysicalParameter:
         mass = self._parameter("body_mass", self._base.id)
-        return PhysicalParameter(mass.read, lambda values: (mass.write(values), self._batch.set_const()))
+
+        def write(values: Tensor, envs: Tensor | None = None) -> None:
+            mass.write(values)
+            self._batch.set_const(None if envs is None else np.flatnonzero(envs.numpy()))
+
+        return PhysicalParameter(mass.read, write, write)
 
     def gains(self) -> Sequence[PhysicalParameter]:
         if servos := servo_actuators(self._model, range(self._model.nu)):

@@ -33,6 +33,12 @@ def _tensor(array: Any) -> Tensor:
     return tensor
 
 
+def _env_ids(on_host: Tensor, envs: Tensor | None) -> Tensor:
+    """The rows of one of PhysX's (N, ...) host arrays that an (N,) mask marks, or all of them."""
+    ids = torch.arange(len(on_host), dtype=torch.int32, device=on_host.device)
+    return ids if envs is None else ids[envs.to(ids.device)]
+
+
 class IsaacLabRobot(ManagedRobot):
     """Where the physics engine runs a joint's PD law, the torque is Isaac Lab's own estimate of it."""
 
@@ -56,7 +62,18 @@ class IsaacLabRobot(ManagedRobot):
             return "N m or N"
         prims = plugins.load("pxr.Usd:PrimRange")(first, plugins.load("pxr.Usd:TraverseInstanceProxies")())
         sliders = {prim.GetName() for prim in prims if prim.GetTypeName() == "PhysicsPrismaticJoint"}
-        return torque_unit([self._robot.joint_names[joint] in sliders for joint in self._joints.tolist()])
+        return torque_unit([name in sliders for name in self.joint_names()])
+
+    def joint_names(self) -> Sequence[str]:
+        return [self._robot.joint_names[joint] for joint in self._joints.tolist()]
+
+    def foot_names(self) -> Sequence[str]:
+        return [self._robot.body_names[body] for body in self._feet[3].tolist()]
+
+    def after_physics_step(self, callback: Callable[[], object] | None) -> None:
+        if self._is_3x and self._env._physics_handles_decimation and self._env.cfg.decimation > 1:
+            raise Unavailable("Newton runs all the physics steps of a control step in one call")
+        super().after_physics_step(callback)
 
     def joint_torque(self) -> Tensor:
         applied = getattr(self._robot.actuators, "applied_effort", None)
@@ -209,27 +226,31 @@ class IsaacLabRobot(ManagedRobot):
             materials: Tensor = warp.to_torch(get()) if warp else get()
             return materials
 
-        def write(values: Tensor) -> None:
+        def write(values: Tensor, envs: Tensor | None = None) -> None:
             materials = read().clone()
             materials[..., :2] = values
-            envs = torch.arange(len(materials), dtype=torch.int32, device=materials.device)
-            put(*(map(warp.from_torch, (materials, envs)) if warp else (materials, envs)))
+            ids = _env_ids(materials, envs)
+            put(*(map(warp.from_torch, (materials, ids)) if warp else (materials, ids)))
 
-        return PhysicalParameter(lambda: read()[..., :2].to(self._env.device, copy=True), write)
+        return PhysicalParameter(lambda: read()[..., :2].to(self._env.device, copy=True), write, write)
 
     def base_mass(self) -> PhysicalParameter:
         robot = self._floating
         base = robot.body_names.index(robot.backend_body_names[0]) if self._is_3x else 0  # A pinned order may move it.
 
-        def write(values: Tensor) -> None:
-            if self._is_3x:
-                robot.set_masses_index(masses=values[:, None].contiguous(), body_ids=[base])
-            else:
+        def write(values: Tensor, envs: Tensor | None = None) -> None:
+            if not self._is_3x:
                 masses = robot.root_physx_view.get_masses()
                 masses[:, 0] = values.cpu()
-                robot.root_physx_view.set_masses(masses, torch.arange(len(masses)))
+                robot.root_physx_view.set_masses(masses, _env_ids(masses, envs))
+            elif envs is None:
+                robot.set_masses_index(masses=values[:, None].contiguous(), body_ids=[base])
+            else:
+                masses = self._masses().clone()
+                masses[:, base] = values
+                robot.set_masses_mask(masses=masses, env_mask=plugins.load("warp:from_torch")(envs))
 
-        return PhysicalParameter(lambda: self._masses()[:, base].clone(), write)
+        return PhysicalParameter(lambda: self._masses()[:, base].clone(), write, write)
 
     def gains(self) -> Sequence[PhysicalParameter]:
         robot = self._robot
@@ -265,8 +286,19 @@ class IsaacLabRobot(ManagedRobot):
 
     def _engine_gain(self, name: str) -> PhysicalParameter:
         write = getattr(self._robot, f"write_joint_{name}_to_sim{'_index' if self._is_3x else ''}")
+
+        def write_some(values: Tensor, envs: Tensor) -> None:
+            if self._is_3x:
+                mask = plugins.load("warp:from_torch")(envs)
+                getattr(self._robot, f"write_joint_{name}_to_sim_mask")(**{name: values}, env_mask=mask)
+            else:  # It copies them to the host in any case.
+                ids = envs.nonzero().flatten()
+                write(**{name: values[ids]}, env_ids=ids)
+
         return PhysicalParameter(
-            lambda: _tensor(getattr(self._robot.data, f"joint_{name}")).clone(), lambda values: write(**{name: values})
+            lambda: _tensor(getattr(self._robot.data, f"joint_{name}")).clone(),
+            lambda values: write(**{name: values}),
+            write_some,
         )
 
     def _newton_gain(self, group: str, name: str) -> PhysicalParameter:

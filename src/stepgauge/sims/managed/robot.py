@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from stepgauge.sims.managed.terms import terms_of
+from stepgauge.sims.managed.command import VelocityCommand, find_command
+from stepgauge.sims.managed.terms import terms_of, wrapped
 from stepgauge.sims.robot import FIXED_BASE, Robot, Terrain, Unavailable
 
 
@@ -24,6 +26,7 @@ class ManagedRobot(Robot):
     def __init__(self, env: Any, articulations: Mapping[str, Any]) -> None:
         super().__init__()
         self._env = env
+        self._watching_physics = ExitStack()
         holders = [vars(term).values() for term in terms_of(env, "action").values()]
         driven = [one for one in articulations.values() if any(one is held for terms in holders for held in terms)]
         self._candidates = driven or (
@@ -54,22 +57,27 @@ class ManagedRobot(Robot):
         return sums if isinstance(sums, Mapping) and sums else super().reward_sums()
 
     def velocity_command(self) -> Tensor:
-        owner, name = self._command
-        command: Tensor = getattr(owner, name)
-        return command
+        return self._command.read()
+
+    def command_ranges(self) -> Sequence[tuple[float, float]]:
+        return self._command.ranges()
+
+    def hold_command(self, commands: Tensor | None) -> None:
+        self._command.hold(commands)
 
     @cached_property
-    def _command(self) -> tuple[Any, str]:
-        found = [
-            (term, "command") for term in terms_of(self._env, "command").values() if hasattr(term, "vel_command_b")
-        ]
-        # Three numbers called a command could also be a goal position, so a direct task must speak of velocities.
-        if any("lin_vel" in name for name in (*vars(self._env.cfg), *getattr(self._env, "_episode_sums", ()))):
-            found += [(self._env, name) for name in ("_commands", "commands")]
-        for owner, name in found:
-            if getattr(getattr(owner, name, None), "shape", None) == (self._env.num_envs, 3):
-                return owner, name
-        raise Unavailable("the task has no velocity command")
+    def _command(self) -> VelocityCommand:
+        return find_command(self._env)
+
+    def after_physics_step(self, callback: Callable[[], object] | None) -> None:
+        def then_call(update: Callable[..., object], *arguments: object, **keywords: object) -> None:
+            update(*arguments, **keywords)
+            if callback:
+                callback()
+
+        self._watching_physics.close()
+        if callback:
+            self._watching_physics.enter_context(wrapped(self._env.scene, "update", then_call))
 
     def terrain(self) -> Terrain:
         ground = getattr(self._env.scene, "terrain", None) or getattr(self._env, "_terrain", None)

@@ -14,7 +14,7 @@ from torch import Tensor
 from stepgauge.protocols import Env
 from stepgauge.sims.managed.robot import ManagedRobot, drawn_friction
 from stepgauge.sims.managed.terms import term_configs
-from stepgauge.sims.mujoco_joints import ActuatedJoints, can_touch, servo_actuators
+from stepgauge.sims.mujoco_joints import ActuatedJoints, can_touch, force_at_full_control, servo_actuators
 from stepgauge.sims.robot import NO_CONTACT, NO_GAINS, PhysicalParameter, Robot, Unavailable
 
 _FOLLOW_MASS = (
@@ -38,6 +38,12 @@ class MjlabRobot(ManagedRobot):
 
     def torque_unit(self) -> str:
         return self._joints.unit
+
+    def joint_names(self) -> Sequence[str]:
+        return self._joints.names
+
+    def foot_names(self) -> Sequence[str]:
+        return list(self._feet[0].primary_names)
 
     @cached_property
     def _joints(self) -> ActuatedJoints:
@@ -96,7 +102,32 @@ class MjlabRobot(ManagedRobot):
         return sensor, field, self._tensor([names.index(foot) for foot in feet])
 
     def torque_limits(self) -> Tensor:
-        return self._tensor(self._joints.torque_limits[None], dtype=torch.float32)
+        """From each env's own model and actuators, since a task may draw the limits at random."""
+        model, joints = self._sim.mj_model, self._joints
+        forces = self._largest("actuator_forcerange", model.actuator_forcelimited).minimum(self._forces_at_full_control)
+        for actuator in self._robot.actuators:
+            if hasattr(actuator, "set_effort_limit"):  # A law that runs in torch clips its own output.
+                ids = actuator.global_ctrl_ids
+                forces[:, ids] = forces[:, ids].minimum(actuator.force_limit)
+        actuators, places, gears = self._transmissions
+        limits = forces.new_zeros(len(forces), len(joints.ids)).index_add_(1, places, forces[:, actuators] * gears)
+        return limits.minimum(self._largest("jnt_actfrcrange", model.jnt_actfrclimited)[:, joints.ids])
+
+    def _largest(self, name: str, is_limited: Any) -> Tensor:
+        """(N, ...) the larger end of each range in a field of the model, and infinity where it is switched off."""
+        return self._field(name).abs().amax(dim=2).masked_fill(self._tensor(is_limited == 0), torch.inf)
+
+    @cached_property
+    def _forces_at_full_control(self) -> Tensor:
+        model = self._sim.mj_model
+        return self._tensor([force_at_full_control(model, actuator) for actuator in range(model.nu)])
+
+    @cached_property
+    def _transmissions(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The actuators that drive the joints, the place of each one's joint among those, and its gear."""
+        actuators, joints = list(self._joints.of_actuator), self._joints.of_actuator.values()
+        gears = self._tensor(np.abs(self._sim.mj_model.actuator_gear[actuators, 0]), dtype=torch.float32)
+        return self._tensor(actuators), self._tensor(list(map(self._joints.ids.index, joints))), gears
 
     def joint_limits(self) -> Tensor:
         own = self._robot.indexing.joint_ids.tolist()
@@ -146,7 +177,14 @@ class MjlabRobot(ManagedRobot):
                 one.write(torch.where(unchanged.reshape(-1, *[1] * (first.ndim - 1)), first, one.read()))
             self._sim.forward()
 
-        return PhysicalParameter(mass.read, write)
+        def write_some(values: Tensor, envs: Tensor) -> None:
+            # MuJoCo Warp works out the constants of all envs at once, which only a mass that was drawn anew needs.
+            (write if is_redrawn else mass.write)(values)
+
+        events = term_configs(self._env.event_manager).values()
+        later = [event.func for event in events if event.mode != "startup"]
+        is_redrawn = any("body_mass" in getattr(function, "model_fields", ()) for function in later)
+        return PhysicalParameter(mass.read, write, write_some)
 
     def gains(self) -> Sequence[PhysicalParameter]:
         found = []

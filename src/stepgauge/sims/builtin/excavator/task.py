@@ -98,6 +98,8 @@ class Excavator(BuiltinEnv[ExcavatorConfig]):
             dig.resist()
             self.batch.step()
             dig.follow()
+            if self.after_physics_step:
+                self.after_physics_step()
             self._time_in_soil += (dig.depth > 0) * self.config.sim.dt
             np.maximum(self._deepest, -dig.height, out=self._deepest)
             np.minimum(self._nearest, dig.reach, out=self._nearest, where=dig.height < 0)
