@@ -24,18 +24,28 @@ def cartpole(tmp_path):
 
 
 class TestAnt(RobotSuite):
+    latest = None
+
     @pytest.fixture
     def live(self, ant):
         with open_evaluator(ant, **SHORT) as opened:
             yield opened
 
+    def names(self, raw):
+        return [raw.model.joint(joint).name for joint in raw.model.actuator_trnid[:, 0]], raw.foot_bodies
+
+    def physics_step(self, raw):
+        return raw.batch, "step"
+
+    def effort(self, raw):
+        model, self.earlier, self.latest = raw.model, self.latest, raw.qvel.copy()
+        return raw.ctrl * model.actuator_gear[:, 0], raw.qvel[:, model.jnt_dofadr[model.actuator_trnid[:, 0]]]
+
     def state(self, raw):
         model, each = raw.model, lambda values: np.broadcast_to(values, (raw.num_envs, *np.shape(values)))
         joints = model.actuator_trnid[:, 0]
-        dofs, feet = model.jnt_dofadr[joints], [self._feet(raw, env) for env in range(raw.num_envs)]
+        feet = [self._feet(raw, env) for env in range(raw.num_envs)]
         return {
-            "torque": raw.ctrl * model.actuator_gear[:, 0],
-            "speed": raw.qvel[:, dofs],
             "position": raw.qpos[:, model.jnt_qposadr[joints]],
             "limits": each(model.jnt_range[joints]),
             "torque_limit": each(model.actuator_gear[:, 0]),
@@ -49,7 +59,7 @@ class TestAnt(RobotSuite):
         model, data, jacobian = raw.model, mujoco.MjData(raw.model), np.zeros((3, raw.model.nv))
         data.qpos[:] = raw.qpos[env]
         mujoco.mj_integratePos(model, data.qpos, raw.qvel[env], -model.opt.timestep)
-        data.qvel[:] = raw.qvel[env] - model.opt.timestep * self.acceleration[env]
+        data.qvel[:] = self.earlier[env]
         mujoco.mj_forward(model, data)
         velocities, touching = [], []
         for name in raw.foot_bodies:
@@ -68,18 +78,6 @@ class TestAnt(RobotSuite):
             "gains": raw.batch.expand("dof_damping")[:, 6:].copy(),
             "push": raw.qvel[:, :2].copy(),
         }
-
-    def test_each_metric_equals_a_hand_calculation(self, live):
-        raw, simulate = live[0].env.raw, live[0].env.raw.batch.step
-
-        def in_two_parts():
-            simulate(nstep=raw.config.decimation - 1)
-            before = raw.qvel.copy()
-            simulate(nstep=1)
-            self.acceleration = (raw.qvel - before) / raw.model.opt.timestep
-
-        raw._simulate = in_two_parts
-        super().test_each_metric_equals_a_hand_calculation(live)
 
 
 def test_a_metric_that_does_not_apply_is_absent_with_its_reason(cartpole, cli):

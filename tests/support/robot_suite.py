@@ -1,6 +1,6 @@
 """What must hold for a walking robot on every simulator, checked against the physics engine's own arrays.
 
-A subclass gives the fixture `live`, which is an `Evaluator` of 8 envs and its checkpoint, and two readers that do not
+A subclass gives the fixture `live`, which is an `Evaluator` of 8 envs and its checkpoint, and the readers, which do not
 go through stepgauge's adapters.
 """
 
@@ -12,8 +12,13 @@ import pytest
 import torch
 
 from stepgauge.evaluation.perturbations.base import Perturbation
+from stepgauge.evaluation.perturbations.physical import ChangedParameters
 from stepgauge.results.conditions import CONTROL, Condition
 from stepgauge.results.scores import score
+from stepgauge.sims.managed.terms import wrapped
+from stepgauge.sims.registry import extension
+
+SIDES = (("left", "right"), ("FL_", "FR_"), ("RL_", "RR_"), ("LF_", "RF_"), ("LH_", "RH_"))
 
 
 def host(array):
@@ -34,8 +39,8 @@ class Spy(Perturbation):
 
 
 def by_hand(steps, actions, mass):
-    """One episode's metrics, from a list of its steps' states."""
-    torque, speed, position = (np.array([one[name] for one in steps]) for name in ("torque", "speed", "position"))
+    """One episode's metrics, from a list of its steps' states. Torques and speeds have a row for each physics step."""
+    torque, speed, position = (np.vstack([one[name] for one in steps]) for name in ("torque", "speed", "position"))
     limits, first = steps[0]["limits"], steps[0]
     power = np.abs(torque * speed).sum(axis=1).mean()
     travel = np.mean([np.hypot(*one["ground_velocity"]) for one in steps])
@@ -55,6 +60,31 @@ def by_hand(steps, actions, mass):
     return found
 
 
+def parts_by_hand(steps, joints, feet, step_dt):
+    """The same for each joint and foot, and for their asymmetry."""
+    figures = {}
+    for index, joint in enumerate(joints):
+        torque, speed, position = (
+            np.hstack([step[name][..., index] for step in steps]) for name in ("torque", "speed", "position")
+        )
+        low, high = steps[0]["limits"][index]
+        figures[f"joint/{joint}/torque_rms"] = np.sqrt(np.mean(torque**2))
+        figures[f"joint/{joint}/torque_saturation"] = np.mean(np.abs(torque) > 0.95 * steps[0]["torque_limit"][index])
+        figures[f"joint/{joint}/limit_violation"] = np.mean((position < low) | (position > high))
+        figures[f"joint/{joint}/peak_speed"] = np.abs(speed).max()
+    for index, foot in enumerate(feet):
+        gait = "".join("#" if step["touching"][index] else "." for step in steps)
+        slips = [np.hypot(*step["foot_velocity"][index]) for step in steps if step["touching"][index]]
+        figures[f"foot/{foot}/duty_factor"] = gait.count("#") / len(gait)
+        figures[f"foot/{foot}/step_frequency"] = gait.count(".#") / (len(gait) * step_dt)
+        figures[f"foot/{foot}/slip"] = np.mean(slips) if slips else np.nan
+    for name, pattern, parts in (("torque", "joint/{}/torque_rms", joints), ("stance", "foot/{}/duty_factor", feet)):
+        pairs = [(part, part.replace(*side, 1)) for part in parts for side in SIDES if side[0] in part]
+        left, right = np.array([[figures[pattern.format(part)] for part in pair] for pair in pairs]).T
+        figures[f"{name}_asymmetry"] = np.abs(left - right).sum() / total if (total := (left + right).sum()) else np.nan
+    return figures
+
+
 class RobotSuite:
     without_value = ()
     """Metrics that this robot gives no value. Every other must be above zero, or comparing it shows nothing."""
@@ -63,23 +93,49 @@ class RobotSuite:
         """The arrays that `by_hand` reads, each with a row for every env."""
         raise NotImplementedError
 
+    def names(self, raw):
+        """Those of the joints and of the feet, in the order of `state`."""
+        raise NotImplementedError
+
+    def effort(self, raw):
+        """The torque and the speed of the joints, as of the last physics step."""
+        raise NotImplementedError
+
+    def physics_step(self, raw):
+        """The object and the name of the method that ends a physics step, or all of them if it runs them at once."""
+        return raw.scene, "update"
+
     def engine(self, raw):
         """`payload` (the robot's mass), `friction`, `gains` and `push` (the base's planar velocity), by env."""
         raise NotImplementedError
 
     def test_each_metric_equals_a_hand_calculation(self, live):
         evaluator, one = live
-        states, spy, raw = [], Spy(), evaluator.env.raw
-        evaluator.env.before_reset(lambda: states is None or states.append(self.state(raw)))
-        episodes = evaluator.play([one.policy], 0, hooks=[spy])
-        kept, states, masses = states, None, self.engine(raw)["payload"]
+        states, efforts, spy, raw = [], [], Spy(), evaluator.env.raw
+
+        def physics_step(step, *arguments, **keywords):
+            step(*arguments, **keywords)
+            efforts.append(self.effort(raw))
+
+        def control_step():
+            if efforts:
+                torque, speed = np.stack(efforts, axis=2)
+                states.append(self.state(raw) | {"torque": torque, "speed": speed})
+                efforts.clear()
+
+        evaluator.env.before_reset(control_step)
+        with wrapped(*self.physics_step(raw), physics_step):
+            episodes = evaluator.play([one.policy], 0, hooks=[spy])
+        assert (states[0]["torque"].shape[1] == 1) == ("physics_steps" in evaluator.setup.absent_metrics)
+        masses = self.engine(raw)["payload"]
         for env, length in enumerate(episodes["length"].astype(int)):
-            steps = [{name: values[env] for name, values in state.items()} for state in kept[:length]]
-            expected = by_hand(steps, np.array(spy.actions)[:length, env], masses[env])
-            assert set(expected) == set(evaluator.setup.metric_units)
+            steps = [{name: values[env] for name, values in state.items()} for state in states[:length]]
+            whole = by_hand(steps, np.array(spy.actions)[:length, env], masses[env])
+            expected = whole | parts_by_hand(steps, *self.names(raw), evaluator.env.step_dt)
+            assert {name for name in expected if "/" not in name} == set(evaluator.setup.metric_units)
             measured = {name: episodes.metrics[name][env] for name in expected}
             assert measured == pytest.approx(expected, rel=2e-3, abs=1e-6, nan_ok=True)
-        assert [name for name in expected if not np.nansum(episodes.metrics[name]) > 0] == [*self.without_value]
+        assert [name for name in whole if not np.nansum(episodes.metrics[name]) > 0] == [*self.without_value]
 
     def test_the_reward_terms_sum_to_the_return(self, live):
         evaluator, one = live
@@ -110,6 +166,30 @@ class RobotSuite:
         np.testing.assert_array_equal(during.seen[1][~hit], own[~hit])
         np.testing.assert_allclose(after.seen[1], own, rtol=1e-6)
         self._only_these_went_otherwise(hit, (plain, before), (perturbed, during), again)
+
+    @pytest.mark.parametrize("name", ["payload", "friction", "gains"])
+    def test_a_reset_rewrites_a_parameter_in_its_own_env_alone(self, live, name):
+        """The task halves the parameter everywhere, and only the even envs have reset."""
+        evaluator, _ = live
+        robot = extension(evaluator.simulator, "robot")(evaluator.env)
+        with torch.inference_mode():
+            evaluator.env.reset(0)
+            read = {"payload": lambda: [robot.base_mass()], "friction": robot.contact_friction, "gains": robot.gains}
+            parameters, before = read[name](), self.engine(evaluator.env.raw)[name]
+            first = [parameter.read() for parameter in parameters]
+            changed = ChangedParameters(parameters, torch.full((8,), 3.0), torch.mul, has_later_episodes=True)
+            changed.start()
+            for parameter, values in zip(parameters, first, strict=True):
+                parameter.write(values / 2)
+            halved = self.engine(evaluator.env.raw)[name]
+            changed.reset(torch.arange(8) % 2 == 0)
+            now, rewritten = [parameter.read() for parameter in parameters], self.engine(evaluator.env.raw)[name]
+            changed.stop()
+        for values, own in zip(now, first, strict=True):
+            torch.testing.assert_close((values[::2], values[1::2]), (1.5 * own[::2], own[1::2] / 2))
+        np.testing.assert_allclose(rewritten[1::2], halved[1::2], rtol=1e-6)
+        assert not np.allclose(rewritten[::2], halved[::2])
+        np.testing.assert_allclose(self.engine(evaluator.env.raw)[name], before, rtol=1e-6)
 
     def test_a_push_changes_the_bases_velocity_once_in_its_own_envs(self, live):
         evaluator, one = live

@@ -185,7 +185,7 @@ def test_no_tensor_of_a_rollout_or_a_policy_is_left_on_the_host():
     """Like a GPU, torch's meta device refuses an operation that mixes its tensors with the CPU's."""
     with ReadsAsZeros():
         episodes, levels = scoring.play_sliders("meta")
-    assert (len(levels), len(episodes.metrics)) == (9, 10)
+    assert (len(levels), len(episodes.metrics)) == (9, 22)
     for cells in (*([cell] * 3 for cell in scoring.CELLS), scoring.CELLS):
         policies = [scoring.Actor(cell, 4).loaded("meta") for cell in cells]
         for policy in (policies[0], StackedPolicy(policies, [0, 1, 2, 1])):

@@ -6,6 +6,7 @@ simulator's device, with N envs, J actuated joints and F feet, in SI units.
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ FIXED_BASE = "the robot's base is fixed"
 NO_COMMAND = "the task has no velocity command"
 NO_GAINS = "no joint of the robot has a stiffness or a damping"
 NO_CONTACT = "nothing in the task rests on the ground or is held"
+_NO_PHYSICS_STEPS = "its simulator does not show the physics steps"
 
 
 class Unavailable(Exception):
@@ -96,12 +98,16 @@ class Robot:
         """Each foot's (N, F, 2) horizontal velocity in the world, and (N, F) whether it is in contact."""
         raise Unavailable(self._reason)
 
-    def after_physics_step(self, callback: Callable[[], object] | None) -> None:
-        """Call `callback` after every physics step from now on, or with None no longer.
+    def physics_steps(self) -> tuple[Tensor, Tensor]:
+        """(K, N, J) twice: the torque during each physics step of the last control step, and the speed after it.
 
-        `joint_torque` then gives what was applied during that step, and `joint_velocity` the speed that it ended with.
+        It is called only between `keep_physics_steps(True)` and `keep_physics_steps(False)`.
         """
-        raise Unavailable("its simulator does not show the physics steps")
+        raise Unavailable(_NO_PHYSICS_STEPS)
+
+    def keep_physics_steps(self, keep: bool) -> None:
+        """Start or stop keeping what `physics_steps` gives, as a rollout begins or ends."""
+        raise Unavailable(_NO_PHYSICS_STEPS)
 
     # As episodes start.
 
@@ -167,6 +173,25 @@ class Robot:
     def gains(self) -> Sequence[PhysicalParameter]:
         """The parameters that, all multiplied by one factor, multiply every stiffness and damping by it."""
         raise Unavailable(self._reason)
+
+
+class PhysicsStepLog:
+    """The last `count` physics steps of a robot whose simulator calls `add` after each."""
+
+    def __init__(self, robot: Robot, count: int) -> None:
+        self._robot = robot
+        self._torques, self._speeds = deque["Tensor"](maxlen=count), deque["Tensor"](maxlen=count)
+
+    def add(self) -> None:
+        """`joint_torque` and `joint_velocity` must give copies."""
+        self._torques.append(self._robot.joint_torque())
+        self._speeds.append(self._robot.joint_velocity())
+
+    def stacked(self) -> tuple[Tensor, Tensor]:
+        """As `Robot.physics_steps`."""
+        import torch
+
+        return torch.stack(tuple(self._torques)), torch.stack(tuple(self._speeds))
 
 
 def torque_unit(sliding: Sequence[bool]) -> str:

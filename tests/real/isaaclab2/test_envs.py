@@ -10,7 +10,7 @@ import stepgauge
 from stepgauge.base.errors import InputError
 from stepgauge.sims.registry import get_simulator
 from support.adapter_suite import AdapterSuite
-from support.isaac_quadruped import Quadruped
+from support.isaac_quadruped import HeldQuadruped, Quadruped
 from support.real_runs import evaluate, idle_run
 from support.robot_suite import host
 
@@ -52,6 +52,10 @@ class TestGo2(Quadruped):
             "gains": np.hstack([host(legs.stiffness), host(legs.damping)]),
             "push": host(state["root_velocities"])[:, :2],
         }
+
+
+class TestHeldCommands(HeldQuadruped):
+    task, imports = GO2, ()
 
 
 def test_a_policy_trained_on_3_0_balances_and_the_engines_own_gains_can_be_changed(fixtures, tmp_path):

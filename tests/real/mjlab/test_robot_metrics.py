@@ -1,6 +1,9 @@
 import numpy as np
 import pytest
+import torch
 
+from stepgauge.sims.mjlab.robot import open_robot
+from support.command_suite import COMMANDS, CommandSuite
 from support.real_runs import idle_run, open_evaluator
 from support.robot_suite import RobotSuite, host
 
@@ -14,13 +17,19 @@ class TestGo1(RobotSuite):
         with open_evaluator(run, benchmark_steps=12, fixed_horizon=True) as opened:
             yield opened
 
+    def names(self, raw):
+        joints = [raw.scene["robot"].joint_names[joint - 1] for joint in raw.sim.mj_model.actuator_trnid[:, 0]]
+        return joints, raw.scene["feet_ground_contact"].primary_names
+
+    def effort(self, raw):
+        data = raw.scene["robot"].data
+        return host(data.actuator_force), host(data.joint_vel)[:, raw.sim.mj_model.actuator_trnid[:, 0] - 1]
+
     def state(self, raw):
         robot, model = raw.scene["robot"], raw.sim.mj_model
         data, joints = robot.data, model.actuator_trnid[:, 0] - 1
         feet = [robot.site_names.index(name[:2]) for name in raw.scene["feet_ground_contact"].primary_names]
         return {
-            "torque": host(data.actuator_force),
-            "speed": host(data.joint_vel)[:, joints],
             "position": host(data.joint_pos)[:, joints],
             "limits": host(data.soft_joint_pos_limits)[:, joints],
             "torque_limit": np.tile(model.actuator_forcerange[:, 1], (raw.num_envs, 1)),
@@ -42,3 +51,35 @@ class TestGo1(RobotSuite):
             "gains": np.hstack([field("actuator_gainprm")[..., 0], field("actuator_biasprm")[..., 2]]),
             "push": raw.sim.wp_data.qvel.numpy()[:, :2].copy(),
         }
+
+
+class TestHeldCommands(CommandSuite):
+    group, columns = "actor", slice(45, 48)
+
+    @pytest.fixture(scope="class")
+    def held(self, tmp_path_factory):
+        modes = [f"commands.twist.rel_{mode}_envs=0.5" for mode in ("standing", "heading", "forward", "world")]
+        overrides = (*modes, "commands.twist.resampling_time_range=[0.04,0.04]", "episode_length_s=0.1")
+        run = idle_run(tmp_path_factory.mktemp("go1") / "run", GO1, 48, 12, group="actor", gain=0.2)
+        with open_evaluator(run, *overrides, commands=COMMANDS, episodes_per_env=2) as opened:
+            yield opened
+
+    def base_velocity(self, raw):
+        data = raw.scene["robot"].data
+        return np.hstack([host(data.root_link_lin_vel_b)[:, :2], host(data.root_link_ang_vel_b)[:, 2:]])
+
+    def test_the_ranges_are_those_of_the_commands_config(self, held):
+        assert open_robot(held[0].env).command_ranges() == [(-1, 1), (-1, 1), (-0.5, 0.5)]
+
+    def test_a_torque_limit_that_the_task_draws_is_each_envs_own(self, held):
+        from mjlab.envs.mdp import dr
+        from mjlab.managers.scene_entity_config import SceneEntityCfg
+
+        raw, robot = held[0].env.raw, open_robot(held[0].env)
+        with torch.inference_mode():
+            nominal = robot.torque_limits()
+            raw.sim.expand_model_fields(dr.effort_limits.model_fields)
+            dr.effort_limits(raw, torch.tensor([1]), (0.5, 0.5), asset_cfg=SceneEntityCfg("robot"))
+            factors = host(robot.torque_limits() / nominal)
+        assert nominal.unique().tolist() == pytest.approx([23.7, 35.55])
+        np.testing.assert_allclose(factors.T, np.tile([1, 0.5, 1, 1, 1, 1, 1, 1], (12, 1)))

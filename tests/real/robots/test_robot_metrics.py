@@ -1,6 +1,6 @@
 import numpy as np
 
-from support.isaac_quadruped import Quadruped
+from support.isaac_quadruped import HeldQuadruped, Quadruped
 from support.real_runs import evaluate
 from support.robot_suite import host
 
@@ -36,6 +36,14 @@ class TestDirect(OnNewton):
 
     def gains(self, raw, model):
         return model.actuator_biasprm.numpy()[..., 1:3].copy()
+
+
+class TestHeldInACommandTerm(HeldQuadruped):
+    task = "Lab-Go2-Flat"
+
+
+class TestHeldInADirectTask(HeldQuadruped):
+    task, overrides = "Lab-Anymal-Direct", ()
 
 
 def test_rough_ground_is_broken_down_by_level_and_type(new_run, inline_jobs):

@@ -70,8 +70,7 @@ class RobotMetrics(Perturbation):
         self._actions = self._previous = torch.zeros(env.num_envs, env.action_space.size, device=env.device)
         self._is_first = torch.ones(env.num_envs, dtype=torch.bool, device=env.device)
         self._was_touching = self._is_first[:, None]
-        self._torques: list[Tensor] = []
-        self._speeds: list[Tensor] = []
+        self._physics_steps: tuple[Tensor, Tensor] | None = None
 
         self._offer(["lin_vel_error", "ang_vel_error"], _means("lin_vel_error", "ang_vel_error"), self._tracking)
         effort = _means("power", "squares") | {"peak_speeds": "max"}
@@ -85,12 +84,14 @@ class RobotMetrics(Perturbation):
             self.units["torque_rms"] = robot.torque_unit()
         self._joints = self._name_parts("joints", "torque_asymmetry", robot.joint_names, no_effort)
         self._feet = self._name_parts("feet", "stance_asymmetry", robot.foot_names, no_feet)
-        self._sees_physics_steps = not no_effort and self._can_watch_physics_steps()
+        self._keeps_physics_steps = not no_effort and self._can_keep_physics_steps()
         self._add_reward_terms()
         self._add_factors()
 
     def measure(self, actions: Tensor, is_first: Tensor) -> Sequence[Tensor]:
         self._previous, self._actions, self._is_first = self._actions, actions, is_first
+        if self._keeps_physics_steps:
+            self._physics_steps = self._robot.physics_steps()
         return [signal for reader in self._readers for signal in reader()]
 
     def columns(self, totals: Columns) -> Columns:
@@ -126,20 +127,16 @@ class RobotMetrics(Perturbation):
 
     def start(self) -> None:
         self._read_fixed()
-        if self._sees_physics_steps:
-            self._robot.after_physics_step(self._keep_physics_step)
-
-    def act(self, actions: Tensor) -> Tensor:
-        self._torques, self._speeds = [], []
-        return actions
+        if self._keeps_physics_steps:
+            self._robot.keep_physics_steps(True)
 
     def reset(self, done: Tensor) -> None:
         if self._has_later_episodes:
             self._read_fixed()
 
     def stop(self) -> None:
-        if self._sees_physics_steps:
-            self._robot.after_physics_step(None)
+        if self._keeps_physics_steps:
+            self._robot.keep_physics_steps(False)
 
     # Finding out what can be measured.
 
@@ -189,9 +186,9 @@ class RobotMetrics(Perturbation):
         self._declare(asymmetry, reason)
         return names
 
-    def _can_watch_physics_steps(self) -> bool:
+    def _can_keep_physics_steps(self) -> bool:
         try:
-            self._robot.after_physics_step(None)
+            self._robot.keep_physics_steps(False)
         except Unavailable as reason:
             self.absent["physics_steps"] = f"{reason}, so torques and speeds are read once in a control step"
             return False
@@ -237,13 +234,12 @@ class RobotMetrics(Perturbation):
     def _read_fixed(self) -> None:
         self._fixed = {name: read() for name, read in self._on_start.items()}
 
-    def _keep_physics_step(self) -> None:
-        self._torques.append(self._robot.joint_torque().clone())
-        self._speeds.append(self._robot.joint_velocity().clone())
-
-    def _torque_sizes(self) -> Tensor:
+    def _torques(self) -> Tensor:
         """(K, N, J) at each physics step of this control step, or at its last if the others cannot be seen."""
-        return torch.stack(self._torques or [self._robot.joint_torque()]).abs_()
+        return self._physics_steps[0] if self._physics_steps else self._robot.joint_torque()[None]
+
+    def _speeds(self) -> Tensor:
+        return self._physics_steps[1] if self._physics_steps else self._robot.joint_velocity()[None]
 
     def _terrain(self) -> Sequence[Tensor]:
         terrain = self._robot.terrain
@@ -254,8 +250,8 @@ class RobotMetrics(Perturbation):
         return error[:, :2].norm(dim=1), error[:, 2].abs()
 
     def _effort(self) -> Sequence[Tensor]:
-        torque, speed = self._torque_sizes(), torch.stack(self._speeds or [self._robot.joint_velocity()]).abs_()
-        return (torque * speed).mean(dim=0).sum(dim=1), torque.square().mean(dim=0).T, speed.amax(dim=0).T
+        torque, speed = self._torques(), self._speeds().abs()
+        return (torque.abs() * speed).mean(dim=0).sum(dim=1), torque.square().mean(dim=0).T, speed.amax(dim=0).T
 
     def _travel(self) -> Sequence[Tensor]:
         speed = self._robot.ground_velocity().norm(dim=1)
@@ -266,7 +262,7 @@ class RobotMetrics(Perturbation):
     def _saturation(self) -> Sequence[Tensor]:
         limits = self._at_start("torque_limits", lambda: SATURATED * self._robot.torque_limits())
         self._require_limits("torque_saturation", limits, "no joint has a torque limit")
-        saturated = (self._torque_sizes() > limits).double()
+        saturated = (self._torques().abs() > limits).double()
         return saturated.amax(dim=2).mean(dim=0), saturated.mean(dim=0).T
 
     def _limit_violation(self) -> Sequence[Tensor]:

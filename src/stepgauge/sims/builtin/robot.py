@@ -13,7 +13,7 @@ from torch import Tensor
 from stepgauge.protocols import Env
 from stepgauge.sims.builtin.env import BuiltinEnv
 from stepgauge.sims.mujoco_joints import ActuatedJoints, can_touch, servo_actuators
-from stepgauge.sims.robot import FIXED_BASE, NO_CONTACT, PhysicalParameter, Robot, Unavailable
+from stepgauge.sims.robot import FIXED_BASE, NO_CONTACT, PhysicalParameter, PhysicsStepLog, Robot, Unavailable
 
 
 def open_robot(env: Env) -> Robot:
@@ -28,6 +28,7 @@ class BuiltinRobot(Robot):
         self._env, self._model, self._batch = env, env.model, env.batch
         self._joints = ActuatedJoints(env.model, range(env.model.nu))
         self._torques = env.batch.bind("qfrc_actuator")
+        self._log = PhysicsStepLog(self, env.config.decimation)
         self._sums = dict(zip(env.reward_names, torch.from_numpy(env.reward_sums), strict=True))
         self._feet = [env.model.body(name).geomadr[0] for name in env.foot_bodies]
         if self._feet:
@@ -62,8 +63,11 @@ class BuiltinRobot(Robot):
         velocity = speed + np.cross(spin, tips - centres[:, self._base.id, None])
         return torch.from_numpy(velocity[..., :2]), torch.from_numpy(tips[..., 2] <= radius)
 
-    def after_physics_step(self, callback: Callable[[], object] | None) -> None:
-        self._env.after_physics_step = callback
+    def physics_steps(self) -> tuple[Tensor, Tensor]:
+        return self._log.stacked()
+
+    def keep_physics_steps(self, keep: bool) -> None:
+        self._env.after_physics_step = self._log.add if keep else None
 
     def joint_names(self) -> Sequence[str]:
         return self._joints.names

@@ -70,10 +70,10 @@ class IsaacLabRobot(ManagedRobot):
     def foot_names(self) -> Sequence[str]:
         return [self._robot.body_names[body] for body in self._feet[3].tolist()]
 
-    def after_physics_step(self, callback: Callable[[], object] | None) -> None:
+    def keep_physics_steps(self, keep: bool) -> None:
         if self._is_3x and self._env._physics_handles_decimation and self._env.cfg.decimation > 1:
             raise Unavailable("Newton runs all the physics steps of a control step in one call")
-        super().after_physics_step(callback)
+        super().keep_physics_steps(keep)
 
     def joint_torque(self) -> Tensor:
         applied = getattr(self._robot.actuators, "applied_effort", None)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from stepgauge.sims.managed.command import VelocityCommand, find_command
 from stepgauge.sims.managed.terms import terms_of, wrapped
-from stepgauge.sims.robot import FIXED_BASE, Robot, Terrain, Unavailable
+from stepgauge.sims.robot import FIXED_BASE, PhysicsStepLog, Robot, Terrain, Unavailable
 
 
 class ManagedRobot(Robot):
@@ -26,7 +26,7 @@ class ManagedRobot(Robot):
     def __init__(self, env: Any, articulations: Mapping[str, Any]) -> None:
         super().__init__()
         self._env = env
-        self._watching_physics = ExitStack()
+        self._log, self._logging = PhysicsStepLog(self, env.cfg.decimation), ExitStack()
         holders = [vars(term).values() for term in terms_of(env, "action").values()]
         driven = [one for one in articulations.values() if any(one is held for terms in holders for held in terms)]
         self._candidates = driven or (
@@ -69,15 +69,17 @@ class ManagedRobot(Robot):
     def _command(self) -> VelocityCommand:
         return find_command(self._env)
 
-    def after_physics_step(self, callback: Callable[[], object] | None) -> None:
-        def then_call(update: Callable[..., object], *arguments: object, **keywords: object) -> None:
-            update(*arguments, **keywords)
-            if callback:
-                callback()
+    def physics_steps(self) -> tuple[Tensor, Tensor]:
+        return self._log.stacked()
 
-        self._watching_physics.close()
-        if callback:
-            self._watching_physics.enter_context(wrapped(self._env.scene, "update", then_call))
+    def keep_physics_steps(self, keep: bool) -> None:
+        def then_log(update: Callable[..., object], *arguments: object, **keywords: object) -> None:
+            update(*arguments, **keywords)
+            self._log.add()
+
+        self._logging.close()
+        if keep:  # Both simulators update their scene after each physics step.
+            self._logging.enter_context(wrapped(self._env.scene, "update", then_log))
 
     def terrain(self) -> Terrain:
         ground = getattr(self._env.scene, "terrain", None) or getattr(self._env, "_terrain", None)

@@ -150,6 +150,7 @@ def _by_hand(length: int, levels: dict[str, float]) -> dict[str, float]:
         velocities[step + 1] = velocities[step] + sliders.DT * (forces[step] - friction * velocities[step]) / mass
     velocities = velocities[1:]
     power, speed = np.abs(forces * velocities).sum(axis=1).mean(), np.linalg.norm(velocities, axis=1).mean()
+    left, right = np.sqrt(np.mean(forces**2, axis=0))
     return {
         "return": velocities[:, 0].sum(),
         "length": length,
@@ -162,4 +163,5 @@ def _by_hand(length: int, levels: dict[str, float]) -> dict[str, float]:
         "joint_limit_violation": (sliders.DT * np.abs(velocities.cumsum(axis=0)).max(axis=1) > sliders.REACH).mean(),
         "action_rate": np.abs(np.diff(actions, axis=0)).mean(),
         "foot_slip": speed,
+        "torque_asymmetry": abs(left - right) / (left + right) if left + right else np.nan,
     }

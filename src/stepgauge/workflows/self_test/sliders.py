@@ -14,6 +14,7 @@ from stepgauge.sims.robot import PhysicalParameter, Robot, Terrain
 
 DT, MASS, FRICTION, GAIN = 0.1, 2.0, 0.5, 4.0
 COMMAND = (1.0, 0.5)
+JOINTS = ("left_slider", "right_slider")
 FORCE_LIMIT, REACH = 3.0, 0.3
 TIME_LIMIT, EARLY_END = 12, 9
 """In steps. Every third env ends early."""
@@ -119,6 +120,12 @@ class SliderRobot(Robot):
 
     def feet(self) -> tuple[Tensor, Tensor]:
         return self._env.velocity[:, None], self._env.mass[:, None] > 0
+
+    def joint_names(self) -> Sequence[str]:
+        return JOINTS
+
+    def foot_names(self) -> Sequence[str]:
+        return ("foot",)
 
     def torque_limits(self) -> Tensor:
         return torch.full_like(self._env.force, FORCE_LIMIT)
