@@ -1,10 +1,12 @@
 """What robot metrics add to a rollout, and what a sweep saves over a launch for each level.
 
     bash tests/real/stacks/mjlab.sh benchmarks/evaluation_speed.py metrics RUN --task Mjlab-Velocity-Flat-Unitree-Go1
-    bash tests/real/stacks/isaaclab.sh benchmarks/evaluation_speed.py metrics RUN --num_envs 1024
+    bash tests/real/stacks/isaaclab.sh benchmarks/evaluation_speed.py metrics tests/fixtures/isaaclab-cartpole --num_envs 1024
+    python benchmarks/evaluation_speed.py metrics G1/motion.pt --robot G1/g1_12dof.xml --controller G1/g1.yaml
     bash tests/real/stacks/isaaclab.sh benchmarks/evaluation_speed.py sweep RUN
 
-`metrics` takes turns between short rollouts with and without them, in one env. `sweep` needs a run of Isaac-Cartpole.
+`metrics` takes turns between short rollouts with and without them, in one env. The measured ones are `eval`'s own, with
+all that it keeps, and the last line above is the G1 of unitree_rl_gym in plain MuJoCo. `sweep` needs a run of Isaac-Cartpole.
 It sets twelve levels of action_scale beside twelve scenarios that scale the task's own action term.
 """
 
@@ -22,8 +24,9 @@ import numpy as np
 from stepgauge.evaluation.run_task import with_task_of
 from stepgauge.protocols import SILENT
 from stepgauge.results.spec import EvalSpec
-from stepgauge.runs.folder import open_run
+from stepgauge.runs.folder import run_of
 from stepgauge.stats.intervals import mean_interval
+from stepgauge.workflows.evaluate import checkpoint_at
 
 FACTORS = (0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1.5, 2, 3, 5, 8)
 FORCE = 100
@@ -36,12 +39,12 @@ def metrics(args):
     from stepgauge.evaluation.rollout import Horizon, Rollouts
     from stepgauge.evaluation.worker import open_evaluator
 
-    run = open_run(args.run)
-    spec = EvalSpec(args.task, num_envs=args.num_envs, benchmark_steps=args.steps, device="cpu")
+    checkpoint = checkpoint_at(args.run)
+    spec = EvalSpec(args.task, args.robot, args.controller, args.num_envs, args.steps, device="cpu", commands=args.command)
     with ExitStack() as closers:
         context = SimpleNamespace(command=[], progress=SILENT.progress, note=SILENT.note, close_later=closers.callback)
-        evaluator = open_evaluator(context, with_task_of(spec, [run]), run.checkpoints[-1:])
-        policy, env = evaluator.load(run.checkpoints[-1]).policy, evaluator.env
+        evaluator = open_evaluator(context, with_task_of(spec, [run_of(checkpoint)]), [checkpoint])
+        policy, env = evaluator.load(checkpoint).policy, evaluator.env
         bare = Rollouts(env, evaluator.terms, Horizon(args.steps))
 
         def seconds(measured, seed):
@@ -88,6 +91,9 @@ def main():
     parser.add_argument("what", choices=("metrics", "sweep"))
     parser.add_argument("run")
     parser.add_argument("--task")
+    parser.add_argument("--robot")
+    parser.add_argument("--controller")
+    parser.add_argument("--command", action="append", default=[])
     parser.add_argument("--num_envs", type=int, default=64)
     parser.add_argument("--steps", type=int, default=20)
     parser.add_argument("--turns", type=int, default=30)

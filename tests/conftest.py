@@ -8,7 +8,7 @@ import pytest
 
 from support.cli import Outcome, checked
 
-pytest.register_assert_rewrite("support.adapter_suite", "support.robot_suite")
+pytest.register_assert_rewrite("support.adapter_suite", "support.command_suite", "support.robot_suite")
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # Tests run side by side.
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background shell ignores it, and so would our children.
