@@ -49,6 +49,7 @@ class MujocoEnv:
     def __init__(self, config: MujocoConfig, manifest: Manifest, world: World, group_names: Mapping[str, str]) -> None:
         """`group_names` gives the policy's name for any observation group that the manifest calls otherwise."""
         self.raw, self.config, self.manifest, self.world = self, config, manifest, world
+        self.group_names = group_names
         self.num_envs = count = config.scene.num_envs
         self.step_dt: float = manifest.control_dt or math.nan
         self.max_episode_length = math.ceil(round(config.episode_length_s / self.step_dt, 6))

@@ -9,9 +9,7 @@ from torch import Tensor
 
 from stepgauge.protocols import Env
 from stepgauge.sims.mujoco.env import MujocoEnv
-from stepgauge.sims.robot import FIXED_BASE, NO_CONTACT, NO_GAINS, PhysicalParameter, Robot, Unavailable, torque_unit
-
-_NO_COMMAND = "the controller takes no velocity command"
+from stepgauge.sims.robot import FIXED_BASE, NO_COMMAND, NO_CONTACT, NO_GAINS, PhysicalParameter, Robot, Unavailable, torque_unit
 
 
 def open_robot(env: Env) -> Robot:
@@ -57,7 +55,7 @@ class MujocoRobot(Robot):
 
     def velocity_command(self) -> Tensor:
         if self._env.commands is None:
-            raise Unavailable(_NO_COMMAND)
+            raise Unavailable(NO_COMMAND)
         return torch.tensor(self._env.commands)
 
     def command_ranges(self) -> Sequence[tuple[float, float]]:
@@ -77,6 +75,14 @@ class MujocoRobot(Robot):
         self.foot_names()
         sensors = self._physics.sensors[:, -1]
         return torch.from_numpy(sensors[:, self._foot_speeds]), torch.from_numpy(sensors[:, self._touches] > 0)
+
+    def keep_physics_steps(self, keep: bool) -> None:
+        """They are always kept."""
+
+    def physics_steps(self) -> tuple[Tensor, Tensor]:
+        torques = self._physics.sensors[:, :, self._torques]
+        speeds = self._physics.velocities[:, :, self._world.dofs[self._joints]]
+        return torch.from_numpy(torques).transpose(0, 1), torch.from_numpy(speeds).transpose(0, 1)
 
     def torque_unit(self) -> str:
         model = self._world.model

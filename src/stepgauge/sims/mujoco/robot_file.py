@@ -70,7 +70,7 @@ class RobotFile:
     def _keep_meshes(self, for_show: bool) -> None:
         spec = self.spec
         meshes = {mesh.name or Path(mesh.file).stem: mesh for mesh in spec.meshes}
-        files = {name: self._find(mesh.file, spec.meshdir) for name, mesh in meshes.items() if mesh.file}
+        files = {name: self.find(mesh.file, spec.meshdir) for name, mesh in meshes.items() if mesh.file}
         paired = {name for pair in spec.pairs for name in (pair.geomname1, pair.geomname2)}
         for geom in [geom for geom in spec.geoms if geom.meshname]:
             file = files.get(geom.meshname)
@@ -107,14 +107,14 @@ class RobotFile:
 
     def _keep_textures(self, for_show: bool) -> None:
         spec = self.spec
-        if for_show and all(self._find(texture.file, spec.texturedir) for texture in spec.textures if texture.file):
+        if for_show and all(self.find(texture.file, spec.texturedir) for texture in spec.textures if texture.file):
             return
         for material in spec.materials:
             material.textures = [""] * len(material.textures)
         for texture in list(spec.textures):
             spec.delete(texture)
 
-    def _find(self, name: str, asset_folder: str) -> Path | None:
+    def find(self, name: str, asset_folder: str) -> Path | None:
         """A URDF may name a file from a ROS package, or repeat the folder that its compiler setting already adds."""
         folder, within = self.path.parent, name.removeprefix("file://").removeprefix("package://")
         places = [folder / asset_folder / within, folder / within, folder / asset_folder / Path(within).name]

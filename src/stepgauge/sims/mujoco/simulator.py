@@ -40,6 +40,7 @@ class MujocoSimulator:
         {
             "viewer": "stepgauge.sims.builtin.viewer:open_viewer",
             "robot": "stepgauge.sims.mujoco.robot:open_robot",
+            "handover": "stepgauge.sims.mujoco.handover:ControllerHandover",
         }
     )
 

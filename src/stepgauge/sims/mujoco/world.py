@@ -260,7 +260,8 @@ class World:
             body = next(body for body in self.spec.bodies if body.id == foot)
             body.name = body.name or f"{_OWN}foot_{foot}"
             names.append(body.name.removeprefix(self.file.prefix))
-            body.add_site(name=f"{_OWN}{names[-1]}", pos=model.geom_pos[sole].mean(axis=0), group=5)
+            site = self.spec.site(_OWN + names[-1]) or body.add_site(name=_OWN + names[-1], group=5)
+            site.pos = model.geom_pos[sole].mean(axis=0)
         return names
 
     def _add_sensors(self) -> None:
