@@ -1,13 +1,16 @@
 """What robot metrics add to a rollout, and what a sweep saves over a launch for each level.
 
     bash tests/real/stacks/mjlab.sh benchmarks/evaluation_speed.py metrics RUN --task Mjlab-Velocity-Flat-Unitree-Go1
-    bash tests/real/stacks/isaaclab.sh benchmarks/evaluation_speed.py metrics tests/fixtures/isaaclab-cartpole --num_envs 1024
+    bash tests/real/stacks/isaaclab.sh benchmarks/evaluation_speed.py metrics RUN --num_envs 1024
     python benchmarks/evaluation_speed.py metrics G1/motion.pt --robot G1/g1_12dof.xml --controller G1/g1.yaml
     bash tests/real/stacks/isaaclab.sh benchmarks/evaluation_speed.py sweep RUN
 
 `metrics` takes turns between short rollouts with and without them, in one env. The measured ones are `eval`'s own, with
-all that it keeps, and the last line above is the G1 of unitree_rl_gym in plain MuJoCo. `sweep` needs a run of Isaac-Cartpole.
-It sets twelve levels of action_scale beside twelve scenarios that scale the task's own action term.
+all that it keeps. The target is at most 1.15 times as long on Isaac-Cartpole, of which tests/fixtures/isaaclab-cartpole
+is a run, and on unitree_rl_gym's G1 in plain MuJoCo.
+
+`sweep` needs a run of Isaac-Cartpole. It sets twelve levels of action_scale beside twelve scenarios that scale the
+task's own action term.
 """
 
 import argparse
@@ -40,7 +43,9 @@ def metrics(args):
     from stepgauge.evaluation.worker import open_evaluator
 
     checkpoint = checkpoint_at(args.run)
-    spec = EvalSpec(args.task, args.robot, args.controller, args.num_envs, args.steps, device="cpu", commands=args.command)
+    spec = EvalSpec(
+        args.task, args.robot, args.controller, args.num_envs, args.steps, device="cpu", commands=args.command
+    )
     with ExitStack() as closers:
         context = SimpleNamespace(command=[], progress=SILENT.progress, note=SILENT.note, close_later=closers.callback)
         evaluator = open_evaluator(context, with_task_of(spec, [run_of(checkpoint)]), [checkpoint])

@@ -17,7 +17,9 @@ def test_a_command_is_read_as_people_type_it(typed):
     assert EvalSpec(commands=typed).commands == ("-0.5,0,1",)
 
 
-@pytest.mark.parametrize("typed", ["0.5", "1,2", "1,2,3,4", "0,5,0,0", "1,,2", "nan,0,0", "1e999,0,0", "", "gird", [None]])
+@pytest.mark.parametrize(
+    "typed", ["0.5", "1,2", "1,2,3,4", "0,5,0,0", "1,,2", "nan,0,0", "1e999,0,0", "", "gird", [None]]
+)
 def test_anything_else_is_refused_with_the_form(typed):
     with pytest.raises(InputError):
         command_words(typed)

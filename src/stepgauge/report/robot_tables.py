@@ -76,7 +76,9 @@ def worst_joint_text(joints: Mapping[str, JointScore], metric_units: Mapping[str
         return None
     joint = joints[name]
     shares = {"at its torque limit": joint.torque_saturation, "outside its soft limits": joint.limit_violation}
-    faults = [f"{where} {_percent(share.value)} of the time" for where, share in shares.items() if share and share.value]
+    faults = [
+        f"{where} {_percent(share.value)} of the time" for where, share in shares.items() if share and share.value
+    ]
     if faults:
         return f"{name}, {' and '.join(faults)}"
     is_limited = any(other.torque_saturation or other.limit_violation for other in joints.values())
@@ -103,5 +105,8 @@ def _velocity_text(velocity: Estimate | None) -> str:
     """To two decimals, so that a column of them can be compared at a glance, with the wider half of the interval."""
     if velocity is None:
         return units.MISSING
-    text, error = f"{round(velocity.value, 2) + 0.0:+.2f}", max(velocity.high - velocity.value, velocity.value - velocity.low)
+    text, error = (
+        f"{round(velocity.value, 2) + 0.0:+.2f}",
+        max(velocity.high - velocity.value, velocity.value - velocity.low),
+    )
     return f"{text} +/- {error:.2f}" if error < float("inf") else text

@@ -56,7 +56,8 @@ def play(
         speed: Simulated seconds for each second of viewing.
         timeout: The limit on the simulator's wall time, in seconds.
         listener: Receives progress and notes. By default nothing is shown.
-        **flags: The fields of `EvalSpec`: `task`, `num_envs` (by default 1, or one for each command), `seed`, `overrides`, ...
+        **flags: The fields of `EvalSpec`: `task`, `seed`, `overrides`, ... Here `num_envs` is by default 1, or one
+            for each of the `commands`.
 
     Raises:
         InputError: Among other things, there is no renderer, or no encoder for the video.

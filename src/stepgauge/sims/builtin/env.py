@@ -11,8 +11,8 @@ import mujoco
 import numpy as np
 from mujoco.batch import Batch
 
-from stepgauge.base.limits import usable_cpus
 from stepgauge.base.errors import InputError
+from stepgauge.base.limits import usable_cpus
 from stepgauge.protocols import ActionSpace, Array, Observations, Step
 from stepgauge.sims.builtin.arrays import Flags, Floats, Ids
 from stepgauge.sims.builtin.config import EnvConfig
