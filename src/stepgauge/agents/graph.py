@@ -14,7 +14,7 @@ from stepgauge.agents.policy import LoadedPolicy, NetworkPolicy
 from stepgauge.base.errors import Refusal
 
 OPSET = 17
-_OWN_EXPORTER = "Export it with the code that trained it. `stepgauge eval` can score that file."
+OWN_EXPORTER = "Export it with the code that trained it. `stepgauge eval` can score that file."
 
 
 def write_graph(policy: LoadedPolicy, groups: Mapping[str, Sequence[int]], path: Path) -> dict[str, list[int | None]]:
@@ -30,7 +30,7 @@ def write_graph(policy: LoadedPolicy, groups: Mapping[str, Sequence[int]], path:
     """
     if policy.is_recurrent and not isinstance(policy, NetworkPolicy):
         raise Refusal(
-            f"{policy.origin.path} ({policy.description}) has a recurrent state that cannot be exported.", _OWN_EXPORTER
+            f"{policy.origin.path} ({policy.description}) has a recurrent state that cannot be exported.", OWN_EXPORTER
         )
     module = _Graph(policy, groups)
     inputs = {
@@ -58,7 +58,7 @@ def write_graph(policy: LoadedPolicy, groups: Mapping[str, Sequence[int]], path:
     except Exception as error:  # A library's or a lab's code may raise anything.
         reason = " ".join(str(error).split())[:300]
         raise Refusal(
-            f"{policy.origin.path} ({policy.description}) cannot be traced: {reason}", _OWN_EXPORTER
+            f"{policy.origin.path} ({policy.description}) cannot be traced: {reason}", OWN_EXPORTER
         ) from error
     return {name: [layers, None, size] for name, (layers, _, size) in module.state.items()}
 

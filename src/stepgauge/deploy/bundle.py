@@ -1,36 +1,34 @@
-"""A bundle's folder: opening one, running its graph, and putting a new one in place whole or not at all."""
+"""A bundle's folder: opening one, and running its graph."""
 
 from __future__ import annotations
 
 import os
-import shutil
+import shlex
 import zipfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from stepgauge.base.errors import InputError
-from stepgauge.base.files import (
-    StrPath,
-    absolute_path,
-    file_sha256,
-    refuse_placeholder,
-    unique_token,
-    writable_folder,
-)
+from stepgauge.base.errors import InputError, did_you_mean
+from stepgauge.base.files import StrPath, absolute_path, file_sha256, refuse_placeholder
 from stepgauge.base.plugins import require
-from stepgauge.deploy.layout import ENV_CONFIG, GRAPH, MANIFEST, MODEL, README, REFERENCE, is_bundle
-from stepgauge.deploy.manifest import Manifest, read_manifest
-from stepgauge.deploy.pipeline import Floats, Indices, build_observations, build_targets
+from stepgauge.deploy.layout import ALWAYS_WRITTEN, GRAPH, MANIFEST, MOTION, REFERENCE, set_aside
+from stepgauge.deploy.manifest import CONTROLS, UNDESCRIBED, Manifest, ObservationTerm, read_manifest
+from stepgauge.deploy.pipeline import ALL_TARGETS, SOURCES, Floats, Indices, build_observations, build_targets
 
 MAX_ARRAY_BYTES = 2**30
-_OWN = (GRAPH, MANIFEST, REFERENCE, README, ENV_CONFIG, MODEL)
 _AGAIN = "Copy the bundle again, or export it again."
+_NEEDED_KEYS = {
+    "joint_pos": ("joints",),
+    "joint_vel": ("joints",),
+    "command": ("column",),
+    "sensor": ("column",),
+    "clock": ("period", "phase"),
+}
 
 
 @dataclass(frozen=True)
@@ -46,13 +44,20 @@ class Bundle:
         try:
             arrays = read_arrays(self.path / REFERENCE)
             columns = {name: one.astype(float).reshape(len(one), -1) for name, one in arrays.items()}
+            all_targets = {kind: columns.pop(name) for kind, name in ALL_TARGETS.items() if name in columns}
+            if self.manifest.joint_names and all_targets.keys() >= set(self.manifest.controls):
+                # The export left actions undescribed, and the user may have filled them in since.
+                driven = zip(self.manifest.controls, self.manifest.joint_names, strict=True)
+                index = self.manifest.robot.joint_names.index
+                columns["joint_targets"] = np.column_stack([all_targets[kind][:, index(name)] for kind, name in driven])
             # The manifest's parts are only ever used on such columns, so this shows that they fit together.
             build_observations(self.manifest, columns).reshape(columns["observations"].shape)
             build_targets(self.manifest, columns["actions"]).reshape(columns["joint_targets"].shape)
         except InputError:
             raise
         except (LookupError, TypeError, ValueError, ZeroDivisionError) as error:
-            raise InputError(f"{self.path}: {MANIFEST} does not fit {REFERENCE} ({error!s:.200}).", _AGAIN) from error
+            fix = f"If it was edited, check each term's size and the lengths of its lists. Otherwise: {_AGAIN}"
+            raise InputError(f"{self.path}: {MANIFEST} does not fit {REFERENCE} ({error!s:.200}).", fix) from error
         return columns
 
     def require_graph(self) -> Path:
@@ -88,11 +93,50 @@ class Bundle:
 def load_bundle(path: StrPath) -> Bundle:
     """Open a bundle, given its folder or one of its files."""
     given = absolute_path(path)
-    folder = given.parent if given.name in _OWN and given.is_file() else given
+    folder = given.parent if given.name in (*ALWAYS_WRITTEN, MOTION) and given.is_file() else given
     if not os.path.isfile(folder / MANIFEST):
+        if folder.name and not folder.exists() and set_aside(folder).is_dir():
+            back = shlex.join(["mv", str(set_aside(folder)), str(folder)])
+            raise InputError(f"An export was stopped as it replaced {path}.", f"Put the old bundle back: {back}")
         what = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
         raise InputError(f"{path} is not a bundle: {what}.", "Give the folder that `stepgauge export` wrote.")
-    return Bundle(folder, read_manifest(folder / MANIFEST))
+    manifest = read_manifest(folder / MANIFEST)
+    for term in manifest.observations:
+        _require_complete(term, manifest, f"{folder / MANIFEST}: the observation {term.name}")
+    for action in manifest.actions:
+        _require_among(
+            action.control, [*CONTROLS, UNDESCRIBED], f"{folder / MANIFEST}: the action {action.name}", "control"
+        )
+    if motion := manifest.motion:
+        manifest = replace(manifest, motion=replace(motion, arrays=read_arrays(folder / motion.file)))
+    return Bundle(folder, manifest)
+
+
+def _require_complete(term: ObservationTerm, manifest: Manifest, place: str) -> None:
+    """Refuse a term, as a user may have filled it in, that does not say what it reads."""
+    _require_among(term.source, [*SOURCES, UNDESCRIBED], place, "source")
+    _require_among(term.history_start or "zeros", ["zeros"], place, "history_start")
+    _require_among(term.wave or "sine", ["sine", "ramp"], place, "wave")
+    lacking = [key for key in _NEEDED_KEYS.get(term.source, ()) if not getattr(term, key)]
+    if lacking or (term.stops_below and not term.column):
+        raise InputError(f"{place} has the source {term.source}, and no `{(lacking or ['column'])[0]}`.", "Add it.")
+    for joint in term.joints or ():
+        _require_among(joint, manifest.robot.joint_names, place, "joint")
+    if term.lags is not None and (
+        not isinstance(term.lags, list)
+        or len(term.lags) != term.history
+        or not all(isinstance(lag, int) and lag >= 0 for lag in term.lags)
+    ):
+        raise InputError(
+            f"{place} has the lags {term.lags!r:.80}.",
+            f"List an age for each of its {term.history} frames, in whole control steps from 0.",
+        )
+
+
+def _require_among(value: object, choices: list[str], place: str, key: str) -> None:
+    if value not in choices:
+        fix = did_you_mean(str(value), choices, f"Give one of {', '.join(choices)}.")
+        raise InputError(f"{place} has the unknown {key} {value!r:.80}.", fix)
 
 
 def open_session(file: Path) -> Any:
@@ -126,39 +170,3 @@ def read_arrays(path: Path) -> Mapping[str, Any]:
             f"{path} is cut short, damaged, or not an .npz file ({error!s:.200}).", "Copy it again."
         ) from error
     return {name: array for name, array in arrays.items() if array.dtype.kind in "fiub"}
-
-
-def check_destination(folder: Path, force: bool) -> None:
-    """Refuse a place that a new bundle may not take."""
-    if is_bundle(folder):
-        if not force:
-            raise InputError(f"{folder} already holds a bundle.", "Add --force to replace it, or choose another -o.")
-    elif folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} exists, and is not a bundle.", "Give -o a new or empty folder.")
-
-
-@contextmanager
-def staged_bundle(folder: Path, force: bool) -> Iterator[Path]:
-    """A scratch folder that becomes `folder` if the block raises nothing. What was added to an old bundle stays."""
-    check_destination(folder, force)
-    target = folder.resolve()
-    scratch = writable_folder(target.with_name(f".{unique_token()}.tmp"))
-    old = scratch.with_suffix(".old")
-    try:
-        yield scratch
-        check_destination(folder, force)
-        if target.exists():
-            target.rename(old)
-        scratch.rename(target)
-        for entry in old.iterdir() if old.exists() else ():
-            if entry.name not in _OWN:
-                entry.rename(target / entry.name)
-        shutil.rmtree(old, ignore_errors=True)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {folder}: {error.strerror}.", "Free some space, or choose another -o."
-        ) from error
-    finally:
-        if old.exists() and not target.exists():
-            old.rename(target)
-        shutil.rmtree(scratch, ignore_errors=True)

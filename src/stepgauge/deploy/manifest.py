@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, TypedDict
 
 import numpy as np
 import yaml
+from numpy.typing import NDArray
 
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import StrPath
@@ -17,6 +18,9 @@ from stepgauge.base.yamlfile import read_yaml
 FORMAT = "stepgauge-bundle"
 VERSION = 2
 UNDESCRIBED = "undescribed"
+COMMAND = "command"
+"""The column of a velocity command: vx, vy and wz in the base's frame. Any other command's is `command_NAME`."""
+CONTROLS = ("position", "relative_position", "velocity", "effort")
 
 Bounds = list[float | None]
 """A lower and an upper bound. None is no bound."""
@@ -101,6 +105,22 @@ class ActionTerm(JsonRecord):
 
 
 @dataclass(frozen=True)
+class DrivenJoint:
+    """How one column of the action becomes a joint's target. See `Manifest`."""
+
+    name: str
+    scale: float
+    offset: float = 0.0
+    action_clip: Bounds = field(default_factory=lambda: [None, None])
+    target_clip: Bounds = field(default_factory=lambda: [None, None])
+    smoothing: float = 0.0
+
+
+Drive = tuple[ActionTerm, Sequence[DrivenJoint]]
+"""An action term and its joints. One that is undescribed has none."""
+
+
+@dataclass(frozen=True)
 class RobotJoints(JsonRecord):
     """Every joint of the robot, driven by the policy or not, in the order of the trace's `joint_pos`.
 
@@ -131,6 +151,49 @@ class Normalizer(JsonRecord):
 
 
 @dataclass(frozen=True)
+class Motion(JsonRecord):
+    """The recorded motion that a policy tracks. It advances by one frame in each control step.
+
+    Attributes:
+        file: An `.npz` file of the bundle, with `joint_pos`, `joint_vel`, `body_pos_w` and `body_quat_w` by frame.
+        joint_names: The order of its joints.
+        anchor_body: The body by which the robot is compared with it.
+        anchor_index: That body's place among the file's bodies.
+        arrays: The file's content, which is not part of `policy.yaml`.
+    """
+
+    file: str
+    joint_names: list[str]
+    anchor_body: str
+    anchor_index: int
+    arrays: Mapping[str, NDArray[Any]] = field(default_factory=dict, compare=False, repr=False)
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "arrays"}
+
+
+class _ModelFile(TypedDict):
+    file: str
+    prefix: str
+
+
+class ModelEntry(_ModelFile, total=False):
+    """A bundle's MuJoCo model.
+
+    Attributes:
+        file: Its path within the bundle.
+        prefix: What stands before the robot's names in it.
+        one_step_error: The median of `one_step_errors` on the reference trace, in rad/s.
+        one_step_change: The same if no velocity were predicted to change, as a yardstick.
+        pd: "implicit" or "explicit", whichever PD law predicts the trace better. The error is with that one.
+    """
+
+    one_step_error: float
+    one_step_change: float
+    pd: str
+
+
+@dataclass(frozen=True)
 class Manifest(JsonRecord):
     """The lists from `joint_names` to `action_smoothing` have one entry for each driven joint, in action order.
 
@@ -142,8 +205,8 @@ class Manifest(JsonRecord):
         discrete: Whether the graph's outputs are scores, of which the highest is the action.
         commands: For each command's column, the ranges that it was drawn from.
         recurrent_state: The shape of each further input of the graph, with None for the batch.
-        model: The MuJoCo model's `file`, and the `prefix` of the robot's names in it.
         source: Where the policy came from, and the stage that its curriculum had reached.
+        files: Those that the export wrote besides the five of every bundle. Format 1 does not list them.
     """
 
     task: str
@@ -165,10 +228,12 @@ class Manifest(JsonRecord):
     discrete: bool = False
     commands: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     recurrent_state: dict[str, list[int | None]] = field(default_factory=dict)
-    model: dict[str, str] | None = None
+    model: ModelEntry | None = None
     policy_sha256: str = ""
     source: dict[str, Any] = field(default_factory=dict)
     normalizer: Normalizer | None = None
+    motion: Motion | None = None
+    files: list[str] = field(default_factory=list)
 
     @property
     def num_observations(self) -> int:
@@ -195,6 +260,33 @@ class Manifest(JsonRecord):
         observations = [f"observation {term.name}" for term in self.observations if term.source == UNDESCRIBED]
         return observations + [f"action {term.name}" for term in self.actions if term.control == UNDESCRIBED]
 
+    @property
+    def drives(self) -> list[Drive]:
+        """Each action term with its joints."""
+        lists = self.action_scale, self.action_offset, self.action_clip, self.target_clip, self.action_smoothing
+        joints = (DrivenJoint(*settings) for settings in zip(self.joint_names, *lists, strict=True))
+        return [
+            (term, [next(joints) for _ in range(term.size) if term.control != UNDESCRIBED]) for term in self.actions
+        ]
+
+    def with_drives(self, drives: Sequence[Drive]) -> Manifest:
+        """The manifest with these action terms. Their joints take their default poses and gains from `robot`."""
+        robot, joints = self.robot, [joint for _, driven in drives for joint in driven]
+        ids = [robot.joint_names.index(joint.name) for joint in joints]
+        return replace(
+            self,
+            joint_names=[joint.name for joint in joints],
+            default_joint_pos=[robot.default_joint_pos[at] for at in ids],
+            action_scale=[joint.scale for joint in joints],
+            action_offset=[joint.offset for joint in joints],
+            stiffness=[robot.stiffness[at] for at in ids],
+            damping=[robot.damping[at] for at in ids],
+            action_clip=[joint.action_clip for joint in joints],
+            target_clip=[joint.target_clip for joint in joints],
+            action_smoothing=[joint.smoothing for joint in joints],
+            actions=[term for term, _ in drives],
+        )
+
     def to_yaml(self) -> str:
         document = {"format": FORMAT, "version": VERSION, **plain(vars(self))}
         return yaml.safe_dump(document, sort_keys=False, default_flow_style=None, width=120, allow_unicode=True)
@@ -213,7 +305,8 @@ def read_manifest(path: StrPath) -> Manifest:
             )
         manifest = Manifest.from_json(document)
         lists = ("joint_names", "default_joint_pos", "action_scale", "action_offset", "stiffness", "damping")
-        odd = [name for name in lists if len(getattr(manifest, name)) != len(manifest.controls)]
+        counted = (*lists, "action_clip", "target_clip", "action_smoothing")
+        odd = [name for name in counted if len(getattr(manifest, name)) != len(manifest.controls)]
         for name in lists[1:]:
             np.array(getattr(manifest, name), dtype=float)
     except InputError:
@@ -221,7 +314,7 @@ def read_manifest(path: StrPath) -> Manifest:
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{path} is cut short or damaged ({error!s:.200}).", again) from error
     if odd:
-        raise InputError(f"{path}: {odd[0]} does not have one entry for each driven joint.", again)
+        raise InputError(f"{path}: {odd[0]} does not have one entry for each driven joint.", f"Correct it. {again}")
     return manifest
 
 

@@ -25,6 +25,9 @@ EPISODE_START = "episode_start"
 STEPS = "steps_since_reset"
 """The (rows, 1) signal from which a clock is built."""
 
+ALL_TARGETS = {"position": "position_targets", "velocity": "velocity_targets", "effort": "effort_targets"}
+"""For each kind of control, the column of what all the robot's joints were asked for, in the order of `joint_pos`."""
+
 SOURCES: dict[str, tuple[str, ...]] = {
     "joint_pos": ("joint_pos",),
     "joint_vel": ("joint_vel",),
@@ -42,6 +45,9 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "sensor": (),
     "clock": (),
     "constant": (),
+    "motion_joints": ("motion_frame",),
+    "motion_anchor_pos": ("motion_frame", "anchor_pos", "anchor_quat"),
+    "motion_anchor_ori": ("motion_frame", "anchor_quat"),
 }
 """What an observation term can read, and the columns that each needs."""
 
@@ -191,7 +197,7 @@ class Controller:
         if self._smoothing.any():
             at_rest = self._is_position * of_joints(self._manifest, state["joint_pos"], self._manifest.joint_names)
             targets += self._smoothing * (np.where(self._steps == 0, at_rest, self.targets) - targets)
-        self.targets, self._last_action = targets, actions.copy()
+        self.targets, self._last_action = targets.copy(), actions.copy()
         self._steps += 1
         return targets
 
@@ -217,6 +223,14 @@ def _read(manifest: Manifest, term: ObservationTerm, columns: Columns) -> Floats
         lever = term.mount_pos or ()
         return on_mount(columns["base_lin_vel"] + (np.cross(columns["base_ang_vel"], lever) if any(lever) else 0))
 
+    def anchor_position() -> Floats:
+        offset = _of_motion(manifest, "body_pos_w", columns) - columns["anchor_pos"]
+        return rotate(columns["anchor_quat"], offset, inverse=True)
+
+    def anchor_axes() -> Floats:
+        axes = rotate(_of_motion(manifest, "body_quat_w", columns)[:, None], np.eye(3)[:2])
+        return rotate(columns["anchor_quat"][:, None], axes, inverse=True).swapaxes(1, 2).reshape(-1, 6)
+
     readers: dict[str, Callable[[], Floats]] = {
         "joint_pos": lambda: of_joints(manifest, columns["joint_pos"], joints),
         "joint_vel": lambda: of_joints(manifest, columns["joint_vel"], joints),
@@ -232,8 +246,24 @@ def _read(manifest: Manifest, term: ObservationTerm, columns: Columns) -> Floats
         "last_target": lambda: columns["last_target"],
         "clock": lambda: _clock(manifest, term, columns),
         "constant": lambda: np.ones((len(columns[STEPS]), term.width)),
+        "motion_joints": lambda: np.hstack(
+            [_of_motion(manifest, name, columns) for name in ("joint_pos", "joint_vel")]
+        ),
+        "motion_anchor_pos": anchor_position,
+        "motion_anchor_ori": anchor_axes,
     }
     return readers[term.source]() if term.source in readers else columns[term.column or ""]
+
+
+def _of_motion(manifest: Manifest, name: str, columns: Columns) -> Floats:
+    """An array of the motion's file at each row's `motion_frame`, and of its bodies the anchor. NaN beyond its ends."""
+    if manifest.motion is None:
+        raise ValueError("A term reads a motion, and the manifest has none.")
+    values, frames = manifest.motion.arrays[name], columns["motion_frame"].round()
+    if values.ndim == 3:
+        values = values[:, manifest.motion.anchor_index]
+    is_inside = (frames >= 0) & (frames < len(values))
+    return np.where(is_inside, values[np.where(is_inside, frames, 0)[:, 0].astype(int)].astype(float), np.nan)
 
 
 def _clock(manifest: Manifest, term: ObservationTerm, columns: Columns) -> Floats:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from stepgauge.base.errors import InputError
-from stepgauge.deploy.manifest import UNDESCRIBED, Manifest
+from stepgauge.deploy.manifest import Manifest
 from stepgauge.sims.handover import Handover
 
 
@@ -21,15 +21,18 @@ def require_same_joints(bundle: str, manifest: Manifest, env: Handover) -> None:
 
 def _joint_lists(manifest: Manifest, env: Handover) -> Iterator[tuple[str, Sequence[str], Sequence[str]]]:
     """What each list of joints is of, the bundle's list and the env's. One that is not known is empty."""
-    drives, driven = env.actions(), iter(manifest.joint_names)
-    for term, (_, joints) in zip(manifest.actions, drives, strict=False):
-        if term.control != UNDESCRIBED:
-            wanted = [next(driven) for _ in range(term.size)]
-            yield f"the joints of the action {term.name}", wanted, [joint.name for joint in joints]
+    lists, drives = [], {term.name: joints for term, joints in env.actions()}
+    for term, driven in manifest.drives:
+        wanted, given = ([joint.name for joint in joints] for joints in (driven, drives.get(term.name, ())))
+        lists.append((f"the joints of the action {term.name}", wanted, given))
     for group in dict.fromkeys(term.group for term in manifest.observations):
         offered = {term.name: term.joints or [] for term in env.observations(group)}
         for observed in manifest.observations:
             if observed.group == group and observed.joints:
-                yield f"the joints of the observation {observed.name}", observed.joints, offered.get(observed.name, [])
-    if manifest.undescribed:  # Such a term may go through all the robot's joints.
+                lists.append(
+                    (f"the joints of the observation {observed.name}", observed.joints, offered.get(observed.name, []))
+                )
+    yield from lists
+    # A term of which the env does not say what it reads may go through all the robot's joints.
+    if manifest.undescribed or any(wanted and not given for _, wanted, given in lists):
         yield "the robot's joints", manifest.robot.joint_names, env.robot().joint_names

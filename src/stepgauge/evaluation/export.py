@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,29 +15,35 @@ import torch
 import yaml
 
 from stepgauge import __version__
+from stepgauge.agents.exported.bundle_graph import write_exported_graph
+from stepgauge.agents.exported.onnx_policy import OnnxPolicy
+from stepgauge.agents.exported.policy import ProcessedPolicy
+from stepgauge.agents.exported.torchscript import TorchScriptPolicy
 from stepgauge.agents.graph import write_graph
 from stepgauge.agents.policy import LoadedPolicy, NetworkPolicy
 from stepgauge.base.errors import InputError, Refusal
-from stepgauge.base.files import file_sha256, write_text
+from stepgauge.base.files import file_sha256, files_below, write_text
 from stepgauge.deploy import pipeline
 from stepgauge.deploy.bundle import load_bundle
-from stepgauge.deploy.layout import ENV_CONFIG, GRAPH, MANIFEST, MODEL, REFERENCE
-from stepgauge.deploy.manifest import UNDESCRIBED, Manifest, Normalizer, ObservationTerm
-from stepgauge.deploy.pipeline import Floats
+from stepgauge.deploy.layout import ALWAYS_WRITTEN, ENV_CONFIG, GRAPH, MANIFEST, MODEL, REFERENCE
+from stepgauge.deploy.manifest import Manifest, ModelEntry, Motion, Normalizer, ObservationTerm
+from stepgauge.deploy.pipeline import Columns
 from stepgauge.evaluation.build import hash_policy_settings
+from stepgauge.evaluation.describing import describe, with_targets
 from stepgauge.evaluation.evaluator import Evaluator, LoadedCheckpoint
 from stepgauge.evaluation.policy_files import PolicyFiles
 from stepgauge.evaluation.requests import AsScored, Exported, WriteBundle
 from stepgauge.evaluation.restore import overlap, saved_settings
 from stepgauge.evaluation.restored_task import RestoredTask
 from stepgauge.evaluation.rollout import as_tensors
+from stepgauge.evaluation.traces import TraceRecorder
 from stepgauge.protocols import Task
 from stepgauge.results.conditions import parse_conditions
 from stepgauge.results.contract import Contract, fingerprint
 from stepgauge.results.spec import EvalSpec
 from stepgauge.results.training_check import TrainingCheck
 from stepgauge.runs.folder import run_of
-from stepgauge.sims.handover import Drive, Handover, on_host
+from stepgauge.sims.handover import Handover
 from stepgauge.sims.overrides import parse_overrides
 from stepgauge.sims.registry import extension
 from stepgauge.sims.robot import Unavailable
@@ -44,8 +51,9 @@ from stepgauge.sims.robot import Unavailable
 TOLERANCE = 1e-5
 """Between the graph's actions and the checkpoint's. For actions larger than 1, it is relative to the largest."""
 FEW_STEPS = 20
+ONE_STEP_FRACTION, ONE_STEP_FLOOR = 0.25, 0.02
+"""A converted model may miss the joints' next velocities by this fraction of their change, plus this many rad/s."""
 _NOTHING_TO_COMPARE = "The run left no training curves and no normaliser to compare with."
-_TARGETS = "targets of "
 
 
 class BundleWriter:
@@ -89,18 +97,25 @@ class BundleWriter:
             seen = policy.origin.select(as_tensors(evaluator.env.reset(spec.seed)))
             groups = {name: tuple(values.shape[1:]) for name, values in seen.items()}
             terms = [term for name, shape in groups.items() for term in _terms(handover, name, math.prod(shape))]
-            drives = handover.actions()
-            trace = _record(evaluator, handover, policy, drives, self._request.steps)
-            manifest, trace = _verified(evaluator, handover, terms, drives, trace)
+            recorder = TraceRecorder(evaluator, handover, policy)
+            recorded, env = recorder.reference(self._request.steps)
+            # Any later reset may draw other masses and friction than the reference trace was recorded with.
+            model = self._write_model(handover, env)
+            stated = replace(_stated(evaluator, handover, terms), motion=self._write_motion(handover))
+            manifest = describe(stated, handover, recorder, recorded)
+            trace = with_targets(manifest, recorded)
         if (steps := len(trace["actions"])) < min(FEW_STEPS, self._request.steps):
             self._warnings.append(f"No episode lasted more than {steps} steps, so the reference trace is short.")
 
         evaluator.context.progress("Writing the bundle")
-        state = write_graph(self._files.open(self._path), groups, folder / GRAPH)  # Tracing needs a fresh policy.
+        state = self._write_graph(groups)
+        entry = self._checked_model(*model, manifest, trace) if model else None
+        written = (file.relative_to(folder).as_posix() for file in files_below(folder, hidden=True))
         manifest = replace(
             manifest,
             recurrent_state=state,
-            model=self._write_model(handover),
+            model=entry,
+            files=[name for name in written if name not in ALWAYS_WRITTEN],
             policy_sha256=file_sha256(folder / GRAPH),
             source=self._source(loaded, spec, evaluator.contract),
             normalizer=_normalizer(policy),
@@ -145,14 +160,40 @@ class BundleWriter:
         if shipped != scored.policy_hash if scored.policy_hash else first_hash != scored.env_config_hash:
             raise Refusal(f"The task's settings are no longer those that {scored.result} was scored with.", again)
 
-    def _write_model(self, handover: Handover) -> dict[str, str] | None:
+    def _write_model(self, handover: Handover, env: int) -> tuple[ModelEntry, str | None] | None:
+        """The model's entry, and if it is a conversion, its MJCF as one env drew it."""
+        with self._leaving_out_the_model():
+            if entry := handover.write_model(self._folder / MODEL):
+                return {**entry, "file": f"{MODEL}/{entry['file']}"}, handover.converted_model(env)
+        return None
+
+    def _checked_model(
+        self, entry: ModelEntry, drawn: str | None, manifest: Manifest, trace: Columns
+    ) -> ModelEntry | None:
+        with self._leaving_out_the_model():
+            return _with_one_step_error(entry, self._folder, manifest, trace, drawn)
+        return None
+
+    @contextmanager
+    def _leaving_out_the_model(self) -> Iterator[None]:
         try:
-            model = handover.write_model(self._folder / MODEL)
+            yield
         except Unavailable as reason:
             shutil.rmtree(self._folder / MODEL, ignore_errors=True)
             self._warnings.append(f"The bundle has no MuJoCo model, since {reason}.")
+
+    def _write_motion(self, handover: Handover) -> Motion | None:
+        if (tracked := handover.motion()) is None:
             return None
-        return model and {**model, "file": f"{MODEL}/{model['file']}"}
+        motion, file = tracked
+        shutil.copyfile(file, self._folder / motion.file)
+        return motion
+
+    def _write_graph(self, groups: Mapping[str, Sequence[int]]) -> dict[str, list[int | None]]:
+        policy = self._files.open(self._path)  # Tracing needs a fresh one.
+        if isinstance(policy, (OnnxPolicy, TorchScriptPolicy, ProcessedPolicy)):
+            return write_exported_graph(policy, groups, self._folder / GRAPH)
+        return write_graph(policy, groups, self._folder / GRAPH)
 
     def _source(self, loaded: LoadedCheckpoint, spec: EvalSpec, contract: Contract) -> dict[str, Any]:
         return {
@@ -174,88 +215,67 @@ def _terms(handover: Handover, group: str, size: int) -> list[ObservationTerm]:
     return terms if sum(term.size for term in terms) == size else [ObservationTerm(group, size, group=group)]
 
 
-def _record(
-    evaluator: Evaluator, handover: Handover, policy: LoadedPolicy, drives: Sequence[Drive], budget: int
-) -> dict[str, Floats]:
-    """The first episode of the env in which it lasts longest, without the step that ends it and resets the env."""
-    env = evaluator.env
-    observations, rows = env.reset(evaluator.spec.seed), list[dict[str, Floats]]()
-    lengths, going = np.zeros(env.num_envs, dtype=int), np.ones(env.num_envs, dtype=bool)
-    policy.reset()
-    while going.any() and len(rows) < budget:
-        evaluator.context.progress("Recording the reference trace", len(rows), budget)
-        inputs, clip = as_tensors(observations), policy.clip_actions
-        actions = policy(inputs) if clip is None else policy(inputs).clamp(-clip, clip)
-        values = {**handover.state(), "observations": policy.origin.features(inputs, None), "actions": actions}
-        row = {name: on_host(one).reshape(env.num_envs, -1) for name, one in values.items()}
-        if not np.isfinite(row["actions"][going]).all():
-            raise Refusal(f"{policy.origin.path} gives NaN actions at step {len(rows)}.", "Export another checkpoint.")
-        step = env.step(env.native(actions.argmax(dim=-1) if env.action_space.discrete else actions))
-        rows.append(row | {_TARGETS + term.name: on_host(handover.targets(term)) for term, joints in drives if joints})
-        going &= (on_host(step.terminated) + on_host(step.truncated)) == 0
-        lengths += going
-        observations = step.observations
-    if not lengths.any():
-        raise Refusal("Every episode ended on its first step, so there is no trace to record.", "Check the task.")
-    best = int(lengths.argmax())
-    times = {"time": env.step_dt * np.arange(lengths[best])[:, None]} if env.step_dt else {}
-    return times | {name: np.array([row[name][best] for row in rows[: lengths[best]]]) for name in rows[0]}
-
-
-def _verified(
-    evaluator: Evaluator,
-    handover: Handover,
-    terms: list[ObservationTerm],
-    drives: list[Drive],
-    recorded: Mapping[str, Floats],
-) -> tuple[Manifest, dict[str, Floats]]:
-    """The manifest and its trace, with every term that does not reproduce the trace marked as undescribed."""
-    robot, joints = handover.robot(), [joint for _, driven in drives for joint in driven]
-    ids = [robot.joint_names.index(joint.name) for joint in joints]
-    manifest = Manifest(
+def _stated(evaluator: Evaluator, handover: Handover, terms: list[ObservationTerm]) -> Manifest:
+    """The manifest as the simulator states it, before any trace has checked it."""
+    undriven = Manifest(
         task=evaluator.task.name,
         simulator=evaluator.simulator.name,
         control_dt=evaluator.env.step_dt,
         physics_dt=handover.physics_dt,
-        joint_names=[joint.name for joint in joints],
-        default_joint_pos=[robot.default_joint_pos[at] for at in ids],
-        action_scale=[joint.scale for joint in joints],
-        action_offset=[joint.offset for joint in joints],
-        stiffness=[robot.stiffness[at] for at in ids],
-        damping=[robot.damping[at] for at in ids],
-        action_clip=[joint.action_clip for joint in joints],
-        target_clip=[joint.target_clip for joint in joints],
-        action_smoothing=[joint.smoothing for joint in joints],
-        actions=[term for term, _ in drives],
+        joint_names=[],
+        default_joint_pos=[],
+        action_scale=[],
+        action_offset=[],
+        stiffness=[],
+        damping=[],
+        action_clip=[],
+        target_clip=[],
+        action_smoothing=[],
+        actions=[],
         observations=terms,
-        robot=robot,
+        robot=handover.robot(),
         discrete=evaluator.env.action_space.discrete,
         commands=handover.commands(),
     )
-    trace = {name: values for name, values in recorded.items() if not name.startswith(_TARGETS)}
-    parts = [recorded[_TARGETS + term.name] for term, driven in drives if driven]
-    trace["joint_targets"] = np.hstack([trace["actions"][:, :0], *parts])
-    wrong = _differs(pipeline.build_targets(manifest, trace["actions"]), pipeline.unsmoothed_targets(manifest, trace))
-    owners = [at for at, (_, driven) in enumerate(drives) for _ in driven]
-    if wrong.any():
-        at = owners[int(wrong.argmax())]
-        others = [*drives[:at], (replace(drives[at][0], control=UNDESCRIBED), []), *drives[at + 1 :]]
-        return _verified(evaluator, handover, terms, others, recorded)
-    kept = []
-    for term, place in zip(terms, pipeline.layout(terms), strict=True):
-        try:
-            built = pipeline.build_term(manifest, term, trace, from_rest=True)
-            is_right = not np.isnan(built).any() and not _differs(built, trace["observations"][:, place]).any()
-        except ValueError:  # A lab's function has a stock one's name, and another size.
-            is_right = False
-        bare = ObservationTerm(term.name, term.size, UNDESCRIBED, term.group, term.history, term.interleaved)
-        kept.append(term if is_right or term.source == UNDESCRIBED else replace(bare, function=term.function))
-    return replace(manifest, observations=kept), trace
+    return undriven.with_drives(handover.actions())
 
 
-def _differs(built: Floats, recorded: Floats) -> Any:
-    """For each column, whether it is further off than the simulator's float32 arithmetic explains."""
-    return (np.abs(built - recorded) > 2e-5 * np.maximum(1, np.abs(built).max(axis=0))).any(axis=0)
+def _with_one_step_error(
+    entry: ModelEntry, folder: Path, manifest: Manifest, trace: Columns, drawn: str | None
+) -> ModelEntry:
+    """A model's entry with how well the model predicts the trace, where that can be measured.
+
+    Args:
+        drawn: For a converted model, its MJCF with the masses and the friction that the trace's env drew.
+
+    Raises:
+        Unavailable: A converted model does not predict the trace, or cannot be checked.
+    """
+    import mujoco
+
+    from stepgauge.sims.one_step import one_step_errors, velocity_changes
+
+    def best_law(model: mujoco.MjModel) -> tuple[float, str]:
+        errors = [one_step_errors(model, manifest, trace, entry["prefix"], implicit) for implicit in (True, False)]
+        if not len(errors[0]):
+            raise Unavailable("the trace has a single step")
+        implicit, explicit = np.median(errors, axis=1).tolist()
+        return (implicit, "implicit") if implicit <= explicit else (explicit, "explicit")
+
+    try:
+        error, law = best_law(mujoco.MjModel.from_xml_path(str(folder / entry["file"])))
+        conversion_error = best_law(mujoco.MjModel.from_xml_string(drawn))[0] if drawn else 0.0
+    except (Unavailable, ValueError) as reason:
+        if drawn is None:
+            return entry
+        raise Unavailable(f"its conversion cannot be checked: {' '.join(str(reason).split()):.200}") from reason
+    change = float(np.median(velocity_changes(trace)))
+    if not conversion_error <= ONE_STEP_FRACTION * change + ONE_STEP_FLOOR:
+        raise Unavailable(
+            f"the converted one does not predict the trace: its joint velocities are off by {conversion_error:.2g} "
+            f"after one step, in which they change by {change:.2g}"
+        )
+    return {**entry, "one_step_error": float(f"{error:.3g}"), "one_step_change": float(f"{change:.3g}"), "pd": law}
 
 
 def _normalizer(policy: LoadedPolicy) -> Normalizer | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from stepgauge.base import units
-from stepgauge.deploy.manifest import UNDESCRIBED, Manifest
+from stepgauge.deploy.manifest import UNDESCRIBED, Manifest, ModelEntry
 from stepgauge.evaluation.scored import SavedScores
 from stepgauge.report.estimates import (
     breaking_text,
@@ -132,8 +132,9 @@ def _running(manifest: Manifest) -> list[str]:
     parts = [
         "Any normaliser and any clipping by the RL library are inside the graph. Give it observations as they are.",
         "\n".join(["```python", *code, "```"]),
-        "One frame of an observation term is `clip(source - offset) * scale`, with the values in `policy.yaml`. "
-        "A history has its oldest frame first. The terms are joined in this order"
+        "One frame of an observation term is `clip(clip(source - offset, clip) * scale, scaled_clip)`, with the values "
+        "in `policy.yaml`. A history has its oldest frame first, unless `lags` gives each frame's age in control "
+        "steps. The terms are joined in this order"
         + (
             ", frame by frame where they are marked `interleaved`."
             if any(t.interleaved for t in manifest.observations)
@@ -141,6 +142,17 @@ def _running(manifest: Manifest) -> list[str]:
         ),
         _table(("Observation", "Size", "Frames", "Source"), terms),
     ]
+    if any(term.source == "clock" for term in manifest.observations):
+        parts.append(
+            "A clock has a column for each `phase`: `sin(2 pi (t / period + phase))`, with `t` the seconds since the "
+            "reset. If its `wave` is `ramp`, it is the fractional part of `t / period + phase`. It is zero while the "
+            "norm of the command is under its `stops_below`, if it has one."
+        )
+    if manifest.motion:
+        parts.append(
+            f"The policy tracks `{manifest.motion.file}`, one frame in each control step. The robot is compared "
+            f"with it at {escape(manifest.motion.anchor_body)}."
+        )
     if manifest.joint_names:
         lists = manifest.action_scale, manifest.action_offset, manifest.stiffness, manifest.damping
         joints = zip(
@@ -157,10 +169,25 @@ def _running(manifest: Manifest) -> list[str]:
         parts.append("The outputs are scores. The action is the index of the highest.")
     if manifest.undescribed:
         listed = escape(", ".join(manifest.undescribed))
-        parts.append(f"The manifest does not describe these terms, so take them from the task's code: {listed}.")
+        parts.append(
+            f"The manifest does not describe these terms, so take them from the task's code: {listed}. If you fill "
+            "one in, `stepgauge verify .` checks it against `reference.npz`."
+        )
     if manifest.model:
         parts.append(f"`{manifest.model['file']}` is the scene as a MuJoCo model.")
+        if prediction := prediction_text(manifest.model):
+            parts[-1] += f" It {prediction}."
     return parts
+
+
+def prediction_text(model: ModelEntry) -> str:
+    """How well a model predicts the reference trace, as a clause. Empty if that was not measured."""
+    if "one_step_error" not in model:
+        return ""
+    return (
+        f"misses the next step's joint velocities by {model['one_step_error']:.2g}, "
+        f"where they change by {model['one_step_change']:.2g}"
+    )
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

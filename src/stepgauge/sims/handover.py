@@ -5,44 +5,34 @@ runs before the env is built, and switches off whatever draws gains, default pos
 "joints" extension gives a `Handover` that leaves the env as it is, and of which only the joints' names are read.
 
 An adapter says what it takes each term to be. `export` then rebuilds every term on a recorded trace, and marks as
-undescribed whatever comes out differently.
+undescribed whatever comes out differently. It tries to work out the undescribed terms from `state` and `all_targets`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from stepgauge.base.errors import InputError
-from stepgauge.deploy.manifest import ActionTerm, Bounds, ObservationTerm, RobotJoints
+from stepgauge.deploy.manifest import ActionTerm, ModelEntry, Motion, ObservationTerm, RobotJoints
+from stepgauge.deploy.manifest import Drive as Drive
+from stepgauge.deploy.manifest import DrivenJoint as DrivenJoint
 from stepgauge.deploy.pipeline import Floats
 from stepgauge.protocols import Array, Env
 
 
-@dataclass(frozen=True)
-class DrivenJoint:
-    """How one column of the action becomes a joint's target. See `Manifest`."""
-
-    name: str
-    scale: float
-    offset: float = 0.0
-    action_clip: Bounds = field(default_factory=lambda: [None, None])
-    target_clip: Bounds = field(default_factory=lambda: [None, None])
-    smoothing: float = 0.0
-
-
-Drive = tuple[ActionTerm, Sequence[DrivenJoint]]
-"""An action term and its joints. One that is undescribed has none."""
-
-
 class Handover:
-    """A task of which nothing is known. An adapter overrides whatever its simulator can tell, for N envs."""
+    """A task of which nothing is known. An adapter overrides whatever its simulator can tell, for N envs.
+
+    Attributes:
+        is_ground_level: Whether the height of `base_pos` is the height above the ground everywhere.
+    """
 
     physics_dt: float | None = None
+    is_ground_level = True
 
     def __init__(self, env: Env) -> None:
         """The env is to give observations free of noise and delay from here on."""
@@ -71,7 +61,29 @@ class Handover:
         """(N, size): what the last step asked of a described term's joints."""
         raise NotImplementedError
 
-    def write_model(self, folder: Path) -> dict[str, str] | None:
+    def all_targets(self) -> Mapping[str, Array]:
+        """(N, all joints) for "position", "velocity" and "effort": what the last step asked of the robot."""
+        return {}
+
+    def vary_commands(self, velocity: Floats) -> None:
+        """Make the next step's observations show this (N, 3) velocity command, and new draws of any other."""
+
+    def may_be_constant(self, term: ObservationTerm) -> bool:
+        """Whether a column of this term that never changes is a constant, and not something that was left at rest."""
+        return False
+
+    def motion(self) -> tuple[Motion, Path] | None:
+        """The motion that the policy tracks, and the file that it was read from."""
+        return None
+
+    def converted_model(self, env: int) -> str | None:
+        """The MJCF of `write_model` with all that the task drew for one env, so that its trace can check it.
+
+        None if the model is the simulator's own, and no conversion can have gone wrong.
+        """
+        return None
+
+    def write_model(self, folder: Path) -> ModelEntry | None:
         """Save the scene's MuJoCo model in a new folder, and return its `file` there and its robot's name `prefix`.
 
         Raises:

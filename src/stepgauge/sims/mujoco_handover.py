@@ -9,7 +9,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from stepgauge.deploy.manifest import ActionTerm, RobotJoints
+from stepgauge.deploy.manifest import ActionTerm, Bounds, RobotJoints
 from stepgauge.deploy.pipeline import Floats, rotate
 from stepgauge.protocols import Array, Env
 from stepgauge.sims.handover import Drive, DrivenJoint, Handover, finite
@@ -40,7 +40,8 @@ class MujocoHandover(Handover, ABC):
     def robot(self) -> RobotJoints:
         stiffness, damping, limit = map(finite, joint_servos(self.model, self._ids))
         pose = self.model.qpos0[self.model.jnt_qposadr[self._ids]].tolist()
-        return RobotJoints(self.joint_names, pose, stiffness, damping, limit, [None] * len(pose))
+        ranges = joint_ranges(self.model, self._ids)
+        return RobotJoints(self.joint_names, pose, stiffness, damping, limit, [None] * len(pose), joint_limits=ranges)
 
     def actions(self) -> list[Drive]:
         model = self.model
@@ -75,6 +76,11 @@ class MujocoHandover(Handover, ABC):
         return (
             np.where(model.actuator_ctrllimited, controls.clip(*model.actuator_ctrlrange.T), controls) * self._to_target
         )
+
+
+def joint_ranges(model: Any, joints: Sequence[int]) -> list[Bounds]:
+    """Each joint's lower and upper limit."""
+    return [model.jnt_range[joint].tolist() if model.jnt_limited[joint] else [None, None] for joint in joints]
 
 
 def joint_servos(model: Any, joints: Sequence[int]) -> Floats:

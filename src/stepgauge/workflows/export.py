@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from stepgauge.agents.checkpoint import file_kind
 from stepgauge.base import plugins
 from stepgauge.base.errors import InputError, Refusal, require_positive
 from stepgauge.base.files import StrPath, absolute_path, unique_token, write_text
-from stepgauge.deploy.bundle import load_bundle, staged_bundle
+from stepgauge.deploy.bundle import load_bundle
+from stepgauge.deploy.destination import staged_bundle
 from stepgauge.deploy.layout import README
 from stepgauge.deploy.manifest import Manifest
 from stepgauge.evaluation.launches import LocalLaunches, ask
@@ -25,7 +25,7 @@ from stepgauge.results.contract import Contract
 from stepgauge.results.spec import FLAGS, EvalFlags, EvalSpec, shared_overrides
 from stepgauge.results.store import SUFFIX
 from stepgauge.results.training_check import TrainingCheck, weightiest
-from stepgauge.runs.folder import run_of
+from stepgauge.runs.folder import BundleRun, run_of
 from stepgauge.workflows.evaluate import checkpoint_at, tidied_on_bad_input
 
 if TYPE_CHECKING:
@@ -84,9 +84,10 @@ def export(
     """Write a checkpoint's bundle, as `stepgauge export` does.
 
     Args:
-        checkpoint: A checkpoint, a run folder for its latest one, or a saved result for the policy that it scored.
+        checkpoint: A checkpoint, an ONNX or TorchScript file, a run folder for its latest checkpoint, or a saved result
+            for the policy that it scored.
         output: The bundle's folder. It appears whole or not at all.
-        force: Replace a bundle that is already there.
+        force: Replace a bundle that is already there. Files that were added to it are kept.
         steps: The most steps to record in the reference trace.
         allow_mismatch: Go on although the checkpoint does not play as it did in training.
         timeout: The limit on the simulator's wall time, in seconds.
@@ -106,8 +107,8 @@ def export(
     notes: list[str] = []
     scored = scored_policy(absolute_path(checkpoint)) if Path(checkpoint).suffix == SUFFIX else None
     path = scored.file if scored else checkpoint_at(checkpoint, notes)
-    if file_kind(path) == "onnx":
-        raise InputError(f"{path} is already an export.", "Give the checkpoint that it was exported from.")
+    if isinstance(run_of(path), BundleRun):
+        raise InputError(f"{path} is already an export, in a bundle.", "Give the checkpoint that it was exported from.")
     for module in ("onnx", "onnxruntime"):
         plugins.require(module, "onnx", "Exporting a policy")
     spec, as_scored = _as_scored(scored, flags) if scored else (with_task_of(EvalSpec(**flags), [run_of(path)]), None)

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -19,6 +23,9 @@ from stepgauge.base.errors import InputError
 from stepgauge.base.plugins import require
 from stepgauge.protocols import Done, PolicyInput
 from stepgauge.runs.layout import leapp_description
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 Arrays = dict[str, NDArray[Any]]
 _Step = tuple[NDArray[Any], Arrays]
@@ -41,10 +48,37 @@ def read_onnx(path: Path) -> Any:
     return model
 
 
+@dataclass(frozen=True)
+class PolicyGraph:
+    """An export that has been cut down to its deterministic actions and its state.
+
+    Attributes:
+        actions: The output that acts.
+        state: For each recurrent input, the output that feeds it on the next step.
+        shapes, axes: Each input's shape with an axis for envs, and which axis that is.
+        is_batched: Whether the model takes any number of envs.
+        envs: Otherwise, the number that is written into it.
+    """
+
+    model: ModelProto
+    actions: str
+    num_actions: int
+    state: Mapping[str, str]
+    shapes: Mapping[str, Sequence[int]]
+    axes: Mapping[str, int]
+    is_batched: bool
+    envs: int
+
+    def batch_shape(self, name: str, envs: int | None) -> list[int | None]:
+        """An input's shape for this many envs."""
+        return [envs if axis == self.axes[name] else size for axis, size in enumerate(self.shapes[name])]
+
+
 class OnnxPolicy(LoadedPolicy):
     """A graph from observations to actions, with any recurrent state kept for each env.
 
     Attributes:
+        graph: What is run.
         scales_input: Whether it does arithmetic before its first layer of weights, as a normaliser does.
     """
 
@@ -80,7 +114,18 @@ class OnnxPolicy(LoadedPolicy):
         self._state: Arrays = {}
         self._single = self._open(model)
         self._batched: Any = None
-        self._try_batching(model)
+        self._try_batching(freed := copy.deepcopy(model))
+        axes, is_batched = {name: self._axis(name) for name in self._shapes}, self._batched is not None
+        self.graph = PolicyGraph(
+            model=freed if is_batched else model,
+            actions=ports.actions,
+            num_actions=self.num_actions or 0,
+            state=ports.state,
+            shapes=self._shapes,
+            axes=axes,
+            is_batched=is_batched,
+            envs=self._traced_envs,
+        )
         if origin.device.type != "cpu" and self._single.get_providers() == ["CPUExecutionProvider"]:
             self.notes.append("This onnxruntime has no CUDA, so the policy runs on the CPU. Install onnxruntime-gpu.")
 
@@ -100,6 +145,13 @@ class OnnxPolicy(LoadedPolicy):
         for name, state in self._state.items():
             by_env = state.swapaxes(0, self._axis(name))
             by_env[self._finished(done, len(by_env)).cpu().numpy()] = 0
+
+    def input_columns(self, groups: Mapping[str, Sequence[int]]) -> dict[str, list[int]]:
+        """Which columns each input takes, if observation groups of these shapes are flattened and joined."""
+        sizes = [math.prod(shape) for shape in groups.values()]
+        parts = zip(groups.items(), torch.arange(sum(sizes)).split(sizes), strict=True)
+        inputs = self._inputs({name: columns.reshape(1, *shape) for (name, shape), columns in parts})
+        return {name: columns.flatten().long().tolist() for name, columns in inputs.items()}
 
     def _inputs(self, observations: PolicyInput) -> dict[str, Tensor]:
         """An input named after a group, as a camera's is, takes that group. The first other one takes the rest."""

@@ -33,36 +33,38 @@ class ProcessedPolicy(LoadedPolicy):
     """An export with steps added before and after it.
 
     Attributes:
+        graph: The export.
+        steps: The tensors for `prepare` and `bound`, and any `scale` and `offset` of the actions.
         lacks_normaliser: Whether the normaliser is among those steps, so that the export is wrong on its own.
     """
 
     def __init__(self, graph: LoadedPolicy, steps: Mapping[str, Tensor]) -> None:
         super().__init__(graph.origin, hash_weights(steps, graph.weights_hash), graph.description)
-        self._graph = graph
-        self._steps = {name: tensor.to(graph.origin.device) for name, tensor in steps.items()}
+        self.graph = graph
+        self.steps = {name: tensor.to(graph.origin.device) for name, tensor in steps.items()}
         self.lacks_normaliser = "mean" in steps
         self.notes = list(graph.notes)
         self._describe()
 
     def __call__(self, observations: PolicyInput) -> Tensor:
         if self.lacks_normaliser:
-            inputs: Any = prepare(self._steps, self.origin.features(observations, self._steps["mean"].shape[-1]))
+            inputs: Any = prepare(self.steps, self.origin.features(observations, self.steps["mean"].shape[-1]))
         else:
             groups = self.origin.select(observations)
-            inputs = {name: prepare(self._steps, group) for name, group in groups.items()}
+            inputs = {name: prepare(self.steps, group) for name, group in groups.items()}
             inputs = inputs if isinstance(observations, Mapping) else inputs["policy"]
-        actions = self._graph(inputs)
-        if "scale" in self._steps:
-            actions = self._steps["offset"] + self._steps["scale"] * actions
+        actions = self.graph(inputs)
+        if "scale" in self.steps:
+            actions = self.steps["offset"] + self.steps["scale"] * actions
         self._describe()
-        return bound(self._steps, actions)
+        return bound(self.steps, actions)
 
     def reset(self, done: Done | None = None) -> None:
-        self._graph.reset(done)
+        self.graph.reset(done)
 
     def _describe(self) -> None:
         """A TorchScript module's sizes are known only once it has run."""
-        graph = self._graph
+        graph = self.graph
         self.num_observations, self.num_actions = graph.num_observations, graph.num_actions
         self.is_recurrent = graph.is_recurrent
         self.notes += [note for note in graph.notes if note not in self.notes]

@@ -7,14 +7,16 @@ import re
 import warnings
 from contextlib import suppress
 from functools import reduce
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from stepgauge.agents.exported.onnx_ports import DETERMINISTIC
+from stepgauge.agents.graph import OPSET, OWN_EXPORTER
 from stepgauge.agents.policy import LoadedPolicy, Origin, hash_weights
-from stepgauge.base.errors import InputError
+from stepgauge.base.errors import InputError, Refusal
 from stepgauge.protocols import Done, PolicyInput
 
 _USUAL_STATE = ("hidden_state", "cell_state")
@@ -67,6 +69,7 @@ class TorchScriptPolicy(LoadedPolicy):
         self._takes_vector = False
         self._assigned = set(re.findall(r'prim::SetAttr\[name="(\w+)"\]', program))
         self._axes: dict[str, int] | None = None
+        self._state: list[str] = []
         self._is_examined = False
         self._envs: _Batch | _Copies | None = None
 
@@ -95,6 +98,34 @@ class TorchScriptPolicy(LoadedPolicy):
                 with torch.inference_mode():
                     self._envs.reset(self._finished(done, self._envs.count))
 
+    def write_onnx(self, path: Path, num_observations: int) -> None:
+        """Convert it for one env. Each tensor of its state becomes an input and an output, which starts from zero."""
+        self(torch.zeros(1, num_observations))
+        starts = {name: _attributes(self._blank)[name] for name in self._state}
+        if odd := [
+            name for name, start in starts.items() if not torch.is_tensor(start) or not start.is_floating_point()
+        ]:
+            raise Refusal(f"{self.origin.path} keeps a state ({odd[0]}) that is not a tensor of floats.", OWN_EXPORTER)
+        stems = [f"state{number}" for number in range(len(starts))]
+        if set(starts) <= set(_USUAL_STATE):
+            starts = {name: starts[name] for name in _USUAL_STATE if name in starts}
+            stems = [name[0] for name in starts]
+        obs = torch.zeros(num_observations) if self._takes_vector else torch.zeros(1, num_observations)
+        try:
+            with warnings.catch_warnings(), torch.no_grad():
+                warnings.simplefilter("ignore")
+                torch.onnx.export(
+                    _with_open_state(self._blank, obs, starts),
+                    (obs, *map(torch.zeros_like, starts.values())),
+                    str(path),
+                    input_names=["obs", *(f"{stem}_in" for stem in stems)],
+                    output_names=["actions", *(f"{stem}_out" for stem in stems)],
+                    opset_version=OPSET,
+                    dynamo=False,
+                )
+        except Exception as error:  # The exporter raises a dozen kinds.
+            raise Refusal(f"{self.origin.path} cannot be converted to ONNX: {error!s:.300}", OWN_EXPORTER) from error
+
     def _examine(self, x: Tensor) -> None:
         """Find the state, and the axis of each of its tensors that counts envs."""
         generator = torch.Generator().manual_seed(0)
@@ -121,7 +152,7 @@ class TorchScriptPolicy(LoadedPolicy):
             for name, value in _attributes(used).items()
             if name.rpartition(".")[2] in self._assigned or not _is_same(value, before[name])
         ]
-        self.is_recurrent, self._is_examined = bool(state), True
+        self._state, self.is_recurrent, self._is_examined = state, bool(state), True
         for choose in (min, max):  # A history is (envs, steps, size), and an RNN's state (layers, envs, size).
             with suppress(*_FAILURES, ValueError, AttributeError):
                 axes = {
@@ -206,6 +237,29 @@ def _actions(output: Any) -> Any:
     if isinstance(output, (tuple, list)) and output:
         return _actions(output[0])
     return output if isinstance(output, Tensor) else None
+
+
+def _with_open_state(blank: Any, obs: Tensor, starts: dict[str, Tensor]) -> Any:
+    """A module from observations and a state to actions and the next state. The state is counted from its start."""
+    output, picked = copy.deepcopy(blank)(obs), ""
+    while not isinstance(output, Tensor):
+        key = next(key for key in _ACTION_KEYS if key in output) if isinstance(output, dict) else 0
+        output, picked = output[key], f"{picked}[{key!r}]"
+    holder = torch.nn.Module()
+    holder.policy = copy.deepcopy(blank)
+    for number, start in enumerate(starts.values()):
+        holder.register_buffer(f"start{number}", start.clone())
+    module = torch.jit.script(holder)
+    arguments = "".join(f", state{number}: Tensor" for number in range(len(starts)))
+    lines = [
+        f"def forward(self, obs: Tensor{arguments}):",
+        *(f"self.policy.{name} = state{number} + self.start{number}" for number, name in enumerate(starts)),
+        f"actions = self.policy(obs){picked}",
+        "return actions, "
+        + ", ".join(f"self.policy.{name} - self.start{number}" for number, name in enumerate(starts)),
+    ]
+    module.define("\n    ".join(lines) + "\n")
+    return module
 
 
 def _agree(batch: _Batch, copies: _Copies, probes: Tensor) -> bool:

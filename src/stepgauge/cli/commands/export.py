@@ -25,10 +25,11 @@ def configure(parser: Parser) -> None:
         "--checkpoint",
         required=True,
         metavar="PATH",
-        help="a checkpoint, a run for its latest checkpoint, or a .result file for the policy that it scored or picked",
+        help="a checkpoint, an ONNX or TorchScript file, a run for its latest checkpoint, or a .result file for the "
+        "policy that it scored or picked",
     )
     add("-o", "--output", required=True, metavar="DIR", help="the bundle's folder")
-    add("--force", action="store_true", help="replace a bundle that is already there")
+    add("--force", action="store_true", help="replace a bundle that is already there, and keep what was added to it")
     add(
         "--steps",
         "--benchmark_steps",

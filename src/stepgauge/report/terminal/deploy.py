@@ -9,7 +9,7 @@ from pathlib import Path
 from stepgauge.base import units
 from stepgauge.deploy.findings import Verification, listed
 from stepgauge.deploy.manifest import Manifest
-from stepgauge.report.bundle import rate_text
+from stepgauge.report.bundle import prediction_text, rate_text
 from stepgauge.report.terminal.screen import Screen
 
 
@@ -25,6 +25,8 @@ def show_export(screen: Screen, bundle: Path, manifest: Manifest, steps: int, er
         ("undescribed", ", ".join(manifest.undescribed)),
         ("graph", f"within {error:.1e} of the checkpoint over {units.count(steps, 'step')}"),
         ("MuJoCo model", manifest.model and manifest.model["file"]),
+        ("its one-step check", manifest.model and prediction_text(manifest.model)),
+        ("motion", manifest.motion and manifest.motion.file),
         ("to check a controller", shlex.join(["stepgauge", "verify", str(bundle), "--log", "LOG"])),
     ]
     screen.fields(pair for pair in fields if pair[1])

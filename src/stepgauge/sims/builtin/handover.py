@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from stepgauge.deploy.manifest import UNDESCRIBED, ObservationTerm
+from stepgauge.deploy.manifest import UNDESCRIBED, ModelEntry, ObservationTerm
 from stepgauge.deploy.pipeline import Floats
 from stepgauge.protocols import Env
 from stepgauge.sims.builtin.modelfile import model_text
@@ -51,7 +51,7 @@ class BuiltinHandover(MujocoHandover):
                 terms.append(replace(term, scale=scale.tolist()) if (scale != 1).any() else term)
         return terms
 
-    def write_model(self, folder: Path) -> dict[str, str] | None:
+    def write_model(self, folder: Path) -> ModelEntry | None:
         folder.mkdir()
         (folder / "scene.xml").write_text(model_text(self.env.raw.model_file), "utf-8")
         return {"file": "scene.xml", "prefix": ""}

@@ -1,4 +1,4 @@
-"""A Gymnasium env, described to a controller. Its observation is one array, so that stays undescribed."""
+"""A Gymnasium env, described to a controller. Its observation is one array, which only traces can explain."""
 
 from __future__ import annotations
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import mujoco
 import numpy as np
 
+from stepgauge.deploy.manifest import ModelEntry
 from stepgauge.deploy.pipeline import Floats
 from stepgauge.protocols import Env
 from stepgauge.sims.mujoco_handover import MujocoHandover
@@ -17,7 +18,7 @@ class MujocoEnvHandover(MujocoHandover):
         self._envs = [one.unwrapped for one in env.raw.envs]
         super().__init__(env, self._envs[0].model)
 
-    def write_model(self, folder: Path) -> dict[str, str] | None:
+    def write_model(self, folder: Path) -> ModelEntry | None:
         if self.model.nmesh or self.model.nhfield:  # They lie in files that the env does not list.
             return None
         spec = mujoco.MjSpec.from_file(self._envs[0].fullpath)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 
-from stepgauge.deploy.manifest import RobotJoints
+from stepgauge.deploy.manifest import Bounds, ModelEntry, RobotJoints
 from stepgauge.protocols import Array, Env
 from stepgauge.sims.handover import finite, nominal, on_host
-from stepgauge.sims.isaaclab.robot import IsaacLabRobot
+from stepgauge.sims.isaaclab.robot import NO_LIMIT, IsaacLabRobot
 from stepgauge.sims.managed.handover import ManagedHandover, ManagedJoints
+from stepgauge.sims.robot import Unavailable
 
 _TARGETS_2X = {"position": "joint_pos_target", "velocity": "joint_vel_target", "effort": "joint_effort_target"}
 
@@ -20,11 +22,12 @@ def open_joints(env: Env) -> ManagedJoints:
 
 
 class IsaacLabHandover(ManagedHandover):
-    """Its robots are USD, so there is no MuJoCo model to hand over."""
+    """Its robots are USD, so there is a MuJoCo model only where Newton has made one."""
+
+    _robot: IsaacLabRobot
 
     def __init__(self, env: Env) -> None:
-        self._robot = IsaacLabRobot(env.raw, env.raw.scene.articulations)
-        super().__init__(env, self._robot)
+        super().__init__(env, IsaacLabRobot(env.raw, env.raw.scene.articulations))
         self._is_3x = hasattr(self.asset, "set_masses_index")
         self.quaternion_order = "xyzw" if self._is_3x else "wxyz"
 
@@ -41,7 +44,38 @@ class IsaacLabHandover(ManagedHandover):
             finite(nominal("effort limits", settings[2], [len(names)])),
             self._held(),
             velocity_at="center_of_mass",
+            joint_limits=self._joint_limits(),
         )
+
+    def write_model(self, folder: Path) -> ModelEntry | None:
+        if not self._is_3x:
+            return None
+        text = self._scene_xml(None)
+        folder.mkdir()
+        (folder / "scene.xml").write_text(text, "utf-8")
+        return {"file": "scene.xml", "prefix": ""}
+
+    def converted_model(self, env: int) -> str | None:
+        return self._scene_xml(env)
+
+    def _scene_xml(self, drawn_in: int | None) -> str:
+        solver = getattr(self.raw.sim.physics_manager, "_solver", None)
+        if getattr(solver, "mjw_model", None) is None:
+            raise Unavailable("only Newton's MuJoCo solver makes one, and the task runs on another")
+        from stepgauge.sims.isaaclab.mjcf import scene_xml  # It needs MuJoCo, which comes with that solver.
+
+        return scene_xml(self.raw, self.asset, solver, drawn_in)
+
+    def _joint_limits(self) -> list[Bounds]:
+        """The widest that any env has."""
+        ranges = on_host(self.asset.data.joint_pos_limits)
+        widest = np.column_stack([ranges[..., 0].min(axis=0), ranges[..., 1].max(axis=0)])
+        return [finite(ends) for ends in np.where(np.abs(widest) < NO_LIMIT, widest, np.inf)]
+
+    def _has_other_bodies(self) -> bool:
+        scene = self.raw.scene
+        others = scene.rigid_objects, scene.rigid_object_collections, scene.deformable_objects
+        return len(scene.articulations) != 1 or any(others)
 
     def _base_state(self) -> Mapping[str, Array]:
         data = self.asset.data

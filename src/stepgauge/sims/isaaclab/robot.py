@@ -19,7 +19,7 @@ from stepgauge.sims.robot import NO_CONTACT, NO_GAINS, PhysicalParameter, Robot,
 
 _CONTACT_FORCE = 1.0
 """In newtons. It is the threshold of Isaac Lab's own terms."""
-_NO_LIMIT = 1e8
+NO_LIMIT = 1e8
 """Isaac Lab and its physics engines write a limit of 1e9 or more where there is none."""
 
 
@@ -133,7 +133,7 @@ class IsaacLabRobot(ManagedRobot):
             if own is None:
                 own = self._configured_limits(self._robot.cfg.actuators[name], joints)
             limits[:, joints] = torch.minimum(limits[:, joints], own)
-        return limits[:, self._joints].masked_fill(limits[:, self._joints] > _NO_LIMIT, torch.inf)
+        return limits[:, self._joints].masked_fill(limits[:, self._joints] > NO_LIMIT, torch.inf)
 
     def _configured_limits(self, config: Any, joints: list[int]) -> Tensor:
         """For a group that Newton runs itself. A config gives one limit, or limits by patterns of joint names."""
@@ -145,7 +145,7 @@ class IsaacLabRobot(ManagedRobot):
 
     def joint_limits(self) -> Tensor:
         limits = _tensor(self._robot.data.soft_joint_pos_limits)[:, self._joints]
-        return torch.where(limits.abs() < _NO_LIMIT, limits, limits.new_tensor([-np.inf, np.inf]))
+        return torch.where(limits.abs() < NO_LIMIT, limits, limits.new_tensor([-np.inf, np.inf]))
 
     def mass(self) -> Tensor:
         return self._masses().sum(dim=1)

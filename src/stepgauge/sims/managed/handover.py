@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import re
 from abc import ABC, abstractmethod
@@ -13,11 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from stepgauge.deploy.manifest import ActionTerm, ObservationTerm, RobotJoints
+from stepgauge.deploy.manifest import COMMAND, ActionTerm, ObservationTerm, RobotJoints
+from stepgauge.deploy.pipeline import ALL_TARGETS, Floats
 from stepgauge.protocols import Array, Env
 from stepgauge.sims.handover import Drive, DrivenJoint, Handover, finite, nominal, on_host
+from stepgauge.sims.managed.curriculum import terrain_of
 from stepgauge.sims.managed.robot import ManagedRobot
-from stepgauge.sims.managed.terms import terms_of
+from stepgauge.sims.managed.terms import mentions, terms_of
 from stepgauge.sims.robot import Unavailable
 
 _DRAWS_SETTINGS = re.compile(r"(random\w*_(gains|default)\w*|pd_gains|effort_limits|encoder_bias)")
@@ -33,6 +36,8 @@ _BASE_SOURCES = {
 }
 _JOINT_FUNCTIONS = ("joint_pos", "joint_pos_rel", "joint_pos_limit_normalized", "joint_vel", "joint_vel_rel")
 _SENSOR_FUNCTIONS = re.compile(r"builtin_sensor|projected_gravity_from_sensor|(imu|pva)_\w+")
+_WAYS_TO_SENSE = ("sensors", "sensor_cfg", "sensor_name", "extras", "termination_manager", "reward_manager")
+_VELOCITY_AXES = ("lin_vel_x", "lin_vel_y", "ang_vel_z")
 _CONTROLS = {
     "JointPositionAction": "position",
     "JointPositionToLimitsAction": "position",
@@ -85,7 +90,7 @@ class ManagedJoints(Handover):
 
 
 class ManagedHandover(Handover, ABC):
-    """A direct task has no managers, so only its robot is described.
+    """A direct task has no managers, so it gives only its robot's state and targets, and its velocity command.
 
     Attributes:
         asset: The robot's articulation. None if the task has none, or several.
@@ -101,7 +106,17 @@ class ManagedHandover(Handover, ABC):
             self.asset = robot.articulation
         self._manager: Any = getattr(self.raw, "observation_manager", None)
         self._actions, self._commands = terms_of(self.raw, "action"), terms_of(self.raw, "command")
-        self._readings: dict[str, Callable[[], Array]] = {}
+        self._robot, self.is_ground_level = robot, terrain_of(self.raw) is None
+        self._readings: dict[str, Callable[[], Array]] = {
+            self._command_column(name): partial(getattr, term, "command")
+            for name, term in self._commands.items()
+            if _name(term) != "NullCommand"
+        }
+        self._holds_velocity = False
+        with suppress(Unavailable):
+            robot.velocity_command()
+            self._readings.setdefault(COMMAND, robot.velocity_command)
+            self._holds_velocity = True
         for group, configs in getattr(self._manager, "_group_obs_term_cfgs", {}).items():
             getattr(self._manager, "_group_obs_term_delay_buffer", {}).get(group, {}).clear()
             for config in configs:
@@ -135,6 +150,9 @@ class ManagedHandover(Handover, ABC):
             ranges = getattr(getattr(term.cfg, "ranges", None), "__dict__", {})
             spans = {key: list(map(float, span)) for key, span in ranges.items() if isinstance(span, (tuple, list))}
             found[self._command_column(name)] = spans
+        if self._holds_velocity and not found:
+            with suppress(Unavailable):
+                found[COMMAND] = dict(zip(_VELOCITY_AXES, map(list, self._robot.command_ranges()), strict=True))
         return {column: spans for column, spans in found.items() if column in self._readings}
 
     def state(self) -> Mapping[str, Array]:
@@ -150,6 +168,37 @@ class ManagedHandover(Handover, ABC):
             return action._processed_actions
         joints = [self.asset.joint_names.index(name) for name in _joint_names(action)]
         return on_host(self._joint_targets(term.control))[:, joints]
+
+    def all_targets(self) -> Mapping[str, Array]:
+        return {} if self.asset is None else {control: self._joint_targets(control) for control in ALL_TARGETS}
+
+    def vary_commands(self, velocity: Floats) -> None:
+        if self._holds_velocity:
+            self._robot.hold_command(self.env.native(velocity))
+        for name, term in self._commands.items():
+            is_held = self._holds_velocity and self._command_column(name) == COMMAND
+            # Drawing a motion anew would reset the robot in the middle of its episode.
+            if not is_held and not hasattr(term, "motion") and _name(term) != "NullCommand":
+                term.time_left[:] = 0.0
+
+    def may_be_constant(self, term: ObservationTerm) -> bool:
+        if self._has_other_bodies():
+            return False
+        if self._manager is None:
+            names = inspect.unwrap(type(self.raw)._get_observations).__code__.co_names
+            return not any(re.search("sensor|contact|scan|camera", name) for name in names)
+        configs = zip(
+            self._manager.active_terms[term.group], self._manager._group_obs_term_cfgs[term.group], strict=True
+        )
+        return any(
+            name == term.name
+            and not any(word in config.params or mentions(config.func, word) for word in _WAYS_TO_SENSE)
+            for name, config in configs
+        )
+
+    @abstractmethod
+    def _has_other_bodies(self) -> bool:
+        """Whether the scene holds anything that can move, besides the robot."""
 
     @abstractmethod
     def _base_state(self) -> Mapping[str, Array]:
@@ -229,7 +278,14 @@ class ManagedHandover(Handover, ABC):
         return (low + high) / 2, (high - low) / 2
 
     def _command_column(self, name: str) -> str:
-        return "command" if len(self._commands) == 1 else f"command_{name}"
+        velocity = next((own for own, term in self._commands.items() if _is_velocity(term)), None)
+        return COMMAND if name == velocity else f"{COMMAND}_{name}"
+
+
+def _is_velocity(term: Any) -> bool:
+    """Whether a command term gives vx, vy and wz. Three numbers could also be a goal's position."""
+    speaks_of_it = hasattr(term, "vel_command_b") or hasattr(getattr(term.cfg, "ranges", None), "lin_vel_x")
+    return speaks_of_it and tuple(term.command.shape[1:]) == (3,)
 
 
 def _name(function: Any) -> str:

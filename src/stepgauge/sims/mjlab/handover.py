@@ -13,17 +13,24 @@ import mujoco
 import numpy as np
 
 from stepgauge.base.files import safe_name
-from stepgauge.deploy.manifest import ObservationTerm, RobotJoints
+from stepgauge.deploy.bundle import read_arrays
+from stepgauge.deploy.layout import MOTION
+from stepgauge.deploy.manifest import ModelEntry, Motion, ObservationTerm, RobotJoints
 from stepgauge.protocols import Array, Env
 from stepgauge.sims.handover import finite, nominal
 from stepgauge.sims.managed.handover import ManagedHandover, ManagedJoints
 from stepgauge.sims.mjlab.robot import MjlabRobot
-from stepgauge.sims.mujoco_handover import joint_servos
+from stepgauge.sims.mujoco_handover import joint_ranges, joint_servos
 from stepgauge.sims.robot import Unavailable
 
 _IMU_SOURCES = {
     mujoco.mjtSensor.mjSENS_GYRO.value: "base_ang_vel",
     mujoco.mjtSensor.mjSENS_VELOCIMETER.value: "base_lin_vel",
+}
+_MOTION_SOURCES = {
+    "generated_commands": "motion_joints",
+    "motion_anchor_pos_b": "motion_anchor_pos",
+    "motion_anchor_ori_b": "motion_anchor_ori",
 }
 _TARGETS = {"position": "joint_pos_target", "velocity": "joint_vel_target", "effort": "joint_effort_target"}
 _OPTIONS = (
@@ -42,6 +49,8 @@ class MjlabHandover(ManagedHandover):
     def __init__(self, env: Env) -> None:
         super().__init__(env, MjlabRobot(env.raw))
         self._model = self.raw.sim.mj_model
+        tracked = [name for name, term in self._commands.items() if hasattr(term, "motion_anchor_body_index")]
+        self._tracked = tracked[0] if len(tracked) == 1 else None
 
     def robot(self) -> RobotJoints:
         if self.asset is None:
@@ -60,9 +69,29 @@ class MjlabHandover(ManagedHandover):
             finite(damping),
             finite(limit),
             self._held(),
+            joint_limits=joint_ranges(self._model, self.asset.indexing.joint_ids.tolist()),
         )
 
-    def write_model(self, folder: Path) -> dict[str, str] | None:
+    def state(self) -> Mapping[str, Array]:
+        if self._tracked is None:
+            return super().state()
+        term = self._commands[self._tracked]
+        return {
+            **super().state(),
+            "motion_frame": term.time_steps,
+            "anchor_pos": term.robot_anchor_pos_w - self.raw.scene.env_origins,
+            "anchor_quat": term.robot_anchor_quat_w,
+        }
+
+    def motion(self) -> tuple[Motion, Path] | None:
+        if self._tracked is None:
+            return None
+        term = self._commands[self._tracked]
+        file = Path(term.cfg.motion_file)
+        names, body = list(term.robot.joint_names), term.cfg.anchor_body_name
+        return Motion(MOTION, names, body, int(term.robot_anchor_body_index), read_arrays(file)), file
+
+    def write_model(self, folder: Path) -> ModelEntry | None:
         scene = self.raw.scene
         for name in _OPTIONS.split():  # mjlab sets these on the compiled model only.
             setattr(scene.spec.option, name, getattr(self._model.opt, name))
@@ -91,6 +120,16 @@ class MjlabHandover(ManagedHandover):
         for compiler in tree.iterfind("compiler"):
             compiler.set("texturedir", "assets")
         tree.write(file, encoding="utf-8")
+
+    def _has_other_bodies(self) -> bool:
+        own = self.asset.indexing
+        return bool(self._model.nv > len(own.joint_v_adr) + len(own.free_joint_v_adr))
+
+    def _described(self, term: ObservationTerm, config: Any) -> ObservationTerm:
+        source = _MOTION_SOURCES.get(str(term.function).rpartition(":")[2])
+        if source and self._tracked and config.params.get("command_name") == self._tracked:
+            return replace(term, source=source)
+        return super()._described(term, config)
 
     def _base_state(self) -> Mapping[str, Array]:
         data = self.asset.data
