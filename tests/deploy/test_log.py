@@ -54,7 +54,7 @@ def test_correct_logs_in_float32_raise_no_finding(walker, check):
     for _ in range(10):
         log = drive(walker, seconds=0.6, command=random.uniform(-1, 1, 3))
         found = check({name: values.astype(np.float32) for name, values in log.items()})
-        assert (found.findings, len(found.checked)) == ([], 6)
+        assert (found.findings, len(found.checked)) == ([], 7)
 
 
 def test_a_log_may_begin_in_the_middle_of_a_run_and_hold_several(own_run, check):
@@ -63,7 +63,8 @@ def test_a_log_may_begin_in_the_middle_of_a_run_and_hold_several(own_run, check)
     assert said(check(twice)) == []
     starts = np.arange(100) % 50 == 0
     assert said(check({**twice, "episode_start": starts})) == []
-    assert {one.kind for one in check({**twice, "episode_start": 0 * starts}).findings} == {"unexplained"}
+    unbroken = {**twice, "time": 0.02 * np.arange(100)}
+    assert {one.kind for one in check(unbroken).findings} == {"unexplained"}
 
 
 def test_a_clock_that_jumps_back_need_not_be_a_reset(own_run, check):
@@ -75,7 +76,7 @@ def test_one_wrong_value_is_found(own_run, check):
     log["joint_targets"][31, 5] += 0.002
     (finding,) = check(log).findings
     assert (finding.kind, finding.stage, finding.columns) == ("unexplained", "target", ["joint_targets_5"])
-    assert "by up to 0.002 in 1 of 50 rows, first at step 31" in finding.message
+    assert "by up to 0.002 in 1 of 50 steps, first at row 31" in finding.message
     assert said(check(log, tolerance=0.01)) == []
 
 
@@ -104,6 +105,7 @@ def test_what_a_log_lacks_is_listed_as_unchecked(own_run, check):
         "The observations base_lin_vel, base_ang_vel, projected_gravity, velocity_commands, joint_pos and joint_vel",
         "Action to joint target",
         "The gains",
+        "The wiring",
     ]
     with pytest.raises(InputError, match="Nothing in the log can be checked"):
         check(only(own_run, "observations"))
@@ -138,8 +140,8 @@ def test_a_history_may_be_laid_out_the_other_way(walker, own_run, check, tmp_pat
         (lambda targets, pose: np.vstack([pose, targets[:-1]]), "unexplained", "one step late"),
         (
             lambda targets, pose: pose + (targets - pose) * ([-1] + [1] * 7),
-            "action_scale",
-            "-1 times the bundle's for front_left_hip",
+            "joint_sign",
+            "the sign is flipped for front_left_hip",
         ),
         (lambda targets, pose: np.roll(targets, 1, axis=1), "joint_order", "in the order 7, 0-6"),
     ],
@@ -165,8 +167,9 @@ def test_time_may_jitter_and_be_in_other_units(own_run, check):
     log = {name: values for name, values in own_run.items() if name != "time"}
     jittered = own_run["time"] + np.random.default_rng(0).uniform(0, 0.004, 50)
     assert said(check({**log, "time_ms": 1000 * jittered})) == []
-    with pytest.raises(InputError, match="time_ms"):
-        check({**log, "time": 1000 * jittered})
+    found = check({**log, "timestamp": 1.7e18 + 1e9 * jittered})
+    assert (found.verdict, found.checked[1]) == ("match", "It was read with timestamp as time, the time as ns.")
+    assert [one.kind for one in check({**log, "time": 500 * jittered}).findings] == ["control_rate"]
 
 
 def test_the_command_needs_no_torch_and_no_simulator_and_exits_with_one(walker, tmp_path):

@@ -42,9 +42,9 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_it_reads_alike(walker, own_run, tmp_path, form):
     (tmp_path / "log.csv").write_bytes(FORMS[form](own_run).encode())
-    columns = read_log(tmp_path / "log.csv", load_bundle(walker), [])
+    columns = read_log(tmp_path / "log.csv", load_bundle(walker)).signals
     for name, values in own_run.items():
-        np.testing.assert_array_equal(columns[name], values.reshape(50, -1))
+        np.testing.assert_array_equal(columns[name], values.reshape(50, -1).astype(columns[name].dtype))
 
 
 def test_columns_may_be_named_after_joints_and_axes_in_any_order(walker, own_run, tmp_path):
@@ -53,9 +53,10 @@ def test_columns_may_be_named_after_joints_and_axes_in_any_order(walker, own_run
     rows = table(own_run, lambda name, at: f"{name}.{labels[name][at] if name in labels else at}")
     rows[0][0] = "time (ms)"
     (tmp_path / "log.csv").write_text(text([row[::-1] for row in rows]))
-    columns = read_log(tmp_path / "log.csv", bundle, [])
-    for name, factor in (("joint_pos", 1), ("base_quat", 1), ("time", 1e-3)):
-        np.testing.assert_array_equal(columns[name], factor * own_run[name].reshape(50, -1))
+    log = read_log(tmp_path / "log.csv", bundle)
+    assert (log.units, log.by_name) == ({"time": "ms"}, True)
+    for name in ("joint_pos", "base_quat", "time"):
+        np.testing.assert_allclose(log.signals[name], own_run[name].reshape(50, -1), rtol=1e-7)
 
 
 @pytest.mark.parametrize("number", ["{:.3f}", "{:.6f}", "{:.4g}", "{:g}"])

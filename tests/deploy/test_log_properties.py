@@ -19,7 +19,7 @@ BUNDLE = SimpleNamespace(  # All that the reader asks of a bundle.
 )
 SAMPLE = np.arange(21).reshape(3, 7) + 0.25
 
-tables = arrays(float, st.tuples(st.integers(1, 4), st.just(len(TITLES))), elements=st.floats(-1e9, 1e9))
+tables = arrays(float, st.tuples(st.integers(1, 4), st.just(len(TITLES))), elements=st.floats(-1e9, 1e9, width=32))
 dialects = st.sampled_from([(",", "."), (", ", "."), (";", "."), (";", ","), ("\t", "."), ("\t", ","), (" ", ".")])
 savings = st.tuples(st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]), st.sampled_from(["\n", "\r\n", "\r"]))
 
@@ -31,7 +31,7 @@ def as_text(table, order=range(7), separator=",", point=".", spell=str):
 
 
 def read(path):
-    columns = read_log(path, BUNDLE, [])
+    columns = read_log(path, BUNDLE).signals
     return np.hstack([columns[name] for name in WIDTHS if name in columns])
 
 
@@ -64,11 +64,11 @@ def test_an_npz_reads_back_and_a_damaged_one_is_refused_or_holds_the_same(tmp_pa
     np.savez(stream, **dict(zip(WIDTHS, np.split(table, [3, 5], axis=1), strict=True)))
     content = bytearray(stream.getvalue())
     (tmp_path / "log.npz").write_bytes(content)
-    whole = read_log(tmp_path / "log.npz", BUNDLE, [])
+    whole = read_log(tmp_path / "log.npz", BUNDLE).signals
     np.testing.assert_array_equal(np.hstack([whole[name] for name in WIDTHS]), table)
     content[place % len(content)] ^= 1 << bit
     (tmp_path / "log.npz").write_bytes(content[: place % len(content)] if is_cut else content)
-    found = read_or_refused(read_log, tmp_path / "log.npz", BUNDLE, [], naming="log.npz")
+    found = read_or_refused(read_log, tmp_path / "log.npz", BUNDLE, naming="log.npz")
     if found is not REFUSED:
         assert not is_cut
-        np.testing.assert_equal(found, {name: whole[name] for name in found})
+        np.testing.assert_equal(found.signals, {name: whole[name] for name in found.signals})

@@ -25,7 +25,8 @@ def align_state(recording: Recording) -> None:
     hold = steps.rows_per_step
     if hold == 1 or not recording.state or recording.on_reference:
         return
-    first, last = (_state(recording, steps.rows[sample] + offset) for offset in (0, steps.lengths[sample] - 1))
+    longer = sample[steps.lengths[sample] > 1]
+    first, last = (_state(recording, steps.rows[longer] + offset) for offset in (0, steps.lengths[longer] - 1))
     if np.mean((np.nan_to_num(first) == np.nan_to_num(last)).all(axis=1)) > 0.5:  # It is held along with the outputs.
         return
     lags = [0, 1] if hold == 2 else [*range(hold - 1), -1]
@@ -49,7 +50,8 @@ def align_state(recording: Recording) -> None:
     matches = np.array([_matches(recording, frames, sample, lag) for lag in lags])
     is_right = matches.any(axis=0).mean(axis=0) >= 0.6  # The columns in which the controller seems to be right.
     exact_rows = matches[:, :, is_right].all(axis=2).sum(axis=0)
-    is_singled_out = is_right.all() or np.mean(exact_rows <= len(lags) / 3) > 0.5
+    is_telling = is_right & (matches.all(axis=0).mean(axis=0) < 0.5)  # They fit some rows and not others.
+    is_singled_out = is_right.all() or (is_telling.sum() >= 3 and np.mean(exact_rows <= max(1, len(lags) / 3)) > 0.5)
     if np.mean(exact_rows > 0) < 0.6 or not is_singled_out:  # The logger reads the sensors at times of its own.
         recording.is_approximate = np.ones(len(steps), dtype=bool)
         return
@@ -57,9 +59,9 @@ def align_state(recording: Recording) -> None:
         piece = np.arange(start, min(start + EXCERPT_STEPS, len(steps)))
         is_exact = np.array([_matches(recording, frames, piece, lag)[:, is_right].all(axis=1) for lag in lags])
         recording.state_rows[piece] = _rows(recording, steps.rows[piece], np.array(lags)[is_exact.argmax(axis=0)])
-        # Where some columns are wrong, the others may fit a neighbour of the row that the controller read.
-        is_sure = is_exact.any(axis=0) & is_right.all()
-        recording.is_approximate[piece] = ~is_sure & (may_lack_rows[piece] | (is_exact.sum(axis=0) > 1))
+        recording.is_approximate[piece] = ~is_exact.any(axis=0)
+        if not is_right.all():  # The right columns may also fit a neighbour of the row that the controller read.
+            recording.is_approximate[piece] |= may_lack_rows[piece] | (is_exact.sum(axis=0) > 1)
 
 
 def _rows(recording: Recording, rows: Indices, lag: int | Indices) -> Indices:

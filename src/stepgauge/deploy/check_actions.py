@@ -52,11 +52,12 @@ def check_actions(recording: Recording, found: Verification) -> None:
         return
     found.checked.append("Observation to action.")
     found.cover(NETWORK)
-    found.add("action", "the actions", *best.mistakes)
     if not comparison.wrong.any():
         _check_spread(recording, found)
-    elif best.unexplained and not _explain_as_network(recording, comparison, pair, found):
-        columns = best.unexplained
+    if best.unexplained and _explain_as_network(recording, comparison, pair, found):
+        return
+    found.add("action", "the actions", *best.mistakes)
+    if columns := best.unexplained:
 
         def unexplained(excerpt: Excerpt) -> tuple[Measured, Measured]:
             got, right = pair(excerpt)
@@ -132,7 +133,9 @@ def _recurrent_actions(excerpt: Excerpt, inputs: Measured, change: Callable[[Flo
     source = np.repeat(np.arange(len(held)), guessed + 1)
     places = np.cumsum(guessed + 1) - 1
     behind = np.where(is_start[source], 0, (places[source] - np.arange(len(source))) / (guessed[source] + 1))[:, None]
-    values = np.where(behind > 0, (1 - behind) * inputs.values[source] + behind * inputs.values[source - 1], inputs.values[source])
+    values = np.where(
+        behind > 0, (1 - behind) * inputs.values[source] + behind * inputs.values[source - 1], inputs.values[source]
+    )
     is_guess = np.isin(np.arange(len(source)), places, invert=True)[:, None]
     age = np.ones(len(source), dtype=np.intp)
     age[(places - guessed)[is_start]] = 0
@@ -143,7 +146,9 @@ def _recurrent_actions(excerpt: Excerpt, inputs: Measured, change: Callable[[Flo
         return act(change(given), age)[places[excerpt.own]]
 
     def moves(slack: Floats) -> Floats:
-        return np.nan_to_num([np.abs(run(values + moved) - actions) for moved in _moves(excerpt, Measured(values, slack))])
+        return np.nan_to_num(
+            [np.abs(run(values + moved) - actions) for moved in _moves(excerpt, Measured(values, slack))]
+        )
 
     actions = run(values)
     rounded = moves(inputs.slack[source])
@@ -151,7 +156,9 @@ def _recurrent_actions(excerpt: Excerpt, inputs: Measured, change: Callable[[Flo
     spread = np.broadcast_to(np.sqrt(np.square(rounded).mean(axis=1).max(axis=0)), actions.shape)
     if guessed.any():
         finite = np.nan_to_num(inputs.values)
-        variation = np.where(is_unknown[source, None], finite.std(axis=0), np.diff(finite, axis=0, prepend=finite[:1]).std(axis=0))
+        variation = np.where(
+            is_unknown[source, None], finite.std(axis=0), np.diff(finite, axis=0, prepend=finite[:1]).std(axis=0)
+        )
         by_step = np.pad(moves(is_guess * variation).max(axis=(0, 2)), (2, 0))
         doubt = np.max([by_step[2:], by_step[1:-1], by_step[:-2]], axis=0)[:, None]
         slack, spread = slack + 4 * doubt, spread + doubt
@@ -166,7 +173,10 @@ def _ways_to_act(excerpt: Excerpt) -> Iterator[tuple[Mistake | None, Measured]]:
         yield None, excerpt.reference("actions")
     if manifest.normalizer:
         mean, divisor = np.array(manifest.normalizer.mean), np.array(manifest.normalizer.divisor)
-        bare, twice = "the network is run without its normaliser", "the normaliser is applied twice: it is already inside the graph"
+        bare, twice = (
+            "the network is run without its normaliser",
+            "the normaliser is applied twice: it is already inside the graph",
+        )
         yield Mistake("normalizer", bare), network_actions(excerpt, lambda inputs: inputs * divisor + mean)
         yield Mistake("normalizer", twice), network_actions(excerpt, lambda inputs: (inputs - mean) / divisor)
     if manifest.recurrent_state:
@@ -198,7 +208,9 @@ def _explain_as_network(
     error, size = _root_mean_square(errors), _root_mean_square(right.values)
     steps = recording.steps
     if recording.manifest.recurrent_state and steps.missed.any() and error < 0.1 * size:
-        found.not_understood.append(f"actions: they are {error:.2g} off, which the dropped steps of a recurrent policy may explain.")
+        found.not_understood.append(
+            f"actions: they are {error:.2g} off, which the dropped steps of a recurrent policy may explain."
+        )
         return True
     if len(errors) < FEWEST_ROWS or np.mean(errors > right.spread + got.slack) < 0.5:
         return False

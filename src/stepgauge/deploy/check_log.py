@@ -49,7 +49,9 @@ def check_log(bundle: Bundle, log: Log, tolerance: float, found: Verification) -
         steps = find_steps(log, bundle)
         if not len(steps):
             names = listed([name for name in OUTPUTS if name in log.signals])
-            found.not_understood.append(f"{names}: no row shows the policy running, as its outputs are all NaN or zero.")
+            found.not_understood.append(
+                f"{names}: no row shows the policy running, as its outputs are all NaN or zero."
+            )
             return
         recording = Recording(bundle, log, steps, tolerance)
         align_state(recording)
@@ -116,7 +118,9 @@ def _describe_steps(recording: Recording, found: Verification) -> None:
     if steps.idle_rows:
         found.unchecked.append(f"{units.count(steps.idle_rows, 'row')} in which the policy was not running.")
     if gaps := int(np.count_nonzero(steps.missed)):
-        found.unchecked.append(f"The steps that are missing in {units.count(gaps, 'place')}, and what was carried over from them.")
+        found.unchecked.append(
+            f"The steps that are missing in {units.count(gaps, 'place')}, and what was carried over from them."
+        )
     if approximate := int(recording.is_approximate.sum()):
         found.unchecked.append(
             f"Differences in the state as small as its change between rows, in {units.count(approximate, 'step')}: "
@@ -224,7 +228,9 @@ def _check_targets(recording: Recording, found: Verification) -> None:
 
 def _repeats_reference(recording: Recording) -> bool:
     """Whether the targets are the reference's own, and so right whatever else is wrong."""
-    return not recording.compare(lambda part: (part.logged("joint_targets"), part.reference("joint_targets"))).wrong.any()
+    return not recording.compare(
+        lambda part: (part.logged("joint_targets"), part.reference("joint_targets"))
+    ).wrong.any()
 
 
 def _check_gains(recording: Recording, found: Verification) -> None:
@@ -249,6 +255,9 @@ def _check_gains(recording: Recording, found: Verification) -> None:
     if missing := [name for name in needed if not recording.has(name)]:
         absent = " or ".join(GAINS[at] for at in others)
         found.unchecked.append(f"The {what}: the log has no {absent}, and no {listed(missing)}.")
+        return
+    if any(finding.kind == "units" for finding in found.findings):
+        found.unchecked.append(f"The {what}: they cannot be fitted until the units are right.")
         return
     rows = recording.steps.output_rows[steps]  # A torque goes with the state of its own row.
     columns = {

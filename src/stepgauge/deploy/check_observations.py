@@ -63,7 +63,9 @@ class _Layout:
         rows = slice(None, None, max(1, len(self.got.values) // _HASTY_ROWS) if hasty else 1)
         best = None
         for slip, right in expected[at]:
-            tried = _explain_term(self.terms[at], self.got[rows][:, place[:: self.step]], right[rows], hasty).given(slip)
+            tried = _explain_term(self.terms[at], self.got[rows][:, place[:: self.step]], right[rows], hasty).given(
+                slip
+            )
             if (best := min(best or tried, tried, key=lambda explanation: explanation.cost)).cost <= 1:
                 break
         return best or Explanation()
@@ -100,7 +102,9 @@ def check_observations(recording: Recording, found: Verification) -> None:
         cells = np.ix_(np.arange(len(excerpt.steps)), np.arange(terms[at].history), columns)
         got, built = (frames[cells] for frames in (layout.frames(excerpt, at), right(excerpt)[:, places[at]]))
         flat = (len(excerpt.steps), -1)
-        return Measured(got.values.reshape(flat), got.slack.reshape(flat)), Measured(built.values.reshape(flat), built.slack.reshape(flat))
+        return Measured(got.values.reshape(flat), got.slack.reshape(flat)), Measured(
+            built.values.reshape(flat), built.slack.reshape(flat)
+        )
 
     for at, explanation in explanations.items():
         place = f"the {terms[at].name} observation"
@@ -113,8 +117,12 @@ def check_observations(recording: Recording, found: Verification) -> None:
     doubted = [at for at, own in explanations.items() if own.unexplained or _TARGETS_FED_BACK in own.mistakes]
     check_starts(recording, {at: term for at, term in enumerate(terms) if at not in doubted}, layout.frames, found)
     if ticking:
-        found.unchecked.append(f"The phase of {listed([terms[at].name for at in ticking])}: a log may begin at any time.")
-    _report_coverage(recording, [*compared, *ticking], [at for at in range(len(terms)) if at not in {*compared, *clocks}], found)
+        found.unchecked.append(
+            f"The phase of {listed([terms[at].name for at in ticking])}: a log may begin at any time."
+        )
+    _report_coverage(
+        recording, [*compared, *ticking], [at for at in range(len(terms)) if at not in {*compared, *clocks}], found
+    )
 
 
 def _can_build(recording: Recording, term: ObservationTerm) -> bool:
@@ -126,7 +134,7 @@ def _report_coverage(recording: Recording, compared: list[int], blind: list[int]
     if compared:
         found.checked.append(f"State to observation, for {len(compared)} of {len(terms)} terms.")
         found.cover(*(observation_part(terms[at]) for at in compared))
-    by_reason: dict[str, list[ObservationTerm]] = {"undescribed": [], "signals": [], "joints": []}
+    by_reason: dict[str, list[ObservationTerm]] = {"undescribed": [], "signals": [], "joints": [], "steps": []}
     for term in (terms[at] for at in blind):
         if term.source not in pipeline.SOURCES:
             by_reason["undescribed"].append(term)
@@ -135,7 +143,9 @@ def _report_coverage(recording: Recording, compared: list[int], blind: list[int]
         elif recording.log.absent.get(term.source):
             by_reason["joints"].append(term)
         else:
-            found.not_understood.append(f"observations: no step of the log has all that {term.name} is built from.")
+            by_reason["steps"].append(term)
+    if names := listed([term.name for term in by_reason["steps"]]):
+        found.not_understood.append(f"observations: the log has too few unbroken steps to rebuild {names}.")
     absent = {name: None for term in by_reason["signals"] for name in pipeline.needs(term) if not recording.has(name)}
     for reason, why in (
         ("signals", f"the log has no {listed(list(absent))}"),
@@ -171,7 +181,10 @@ def _slips(excerpt: Excerpt, term: ObservationTerm, place: Indices) -> Iterator[
 
         def as_targets(columns: Columns) -> Columns:
             logged = columns.get("joint_targets")
-            return {**columns, "actions": pipeline.build_targets(manifest, columns["actions"]) if logged is None else logged}
+            return {
+                **columns,
+                "actions": pipeline.build_targets(manifest, columns["actions"]) if logged is None else logged,
+            }
 
         yield _TARGETS_FED_BACK, excerpt.built(term, as_targets, ["joint_targets"])[excerpt.own]
     if not recording.has("base_quat"):
@@ -199,7 +212,9 @@ def _slips(excerpt: Excerpt, term: ObservationTerm, place: Indices) -> Iterator[
             yield Mistake("velocity_frame", "the velocity is the base's, and the bundle's is the IMU's"), built(as_term)
 
 
-def _imu_mountings(layout: _Layout, expected: _Expected, explanations: dict[int, Explanation]) -> dict[int, Explanation]:
+def _imu_mountings(
+    layout: _Layout, expected: _Expected, explanations: dict[int, Explanation]
+) -> dict[int, Explanation]:
     """The terms that are the right vectors in a frame that is turned by a fixed rotation, with that as their cause."""
     vectors = {}
     for at, term in enumerate(layout.terms):
@@ -207,7 +222,8 @@ def _imu_mountings(layout: _Layout, expected: _Expected, explanations: dict[int,
             got, right = layout.got[:, layout.places[at][:: layout.step]], expected[at][0][1]
             scale, offset = np.array(term.scale or 1.0), np.array(term.offset or 0.0)
             vectors[at] = np.reshape(
-                [part for own in (got, right) for part in (own.values / scale + offset, own.slack / np.abs(scale))], (4, -1, 3)
+                [part for own in (got, right) for part in (own.values / scale + offset, own.slack / np.abs(scale))],
+                (4, -1, 3),
             )
     together = [list(vectors), [at for at in vectors if layout.terms[at].source != "base_lin_vel"]]
     # One term alone is taken to be turned only if nothing simpler explains it.

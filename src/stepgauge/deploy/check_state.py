@@ -57,7 +57,9 @@ def _check_joints(recording: Recording, found: Verification) -> None:
     reference, default = recording.bundle.reference["joint_pos"][:, joints], np.array(robot.default_joint_pos)[joints]
     lower, upper = (ends[joints] for ends in limits(robot.joint_limits or [[None, None]] * len(robot.joint_names)))
     # A wheel, a cart or a pole has no usual position.
-    placed = [name for name, control in zip(manifest.joint_names, manifest.controls, strict=True) if control == "position"]
+    placed = [
+        name for name, control in zip(manifest.joint_names, manifest.controls, strict=True) if control == "position"
+    ]
     is_placed = np.isin(names, placed)
     usual = np.sort([default, np.median(reference, axis=0)], axis=0)
     seen = np.minimum(default, reference.min(axis=0)), np.maximum(default, reference.max(axis=0))

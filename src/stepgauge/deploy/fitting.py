@@ -217,13 +217,21 @@ def explain(got: Measured, raw: Measured, rule: Rule, give_up: bool = False) -> 
         mistakes.append(Mistake(rule.scale_kind, min(texts, key=len)))  # A joint may have taken its scale along.
     if reposed := sorted(by_change["pose"] + by_change["both"]):
         is_coarse = np.median(got.slack) > 2e-3
-        mistakes.append(Mistake("default_pose", pose_text(rule.names, poses.round(2 if is_coarse else 6), pose, reposed)))
+        mistakes.append(
+            Mistake("default_pose", pose_text(rule.names, poses.round(2 if is_coarse else 6), pose, reposed))
+        )
     if clipped:
         # A column that seldom reaches the bounds, or seldom leaves them, is explained by those that the others show.
         low, high = got.values[:, clipped].min(), got.values[:, clipped].max()
-        still = got.differs(Measured(right.values.clip(low, high), right.slack)).any(axis=0)
+        bounded, ends = right.values.clip(low, high), f"{low:.3g} to {high:.3g}"
+        if not rule.subtracts and got[:, clipped].differs(Measured(bounded, right.slack)[:, clipped]).any():
+            unscaled = ((got.values - pose) / rule.scale)[:, clipped]
+            low, high = unscaled.min(), unscaled.max()
+            before = rule.apply(raw.values.clip(low, high), rule.scale, pose)
+            if not got[:, clipped].differs(Measured(before, right.slack + got.slack)[:, clipped]).any():
+                bounded, ends = before, f"{low:.2g} to {high:.2g} before they are scaled"
+        still = got.differs(Measured(bounded, right.slack + got.slack)).any(axis=0)
         unexplained = [at for at in unexplained if still[at]]
-        ends = f"{low:.3g} to {high:.3g}"
         mistakes.append(Mistake("clipping", f"values are clipped more tightly than the bundle's, within {ends}"))
     return Explanation(mistakes, unexplained)
 
@@ -266,7 +274,10 @@ def _one_factor(got: Measured, raw: Measured, rule: Rule, pose: Floats, wrong: l
     def fits(factor: float, as_pose: Floats, columns: list[int]) -> bool:
         scale = factor * rule.scale
         fitted = Measured(rule.apply(raw.values, scale, as_pose), np.abs(scale) * raw.slack)
-        return _reproduces(got[:, columns], fitted[:, columns])
+        # A large factor enlarges the slack too, until anything would fit.
+        error, size = (np.nan_to_num(part[:, columns]) for part in (got.values - fitted.values, got.values))
+        is_close = np.linalg.norm(error) <= 0.3 * np.linalg.norm(size) + np.linalg.norm(got.slack[:, columns])
+        return bool(is_close) and _reproduces(got[:, columns], fitted[:, columns])
 
     known = np.isfinite(raw.values[:, wrong]) & np.isfinite(got.values[:, wrong]) & np.isfinite(got.slack[:, wrong])
     if known.sum(axis=0).min() < FEWEST_ROWS:
@@ -280,10 +291,14 @@ def _one_factor(got: Measured, raw: Measured, rule: Rule, pose: Floats, wrong: l
         return None
     origin = 0 if rule.subtracts else pose
     weights = 1 / (got.slack + np.abs(rule.scale) * raw.slack)
-    x, y = (((part - origin) * weights)[:, wrong][known] for part in (rule.apply(raw.values, rule.scale, pose), got.values))
+    x, y = (
+        ((part - origin) * weights)[:, wrong][known] for part in (rule.apply(raw.values, rule.scale, pose), got.values)
+    )
     factor = float(x @ y / (x @ x)) if x.any() else 1.0
     if abs(factor - 1) < 1e-3 or not fits(factor, pose, wrong):
         return None
+    if abs((short := float(f"{factor:.2g}")) / factor - 1) < 0.01 and short != 1 and fits(short, pose, wrong):
+        factor = short
     telling = [at for at in range(len(pose)) if at in wrong or not fits(factor, pose, [at])]
     names, places = [rule.names[at] for at in telling], [telling.index(at) for at in wrong]
     if rule.order_kind == "joint_order" and fits(-1, pose, wrong):

@@ -260,7 +260,11 @@ def _cells(lines: Sequence[str], separator: str, path: Path) -> Iterator[list[st
     try:
         for line in lines:
             text = line.rstrip("\n")
-            yield text.split() if separator == " " else next(csv.reader([text], delimiter=separator, skipinitialspace=True))
+            yield (
+                text.split()
+                if separator == " "
+                else next(csv.reader([text], delimiter=separator, skipinitialspace=True))
+            )
     except csv.Error as error:
         raise InputError(f"{path} is not a CSV file ({error}).", "Check that it is the right file.") from error
 

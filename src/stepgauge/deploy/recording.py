@@ -135,10 +135,16 @@ class Recording:
     ) -> None:
         """Note columns of the signal `name` that differ for no known reason. `pair` gives those columns alone."""
         comparison = self.compare(pair)
-        size = f"by up to {comparison.largest:.3g}" if np.isfinite(comparison.largest) else "with values that are not finite"
+        size = (
+            f"by up to {comparison.largest:.3g}"
+            if np.isfinite(comparison.largest)
+            else "with values that are not finite"
+        )
         which = f"columns {spans(columns)} differ" if len(columns) > 1 else f"column {columns[0]} differs"
         bad = np.flatnonzero(comparison.wrong.any(axis=1))
-        when = f" in {len(bad):,} of {len(self.steps):,} steps, first at row {self.steps.rows[bad[0]]}" if len(bad) else ""
+        when = (
+            f" in {len(bad):,} of {len(self.steps):,} steps, first at row {self.steps.rows[bad[0]]}" if len(bad) else ""
+        )
         if self.is_one_step_late(pair):
             hint = "the values are right, but one step late"
         cause = f"{which} {size}{when}, and no known mistake explains it{f': {hint}' if hint else ''}"
@@ -192,7 +198,10 @@ class Recording:
         if moving := [name for name in self.state if np.ptp(reference[name], axis=0).any()]:
             for name in moving:
                 own = self.read_steps(name, steps)
-                if Measured(reference[name], own.slack * 0 + self.tolerance).differs(own).any() or np.isnan(own.values).all():
+                if (
+                    Measured(reference[name], own.slack * 0 + self.tolerance).differs(own).any()
+                    or np.isnan(own.values).all()
+                ):
                     return False
             return True
         first = next(name for name in OUTPUTS if name in self.signals)
