@@ -69,7 +69,7 @@ def test_a_distilled_student_acts_and_not_its_teacher(tmp_path, kind, normalise)
     settings = {**KINDS[kind], "obs_normalization": normalise}
     path, student = save_actor(tmp_path, **settings)
     teacher = save_actor(tmp_path / "teacher")[1]
-    torch.save(Distillation(student, teacher, storage=None).save(), path)
+    torch.save(Distillation(student, teacher, Namespace(num_transitions_per_env=15)).save(), path)
     actor = yaml.safe_load((tmp_path / "params/agent.yaml").read_text())["actor"]
     write_params(tmp_path, agent={"student": actor, "obs_groups": {"student": ["policy"], "teacher": ["policy"]}})
     policy = load_policy(path)

@@ -298,7 +298,8 @@ for number, ((kind, options), normalise) in enumerate(itertools.product(kinds, (
     options = {**options, "activation": "relu", f"{role}_hidden_dims": [8], f"{role}_obs_normalization": normalise}
     model, run = getattr(modules, kind)(batch(learners.draw()), groups, 2, **options), pathlib.Path(str(number))
     model.update_normalization(batch(learners.draw(count=64)))
-    learners.shake(model.eval().requires_grad_(False))
+    learners.shake(model.requires_grad_(False))
+    model.eval()
     learners.write_config(run, {"policy": {"class_name": kind, **options}, "obs_groups": groups})
     torch.save({"model_state_dict": model.state_dict()}, run / "model_1.pt")
 
