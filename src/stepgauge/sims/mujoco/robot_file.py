@@ -38,6 +38,8 @@ class RobotFile:
         except ValueError as error:
             raise self._unreadable(error) from error
         self.spec.compiler.fusestatic = False  # It would merge a URDF's feet into its shins, and lose their names.
+        for number, body in enumerate(self.spec.bodies):
+            body.name = body.name or f"body_{number}"
         self._keep_meshes(for_show)
         self._keep_textures(for_show)
         self.model = self.compile(self.spec.copy())

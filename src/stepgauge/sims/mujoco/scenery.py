@@ -48,7 +48,7 @@ def _draw_bare_links(spec: Any, world: World) -> None:
         for geom in body.geoms:
             geom.group, geom.rgba[3] = 0, 1
         for child in body.bodies:
-            end = world.model.body(child.name).pos if child.name else np.zeros(3)
+            end = world.model.body(child.name).pos
             if np.linalg.norm(end) > 1e-3:
                 stick = body.add_geom(type=mujoco.mjtGeom.mjGEOM_CAPSULE, size=[0.02, 0, 0], fromto=[0, 0, 0, *end])
                 stick.contype, stick.conaffinity, stick.density, stick.group = 0, 0, 0, 0

@@ -50,8 +50,7 @@ class World:
         self._ids = self._match_joints()
         self._names = {name: file.model.joint(joint).name for name, joint in self._ids.items()}
         root = file.model.body_rootid[file.model.jnt_bodyid[self._ids[manifest.joint_names[0]]]]
-        root_body = [body for body in spec.bodies if body.parent == spec.worldbody][self._rank_among_roots(root)]
-        root_body.name = root_body.name or f"{_OWN}base"
+        root_body = spec.body(file.model.body(root).name)
         is_free = any(joint.type == _FREE for joint in root_body.joints)
         if travels and not is_free and not root_body.joints:
             root_body.add_freejoint()
@@ -60,7 +59,7 @@ class World:
             spec.delete(unused)
         self._change_joints()
         self._add_servos()
-        if is_free and not self._has_ground(root):
+        if is_free and not _ground(file.model, root):
             self._add_floor()
         self.model = file.compile(spec)
         self.base: int | None = self.model.body(root_body.name).id if is_free else None
@@ -156,9 +155,6 @@ class World:
             raise InputError("env.model.joint_names gives two joints one name.", "Give each its own.")
         return {name: offered[in_model] for name, in_model in wanted.items()}
 
-    def _rank_among_roots(self, root: int) -> int:
-        return int((self.file.model.body_parentid[1:root] == 0).sum())
-
     def _change_joints(self) -> None:
         changes = self._config.model
         for name, armature in _by_name(changes.armature, list(self._names)).items():
@@ -212,9 +208,6 @@ class World:
             elif spec.option.integrator != integrators.mjINT_IMPLICIT:
                 spec.option.integrator = integrators.mjINT_IMPLICITFAST
 
-    def _has_ground(self, root: int) -> bool:
-        return bool(len(_ground(self.file.model, root)))
-
     def _add_floor(self) -> None:
         every_kind = 2**31 - 1
         floor = self.spec.worldbody.add_geom(name=f"{_OWN}floor", type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 1])
@@ -257,8 +250,7 @@ class World:
         for foot in sorted(feet):
             own = [geom for geom in geoms if model.geom_bodyid[geom] == foot]
             sole = [geom for geom in own if bottoms[geom] <= min(map(bottoms.__getitem__, own)) + 3 * _CLEARANCE]
-            body = next(body for body in self.spec.bodies if body.id == foot)
-            body.name = body.name or f"{_OWN}foot_{foot}"
+            body = self.spec.body(model.body(foot).name)
             names.append(body.name.removeprefix(self.file.prefix))
             site = self.spec.site(_OWN + names[-1]) or body.add_site(name=_OWN + names[-1], group=5)
             site.pos = model.geom_pos[sole].mean(axis=0)
