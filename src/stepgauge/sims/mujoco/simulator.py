@@ -40,6 +40,7 @@ class MujocoSimulator:
         {
             "viewer": "stepgauge.sims.builtin.viewer:open_viewer",
             "robot": "stepgauge.sims.mujoco.robot:open_robot",
+            "poses": "stepgauge.sims.mujoco.poses:open_poses",
         }
     )
 

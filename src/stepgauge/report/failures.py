@@ -1,0 +1,141 @@
+"""The account of a kind of failure as sentences and curves, for every view to share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepgauge.base import units
+from stepgauge.base.files import safe_name
+from stepgauge.results.evaluation import Evaluation
+from stepgauge.results.failures import Distinction, EventTiming, FailureAccount
+from stepgauge.results.precursors import Precursor, Traces
+from stepgauge.results.scores import counted_failures
+
+CAVEAT = "What came first, or sets failures apart, need not have caused them."
+_EVENTS = {"push": "after a push", "command_change": "after a new command"}
+_NOT_LOOKED_FOR = {"precursors": "signals", "conditions": "conditions", "push": "pushes", "command_change": "commands"}
+_SIGNALS_DRAWN = 6
+
+
+def failure_title(account: FailureAccount) -> str:
+    """ "fell: 61 episodes, 2.4 s in (1.9 to 3.1)"."""
+    when = f"at step {account.steps:,.0f}"
+    if account.time_s is not None and account.time_range_s:
+        when = f"{_seconds(account.time_s, account.time_range_s)} from the start"
+    return f"{account.outcome}: {units.count(account.episodes, 'episode')}, {when}"
+
+
+def failure_facts(account: FailureAccount, in_full: bool = False) -> list[tuple[str, str]]:
+    """Labelled lines, with the account's leading finding first. Unless `in_full`, lists are cut short."""
+    lines: list[tuple[object, str, str]] = [(event, _EVENTS[event.event], _event_text(event)) for event in account.events]
+    for distinction in account.conditions:
+        if in_full or distinction is account.conditions[0] or distinction is account.leading:
+            lines.append((distinction, "set apart by", _distinction_text(distinction)))
+    for precursor in account.precursors[: None if in_full else 1]:
+        lines.append((precursor, "came first" if precursor is account.precursors[0] else "then", _signal_text(precursor)))
+    lines.sort(key=lambda line: line[0] is not account.leading)
+    facts = [(label, text) for _, label, text in lines]
+    if not in_full and (later := account.precursors[1:]):
+        named = ", ".join(f"{precursor.signal} ({_lead(precursor)})" for precursor in later[:3])
+        place = [label for label, _ in facts].index("came first") + 1
+        facts.insert(place, ("then", f"{named} and {len(later) - 3} more" if len(later) > 3 else named))
+    if not account.precursors and "precursors" not in account.absent:
+        facts.append(("signals", f"none stood out in {account.compared} failures, each beside a success"))
+    if account.fired_with:
+        facts.append(("fired with", ", ".join(f"{term} in {count:,}" for term, count in account.fired_with.items())))
+    for what, reason in account.absent.items():
+        if in_full or what == "precursors":
+            facts.append((_NOT_LOOKED_FOR[what], f"not compared: {reason}"))
+    return facts
+
+
+def replay_words(result: Path, outcome: str) -> list[str]:
+    """The command that shows the worst episode with an outcome."""
+    return ["stepgauge", "play", "--replay", str(result), "--episode", outcome]
+
+
+def plot_path(result: Path) -> Path:
+    """Where the curves of an evaluation's failures are drawn."""
+    return result.with_name(f"{result.stem}_failures.png")
+
+
+def clip_path(result: Path, outcome: str) -> Path:
+    """Where the report looks for a film of an outcome."""
+    return result.with_name(f"{result.stem}_{safe_name(outcome)}.mp4")
+
+
+@dataclass(frozen=True)
+class SignalCurves:
+    """One signal of both groups, over the time to the failure.
+
+    Attributes:
+        time: (T,), and 0 at the failure. `onset` is when half of the failures had left the usual range.
+        groups: By "failures" and "successes", the (3, T) 10th percentile, median and 90th percentile.
+    """
+
+    precursor: Precursor
+    title: str
+    time_label: str
+    time: NDArray[np.float64]
+    onset: float
+    groups: dict[str, NDArray[np.float64]]
+
+
+def signal_curves(evaluation: Evaluation, account: FailureAccount) -> list[SignalCurves]:
+    """Those of the earliest precursors, as far back as a third of the pairs reach."""
+    kept, step_dt = evaluation.kept, evaluation.setup.step_dt
+    if kept is None or not account.precursors:
+        return []
+    traces = Traces.of(kept.pairs(evaluation.episodes, counted_failures(evaluation.episodes) == account.outcome), step_dt)
+    curves = []
+    for precursor in account.precursors[:_SIGNALS_DRAWN]:
+        column = kept.signal_names.index(precursor.signal)
+        groups = {"failures": traces.failures[..., column], "successes": traces.successes[..., column]}
+        seen = np.isfinite(groups["failures"]).mean(axis=0) >= 1 / 3
+        curves.append(
+            SignalCurves(
+                precursor,
+                f"{precursor.signal} ({precursor.unit})" if precursor.unit else precursor.signal,
+                "seconds to the failure" if step_dt else "steps to the failure",
+                -np.nanmedian(traces.before_end[:, seen], axis=0) * (step_dt or 1),
+                -precursor.lead_steps * (step_dt or 1),
+                {name: np.nanquantile(values[:, seen], [0.1, 0.5, 0.9], axis=0) for name, values in groups.items()},
+            )
+        )
+    return curves
+
+
+def _event_text(event: EventTiming) -> str:
+    text = f"{_seconds(event.lag_s, event.lag_range_s)} later, in {event.in_failures:.0%} of them"
+    if event.stands_out:
+        return f"{text}. They follow its timing"
+    return f"{text}. Other episodes had met one as recently"
+
+
+def _distinction_text(distinction: Distinction) -> str:
+    ends = [units.number(end) for end in (distinction.low, distinction.high) if end is not None]
+    text = f"{distinction.condition} {' to '.join(dict.fromkeys(ends))}".strip()
+    if distinction.out_of_range:
+        text += ", outside the task's range"
+    return f"{text}: {_shares(distinction)}"
+
+
+def _signal_text(precursor: Precursor) -> str:
+    departure = f"{precursor.direction} {units.number(precursor.threshold)} {precursor.unit}".strip()
+    return f"{precursor.signal} {departure}, {_lead(precursor)} before the end: {_shares(precursor)}"
+
+
+def _shares(finding: Distinction | Precursor) -> str:
+    return f"{finding.in_failures:.0%} of them, {finding.in_successes:.0%} of successes"
+
+
+def _lead(precursor: Precursor) -> str:
+    return units.count(round(precursor.lead_steps), "step") if precursor.lead_s is None else f"{precursor.lead_s:.2f} s"
+
+
+def _seconds(median: float, span: tuple[float, float]) -> str:
+    return f"{median:.2f} s" if span[0] == span[1] else f"{median:.2f} s ({span[0]:.2f} to {span[1]:.2f})"

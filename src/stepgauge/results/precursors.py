@@ -1,0 +1,108 @@
+"""Which signals of failed episodes left the range that successes keep to, and how long before the end."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepgauge.base.jsontext import JsonRecord
+from stepgauge.results.kept import COMMAND, KeptEpisode, KeptLayout
+from stepgauge.stats.exact import sign_test
+
+USUAL = 0.9
+"""A signal's usual range is one that this share of the successes never leave, on either side."""
+_SMOOTHING_S = 0.2
+
+Pairs = Sequence[tuple[KeptEpisode, KeptEpisode]]
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Precursor(JsonRecord):
+    """A signal that left its usual range in most failures.
+
+    Attributes:
+        direction, threshold: It went "above" or "below" this value, in `unit`.
+        lead_s, lead_steps: Half of the failures had left the range this long before their end.
+        in_failures, in_successes: The share of each group that left it at some point of the steps compared.
+    """
+
+    signal: str
+    lead_s: float | None
+    in_failures: float
+    in_successes: float
+    lead_steps: float
+    direction: str
+    threshold: float
+    unit: str
+
+
+@dataclass(frozen=True)
+class Traces:
+    """P failures and their successes over the same T frames, smoothed. The last frame is each failure's end.
+
+    Attributes:
+        before_end: (P, T) steps from each frame to the end. NaN where either of a pair has no frame.
+        failures, successes: (P, T, S), and NaN at the same places.
+    """
+
+    before_end: Floats
+    failures: Floats
+    successes: Floats
+
+    @classmethod
+    def of(cls, pairs: Pairs, step_dt: float | None) -> Traces:
+        frames, signals = max(len(failure.steps) for failure, _ in pairs), pairs[0][0].signals.shape[1]
+        before_end = np.full((len(pairs), frames), np.nan)
+        groups = np.full((2, len(pairs), frames, signals), np.nan)
+        for index, (failure, success) in enumerate(pairs):
+            steps, own, other = np.intersect1d(failure.steps, success.steps, return_indices=True)
+            places = own + frames - len(failure.steps)
+            before_end[index, places] = failure.steps[-1] - steps
+            groups[:, index, places] = failure.signals[own], success.signals[other]
+        groups[:, ~np.isfinite(groups).all(axis=0)] = np.nan
+        stride = max(np.diff(failure.steps).max(initial=1) for failure, _ in pairs)
+        width = max(1, round(_SMOOTHING_S / (stride * step_dt))) if step_dt else 1
+        return cls(before_end, *(_trailing_mean(group, width) for group in groups))
+
+
+def find_precursors(pairs: Pairs, layout: KeptLayout, step_dt: float | None, alpha: float) -> list[Precursor]:
+    """The signals that go further in failures than in the successes beside them, the earliest first.
+
+    The chance of naming any signal that is unrelated to the failures is at most `alpha`, however many there are.
+    """
+    traces, names = Traces.of(pairs, step_dt), list(layout.signals)
+    tried = np.array([not name.startswith(COMMAND) for name in names], dtype=bool)
+    precursors: dict[str, Precursor] = {}
+    for direction, sign in (("above", 1), ("below", -1)):
+        failures, successes = (np.nan_to_num(sign * group, nan=-np.inf) for group in (traces.failures, traces.successes))
+        furthest, usual = failures.max(axis=1), successes.max(axis=1)
+        chance = sign_test((furthest > usual).sum(axis=0), (furthest < usual).sum(axis=0))
+        thresholds = np.quantile(usual, USUAL, axis=0, method="higher")
+        leads = np.where(failures > thresholds, traces.before_end[..., None], -1).max(axis=1)
+        lead = np.quantile(leads, 0.5, axis=0, method="lower")
+        for index in np.flatnonzero(tried & (chance <= alpha / (2 * tried.sum())) & (lead > 0)):
+            name = names[index]
+            if name not in precursors or lead[index] > precursors[name].lead_steps:
+                precursors[name] = Precursor(
+                    name,
+                    float(lead[index] * step_dt) if step_dt else None,
+                    float((leads[:, index] >= 0).mean()),
+                    float((usual[:, index] > thresholds[index]).mean()),
+                    float(lead[index]),
+                    direction,
+                    float(sign * thresholds[index]),
+                    layout.signals[name],
+                )
+    return sorted(precursors.values(), key=lambda precursor: (-precursor.lead_steps, -precursor.in_failures))
+
+
+def _trailing_mean(values: Floats, width: int) -> Floats:
+    """Over each frame and those before it, so that nothing shows earlier than it happened."""
+    padded = np.pad(values, ((0, 0), (width - 1, 0), (0, 0)), constant_values=np.nan)
+    mean: Floats = np.lib.stride_tricks.sliding_window_view(padded, width, axis=1).mean(axis=-1)
+    return mean

@@ -1,0 +1,78 @@
+"""The evaluations whose failures a report gives an account of, and their clips."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from stepgauge.base.errors import InputError, StepgaugeError
+from stepgauge.protocols import Listener
+from stepgauge.report.failures import clip_path
+from stepgauge.report.html.data import ReportData
+from stepgauge.results.evaluation import KIND, load_evaluation
+from stepgauge.results.kept import COLUMN
+from stepgauge.results.ranking import Ranking
+from stepgauge.results.store import SUFFIX, load_result
+from stepgauge.workflows.report.videos import read_video
+
+MOST_ACCOUNTS = 6
+_MOST_CLIP_BYTES = 5 * 2**20
+
+
+def read_failures(report_data: ReportData) -> None:
+    """Take the held-out evaluations of the rankings' picks, and then the newest evaluations, that kept a failure."""
+    results = [result for result in report_data.results.values() if result.kind == KIND and result.path]
+    paths = [path for ranking in report_data.rankings for path in _held_out(ranking)]
+    paths += [Path(result.path or "") for result in results if result.data.get(COLUMN)]
+    for path in paths:
+        if len(report_data.failing) == MOST_ACCOUNTS:
+            break
+        try:
+            if (evaluation := load_evaluation(path)).kept and evaluation.failures:
+                report_data.failing.append(evaluation)
+        except InputError as error:
+            report_data.warnings.append(f"{path} has no account of its failures. {error.problem}")
+
+
+def film_leading_failure(report_data: ReportData, listener: Listener) -> None:
+    """Replay the first account's leading failure into its clip, unless that is there. It starts the simulator."""
+    from stepgauge.workflows.play import replay
+
+    if not report_data.failing:
+        report_data.warnings.append("There is no clip, since no evaluation kept a failure.")
+    for evaluation in report_data.failing[:1]:
+        result, outcome = Path(evaluation.path or ""), evaluation.failures[0].outcome
+        if (path := clip_path(result, outcome)).exists():
+            continue
+        try:
+            if not replay(result, outcome, video=path, listener=listener).reproduced:
+                path.unlink()
+                report_data.warnings.append("There is no clip, since the failure did not repeat when simulated again.")
+        except StepgaugeError as error:
+            report_data.warnings.append(f"There is no clip. {error.problem} {error.fix}")
+
+
+def read_clips(report_data: ReportData) -> None:
+    """A clip stands beside its account, and so not among the other videos."""
+    for evaluation in report_data.failing:
+        path = clip_path(Path(evaluation.path or ""), evaluation.failures[0].outcome)
+        if path in report_data.videos:
+            report_data.clips[path] = report_data.videos.pop(path)
+        elif path.is_file() and path.stat().st_size <= _MOST_CLIP_BYTES:
+            try:
+                report_data.clips[path] = read_video(path)
+            except InputError as error:
+                report_data.warnings.append(error.problem)
+
+
+def _held_out(ranking: Ranking) -> Iterator[Path]:
+    """The files of the pick's held-out evaluation, one for each scenario."""
+    if not (ranking.path and ranking.picked and ranking.held_out_seeds):
+        return
+    for path in sorted(ranking.path.parent.glob(f"rollouts/*/confirmations/*{SUFFIX}")):
+        with suppress(InputError, KeyError, TypeError):  # The ranking stands without it.
+            header = load_result(path, with_samples=False)
+            made_by = header.data["subject"]["weights_hash"], header.settings["episode_seed"]
+            if made_by == (ranking.picked.weights_hash, ranking.held_out_seeds[1]) and COLUMN in header.data:
+                yield path
