@@ -20,8 +20,8 @@ from stepgauge.results.episodes import Episodes
 
 COLUMN = "kept"
 EVENTS = ("push", "command_change")
-COMMAND, SATURATION = "command/", "saturation/"
-"""How the names of two kinds of signal start."""
+SATURATION = "saturation/"
+"""Starts the name of the signal that is 1 while a joint is at its torque limit."""
 
 MOST_KEPT = 256
 MOST_NUMBERS = 2**15

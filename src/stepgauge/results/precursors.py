@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepgauge.base.jsontext import JsonRecord
-from stepgauge.results.kept import COMMAND, KeptEpisode, KeptLayout
+from stepgauge.results.episodes import COMMAND
+from stepgauge.results.kept import KeptEpisode, KeptLayout
 from stepgauge.stats.exact import sign_test
 
 USUAL = 0.9

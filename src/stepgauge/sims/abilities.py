@@ -85,6 +85,12 @@ class ShowsLastStep(Protocol):
 
 
 @runtime_checkable
+class TellsConditions(Protocol):
+    def episode_conditions(self) -> Mapping[str, Array]:
+        """(N,) for each number that the task draws for an episode, and by which its scores are to be broken down."""
+
+
+@runtime_checkable
 class EndsOnRequest(Protocol):
     def time_out_next_step(self) -> None:
         """Make the next step the last of every episode, as if each had reached the task's time limit."""

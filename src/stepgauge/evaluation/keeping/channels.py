@@ -16,7 +16,8 @@ from stepgauge.evaluation.metrics.custom import CustomMetrics
 from stepgauge.evaluation.metrics.robot import SATURATED
 from stepgauge.protocols import Env, Observations, Simulator
 from stepgauge.results.commands import AXES
-from stepgauge.results.kept import COMMAND, SATURATION, Floats, KeptLayout
+from stepgauge.results.episodes import COMMAND
+from stepgauge.results.kept import SATURATION, Floats, KeptLayout
 from stepgauge.sims.input_names import input_names
 from stepgauge.sims.poses import FREE_BODY, Poses
 from stepgauge.sims.registry import extension

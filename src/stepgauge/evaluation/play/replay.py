@@ -90,6 +90,13 @@ def _chosen_row(episodes: Episodes, choice: str) -> int:
     return int(matching[0])
 
 
+def has_kept_poses(evaluation: Evaluation, ending: Ending) -> bool:
+    """Whether an episode can be shown as it was recorded."""
+    row = row_of(evaluation.episodes, ending.env, ending.episode)
+    kept = evaluation.kept.by_row.get(row) if evaluation.kept else None
+    return kept is not None and kept.poses.size > 0
+
+
 def replay_spec(evaluation: Evaluation, typed: EvalFlags) -> EvalSpec:
     """The spec that an evaluation was made under, given the flags that were typed for its replay."""
     stored, contract = evaluation.spec, evaluation.contract

@@ -42,6 +42,20 @@ class Excavator(BuiltinEnv[ExcavatorConfig]):
         dig = self.digging
         dress(model, data, dig.bearing[index], dig.ground.heights[index], dig.fill[index])
 
+    def scenery(self) -> Mapping[str, Floats]:
+        return {"bearing": self.digging.bearing, "load": self.digging.load}
+
+    def set_scenery(self, index: int, scenery: Mapping[str, float]) -> None:
+        """The ground is too large to record, so it is dug again along the edge's recorded path."""
+        dig = self.digging
+        dig.bearing[index] = scenery["bearing"]
+        dig.follow()
+        dig.load[index] = scenery["load"]
+
+    def episode_conditions(self) -> Mapping[str, Array]:
+        soil = self.digging.soil
+        return {"cohesion": soil.cohesion, "friction_angle": soil.friction_angle, "depth_limit": self.depth_limit}
+
     def _build(self) -> None:
         self.digging = Digging(self.batch)
         self.command = np.zeros((self.num_envs, 4))
