@@ -11,10 +11,14 @@ import numpy as np
 import pytest
 import torch
 
+from stepgauge.evaluation.keeping.channels import poses_of
+from stepgauge.evaluation.keeping.recorder import Recorder
 from stepgauge.evaluation.perturbations.base import Perturbation
 from stepgauge.evaluation.perturbations.physical import ChangedParameters
 from stepgauge.results.conditions import CONTROL, Condition
+from stepgauge.results.episodes import Episodes, Terms
 from stepgauge.results.scores import score
+from stepgauge.sims.registry import extension
 from stepgauge.sims.managed.terms import wrapped
 from stepgauge.sims.registry import extension
 
@@ -224,9 +228,39 @@ class RobotSuite:
                 return function(*args, **kwargs or {})
 
         conditions = evaluator.sweep_conditions([])[0]
+        hooks = [evaluator.recorder(one.policy, 0, conditions)]
         with Counter():
-            evaluator.play([one.policy], 0, on_step=lambda *_: counts.append(len(waits)), conditions=conditions)
+            evaluator.play([one.policy], 0, None, lambda *_: counts.append(len(waits)), hooks, conditions)
         assert set(np.diff(counts)) == {1}, waits[-10:]
+
+    def test_a_kept_episode_has_the_engines_own_states_and_pushes_and_can_be_posed_again(self, live):
+        """Every episode is made a failure. The even envs get a push that, like a task's own, announces nothing."""
+        evaluator, one = live
+        env, states, speeds = evaluator.env, [], torch.zeros(8, 2)
+        push, speeds[::2] = extension(evaluator.simulator, "robot")(env).pusher(), 0.3
+        env.before_reset(lambda: states is None or states.append(self.state(env.raw)))
+        terms = Terms(evaluator.terms.names)
+        recorder = Recorder(env, terms, evaluator.built.horizon)
+        with torch.inference_mode():
+            recorder.prepare(evaluator.recorder(one.policy, 0)._channels, 0, {})
+        episodes = evaluator.play([one.policy], 0, None, lambda taken, _: taken == 3 and push(speeds), [recorder])
+        seen, states, kept = states, None, recorder.kept(Episodes(episodes.columns, terms))
+        poses, names = poses_of(evaluator.simulator, env), kept.signal_names
+        columns = [index for index, name in enumerate(names) if name.startswith("position/")]
+        assert len(kept) == 8
+        for episode in kept:
+            own = np.array([seen[step - 1]["position"][episode.row] for step in episode.steps])
+            np.testing.assert_allclose(np.sort(episode.signals[:, columns]), np.sort(own), rtol=1e-3, atol=1e-6)
+            is_pushed = episode.row % 2 == 0 and episode.steps[-1] > 3
+            np.testing.assert_equal(episode.event_lags[0, 0], episode.steps[-1] - 3 if is_pushed else np.nan)
+            first = dict(zip(names, episode.signals[0], strict=True))
+            assert 0.1 < first["base/height"] < 1
+            assert np.hypot(first["base/pitch"], first["base/roll"]) < 0.1
+        with torch.inference_mode():
+            poses.write(episode.row, episode.poses[-1])
+            now = np.concatenate([host(part)[episode.row].ravel() for part in poses.read()])
+        np.testing.assert_allclose(now, episode.poses[-1], atol=1e-5)
+        np.testing.assert_allclose(self.state(env.raw)["position"][episode.row], own[-1], atol=1e-5)
 
     def _only_these_went_otherwise(self, hit, plain, perturbed, again):
         """Up to the first reset, whose random draws shift those of every other env."""
