@@ -22,7 +22,10 @@ from stepgauge.evaluation.activation_trial import require_no_better
 from stepgauge.evaluation.build import BuiltEnv
 from stepgauge.evaluation.inputs import InputWatch
 from stepgauge.evaluation.metrics.achieved import AchievedVelocity
+from stepgauge.evaluation.keeping.channels import Channels
+from stepgauge.evaluation.keeping.recorder import Recorder
 from stepgauge.evaluation.metrics.base import StepMetric
+from stepgauge.evaluation.metrics.conditions import TaskConditions
 from stepgauge.evaluation.metrics.custom import CustomMetrics
 from stepgauge.evaluation.metrics.robot import RobotMetrics
 from stepgauge.evaluation.perturbations.base import Perturbation
@@ -44,7 +47,7 @@ from stepgauge.results.evaluation import CheckpointInfo, Evaluation, Setup
 from stepgauge.results.noise_scale import noise_scale_words, parse_noise_scale
 from stepgauge.results.spec import EvalSpec
 from stepgauge.runs.folder import Run, run_of
-from stepgauge.sims.abilities import ReportsSuccess, ShowsLastStep
+from stepgauge.sims.abilities import ReportsSuccess, ShowsLastStep, TellsConditions
 from stepgauge.sims.registry import extension
 from stepgauge.sims.robot import Robot, Unavailable
 
@@ -91,6 +94,7 @@ class Evaluator:
             metrics = self._open_metrics(robot)
             self.dealer = Dealer(self.env, robot, built.horizon)
         self._rollouts = Rollouts(self.env, self.terms, built.horizon, metrics)
+        self._robot, self._recorder = robot, Recorder(self.env, self.terms, built.horizon)  # It reads after the metrics.
         measured = [list(metric.signals.items()) for metric in metrics]
         for reason in built.files.unknown[:1]:
             context.note(f"No saved episodes are reused, since the world may have changed unseen. {reason}")
@@ -150,13 +154,31 @@ class Evaluator:
         return LoadedCheckpoint(subject, policy, notes, setup)
 
     def evaluate(
-        self, checkpoint: LoadedCheckpoint, seed: int, label: str, conditions: Sequence[Condition] | None = None
+        self,
+        checkpoint: LoadedCheckpoint,
+        seed: int,
+        label: str,
+        conditions: Sequence[Condition] | None = None,
+        keep: bool = True,
     ) -> Evaluation:
-        """Play a whole batch with one checkpoint, and check it against training. See `play` for the arguments."""
+        """Play a whole batch with one checkpoint, check it against training, and `keep` some of its episodes.
+
+        See `play` for the other arguments.
+        """
         watch = InputWatch(self.simulator, self.env, [checkpoint.policy])
-        episodes = self.play([checkpoint.policy], seed, None, self.progress(label), [watch], conditions)
+        hooks = [watch, self.recorder(checkpoint.policy, seed, conditions)] if keep else [watch]
+        episodes = self.play([checkpoint.policy], seed, None, self.progress(label), hooks, conditions)
         evaluation = self.evaluation(checkpoint, episodes, seed, conditions)
-        return replace(evaluation, training_check=check_evaluations([evaluation], watch.figures()[0])[0])
+        check = check_evaluations([evaluation], watch.figures()[0])[0]
+        return replace(evaluation, training_check=check, kept=self._recorder.kept(episodes) if keep else None)
+
+    def recorder(self, policy: LoadedPolicy, seed: int, conditions: Sequence[Condition] | None = None) -> Recorder:
+        """The hook that keeps episodes of the rollout which `play` is next given these arguments for."""
+        dealt = self._conditions if conditions is None else conditions
+        with torch.inference_mode():
+            channels = Channels(self.simulator, self.env, self._robot, self._custom_metrics, policy, self._example)
+        self._recorder.prepare(channels, seed, self.dealer.deal(dealt, seed, None) if dealt else {})
+        return self._recorder
 
     def play(
         self,
@@ -260,6 +282,9 @@ class Evaluator:
         if custom.signals and not (isinstance(self.env, ShowsLastStep) or self.built.resets_late):
             self._warnings.append("This env resets before it can be read, so custom metrics miss each last step.")
         metrics: list[StepMetric] = [self._robot_metrics, custom]
+        self._custom_metrics = custom
+        if isinstance(self.env, TellsConditions):
+            metrics.append(TaskConditions(self.env))
         if spec.commands:
             try:
                 metrics.append(AchievedVelocity(self.env, robot))

@@ -320,16 +320,25 @@ class SweepShared(LaunchRequest[Played]):
 
 @dataclass(frozen=True)
 class Shown(Reply):
-    """How many steps were shown, and the watched env's episodes that were played out."""
+    """How many steps were shown, and the watched env's episodes that were played out.
+
+    Attributes:
+        kept_steps: As in `Playback`.
+    """
 
     contract: Contract
     steps: int
     episodes: list[Ending]
+    kept_steps: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True)
 class Show(LaunchRequest[Shown]):
-    """Show or film a checkpoint. A replay gives the watched env's `episode`, and the weights that played it."""
+    """Show or film a checkpoint. A replay gives the watched env's `episode`, and the weights that played it.
+
+    Attributes:
+        kept_in: The saved evaluation that has kept that episode's poses, which are then shown with no simulation.
+    """
 
     method, reply = "show", Shown
 
@@ -340,6 +349,7 @@ class Show(LaunchRequest[Shown]):
     speed: float
     episode: int | None = None
     weights_hash: str | None = None
+    kept_in: Path | None = None
 
 
 @dataclass(frozen=True)

@@ -101,6 +101,8 @@ class Rollouts:
                 if horizon.fixed and taken == horizon.steps and isinstance(env, EndsOnRequest):
                     env.time_out_next_step()
                 step, done = self._step(chosen, applied, totals, idle)
+                for perturbation in perturbations:
+                    perturbation.stepped(step, done)
                 any_done, is_over = table.add_step(sound, step.reward, done, idle)
                 if any_done:
                     table.end_episodes(done, totals)

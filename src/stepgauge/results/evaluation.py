@@ -21,6 +21,8 @@ from stepgauge.results.joints_and_feet import (
     joint_scores,
     side_differences,
 )
+from stepgauge.results.failures import FailureAccount, failure_accounts
+from stepgauge.results.kept import COLUMN, KeptEpisodes
 from stepgauge.results.migration import evaluation_spec
 from stepgauge.results.result import Result
 from stepgauge.results.scores import Scores, episode_warnings, score
@@ -100,7 +102,11 @@ class Setup(JsonRecord):
 
 @dataclass(frozen=True)
 class Evaluation:
-    """One checkpoint's episodes, and the conditions under which they were played. `scores` sums them up."""
+    """One checkpoint's episodes, and the conditions under which they were played. `scores` sums them up.
+
+    Attributes:
+        kept: The last seconds of some failures, and of successes to set beside them. None if none were recorded.
+    """
 
     subject: CheckpointInfo
     contract: Contract
@@ -112,6 +118,7 @@ class Evaluation:
     path: Path | None = None
     spec: EvalSpec = field(default_factory=EvalSpec)
     training_check: TrainingCheck = field(default_factory=TrainingCheck)
+    kept: KeptEpisodes | None = None
 
     @cached_property
     def scores(self) -> Scores:
@@ -142,6 +149,11 @@ class Evaluation:
         """The plot of commanded against achieved velocity, if there is one beside the saved result."""
         plot = self.path.with_suffix(".png") if self.path else None
         return plot if plot and plot.is_file() else None
+
+    @cached_property
+    def failures(self) -> list[FailureAccount]:
+        """The account of each kind of failure, the commonest first."""
+        return failure_accounts(self.episodes, self.kept, self.setup.step_dt)
 
     @property
     def warnings(self) -> list[str]:
@@ -191,6 +203,7 @@ class Evaluation:
                 "joints": self.joints,
                 "feet": self.feet,
                 "asymmetry": self.asymmetry,
+                "failures": self.failures,
                 "metric_units": self.setup.metric_units,
                 "absent_metrics": self.absent_metrics,
                 "success_source": self.success_source,
@@ -210,13 +223,16 @@ class Evaluation:
 
     def to_result(self, kind: str = KIND) -> Result:
         data = {"subject": self.subject, "spec": self.spec, "setup": self.setup, "terms": self.episodes.terms}
+        samples = {name: values.tolist() for name, values in self.episodes.columns.items()}
+        if self.kept is not None:
+            data[COLUMN], samples[COLUMN] = self.kept.header(), self.kept.column(len(self.episodes))
         return Result(
             kind=kind,
             name=Path(self.subject.checkpoint).name,
             settings=self.contract.to_json(),
             provenance=self.provenance,
             data=plain({**data, "training_check": self.training_check, "notes": self.notes, "scores": self.scores}),
-            samples={name: values.tolist() for name, values in self.episodes.columns.items()},
+            samples=samples,
             warnings=self.warnings,
         )
 
@@ -224,17 +240,19 @@ class Evaluation:
     def from_result(cls, result: Result) -> Evaluation:
         try:
             data, contract = result.data, Contract.from_json(result.settings)
+            columns = {name: values for name, values in result.samples.items() if name != COLUMN}
             evaluation = cls(
                 subject=CheckpointInfo.from_json(data["subject"]),
                 spec=EvalSpec.from_json(data["spec"]) if "spec" in data else evaluation_spec(data["setup"], contract),
                 training_check=TrainingCheck.from_json(data.get("training_check", {})),
                 contract=contract,
-                episodes=Episodes(result.samples, Terms.from_json(data["terms"])),
+                episodes=Episodes(columns, Terms.from_json(data["terms"])),
                 setup=Setup.from_json(data["setup"]),
                 notes=list(data["notes"]),
                 provenance=result.provenance,
                 created_at=result.created_at,
                 path=result.path,
+                kept=KeptEpisodes.from_stored(data[COLUMN], result.samples[COLUMN]) if COLUMN in data else None,
             )
             evaluation.scores  # noqa: B018 - a table that cannot be scored is refused here, not later
         except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:

@@ -88,6 +88,9 @@ def _pooled(evaluations: list[Evaluation]) -> dict[str, Any]:
         "joints": joint_scores(episodes),
         "feet": foot_scores(episodes),
         "asymmetry": side_differences(episodes),
+        "failures": [
+            {"scenario": one.spec.scenario, **account.to_json()} for one in evaluations for account in one.failures
+        ],
         "scenarios": {one.spec.scenario: one for one in evaluations},
         "warnings": [f"{one.spec.scenario}: {warning}" for one in evaluations for warning in one.warnings],
         "result": None,

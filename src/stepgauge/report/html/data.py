@@ -17,6 +17,7 @@ from stepgauge.deploy.manifest import Manifest
 from stepgauge.report.html.charts import Envelope
 from stepgauge.results.comparison import Comparison
 from stepgauge.results.contract import Contract
+from stepgauge.results.evaluation import Evaluation
 from stepgauge.results.ranking import Ranking
 from stepgauge.results.result import Result
 from stepgauge.results.robustness import Robustness
@@ -112,7 +113,8 @@ class ReportData:
         seed_groups: Empty unless the runs' seeds differ. `seed_group_notes` says what was left out of them.
         bundles: Newest first.
         results: By file: the saved results behind `rankings`, `evaluations` and `benchmarks`.
-        videos: Each file with its bytes.
+        failing: The evaluations whose failures get an account.
+        videos, clips: Each file with its bytes. A clip is of the leading failure of one of those.
         warnings: What could not be read, or was left out.
     """
 
@@ -132,7 +134,9 @@ class ReportData:
     comparisons: list[Comparison] = field(default_factory=list)
     profiles: list[Summary] = field(default_factory=list)
     results: dict[Path, Result] = field(default_factory=dict)
+    failing: list[Evaluation] = field(default_factory=list)
     videos: dict[Path, bytes] = field(default_factory=dict)
+    clips: dict[Path, bytes] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
     @property

@@ -11,8 +11,11 @@ _METRICS_SHOWN = 5
 
 def show_playback(screen: Screen, playback: Playback) -> None:
     """The episodes that were played out, a replay's verdict, and where the video is."""
-    screen.line(f"{playback.checkpoint} on {playback.contract.task}: {playback.steps} steps shown", "bold")
-    if playback.recorded:
+    shown = f"{playback.steps} {'frames' if playback.kept_steps else 'steps'} shown"
+    screen.line(f"{playback.checkpoint} on {playback.contract.task}: {shown}", "bold")
+    if playback.recorded and playback.kept_steps:
+        rows = [("recorded", playback.recorded)]
+    elif playback.recorded:
         rows = [("recorded", playback.recorded), ("replayed", playback.episodes[0])]
     else:
         rows = [(str(number), ending) for number, ending in enumerate(playback.episodes, start=1)]
@@ -22,7 +25,9 @@ def show_playback(screen: Screen, playback: Playback) -> None:
             ["episode", ">env", "outcome", ">steps", ">return", *(f">{name}" for name in metrics)],
             [[label, *_cells(ending, metrics)] for label, ending in rows],
         )
-    if playback.reproduced:
+    if playback.kept_steps:
+        screen.line("These are the recorded poses of its steps {} to {}.".format(*playback.kept_steps), "green")
+    elif playback.reproduced:
         screen.line("The replay ended as the recorded episode did.", "green")
     elif playback.recorded:
         screen.line(

@@ -20,6 +20,7 @@ from stepgauge.report.html.formatting import near_path
 from stepgauge.results import comparison, robustness
 from stepgauge.results.store import SUFFIX, load_result
 from stepgauge.workflows.profile_show import summarize_profile
+from stepgauge.workflows.report.failures import read_failures
 from stepgauge.workflows.report.files import Files
 from stepgauge.workflows.report.moves import current_sweep, file_warnings
 from stepgauge.workflows.report.runs import read_runs
@@ -43,6 +44,7 @@ def read_data(files: Files, listener: Listener) -> ReportData:
     listener.progress("Reading results")
     names = read_scores(files, report_data)
     read_runs({names[run]: run for run in files.runs}, report_data, listener)
+    read_failures(report_data)
     _read_sweeps(files, report_data)
     _read_benchmarks(files, report_data)
     _read_bundles(files, report_data)
