@@ -42,7 +42,7 @@ def test_a_rollout_is_that_of_a_loop_that_computes_the_torques_itself(tmp_path):
         np.testing.assert_allclose(observations["policy"][2], seen, atol=2e-3)
         action = policy(torch.tensor(seen[None], dtype=torch.float32))[0].numpy()
         for _ in range(4):
-            data.ctrl = 40 * (pose + 0.25 * action - data.qpos[7:]) - data.qvel[6:]
+            data.ctrl = 80 * (pose + 0.25 * action - data.qpos[7:]) - 1.5 * data.qvel[6:]
             mujoco.mj_step(model, data)
         observations = env.step(policy(observations).numpy()).observations
     assert np.linalg.norm(data.qpos[:2]) > 0.1
@@ -120,7 +120,7 @@ def test_terrain_is_used_as_it_is(tmp_path):
 
 
 def test_the_pd_law_is_stable_by_default_without_armature(tmp_path):
-    files = write_trotter(tmp_path, mjcf(armature=0), kds=[2.0] * 12)
+    files = write_trotter(tmp_path, mjcf(armature=0))
     assert opened(files).world.damping_factor() > 2
     assert scored(files).episodes.succeeded.all()
     assert scored(files, "physics.pd=explicit").scores.metrics["power"].value > 10 * scored(files).scores.metrics["power"].value
@@ -137,12 +137,15 @@ def test_a_diverged_robot_is_a_failure_and_leaves_no_file(tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize(
-    ("name", "level", "word"),
-    [("friction", 0.1, "model.friction=0.1"), ("gains", 0.5, None), ("base_mass", 9.0, "model.mass={trunk: 9}")],
+    ("name", "level", "change"),
+    [
+        ("friction", 0.1, {"model": mjcf().replace("<geom ", '<geom friction="0.1" ')}),
+        ("gains", 0.5, {"kps": [40] * 12, "kds": [0.75] * 12}),
+        ("base_mass", 9.0, {"model": mjcf().replace('mass="6"', 'mass="9"')}),
+    ],
 )
-def test_a_changed_parameter_acts_as_the_same_change_to_the_files(tmp_path, name, level, word):
-    files = write_trotter(tmp_path / "a")
-    changed = opened(files, word) if word else opened(write_trotter(tmp_path / "b", kps=[20] * 12, kds=[0.5] * 12))
+def test_a_changed_parameter_acts_as_the_same_change_to_the_files(tmp_path, name, level, change):
+    files, changed = write_trotter(tmp_path / "a"), opened(write_trotter(tmp_path / "b", **change))
     plain, perturbed, policy = opened(files), opened(files), load_policy(files.policy)
     robot = MujocoRobot(perturbed)
     parameter = {"friction": robot.contact_friction()[0], "gains": robot.gains()[0], "base_mass": robot.base_mass()}[name]
@@ -191,7 +194,7 @@ def test_an_edited_file_is_another_contract(tmp_path):
         ("model.mass={tail: 1}", "no body tail"),
         ("model.armature=heavy", "a number"),
         ("controller.stiffness=[1,2]", "one number for each"),
-        ("controller.observations.0.source=undescribed", "observation .*undescribed|undescribed: observation"),
+        ("controller.observations.0.source=undescribed", "undescribed: observation"),
     ],
 )
 def test_a_bad_setting_is_refused_with_its_fix(tmp_path, word, message):

@@ -15,8 +15,8 @@ CONFIG = {
     "simulation_duration": 60.0,
     "simulation_dt": 0.005,
     "control_decimation": 4,
-    "kps": [40.0] * 12,
-    "kds": [1.0] * 12,
+    "kps": [80.0] * 12,
+    "kds": [1.5] * 12,
     "default_angles": [0.0, 0.8, -1.6] * 4,
     "ang_vel_scale": 0.25,
     "dof_pos_scale": 1.0,
@@ -43,10 +43,10 @@ class Trot(torch.nn.Module):
         x, y = self.places[:, 0], self.places[:, 1]
         gravity, command = observations[:, 3:6], observations[:, 6:9] / torch.tensor([2.0, 2.0, 0.25])
         sine, cosine = observations[:, 45:46], observations[:, 46:47]
-        lift = 0.4 * torch.relu(2 * sine * cosine * self.pairs) - 2 * (gravity[:, :1] * x + gravity[:, 1:2] * y)
+        lift = 0.25 * torch.relu(2 * sine * cosine * self.pairs) - (gravity[:, :1] * x + gravity[:, 1:2] * y)
         stride = 0.36 * (cosine * cosine - sine * sine) * self.pairs
         forward, sideways = command[:, :1] - command[:, 2:] * y, command[:, 1:2] + command[:, 2:] * x
-        return torch.stack([-stride * sideways, stride * forward + lift / 2, -lift], dim=2).flatten(1) / 0.25
+        return torch.stack([-stride * sideways, stride * forward + lift / 2 + 0.1, -lift], dim=2).flatten(1) / 0.25
 
 
 def mjcf(armature=0.01, ground='<geom type="plane" size="0 0 1"/>', motors=True, legs=LEGS, assets="", looks=""):

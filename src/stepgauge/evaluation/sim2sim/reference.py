@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import mujoco
 import numpy as np
 
+from stepgauge.sims.one_step import one_step_errors
+from stepgauge.sims.robot import Unavailable
 from stepgauge.deploy.bundle import Bundle
 from stepgauge.deploy.findings import factor_text, listed, order_text, pose_text, rate_mistake
 from stepgauge.deploy.manifest import Manifest, ObservationTerm
@@ -27,6 +29,7 @@ _TERM_SETTINGS = {
     "history_start": ("history after a reset", ("history_start",)),
 }
 """By kind, what a message calls some settings of a term, and their keys."""
+_PREDICTED_STEPS, _DIVERGED = 100, 1e6
 _UNSTATED: dict[str, Any] = {"scale": 1.0, "offset": 0.0, "mount_quat": [1, 0, 0, 0], "mount_pos": 0.0}
 
 
@@ -153,6 +156,28 @@ def model_differences(given: MujocoEnv, right: MujocoEnv) -> Iterator[Unlike]:
     if _off([own_step], [timestep], 0):
         repair = of_model("timestep", f"set the timestep to {1000 * timestep:.3g} ms", "physics.dt", timestep)
         yield Unlike("timestep", f"the timestep is {1000 * own_step:.3g} ms, and the bundle's {1000 * timestep:.3g}", repair)
+
+
+def one_step_error(env: MujocoEnv, bundle: Bundle) -> float:
+    """The median of `one_step_errors` on a bundle's trace, for an env's model, gains and torque limits.
+
+    Raises:
+        Unavailable: The two do not have the same joints.
+    """
+    right, given, world = bundle.manifest, env.manifest, env.world
+    if set(given.joint_names) != set(right.joint_names):
+        raise Unavailable("the controller drives other joints")
+    order = [given.joint_names.index(name) for name in right.joint_names]
+    limits = dict(zip(world.servos, world.torque_limits.tolist(), strict=True))
+    driven = replace(
+        right,
+        stiffness=[given.stiffness[at] for at in order],
+        damping=[given.damping[at] for at in order],
+        robot=replace(right.robot, effort_limit=list(map(limits.get, right.robot.joint_names))),
+    )
+    trace = {name: column[:_PREDICTED_STEPS] for name, column in bundle.reference.items()}
+    errors = one_step_errors(world.model, driven, trace, world.file.prefix, env.config.physics.pd == "implicit")
+    return min(float(np.median(errors)), _DIVERGED)
 
 
 def _mass_difference(given: World, right: World) -> Iterator[Unlike]:

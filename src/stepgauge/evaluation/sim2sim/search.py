@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stepgauge.sims.robot import Unavailable
 from stepgauge.agents.policy import LoadedPolicy
 from stepgauge.base.errors import InputError
-from stepgauge.deploy.bundle import Bundle
 from stepgauge.evaluation.evaluator import Evaluator
 from stepgauge.evaluation.metrics.base import Columns
 from stepgauge.evaluation.restore import saved_settings
@@ -22,14 +22,13 @@ from stepgauge.evaluation.rollout import Horizon, OnStep, Rollouts, task_terms
 from stepgauge.evaluation.sim2sim import usual
 from stepgauge.evaluation.sim2sim.changes import PHYSICAL, Change
 from stepgauge.evaluation.sim2sim.film import film
-from stepgauge.evaluation.sim2sim.reference import Unlike, controller_differences, model_differences
+from stepgauge.evaluation.sim2sim.reference import Unlike, controller_differences, model_differences, one_step_error
 from stepgauge.protocols import TaskRequest
 from stepgauge.results.contract import derived_seed
 from stepgauge.results.episodes import METRIC, Episodes
 from stepgauge.results.sim2sim import STABLE_BELOW, Difference, ExplicitPd, Repair, Sim2Sim, Trial
 from stepgauge.runs.folder import run_of
 from stepgauge.sims.mujoco.env import MujocoEnv
-from stepgauge.sims.mujoco.prediction import one_step_error
 from stepgauge.sims.mujoco.simulator import MujocoTask
 from stepgauge.stats.intervals import mean_interval, wilson
 
@@ -91,12 +90,11 @@ class Diagnosis:
     def _one_step_errors(self, changes: Sequence[Change]) -> dict[Change | None, float]:
         """Against the reference trace, as things are and after each change to the physics. Empty without a trace."""
         errors: dict[Change | None, float] = {}
-        bundle: Bundle | None = self._reference
-        for change in [None, *(change for change in changes if change.kind in PHYSICAL)] if bundle else ():
-            with suppress(InputError), self._opened(change.overrides if change else (), 1) as env:
-                assert bundle is not None
-                if (error := one_step_error(env, bundle.manifest, bundle.reference)) is not None:
-                    errors[change] = error
+        if self._reference is None:
+            return errors
+        for change in [None, *(change for change in changes if change.kind in PHYSICAL)]:
+            with suppress(InputError, Unavailable), self._opened(change.overrides if change else (), 1) as env:
+                errors[change] = one_step_error(env, self._reference)
         return errors
 
     def _repairs(self, unlike: Sequence[Unlike], errors: dict[Change | None, float]) -> list[Repair]:

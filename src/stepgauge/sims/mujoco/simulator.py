@@ -141,7 +141,6 @@ class MujocoTask:
         else:
             self._stated = read_controller(Path(request.controller or "")).playable(self.file.motors)
         stated = self._stated
-        _require_described(stated)
         self.settings = settings = MujocoConfig(str(self.file.path), controller_settings(stated), self.seed)
         settings.scene.num_envs = request.num_envs or settings.scene.num_envs
         settings.terminations.joint_pos = dict.fromkeys(stated.robot.joint_names)
@@ -165,6 +164,7 @@ class MujocoTask:
         try:
             changed = Manifest.from_json({**self._stated.to_json(), **self.settings.controller})
             self.manifest = replace(changed, source={})
+            _require_described(self.manifest)
             _dry_run(self.manifest)
         except (LookupError, TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
             raise InputError(
