@@ -86,7 +86,7 @@ def test_a_model_loads_as_people_have_it(tmp_path, model):
 
 def test_joints_are_matched_by_name(tmp_path):
     files = write_trotter(tmp_path / "a")
-    export(files.policy, tmp_path / "bundle", overrides=GENTLE, **files.flags)
+    export(files.policy, tmp_path / "bundle", steps=25, overrides=GENTLE, **files.flags)
     backwards = write_trotter(tmp_path / "b", mjcf(legs=list(LEGS)[::-1]))
     own = evaluate(tmp_path / "bundle", num_envs=4, overrides=GENTLE)
     other = evaluate(tmp_path / "bundle", robot=backwards.robot, num_envs=4, overrides=[*GENTLE, "physics.dt=0.005"])
@@ -171,7 +171,7 @@ def test_bundles_bring_their_own_controllers_to_one_ranking(tmp_path):
             module = torch.jit.load(files.policy)
             module.places *= 1.01
             module.save(files.policy)
-        export(files.policy, tmp_path / name, overrides=GENTLE, **files.flags)
+        export(files.policy, tmp_path / name, steps=25, overrides=GENTLE, **files.flags)
     ranking = rank([tmp_path / "weak", tmp_path / "good"], metric="mean_return", num_envs=12, overrides=GENTLE, output_path=tmp_path / "out")
     assert ranking.pick == str(tmp_path / "good/policy.onnx")
 

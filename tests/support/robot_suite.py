@@ -18,7 +18,6 @@ from stepgauge.evaluation.perturbations.physical import ChangedParameters
 from stepgauge.results.conditions import CONTROL, Condition
 from stepgauge.results.episodes import Episodes, Terms
 from stepgauge.results.scores import score
-from stepgauge.sims.registry import extension
 from stepgauge.sims.managed.terms import wrapped
 from stepgauge.sims.registry import extension
 

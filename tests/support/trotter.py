@@ -27,7 +27,7 @@ CONFIG = {
     "num_obs": 47,
     "cmd_init": [0.5, 0, 0],
 }
-GENTLE = ["commands.lin_vel_x=[-0.6,0.6]", "commands.lin_vel_y=[-0.2,0.2]", "episode_length_s=3"]
+GENTLE = ["commands.lin_vel_x=[0.25,0.4]", "commands.lin_vel_y=[-0.1,0.1]", "episode_length_s=3"]
 _LINKS = {"hip": (0.3, 0.0), "thigh": (0.5, -0.1), "knee": (0.15, -0.1)}  # The mass, and the height of its centre.
 
 
@@ -43,8 +43,9 @@ class Trot(torch.nn.Module):
         x, y = self.places[:, 0], self.places[:, 1]
         gravity, command = observations[:, 3:6], observations[:, 6:9] / torch.tensor([2.0, 2.0, 0.25])
         sine, cosine = observations[:, 45:46], observations[:, 46:47]
-        lift = 0.25 * torch.relu(2 * sine * cosine * self.pairs) - (gravity[:, :1] * x + gravity[:, 1:2] * y)
-        stride = 0.36 * (cosine * cosine - sine * sine) * self.pairs
+        tilt = 0.4 * gravity[:, :2] + 0.7 * torch.stack([observations[:, 1], -observations[:, 0]], dim=1)
+        lift = 0.3 * torch.relu(2 * sine * cosine * self.pairs) - tilt[:, :1] * x - tilt[:, 1:] * y
+        stride = 0.25 * torch.asin((cosine * cosine - sine * sine).clamp(-0.99, 0.99)) * self.pairs
         forward, sideways = command[:, :1] - command[:, 2:] * y, command[:, 1:2] + command[:, 2:] * x
         return torch.stack([-stride * sideways, stride * forward + lift / 2 + 0.1, -lift], dim=2).flatten(1) / 0.25
 

@@ -14,7 +14,7 @@ FLIPPED = mjcf().replace('name="FR_knee" axis="0 1 0"', 'name="FR_knee" axis="0 
 @pytest.fixture
 def bundle(tmp_path):
     files = write_trotter(tmp_path / "sound")
-    export(files.policy, tmp_path / "bundle", overrides=GENTLE, **files.flags)
+    export(files.policy, tmp_path / "bundle", steps=25, overrides=GENTLE, **files.flags)
     return tmp_path / "bundle"
 
 

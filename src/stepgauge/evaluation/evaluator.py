@@ -21,9 +21,9 @@ from stepgauge.base.files import unique_token
 from stepgauge.evaluation.activation_trial import require_no_better
 from stepgauge.evaluation.build import BuiltEnv
 from stepgauge.evaluation.inputs import InputWatch
-from stepgauge.evaluation.metrics.achieved import AchievedVelocity
 from stepgauge.evaluation.keeping.channels import Channels
 from stepgauge.evaluation.keeping.recorder import Recorder
+from stepgauge.evaluation.metrics.achieved import AchievedVelocity
 from stepgauge.evaluation.metrics.base import StepMetric
 from stepgauge.evaluation.metrics.conditions import TaskConditions
 from stepgauge.evaluation.metrics.custom import CustomMetrics

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
-from stepgauge.results.sim2sim import Sim2Sim
 from stepgauge.base.errors import InputError
 from stepgauge.base.jsontext import JsonRecord
 from stepgauge.evaluation.play.record import Ending
 from stepgauge.results.contract import Contract
 from stepgauge.results.episodes import Terms
 from stepgauge.results.evaluation import CheckpointInfo, Setup
+from stepgauge.results.sim2sim import Sim2Sim
 from stepgauge.results.spec import EvalSpec
 from stepgauge.results.training_check import TrainingCheck
 from stepgauge.sims.abilities import Stage

@@ -13,6 +13,7 @@ from stepgauge.base.files import StrPath, safe_name
 from stepgauge.base.jsontext import JsonRecord, plain
 from stepgauge.results.contract import Contract
 from stepgauge.results.episodes import Episodes, Terms
+from stepgauge.results.failures import FailureAccount, failure_accounts
 from stepgauge.results.joints_and_feet import (
     FootScore,
     JointScore,
@@ -21,7 +22,6 @@ from stepgauge.results.joints_and_feet import (
     joint_scores,
     side_differences,
 )
-from stepgauge.results.failures import FailureAccount, failure_accounts
 from stepgauge.results.kept import COLUMN, KeptEpisodes
 from stepgauge.results.migration import evaluation_spec
 from stepgauge.results.result import Result

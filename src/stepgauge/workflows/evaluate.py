@@ -18,8 +18,8 @@ from stepgauge.evaluation.launches import LocalLaunches, ask
 from stepgauge.evaluation.requests import Check, Evaluate, WorkerOptions
 from stepgauge.evaluation.run_task import with_task_of
 from stepgauge.protocols import SILENT, Listener
-from stepgauge.report.plots.commands import write_commands_png
 from stepgauge.report.failures import plot_path
+from stepgauge.report.plots.commands import write_commands_png
 from stepgauge.report.plots.failures import write_failures_png
 from stepgauge.report.terminal.evaluation import show_evaluation
 from stepgauge.report.terminal.screen import Screen

@@ -9,8 +9,6 @@ from typing import Any, NamedTuple
 import mujoco
 import numpy as np
 
-from stepgauge.sims.one_step import one_step_errors
-from stepgauge.sims.robot import Unavailable
 from stepgauge.deploy.bundle import Bundle
 from stepgauge.deploy.findings import factor_text, listed, order_text, pose_text, rate_mistake
 from stepgauge.deploy.manifest import Manifest, ObservationTerm
@@ -18,6 +16,8 @@ from stepgauge.deploy.pipeline import Floats, build_targets
 from stepgauge.evaluation.sim2sim.changes import Change, in_joint_order, of_controller, of_model, with_term
 from stepgauge.sims.mujoco.env import MujocoEnv
 from stepgauge.sims.mujoco.world import World
+from stepgauge.sims.one_step import one_step_errors
+from stepgauge.sims.robot import Unavailable
 
 _TERM_SETTINGS = {
     "observation_scale": ("scale", ("scale",)),

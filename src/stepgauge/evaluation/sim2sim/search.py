@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stepgauge.sims.robot import Unavailable
 from stepgauge.agents.policy import LoadedPolicy
 from stepgauge.base.errors import InputError
 from stepgauge.evaluation.evaluator import Evaluator
@@ -30,6 +29,7 @@ from stepgauge.results.sim2sim import STABLE_BELOW, Difference, ExplicitPd, Repa
 from stepgauge.runs.folder import run_of
 from stepgauge.sims.mujoco.env import MujocoEnv
 from stepgauge.sims.mujoco.simulator import MujocoTask
+from stepgauge.sims.robot import Unavailable
 from stepgauge.stats.intervals import mean_interval, wilson
 
 _ROUNDS = ((4, 3.0, 10), (6, math.inf, 4))

@@ -19,8 +19,8 @@ from stepgauge.report.estimates import (
     training_text,
     with_unit,
 )
-from stepgauge.report.terminal.robot import show_commands, show_joints_and_feet, worst_joint_field
 from stepgauge.report.terminal.failures import show_failures
+from stepgauge.report.terminal.robot import show_commands, show_joints_and_feet, worst_joint_field
 from stepgauge.report.terminal.screen import Screen
 from stepgauge.results.breakdown import PERTURBATION
 from stepgauge.results.evaluation import Evaluation, Setup, shared_differences
