@@ -1,242 +1,378 @@
-"""Comparing what a controller's config states with the bundle's manifest."""
+"""Comparing what a controller's config states with a bundle. Whatever it states and cannot be compared is named."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import fields, replace
 
 import numpy as np
 
+from stepgauge.base.errors import InputError
+from stepgauge.base.files import file_sha256
+from stepgauge.base.jsontext import plain
 from stepgauge.deploy import pipeline
 from stepgauge.deploy.bundle import Bundle
-from stepgauge.deploy.configs import CLIPS, PER_JOINT, Settings
+from stepgauge.deploy.check_config_terms import PLACE, check_terms
 from stepgauge.deploy.findings import (
-    NEWEST_FIRST,
+    ACTION_OFFSET,
+    ACTION_SCALE,
+    DAMPING,
+    JOINT_ORDER,
+    NETWORK,
+    RATE,
+    STIFFNESS,
     UNEXPLAINED,
     Mistake,
     Verification,
-    layout_mistake,
     listed,
     order_text,
     rate_mistake,
     spans,
 )
-from stepgauge.deploy.manifest import Manifest, ObservationTerm, limits
+from stepgauge.deploy.formats.config import CLIPS, ORDER, PER_JOINT, ControllerConfig
+from stepgauge.deploy.formats.onnx_file import MJLAB, place_mjlab_lists
+from stepgauge.deploy.manifest import Manifest, limits
 from stepgauge.deploy.pipeline import Floats
-from stepgauge.deploy.values import (
-    as_numbers,
-    clips_otherwise,
-    compare_values,
-    is_rounding,
-    order_that_fits,
-    wrong_places,
-)
+from stepgauge.deploy.values import Clips, clips_otherwise, compare_values, is_rounding, order_that_fits, wrong_places
 
-_SOURCES = {
-    "base_lin_vel": r"(base_)?lin_vel",
-    "base_ang_vel": r"(base_)?ang_vel(_body|_world)?",
-    "projected_gravity": r"projected_gravity|gravity_vec",
-    "command": r"(\w+_)?commands?",
-    "joint_pos": r"(joint|dof)_pos(_rel)?",
-    "joint_vel": r"(joint|dof)_vel(_rel)?",
-    "last_action": r"(last_)?actions?",
+_PARTS = {"action_scale": ACTION_SCALE, "action_offset": ACTION_OFFSET, "stiffness": STIFFNESS, "damping": DAMPING}
+_OF_ROBOT = ("default_joint_pos", "stiffness", "damping", "effort_limit", "held_joint_pos")
+_PROVENANCE = {"task", "simulator", "physics_dt", "model", "source"}
+_CHECKED_APART = {
+    *("control_dt", "joint_names", "actions", "observations", "robot", "commands", "policy_sha256", "normalizer"),
+    *(*PER_JOINT, *CLIPS),
 }
-"""What other projects call the terms."""
-_PLACE = "the config"
 
 
-def check_config(bundle: Bundle, settings: Settings, found: Verification) -> None:
-    """Add to `found` all that the config states, and all that it does not."""
-    manifest, stated, unstated = bundle.manifest, [], []
-    if settings.control_dt is None or manifest.control_dt is None:
-        unstated.append("the control rate")
-    else:
-        stated.append("the control rate")
-        if not float(settings.control_dt) > 0:
-            raise ValueError(f"the control period is {settings.control_dt}")
-        if not is_rounding(float(settings.control_dt), manifest.control_dt, 9):
-            found.add("config", _PLACE, rate_mistake(float(settings.control_dt), manifest.control_dt))
-    if manifest.joint_names:
-        found.add("config", _PLACE, *_joint_mistakes(bundle, settings, found))
-        (stated if _named_order(manifest, settings) else unstated).append("the joints' names")
-        (stated if settings.controls else unstated).append("the kind of control")
-        for key in (*PER_JOINT[: 5 + any(manifest.action_smoothing)], *CLIPS):
-            if settings.joints.get(key) is not None:
-                stated.append(key)
-            elif key not in settings.joints and (key in PER_JOINT or np.isfinite(limits(getattr(manifest, key))).any()):
-                unstated.append(key)
-    if settings.terms is None:
-        unstated.append("the observations")
-    else:
-        stated.append("the observations' order")
-        _check_terms(bundle, settings.terms, found)
-        for key, what in (("scale", "the observations' scales"), ("lags", "the observations' history")):
-            (stated if all(key in term for term in settings.terms) else unstated).append(what)
-        if any("base_quat" in pipeline.SOURCES.get(term.source, ()) for term in manifest.observations):
-            unstated.append("the order of the IMU's quaternion")
-    if settings.normalizer is not None:
-        own = manifest.normalizer.to_json() if manifest.normalizer else {}
-        given = {key: np.array(values, dtype=float) for key, values in dict(settings.normalizer).items()}
-        if given.keys() != own.keys() or any(
-            len(given[k]) != len(own[k]) or wrong_places(given[k], own[k], 3) for k in own
-        ):
-            found.add("config", _PLACE, Mistake("normalizer", "the normaliser is not the one in the bundle's graph"))
-    elif manifest.normalizer:
-        unstated.append("the normaliser")
-    found.checked.append(f"The config ({settings.format}) states {', '.join(stated) or 'nothing to compare'}.")
-    found.unchecked += [f"The {what.removeprefix('the ')}: the config does not state it." for what in unstated]
-    found.unchecked += settings.notes + [
-        f"The {name}: the bundle does not describe it." for name in manifest.undescribed
-    ]
-    if idle := [
-        name for name in manifest.robot.joint_names if name not in manifest.joint_names and manifest.joint_names
-    ]:
-        found.unchecked.append(f"The settings of {listed(idle)}, which the policy does not drive.")
+def check_config(bundle: Bundle, config: ControllerConfig, verification: Verification) -> None:
+    """Add to `verification` all that the config states, and all that it does not. `check_network` runs its graph."""
+    right = bundle.manifest
+    if config.format == MJLAB:
+        place_mjlab_lists(config, right)
+    verification.not_understood += config.not_understood + config.doubts
+    _check_rate(right, config, verification)
+    names = _bundle_names(right, config, verification)
+    given = config.renamed({joint: joint for joint in config.manifest.robot.joint_names} | names)
+    given = replace(given, joint_names=[names.get(joint, joint) for joint in config.manifest.joint_names])
+    with np.errstate(all="ignore"):
+        _check_driven_joints(bundle, config, given, verification)
+        _check_robot(right, config, given, verification)
+        check_terms(bundle, config, given, verification)
+    _check_commands(right, given, verification)
+    _check_the_rest(right, config, verification)
+    _list_what_is_stated(right, config, verification)
 
 
-def _named_order(manifest: Manifest, settings: Settings) -> list[int] | None:
-    """The bundle's index of each of the config's joints, if the config calls them by the same names."""
-    own, theirs = (
-        [name.lower().removesuffix("_joint") for name in names]
-        for names in (manifest.joint_names, settings.joint_names or ())
-    )
-    return (
-        [own.index(name) for name in theirs] if theirs and set(theirs) <= set(own) and len(theirs) == len(own) else None
-    )
-
-
-def _joint_mistakes(bundle: Bundle, settings: Settings, found: Verification) -> Iterator[Mistake]:
-    manifest, names = bundle.manifest, bundle.manifest.joint_names
-    arrays = {key: as_numbers(key, values) for key, values in settings.joints.items() if values is not None}
-    sizes = {"joint_names": len(settings.joint_names or names)} | {
-        key: len(one) for key, one in arrays.items() if one.ndim
-    }
-    if odd := [f"{key} has {size}" for key, size in sizes.items() if size != len(names)]:
-        yield Mistake("joint_order", f"the policy drives {len(names)} joints, and {listed(odd)}")
+def _check_rate(right: Manifest, config: ControllerConfig, verification: Verification) -> None:
+    period = config.manifest.control_dt
+    if period is None or "control_dt" not in config.stated:
         return
-    given = {key: np.broadcast_to(one, len(names)) for key, one in arrays.items() if key in PER_JOINT}
-    right = {key: np.array(getattr(manifest, key), dtype=float) for key in given}
-    controls = settings.controls or manifest.controls
-    if other := [at for at, (a, b) in enumerate(zip(controls, manifest.controls, strict=False)) if a != b]:
-        kinds = f"{controls[other[0]]} control, and not {manifest.controls[other[0]]}"
-        yield Mistake("control_mode", f"joints {spans(other)} are under {kinds}")
-    if blank := [key for key in given if (np.isnan(given[key]) & ~np.isnan(right[key]).any()).any()]:
-        raise ValueError(f"{blank[0]} is not a list of numbers")
-    order, identity = _named_order(manifest, settings), list(range(len(names)))
-    if order is None and (strangers := [name for name in settings.joint_names or () if name not in names]):
-        if len(strangers) < len(names) and (
-            len(strangers) <= len(names) / 2 or set(strangers) <= set(manifest.robot.joint_names)
-        ):
-            yield Mistake("joint_order", f"the joints include {listed(strangers)}, which the policy does not drive")
-        else:
-            found.unchecked.append(
-                f"The order of the joints: the config has other names for them, such as {strangers[0]}."
+    if right.control_dt is None:
+        verification.not_understood.append("The control rate: the config states one, and the bundle does not.")
+        return
+    verification.cover(RATE)
+    if not is_rounding(period, right.control_dt, 9):
+        verification.add("config", PLACE, rate_mistake(period, right.control_dt))
+
+
+def _bundle_names(right: Manifest, config: ControllerConfig, verification: Verification) -> dict[str, str]:
+    """The bundle's name for each of the config's joints that has one.
+
+    Joints go by name, whatever the letter case and a `_joint` at the end. Where the config has no names or quite other
+    ones, its action k is taken to drive the joint that the bundle's does.
+    """
+    given, known = config.manifest, [*right.joint_names, *right.robot.joint_names]
+    by_stem = {name.lower().removesuffix("_joint"): name for name in known}
+    in_terms = [joint for term in given.observations for joint in term.joints or ()]
+    names = {}
+    for joint in (*given.joint_names, *given.robot.joint_names, *in_terms):
+        if name := joint if joint in known else by_stem.get(joint.lower().removesuffix("_joint")):
+            names[joint] = name
+    strangers = [joint for joint in given.joint_names if joint not in names]
+    if 2 * len(strangers) <= len(given.joint_names) or len(given.joint_names) != len(right.joint_names):
+        return names
+    if "joint_names" in config.stated:
+        config.stated.remove("joint_names")
+        verification.not_understood.append(
+            f"joint_names: the config has other names than the bundle, such as {strangers[0]}, so their order is not "
+            "known to be right."
+        )
+    names = dict(zip(given.joint_names, right.joint_names, strict=True))
+    idle, own_idle = ([name for name in of.robot.joint_names if name not in of.joint_names] for of in (given, right))
+    if idle and len(idle) == len(own_idle):
+        # Nothing says which of these is which, so they are paired by their settings where that is possible.
+        keys = [key for key in _OF_ROBOT if f"robot.{key}" in config.stated and getattr(right.robot, key)]
+        lists = [{key: _of_robot(of, key, joints) for key in keys} for of, joints in ((given, idle), (right, own_idle))]
+        order = order_that_fits(*lists) if keys else None
+        names |= {joint: own_idle[order[place] if order else place] for place, joint in enumerate(idle)}
+    return names
+
+
+def _of_robot(manifest: Manifest, key: str, joints: list[str]) -> Floats:
+    values = dict(zip(manifest.robot.joint_names, getattr(manifest.robot, key), strict=False))
+    return np.array([values.get(joint) for joint in joints], dtype=float)
+
+
+def _check_driven_joints(bundle: Bundle, config: ControllerConfig, given: Manifest, verification: Verification) -> None:
+    right, names = bundle.manifest, bundle.manifest.joint_names
+    sizes = {
+        key: len(getattr(given, key))
+        for key in ("joint_names", *PER_JOINT, *CLIPS)
+        if key in config.stated and key not in config.uniform
+    }
+    if given.controls:
+        sizes["actions"] = len(given.controls)
+    odd = {key: size for key, size in sizes.items() if size != len(names)}
+    if len(names) < right.num_actions and (odd or not names):
+        if keys := [key for key in ("joint_names", *PER_JOINT) if key in config.stated] or list(odd):
+            verification.not_understood.append(
+                f"{listed(keys)}: the bundle does not say which joints {'all ' if names else ''}its actions drive."
             )
-    if order and order != identity:
-        yield Mistake("joint_order", order_text(order))
-    # A list may have been reordered along with the names, or left as it was.
-    off = [
-        key
-        for key in given
-        if all(compare_values(key, names, given[key], right[key][one]) for one in (identity, order or identity))
-    ]
-    if off and (shuffle := order_that_fits({key: given[key] for key in off}, right)) and (len(off) > 1 or not order):
-        yield Mistake("joint_order", f"going by {listed(off)}, {order_text(shuffle)}")
-        off = []
-    for key in off:
-        options = [
-            compare_values(key, [names[at] for at in one], given[key], right[key][one])
-            for one in (identity, order or identity)
-        ]
-        yield from min(options, key=lambda mistakes: len(mistakes[0].cause))
-    actions = bundle.reference["actions"]
-    inputs = {
-        "action_clip": actions[:, manifest.driving_actions],
-        "target_clip": pipeline.build_targets(manifest, actions),
+        return
+    if odd:
+        counts = listed([f"{key} has {size}" for key, size in odd.items()])
+        if len(odd) > 2 and len(set(odd.values())) == 1:
+            counts = f"the config has {max(odd.values())}"
+        verification.add(
+            "config", PLACE, Mistake("joint_order", f"the policy drives {len(names)} joints, and {counts}")
+        )
+        return
+    lists = {
+        key: np.resize(np.array(getattr(given, key), dtype=float), len(names))
+        for key in PER_JOINT
+        if key in config.stated
     }
-    for key in (key for key in CLIPS if key in arrays):
-        if all(
-            clips_otherwise(arrays[key], np.array(getattr(manifest, key), dtype=float)[one], inputs[key][:, one])
-            for one in (identity, order or identity)
-        ):
-            yield Mistake("clipping", f"the bounds are not the bundle's {key}")
+    for key, values in lists.items():
+        own = np.array(getattr(right, key), dtype=float)
+        if None in getattr(given, key) and (np.isnan(values) & ~np.isnan(own)).any():
+            raise InputError(f"{config.path}: {key} is not a list of numbers.", "Give each joint its value.")
+        if unknown := [
+            name for name, value, truth in zip(names, values, own, strict=True) if np.isnan(truth) > np.isnan(value)
+        ]:
+            verification.not_understood.append(
+                f"{key}: the bundle has none for {listed(unknown)}, whose actuator is no PD law."
+            )
+        if silent := [
+            name for name, value, truth in zip(names, values, own, strict=True) if np.isnan(value) and abs(truth) > 0
+        ]:
+            verification.unchecked.append(f"The {key} of {listed(silent)}: the config does not state it.")
+        if key in _PARTS and not (unknown or silent):
+            verification.cover(_PARTS[key])
+    if "default_joint_pos" in lists and not wrong_places(right.default_joint_pos, right.action_offset, 6):
+        verification.cover(ACTION_OFFSET)
+    order = list(range(len(names)))
+    if "joint_names" in config.stated:
+        verification.cover(JOINT_ORDER)
+        if strangers := [name for name in given.joint_names if name not in names]:
+            cause = f"the joints include {listed(strangers)}, which the policy does not drive"
+            verification.add("config", PLACE, Mistake("joint_order", cause))
+        elif absent := [name for name in names if name not in given.joint_names]:
+            verification.add(
+                "config", PLACE, Mistake("joint_order", f"a joint stands twice, and {absent[0]} is missing")
+            )
+        else:
+            order = [names.index(name) for name in given.joint_names]
+    is_named = "joint_names" in config.stated or config.format == MJLAB
+    verification.add("config", PLACE, *_list_mistakes(right, given, lists, order, is_named))
+    verification.add("config", PLACE, *_clip_mistakes(bundle, config, given, order))
 
 
-def _check_terms(bundle: Bundle, stated: Sequence[Mapping[str, Any]], found: Verification) -> None:
-    terms = bundle.manifest.observations
-    matched: list[int | None] = []
-    for given in stated:
-        free = [at for at in range(len(terms)) if at not in matched]
-        named = [at for at in free if terms[at].name == given["name"]]
-        alike = [at for at in free if re.fullmatch(_SOURCES.get(terms[at].source, "$^"), given["name"])]
-        matched.append(next(iter(named or alike), None))
-    for place in (place for place, at in enumerate(matched) if at is None):
-        if (
-            len(stated) == len(terms)
-            and place not in matched
-            and not any(re.fullmatch(one, stated[place]["name"]) for one in _SOURCES.values())
-        ):
-            matched[place] = place
-            found.unchecked.append(f"Whether the config's {stated[place]['name']} is the bundle's {terms[place].name}.")
-    if any(term.source == "undescribed" and term.name == term.group for term in terms) and None in matched:
-        found.unchecked.append("The observations: the bundle does not describe their terms.")
-        return
-    if matched != list(range(len(terms))):
-        theirs, own = ", ".join(term["name"] for term in stated), ", ".join(term.name for term in terms)
-        found.add(
-            "config", _PLACE, Mistake("observation_order", f"the observations are {theirs}, and the bundle's are {own}")
-        )
-    places = pipeline.layout(terms)
-    for given, at in zip(stated, matched, strict=True):
-        if at is not None:
-            values = bundle.reference["observations"][:, places[at][-1]]
-            for mistake in _term_mistakes(terms[at], given, values, len(terms) > 1):
-                is_shared = mistake.kind in ("history_order", "default_pose")
-                found.add("config", _PLACE if is_shared else f"the config's {given['name']}", mistake)
-
-
-def _term_mistakes(
-    term: ObservationTerm, given: Mapping[str, Any], values: Floats, has_others: bool
+def _list_mistakes(
+    right: Manifest, given: Manifest, lists: dict[str, Floats], order: list[int], is_named: bool
 ) -> Iterator[Mistake]:
-    """`values` are those of the term's latest frame in the reference trace."""
-    names, scale = (
-        term.joints or [f"element {at}" for at in range(term.width)],
-        np.array(term.scale or [1.0] * term.width),
-    )
-    lags, right = list(given.get("lags", range(term.history)[::-1])), list(range(term.history))[::-1]
-    if len(lags) != term.history:
-        yield Mistake("history_order", f"the history's length is {len(lags)}, and the bundle's is {term.history}")
-    elif lags != right:
-        other = Mistake("history_order", f"the history's frames have the ages {lags}, and the bundle's have {right}")
-        yield NEWEST_FIRST if lags == right[::-1] else other
-    if len(lags) == term.history > 1 and has_others and given.get("interleaved", term.interleaved) != term.interleaved:
-        yield layout_mistake(term.interleaved)
-    factors = as_numbers("scale", given.get("scale", scale))
-    if (factors.ndim and len(factors) != term.width) or (
-        len(lags) == term.history and given.get("size", term.size) != term.size
-    ):
-        yield Mistake("observation_order", f"the term's size is not the bundle's {term.size}")
+    """`order` has the bundle's index of each of the config's joints. A list may have been reordered with them or not."""
+    names, identity = right.joint_names, list(range(len(order)))
+    if order != identity:
+        yield Mistake("joint_order", order_text(order))
+    if given.controls not in ([], right.controls, [right.controls[joint] for joint in order]):
+        other = [joint for joint in identity if given.controls[joint] != right.controls[joint]]
+        kinds = f"{given.controls[other[0]]} control, and not {right.controls[other[0]]}"
+        yield Mistake("control_mode", f"joints {spans(other)} are under {kinds}")
+    own = {key: np.array(getattr(right, key), dtype=float) for key in lists}
+    readings = {
+        key: [compare_values(key, [names[joint] for joint in way], values, own[key][way]) for way in (identity, order)]
+        for key, values in lists.items()
+    }
+    off = [key for key in lists if all(readings[key])]
+    shuffle = order_that_fits({key: lists[key] for key in off}, own) if off else None
+    if shuffle and (len(off) > 1 or not is_named):
+        yield Mistake("joint_order", f"going by {listed(off)}, {order_text(shuffle)}")
         return
-    yield from compare_values("scale", names, np.broadcast_to(factors, term.width), scale)
-    if (joints := given.get("joints")) and joints != term.joints:
-        is_shuffled = sorted(joints) == sorted(term.joints or ())
-        cause = order_text([names.index(name) for name in joints]) if is_shuffled else "the joints are not the bundle's"
-        yield Mistake("joint_order", cause)
-    elif "source" in given and (given.get("offset") or term.offset):
-        zeros = [0.0] * term.width
-        yield from compare_values("default_joint_pos", names, given.get("offset") or zeros, term.offset or zeros)
-    if given.get("quaternion_order", term.quaternion_order) != term.quaternion_order:
-        yield Mistake(
-            "quaternion_order", f"the order is {given['quaternion_order']}, and the bundle's is {term.quaternion_order}"
+    for key in off:
+        yield from min(readings[key], key=lambda mistakes: len(mistakes[0].cause))
+
+
+def _clip_mistakes(bundle: Bundle, config: ControllerConfig, given: Manifest, order: list[int]) -> Iterator[Mistake]:
+    """A bound on the action and a bound on the target may stand for each other, so they are compared together."""
+    right, stated = bundle.manifest, [key for key in CLIPS if key in config.stated]
+    targets = pipeline.build_targets(right, bundle.reference["actions"])
+
+    def differ(way: list[int], keys: list[str]) -> bool:
+        own = {key: [getattr(right, key)[joint] for joint in way] for key in CLIPS}
+        theirs = own | {key: getattr(given, key) for key in keys}
+        scale, offset = np.array(right.action_scale)[way], np.array(right.action_offset)[way]
+        return clips_otherwise(Clips(*theirs.values()), Clips(*own.values()), scale, offset, targets[:, way])
+
+    if stated and differ(order, stated) and differ(sorted(order), stated):
+        culprits = [key for key in stated if differ(order, [key])] or stated
+        yield Mistake("clipping", f"the bounds are not the bundle's {listed(culprits)}")
+
+
+def _check_robot(right: Manifest, config: ControllerConfig, given: Manifest, verification: Verification) -> None:
+    """The joints that the policy does not drive, and all of them where the config has a `robot` section of its own."""
+    theirs, own, place = given.robot.joint_names, right.robot.joint_names, "the config's robot"
+    is_section = "robot" in config.stated
+    if "robot.joint_names" in config.stated and not own:
+        verification.not_understood.append("The robot's joints: the config names them, and the bundle does not.")
+        return
+    if "robot.joint_names" in config.stated and theirs != own:
+        cause = f"the joints are not the bundle's: they differ in {listed(sorted(set(theirs) ^ set(own)))}"
+        if sorted(theirs) == sorted(own):
+            cause = order_text([own.index(name) for name in theirs])
+        elif set(theirs) == set(own):
+            cause = "a joint stands twice"
+        verification.add("config", place, Mistake("joint_order", cause))
+    if config.format == MJLAB and own:
+        verification.cover(JOINT_ORDER)
+    joints = [name for name in theirs if name in own and (is_section or name not in right.joint_names)]
+    for key in _OF_ROBOT:
+        if f"robot.{key}" not in config.stated or not joints:
+            continue
+        values, truth = _of_robot(given, key, joints), _of_robot(right, key, joints)
+        verification.add("config", place, *compare_values(key, joints, values, truth))
+        if is_section and (odd := np.flatnonzero(np.isnan(values) != np.isnan(truth))).size:
+            verification.not_understood.append(
+                f"robot.{key}: only one of the config and the bundle has it for {listed([joints[at] for at in odd])}."
+            )
+    if "robot.velocity_at" in config.stated and given.robot.velocity_at != right.robot.velocity_at:
+        cause = f"velocity_at is {given.robot.velocity_at}, and the bundle's is {right.robot.velocity_at}"
+        verification.add("config", place, Mistake("velocity_frame", cause))
+    if "robot.joint_limits" in config.stated and joints:
+        if not right.robot.joint_limits:
+            verification.not_understood.append("robot.joint_limits: the bundle has none.")
+        elif not np.allclose(
+            *(_of_robot(of, "joint_limits", joints) for of in (given, right)), atol=0.006, equal_nan=True
+        ):
+            verification.add("config", place, Mistake("clipping", "the joint_limits are not the bundle's"))
+    idle = [name for name in own if name not in right.joint_names and name not in joints and right.joint_names]
+    extra = [name for name in theirs if name not in own and name not in given.joint_names]
+    if idle and extra and "robot.joint_names" not in config.stated:
+        verification.not_understood.append(
+            f"The settings of {listed(extra)}: the bundle has {len(idle)} joints that the policy does not drive, and "
+            f"the config has {len(extra)} without names."
         )
-    for key, unmoved in (("mount_pos", [0, 0, 0]), ("mount_quat", [1, 0, 0, 0])) if "source" in given else ():
-        if wrong_places(given.get(key) or unmoved, getattr(term, key) or unmoved, 3):
-            yield Mistake("velocity_frame", f"the IMU's {key} is not the bundle's")
-    if given.get("source", term.source) != term.source:
-        kind = "velocity_frame" if str(given["source"])[-8:] == term.source[-8:] else UNEXPLAINED
-        yield Mistake(kind, f"the source is {given['source']}, and the bundle's is {term.source}")
-    if ("clip" in given and clips_otherwise(given["clip"], term.clip, values / np.where(scale, scale, 1))) or (
-        "scaled_clip" in given and clips_otherwise(given["scaled_clip"], None, values)
-    ):
-        yield Mistake("clipping", "the bounds are not the bundle's")
+    elif idle:
+        verification.unchecked.append(f"The settings of {listed(idle)}, which the policy does not drive.")
+    elif extra and "robot.joint_names" not in config.stated:
+        verification.unchecked.append(f"The settings of {listed(extra)}, which the bundle's robot does not have.")
+
+
+def _check_commands(right: Manifest, given: Manifest, verification: Verification) -> None:
+    """What an operator may ask for is the user's choice, so a range beyond the trained one is no mistake."""
+    for column, ranges in given.commands.items():
+        trained = right.commands.get(column, {})
+        if unknown := [axis for axis in ranges if axis not in trained]:
+            verification.unchecked.append(
+                f"The range of {listed(unknown)}: the bundle does not record the trained one."
+            )
+        for axis, (low, high) in ranges.items():
+            if axis in trained and (low < trained[axis][0] - 0.006 or high > trained[axis][1] + 0.006):
+                verification.warnings.append(
+                    f"The config allows {axis} from {low:g} to {high:g}, and the policy was trained from "
+                    f"{trained[axis][0]:g} to {trained[axis][1]:g}."
+                )
+
+
+def _check_the_rest(right: Manifest, config: ControllerConfig, verification: Verification) -> None:
+    """The keys that only a manifest has."""
+    given = config.manifest
+    if "normalizer" in config.stated:
+        theirs, own = (of.normalizer.to_json() if of.normalizer else {} for of in (given, right))
+        if theirs.keys() != own.keys() or any(
+            len(theirs[key]) != len(own[key]) or wrong_places(theirs[key], own[key], 3) for key in own
+        ):
+            verification.add(
+                "config", PLACE, Mistake("normalizer", "the normaliser is not the one in the bundle's graph")
+            )
+    if given.policy_sha256:
+        verification.cover(NETWORK)
+        # Another export of the same weights has another hash, so a graph that is at hand is judged by its actions.
+        hashes = [right.policy_sha256, *([file_sha256(config.graph)] if config.graph else [])]
+        if given.policy_sha256.lower() not in hashes:
+            verification.add("config", PLACE, Mistake("network", "policy_sha256 is not that of the bundle's network"))
+    if given.actions and given.num_actions != right.num_actions and len(given.controls) == len(right.controls):
+        cause = f"there are {given.num_actions} actions, and the bundle has {right.num_actions}"
+        verification.add("config", PLACE, Mistake("joint_order", cause))
+    for field in fields(Manifest):
+        is_left = field.name in config.stated and field.name not in _PROVENANCE | _CHECKED_APART
+        if is_left and plain(getattr(given, field.name)) != plain(getattr(right, field.name)):
+            kind = {"recurrent_state": "recurrent_state", "discrete": "control_mode"}.get(field.name, UNEXPLAINED)
+            verification.add("config", PLACE, Mistake(kind, f"{field.name} is not the bundle's"))
+
+
+def _list_what_is_stated(right: Manifest, config: ControllerConfig, verification: Verification) -> None:
+    def in_all_terms(key: str) -> bool:
+        return bool(config.stated_of_terms) and all(key in keys for keys in config.stated_of_terms)
+
+    topics = {"the control rate": "control_dt" in config.stated}
+    if right.joint_names:
+        topics["the joints' names"] = bool({"joint_names", "robot.joint_names"} & config.stated)
+        topics["the kind of control"] = "actions" in config.stated
+        for key in PER_JOINT:
+            if key != "action_smoothing" or any(right.action_smoothing):
+                topics[key] = key in config.stated
+        for key in CLIPS:
+            if np.isfinite(limits(getattr(right, key))).any():
+                topics[key] = key in config.stated
+    if "observations" in config.stated:
+        topics["the observations' order"] = ORDER in config.stated
+        topics["the observations' scales"] = in_all_terms("scale")
+        topics["the observations' history"] = in_all_terms("history")
+        if any("base_quat" in pipeline.SOURCES.get(term.source, ()) for term in right.observations):
+            topics["the order of the IMU's quaternion"] = False
+    else:
+        topics["the observations"] = False
+    if config.graph is None:
+        topics["the network"] = bool(config.manifest.policy_sha256)
+    if stated := [topic for topic, is_stated in topics.items() if is_stated]:
+        verification.checked.insert(0, f"The config ({config.format}) states {', '.join(stated)}.")
+    unstated = [topic.removeprefix("the ") for topic, is_stated in topics.items() if not is_stated]
+    verification.unchecked[:0] = [f"The {topic}: the config does not state it." for topic in unstated]
+    verification.unchecked += config.notes
+    verification.unchecked += [
+        f"The {name}: the bundle does not describe it."
+        for name in right.undescribed
+        if name not in verification.compared
+    ]
+
+
+def check_network(
+    bundle: Bundle, name: str, act: Callable[[Floats], Floats], tolerance: float, verification: Verification
+) -> None:
+    """Compare another network's actions on the reference trace with the bundle's.
+
+    Args:
+        name: What to call its file.
+        act: Gives its (T, actions) for the (T, observations) of one episode.
+    """
+    observations, right = bundle.reference["observations"], bundle.reference["actions"]
+    verification.cover(NETWORK)
+    verification.checked.append(f"The actions of {name}, on the {len(right):,} steps of the reference trace.")
+    slack = tolerance * np.maximum(1, np.abs(right).max(axis=1, keepdims=True))
+
+    def agrees(actions: Floats) -> bool:
+        return bool((np.abs(actions - right) <= slack).all())
+
+    actions, normalizer = act(observations), bundle.manifest.normalizer
+    if actions.shape != right.shape:
+        mistake = Mistake("network", f"the network gives {actions.shape[1]} actions, and the bundle's {right.shape[1]}")
+    elif agrees(actions):
+        return
+    elif agrees(np.clip(actions, right.min(axis=0), right.max(axis=0))):
+        mistake = Mistake("clipping", "the network lacks the clip on its actions that is inside the bundle's graph")
+    elif normalizer and agrees(act((observations - np.array(normalizer.mean)) / np.array(normalizer.divisor))):
+        mistake = Mistake("normalizer", "the network lacks the normaliser that is inside the bundle's graph")
+    else:
+        gap = np.abs(actions - right).max()
+        mistake = Mistake("network", f"the network is not the bundle's: its actions differ by up to {gap:.3g}")
+    verification.add("action", name, mistake)

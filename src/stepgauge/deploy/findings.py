@@ -38,7 +38,9 @@ def bundle_parts(manifest: Manifest) -> list[str]:
         parts += [JOINT_ORDER, ACTION_SCALE, ACTION_OFFSET]
     if len(manifest.joint_names) < manifest.num_actions:
         parts.append(UNDESCRIBED_ACTIONS)
-    return parts + [part for part, gains in ((STIFFNESS, manifest.stiffness), (DAMPING, manifest.damping)) if any(gains)]
+    return parts + [
+        part for part, gains in ((STIFFNESS, manifest.stiffness), (DAMPING, manifest.damping)) if any(gains)
+    ]
 
 
 class Mistake(NamedTuple):
@@ -171,9 +173,8 @@ def factor_text(what: str, names: Sequence[str], given: Any, right: Any, wrong: 
     if right.all() and np.allclose(given / right, factor := np.median(given / right), rtol=0.02, atol=1e-4):
         return f"{what} is {_short(factor)} {'of' if 0 < factor < 1 else 'times'} the bundle's{where}"
     if len(wrong) > 1 and np.allclose(given, given[0], rtol=1e-3):
-        return (
-            f"{what} is {_short(given[0])}{where}, and the bundle's is {_short(right.min())} to {_short(right.max())}"
-        )
+        ends = dict.fromkeys([_short(right.min()), _short(right.max())])
+        return f"{what} is {_short(given[0])}{where}, and the bundle's is {' to '.join(ends)}"
     return _each_text(what, [names[at] for at in wrong], given, right)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from stepgauge.agents.checkpoint import file_kind
-from stepgauge.agents.exported.onnx_policy import read_onnx
+from stepgauge.agents.exported.onnx_episode import read_onnx
 from stepgauge.agents.exported.provenance import source_of
 from stepgauge.agents.loading import describe_policy
 from stepgauge.agents.policy import LoadedPolicy, NetworkPolicy

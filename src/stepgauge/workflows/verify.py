@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
+from stepgauge.agents.exported.onnx_episode import OnnxEpisode
 from stepgauge.base.errors import InputError, require_positive
-from stepgauge.base.files import StrPath, absolute_path
-from stepgauge.deploy.bundle import load_bundle
-from stepgauge.deploy.check_config import check_config
+from stepgauge.base.files import StrPath, absolute_path, file_sha256
+from stepgauge.deploy.bundle import Bundle, load_bundle
+from stepgauge.deploy.check_config import check_config, check_network
 from stepgauge.deploy.check_log import check_log
-from stepgauge.deploy.configs import read_settings
-from stepgauge.deploy.findings import Verification, bundle_parts
+from stepgauge.deploy.configs import read_controller
+from stepgauge.deploy.findings import NETWORK, Mistake, Verification, bundle_parts
 from stepgauge.deploy.layout import REFERENCE
 from stepgauge.deploy.logs import read_log
 from stepgauge.deploy.recording import Recording
@@ -23,7 +26,7 @@ def verify(
 
     Args:
         bundle: The folder that `export` wrote.
-        config: A manifest, unitree_rl_lab's `deploy.yaml`, rl_sar's `config.yaml`, or an ONNX file of mjlab's.
+        config: A manifest, a config of unitree_rl_gym, unitree_rl_lab, unitree_rl_mjlab or rl_sar, or an ONNX file.
         log: An `.npz` or CSV file. With neither this nor `config`, the bundle's own reference trace is replayed.
         tolerance: How far a logged value may be off beyond its rounding. For values above 1 it is relative.
     """
@@ -32,14 +35,29 @@ def verify(
     opened.require_graph()
     found = Verification(opened.path, parts=bundle_parts(opened.manifest))
     if config is not None:
-        settings = read_settings(absolute_path(config), opened.manifest)
-        try:
-            check_config(opened, settings, found)
-        except InputError:
-            raise
-        except (TypeError, ValueError, IndexError) as error:
-            raise InputError(f"{config} has a value of the wrong kind: {error!s:.200}.", "Correct it there.") from error
+        _verify_config(opened, absolute_path(config), tolerance, found)
     if log is not None or config is None:
         logged = read_log(opened.path / REFERENCE if log is None else absolute_path(log), opened, found.warnings)
         check_log(Recording(opened, logged, tolerance), found)
     return found
+
+
+def _verify_config(bundle: Bundle, path: Path, tolerance: float, verification: Verification) -> None:
+    """Compare the config's settings, and the network that it is or that lies where its controller looks for one."""
+    config = read_controller(path)
+    check_config(bundle, config, verification)
+    if config.graph is None:
+        return
+    if file_sha256(config.graph) == bundle.manifest.policy_sha256:
+        verification.cover(NETWORK)
+        return
+    name, size = str(config.graph), bundle.manifest.num_observations
+    try:
+        network = OnnxEpisode(config.graph)
+        if network.num_observations == size:
+            check_network(bundle, name, network, tolerance, verification)
+        else:
+            cause = f"the network takes {network.num_observations} observations, and the bundle's {size}"
+            verification.add("action", name, Mistake("network", cause))
+    except InputError as error:
+        verification.not_understood.append(f"The network: {error}")

@@ -16,7 +16,8 @@ from pathlib import Path
 
 import torch
 
-from stepgauge.agents.exported.onnx_policy import OnnxPolicy, read_onnx
+from stepgauge.agents.exported.onnx_episode import read_onnx
+from stepgauge.agents.exported.onnx_policy import OnnxPolicy
 from stepgauge.agents.exported.provenance import TOLERANCE, action_gap, holds_network, play, probes, source_of
 from stepgauge.agents.network import ACTIVATIONS, NORMALISER, Head, Network
 from stepgauge.agents.policy import NetworkPolicy, Origin

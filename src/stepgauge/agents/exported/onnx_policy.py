@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from stepgauge.agents.checkpoint import COPY_AGAIN
 from stepgauge.agents.exported.leapp import cut_out_policy, scales_input
+from stepgauge.agents.exported.onnx_episode import number_type, read_onnx
 from stepgauge.agents.exported.onnx_ports import DETERMINISTIC, reduce_to_policy, shape_of
 from stepgauge.agents.policy import LoadedPolicy, Origin
 from stepgauge.base.errors import InputError
@@ -25,20 +24,6 @@ _Step = tuple[NDArray[Any], Arrays]
 """The (envs, actions) actions, and the next value of each recurrent input."""
 
 _PROBE_ENVS = 3
-
-
-def read_onnx(path: Path) -> Any:
-    """An ONNX model with its weights, which may lie in a second file beside it."""
-    onnx = require("onnx", "onnx", "Reading an ONNX file")
-    try:
-        model = onnx.load(path, format="protobuf")
-    except Exception as error:
-        raise InputError(
-            f"{path} is cut short, damaged, or without its data file ({str(error)[:200]}).", COPY_AGAIN
-        ) from error
-    if not (model.graph.input and model.graph.output and model.opset_import):
-        raise InputError(f"{path} is cut short, or not an ONNX model.", COPY_AGAIN)
-    return model
 
 
 class OnnxPolicy(LoadedPolicy):
@@ -63,7 +48,7 @@ class OnnxPolicy(LoadedPolicy):
         self._observed, self._actions, self._carried = ports.observations, ports.actions, ports.state
         self._outputs = [ports.actions, *ports.state.values()]
         self._declared = {item.name: shape_of(item) for item in graph.input}
-        self._types = {item.name: _number_type(item) for item in graph.input}
+        self._types = {item.name: number_type(item) for item in graph.input}
         # A graph that was traced on one env's vector has no axis for envs.
         self._shapes = {name: [1, *shape] if len(shape) == 1 else shape for name, shape in self._declared.items()}
         sized = all(shape and all(self._batch_shape(name, 1)) for name, shape in self._shapes.items())
@@ -202,12 +187,6 @@ class OnnxPolicy(LoadedPolicy):
             raise InputError(
                 f"onnxruntime cannot load {self.origin.path}: {error}", "Upgrade onnxruntime, or export it again."
             ) from error
-
-
-def _number_type(value: Any) -> np.dtype[Any]:
-    from onnx import helper
-
-    return np.dtype(helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type or 1))
 
 
 def _free_batch(graph: Any, axes: dict[str, int], traced_envs: int) -> None:

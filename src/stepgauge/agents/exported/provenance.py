@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from stepgauge.agents.checkpoint import file_kind, read_checkpoint
-from stepgauge.agents.exported.onnx_policy import read_onnx
+from stepgauge.agents.exported.onnx_episode import read_onnx
 from stepgauge.agents.network import Network
 from stepgauge.agents.policy import LoadedPolicy
 from stepgauge.base.errors import InputError

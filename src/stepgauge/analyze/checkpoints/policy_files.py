@@ -121,7 +121,7 @@ def _smallest_std(path: Path) -> float | None:
 
 
 def _is_readable(file: PolicyFile) -> bool:
-    from stepgauge.agents.exported.onnx_policy import read_onnx
+    from stepgauge.agents.exported.onnx_episode import read_onnx
 
     try:
         (read_onnx if file.kind == "onnx" else read_checkpoint)(file.path)

@@ -21,8 +21,8 @@ def configure(parser: Parser) -> None:
     add(
         "--config",
         metavar="FILE",
-        help="the controller's settings: a policy.yaml, unitree_rl_lab's deploy.yaml, rl_sar's config.yaml, "
-        "or an ONNX file that mjlab wrote",
+        help="the controller's settings: a policy.yaml, a config of unitree_rl_gym, unitree_rl_lab, "
+        "unitree_rl_mjlab or rl_sar, or an ONNX file",
     )
     add(
         "--log",

@@ -39,7 +39,7 @@ def show_verification(screen: Screen, verification: Verification) -> None:
     elif verification.not_understood:
         screen.line("Inconclusive: some of the input could not be understood or compared", "bold yellow")
     elif verification.verdict == "inconclusive":
-        screen.line("Inconclusive: nothing in the input could be compared with the bundle", "bold yellow")
+        screen.line(f"Inconclusive: the input covers none of the bundle's {parts} parts", "bold yellow")
     elif compared == parts:
         screen.line(f"Match in all {parts} parts of the bundle", "bold green")
     else:

@@ -1,0 +1,1 @@
+"""The formats of controllers' configs, each read into the manifest's own form."""
