@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -80,14 +79,14 @@ class RolloutCache:
     @property
     def store(self) -> Path:
         """The folder for episodes under the evaluator's contract that are no ordinary evaluation."""
-        key = fingerprint([self.evaluator.contract.to_json(), self.evaluator.setup.cache_key])
+        key = fingerprint([self.evaluator.contract.hashed(), self.evaluator.setup.cache_key])
         return Path(self._paths.folder, "rollouts", key)
 
     def evaluate(self, checkpoint: LoadedCheckpoint, label: str) -> Path:
-        """The file of a whole batch under the contract, saved where `eval` would put it."""
+        """The file of a whole batch under the contract, saved where `eval` would put it. It keeps no episodes."""
         folder = evaluation_folder(Path(checkpoint.subject.checkpoint), self._root)
         return self._whole_batch(
-            checkpoint, folder, label, lambda played: save_evaluation(played, new_subfolder(folder))
+            checkpoint, folder, label, lambda played: save_evaluation(played, new_subfolder(folder)), keep=False
         )
 
     def held_out(self, checkpoint: LoadedCheckpoint, label: str) -> Path:
@@ -106,7 +105,10 @@ class RolloutCache:
     def perturbed(self, checkpoint: LoadedCheckpoint, seed: int, conditions: Sequence[Condition], label: str) -> Path:
         """The file of a whole batch with these conditions dealt across the envs, in place of the contract's."""
         folder = self.store / "perturbed" / checkpoint.subject.weights_hash[:16]
-        save = partial(save_evaluation, folder=folder, kind=ROLLOUT_KIND)
+
+        def save(played: Evaluation) -> Path:
+            return save_evaluation(replace(played, episodes=played.episodes.without_parts()), folder, kind=ROLLOUT_KIND)
+
         return self._whole_batch(checkpoint, folder, label, save, seed, conditions)
 
     def play_shared(
@@ -123,6 +125,8 @@ class RolloutCache:
         policies = [checkpoint.policy for checkpoint in checkpoints]
         episodes = evaluator.play(policies, seed, np.array(owner), evaluator.progress(label), conditions=conditions)
         self.rollouts += 1
+        if conditions is not None:  # A sweep counts only how its episodes ended.
+            episodes = episodes.without_parts()
         samples = {"owner": list(owner), **{name: values.tolist() for name, values in episodes.columns.items()}}
         weights = [checkpoint.subject.weights_hash for checkpoint in checkpoints]
         data: dict[str, object] = {"weights": weights, "episode_seed": seed, "terms": episodes.terms.to_json()}
@@ -135,7 +139,7 @@ class RolloutCache:
     ) -> Path:
         """The file of a rollout of these conditions, whose envs the checkpoints share equally and at random."""
         weights = [checkpoint.subject.weights_hash for checkpoint in checkpoints]
-        name = fingerprint([weights, self.evaluator.contract_of(seed, conditions).to_json()])
+        name = fingerprint([weights, self.evaluator.contract_of(seed, conditions).hashed()])
         path = self.store / "tiebreaks" / f"{name}{SUFFIX}"
         if not self._paths.fresh and SharedRollout.reusable(path):
             return path
@@ -151,6 +155,7 @@ class RolloutCache:
         save: Callable[[Evaluation], Path],
         seed: int | None = None,
         conditions: Sequence[Condition] | None = None,
+        keep: bool = True,
     ) -> Path:
         """Look in `folder` and among what this launch has played for the same weights, and else play."""
         evaluator, weights = self.evaluator, checkpoint.subject.weights_hash
@@ -162,7 +167,7 @@ class RolloutCache:
             found = load_evaluation(self._played[weights, contract])
         if found is None:
             self.rollouts += 1
-            path = save(evaluator.evaluate(checkpoint, seed, label, conditions))
+            path = save(evaluator.evaluate(checkpoint, seed, label, conditions, keep))
         elif found.path and (found.subject, found.spec) == (checkpoint.subject, evaluator.spec_of(seed, conditions)):
             path = found.path
         else:
@@ -170,6 +175,6 @@ class RolloutCache:
             is_of_the_same_run = run_of(found.subject.checkpoint) == run_of(checkpoint.subject.checkpoint)
             check = found.training_check if is_of_the_same_run else check_evaluations([again])[0]
             setup = replace(again.setup, late_files=found.setup.late_files)
-            path = save(replace(again, setup=setup, training_check=check))
+            path = save(replace(again, setup=setup, training_check=check, kept=found.kept))
         self._played[weights, contract] = path
         return path

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
+from stepgauge.results.sim2sim import Sim2Sim
 from stepgauge.base.errors import InputError
 from stepgauge.base.jsontext import JsonRecord
 from stepgauge.evaluation.play.record import Ending
@@ -319,16 +320,25 @@ class SweepShared(LaunchRequest[Played]):
 
 @dataclass(frozen=True)
 class Shown(Reply):
-    """How many steps were shown, and the watched env's episodes that were played out."""
+    """How many steps were shown, and the watched env's episodes that were played out.
+
+    Attributes:
+        kept_steps: As in `Playback`.
+    """
 
     contract: Contract
     steps: int
     episodes: list[Ending]
+    kept_steps: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True)
 class Show(LaunchRequest[Shown]):
-    """Show or film a checkpoint. A replay gives the watched env's `episode`, and the weights that played it."""
+    """Show or film a checkpoint. A replay gives the watched env's `episode`, and the weights that played it.
+
+    Attributes:
+        kept_in: The saved evaluation that has kept that episode's poses, which are then shown with no simulation.
+    """
 
     method, reply = "show", Shown
 
@@ -339,6 +349,23 @@ class Show(LaunchRequest[Shown]):
     speed: float
     episode: int | None = None
     weights_hash: str | None = None
+    kept_in: Path | None = None
+
+
+@dataclass(frozen=True)
+class Diagnosed(Reply):
+    diagnosis: Sim2Sim
+    provenance: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Diagnose(LaunchRequest[Diagnosed]):
+    """Judge a checkpoint in plain MuJoCo, try repairs if it fails there, and film the best if `video` is given."""
+
+    method, reply = "diagnose", Diagnosed
+
+    checkpoint: str
+    video: Path | None
 
 
 @dataclass(frozen=True)
@@ -398,5 +425,5 @@ class WriteBundle(LaunchRequest[Exported]):
 
 REQUESTS: dict[str, type[Request[Any]]] = {
     kind.method: kind
-    for kind in (Check, Open, PlayShared, Evaluate, PlayBatches, Settle, SweepLevels, SweepShared, Show, WriteBundle)
+    for kind in (Check, Open, PlayShared, Evaluate, PlayBatches, Settle, SweepLevels, SweepShared, Show, Diagnose, WriteBundle)
 }

@@ -13,11 +13,22 @@ from stepgauge.base.files import StrPath, safe_name
 from stepgauge.base.jsontext import JsonRecord, plain
 from stepgauge.results.contract import Contract
 from stepgauge.results.episodes import Episodes, Terms
+from stepgauge.results.joints_and_feet import (
+    FootScore,
+    JointScore,
+    SideDifference,
+    foot_scores,
+    joint_scores,
+    side_differences,
+)
+from stepgauge.results.failures import FailureAccount, failure_accounts
+from stepgauge.results.kept import COLUMN, KeptEpisodes
 from stepgauge.results.migration import evaluation_spec
 from stepgauge.results.result import Result
 from stepgauge.results.scores import Scores, episode_warnings, score
 from stepgauge.results.spec import EvalSpec
 from stepgauge.results.store import find_results, load_result
+from stepgauge.results.tracking import CommandScore, command_scores
 from stepgauge.results.training_check import TrainingCheck
 
 KIND = "evaluation"
@@ -91,7 +102,11 @@ class Setup(JsonRecord):
 
 @dataclass(frozen=True)
 class Evaluation:
-    """One checkpoint's episodes, and the conditions under which they were played. `scores` sums them up."""
+    """One checkpoint's episodes, and the conditions under which they were played. `scores` sums them up.
+
+    Attributes:
+        kept: The last seconds of some failures, and of successes to set beside them. None if none were recorded.
+    """
 
     subject: CheckpointInfo
     contract: Contract
@@ -103,10 +118,42 @@ class Evaluation:
     path: Path | None = None
     spec: EvalSpec = field(default_factory=EvalSpec)
     training_check: TrainingCheck = field(default_factory=TrainingCheck)
+    kept: KeptEpisodes | None = None
 
     @cached_property
     def scores(self) -> Scores:
         return score(self.episodes)
+
+    @cached_property
+    def commands(self) -> list[CommandScore]:
+        """How each held command was followed. Empty if the task drew its own."""
+        return command_scores(self.episodes, self.contract.commands)
+
+    @cached_property
+    def joints(self) -> dict[str, JointScore]:
+        """The figures of each actuated joint, by its name."""
+        return joint_scores(self.episodes)
+
+    @cached_property
+    def feet(self) -> dict[str, FootScore]:
+        """The figures of each foot, by its name."""
+        return foot_scores(self.episodes)
+
+    @cached_property
+    def asymmetry(self) -> list[SideDifference]:
+        """How each left joint and foot differs from its right one."""
+        return side_differences(self.episodes)
+
+    @property
+    def command_plot(self) -> Path | None:
+        """The plot of commanded against achieved velocity, if there is one beside the saved result."""
+        plot = self.path.with_suffix(".png") if self.path else None
+        return plot if plot and plot.is_file() else None
+
+    @cached_property
+    def failures(self) -> list[FailureAccount]:
+        """The account of each kind of failure, the commonest first."""
+        return failure_accounts(self.episodes, self.kept, self.setup.step_dt)
 
     @property
     def warnings(self) -> list[str]:
@@ -128,6 +175,7 @@ class Evaluation:
     def absent_metrics(self) -> dict[str, str]:
         """Why each robot metric that has no value has none."""
         reasons = {"cost_of_transport": "the robot barely moved", "foot_slip": "no foot touched the ground"}
+        reasons |= {"torque_asymmetry": "no paired joint had any torque", "stance_asymmetry": reasons["foot_slip"]}
         blank = [name for name, estimate in self.scores.episode_metrics.items() if estimate is None]
         unseen = {name: reasons[name] for name in blank if name in reasons and self.scores.mean_return}
         return self.setup.absent_metrics | unseen
@@ -150,6 +198,12 @@ class Evaluation:
                 "training_check": self.training_check,
                 "contract": self.contract,
                 **self.scores.to_json(),
+                "commands": self.commands,
+                "command_plot": self.command_plot,
+                "joints": self.joints,
+                "feet": self.feet,
+                "asymmetry": self.asymmetry,
+                "failures": self.failures,
                 "metric_units": self.setup.metric_units,
                 "absent_metrics": self.absent_metrics,
                 "success_source": self.success_source,
@@ -169,13 +223,16 @@ class Evaluation:
 
     def to_result(self, kind: str = KIND) -> Result:
         data = {"subject": self.subject, "spec": self.spec, "setup": self.setup, "terms": self.episodes.terms}
+        samples = {name: values.tolist() for name, values in self.episodes.columns.items()}
+        if self.kept is not None:
+            data[COLUMN], samples[COLUMN] = self.kept.header(), self.kept.column(len(self.episodes))
         return Result(
             kind=kind,
             name=Path(self.subject.checkpoint).name,
             settings=self.contract.to_json(),
             provenance=self.provenance,
             data=plain({**data, "training_check": self.training_check, "notes": self.notes, "scores": self.scores}),
-            samples={name: values.tolist() for name, values in self.episodes.columns.items()},
+            samples=samples,
             warnings=self.warnings,
         )
 
@@ -183,17 +240,19 @@ class Evaluation:
     def from_result(cls, result: Result) -> Evaluation:
         try:
             data, contract = result.data, Contract.from_json(result.settings)
+            columns = {name: values for name, values in result.samples.items() if name != COLUMN}
             evaluation = cls(
                 subject=CheckpointInfo.from_json(data["subject"]),
                 spec=EvalSpec.from_json(data["spec"]) if "spec" in data else evaluation_spec(data["setup"], contract),
                 training_check=TrainingCheck.from_json(data.get("training_check", {})),
                 contract=contract,
-                episodes=Episodes(result.samples, Terms.from_json(data["terms"])),
+                episodes=Episodes(columns, Terms.from_json(data["terms"])),
                 setup=Setup.from_json(data["setup"]),
                 notes=list(data["notes"]),
                 provenance=result.provenance,
                 created_at=result.created_at,
                 path=result.path,
+                kept=KeptEpisodes.from_stored(data[COLUMN], result.samples[COLUMN]) if COLUMN in data else None,
             )
             evaluation.scores  # noqa: B018 - a table that cannot be scored is refused here, not later
         except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:

@@ -9,10 +9,11 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Literal, TypedDict, TypeVar
 
 from stepgauge.base.errors import InputError, require_positive
-from stepgauge.base.files import safe_name
+from stepgauge.base.files import absolute_path, safe_name
 from stepgauge.base.jsontext import JsonRecord
 from stepgauge.base.limits import require_room
-from stepgauge.protocols import TaskRequest
+from stepgauge.protocols import PLAIN_MUJOCO, TaskRequest
+from stepgauge.results.commands import command_words
 from stepgauge.results.conditions import PERTURBATIONS, parse_conditions
 from stepgauge.results.contract import fingerprint
 from stepgauge.results.custom_metric import CustomMetric
@@ -59,10 +60,11 @@ class Flag:
 class EvalSpec(JsonRecord):
     """The conditions of an evaluation. Its fields are the flags of `eval`, and keywords of the functions that score.
 
-    The `spec` of a result has the task, the curriculum's stage and the levels of perturbations filled in.
+    The `spec` of a result has the task, the curriculum's stage, the levels and the grid of commands filled in.
 
     Attributes:
         task: The task's name. None takes the run's own.
+        robot, controller: The model's file and the controller's config. Either implies the task "MuJoCo".
         benchmark_steps: The most steps to play. None is enough for every episode to end.
         seed: Seeds the env as it is built, and its episodes.
         episode_seed: Another seed for the episodes alone.
@@ -75,10 +77,23 @@ class EvalSpec(JsonRecord):
         custom_metrics: Words such as "height=my_module:base_height:min".
         perturb: Words such as "action_delay=1,2". Each level is applied to equally many envs of every rollout.
         noise_scale: Words such as "policy=0.1,0.5": the size of `observation_noise` on each input, at level 1.
+        commands: Velocity commands such as "0.5,0,0" or (0.5, 0, 0), or "grid". Each is held in equally many envs.
     """
 
     task: str | None = Flag(
         "--task", "text", "world", "the task's name (default: the run's own)", in_contract=True
+    ).setting(None)
+    robot: str | None = Flag(
+        "--robot", "text", "world", "play in plain MuJoCo, on this MJCF or URDF file", "FILE", in_contract=True
+    ).setting(None)
+    controller: str | None = Flag(
+        "--controller",
+        "text",
+        "world",
+        "how the policy is run in plain MuJoCo: a bundle, or any config that `verify` reads (default: the checkpoint's "
+        "bundle)",
+        "FILE",
+        in_contract=True,
     ).setting(None)
     num_envs: int = Flag(
         "--num_envs", "count", "sampling", "how many envs play (default: {default})", "N", in_contract=True, always=True
@@ -171,6 +186,15 @@ class EvalSpec(JsonRecord):
         "GROUP=SIZE[,SIZE]",
         in_contract=True,
     ).setting(())
+    commands: Sequence[str] = Flag(
+        "--command",
+        "repeated",
+        "sampling",
+        "hold the velocity command there for whole episodes, each command in equally many envs. grid is standing, and "
+        "each axis at half and all of its trained range, in both directions",
+        "VX,VY,WZ|grid",
+        in_contract=True,
+    ).setting(())
     enable_cameras: bool = Flag("--enable_cameras", "switch", "world", "render the task's camera sensors").setting(
         False
     )
@@ -200,7 +224,9 @@ class EvalSpec(JsonRecord):
     def __post_init__(self) -> None:
         require_room(self.num_envs, self.episodes_per_env)
         require_positive(benchmark_steps=self.benchmark_steps)
+        self._settle_plain_mujoco()
         object.__setattr__(self, "perturb", tuple(map(str, parse_conditions(self.perturb))))
+        object.__setattr__(self, "commands", command_words(self.commands))
         for name, flag in FLAGS.items():
             if flag.form in ("repeated", "commas", "trailing") and (words := getattr(self, name)) is not None:
                 object.__setattr__(self, name, _as_words(words, flag.form))
@@ -216,6 +242,17 @@ class EvalSpec(JsonRecord):
                 "With --fixed_horizon each env plays one episode, since a later one would get a shorter horizon.",
                 "Leave out --episodes_per_env, and raise --num_envs for more episodes.",
             )
+
+    def _settle_plain_mujoco(self) -> None:
+        files = {name: path for name in ("robot", "controller") if (path := getattr(self, name)) is not None}
+        is_plain = (self.task or "").casefold() == PLAIN_MUJOCO.casefold()
+        if files and self.task and not is_plain:
+            flag = FLAGS[next(iter(files))].name
+            raise InputError(f"{flag} is for plain MuJoCo, and the task is {self.task}.", "Leave out one of the two.")
+        if files or is_plain:
+            object.__setattr__(self, "task", PLAIN_MUJOCO)
+        for name, path in files.items():
+            object.__setattr__(self, name, str(absolute_path(path)))
 
     def to_argv(self, *other_scenarios: EvalSpec) -> list[str]:
         """The words that ask a command for these conditions, and for the same in any other scenarios."""
@@ -282,6 +319,8 @@ class EvalSpec(JsonRecord):
             self.imports,
             self.enable_cameras,
             render=render,
+            robot=self.robot,
+            controller=self.controller,
         )
 
 
@@ -289,6 +328,8 @@ class EvalFlags(TypedDict, total=False):
     """The fields of `EvalSpec` as keyword arguments."""
 
     task: str | None
+    robot: str | None
+    controller: str | None
     num_envs: int
     benchmark_steps: int | None
     episodes_per_env: int
@@ -302,6 +343,7 @@ class EvalFlags(TypedDict, total=False):
     custom_metrics: Sequence[str]
     perturb: Sequence[str]
     noise_scale: Sequence[str]
+    commands: Sequence[str]
     enable_cameras: bool
     restore: bool
     fixed_horizon: bool

@@ -13,11 +13,12 @@ from stepgauge.base.files import StrPath, absolute_path, timestamp, unique_token
 from stepgauge.evaluation.folders import evaluation_folder
 from stepgauge.evaluation.launches import LocalLaunches, ask
 from stepgauge.evaluation.play.record import Playback
-from stepgauge.evaluation.play.replay import find_episode, replay_spec
+from stepgauge.evaluation.play.replay import find_episode, has_kept_poses, replay_spec
 from stepgauge.evaluation.play.video import check_video_path
 from stepgauge.evaluation.requests import Check, Launch, Show, WorkerOptions
 from stepgauge.evaluation.run_task import with_task_of
 from stepgauge.protocols import SILENT, Listener
+from stepgauge.results.commands import command_words
 from stepgauge.results.spec import EvalFlags, EvalSpec
 from stepgauge.runs.folder import run_of
 from stepgauge.sims.abilities import Stage
@@ -55,7 +56,8 @@ def play(
         speed: Simulated seconds for each second of viewing.
         timeout: The limit on the simulator's wall time, in seconds.
         listener: Receives progress and notes. By default nothing is shown.
-        **flags: The fields of `EvalSpec`: `task`, `num_envs` (here 1 by default), `seed`, `overrides`, ...
+        **flags: The fields of `EvalSpec`: `task`, `seed`, `overrides`, ... Here `num_envs` is by default 1, or one
+            for each of the `commands`.
 
     Raises:
         InputError: Among other things, there is no renderer, or no encoder for the video.
@@ -63,7 +65,7 @@ def play(
     notes: list[str] = []
     path = checkpoint_at(checkpoint, notes)
     require_positive(steps=steps)
-    flags.setdefault("num_envs", 1)
+    flags.setdefault("num_envs", len(command_words(flags.get("commands", ()))) or 1)
     flags.setdefault("benchmark_steps", steps)
     spec = with_task_of(EvalSpec(**flags), [run_of(path)])
     if not 0 <= env_index < spec.num_envs:
@@ -78,6 +80,7 @@ def replay(
     episode: str = "worst",
     *,
     checkpoint: StrPath | None = None,
+    simulate: bool = False,
     video: StrPath | None = None,
     steps: int | None = None,
     size: tuple[int, int] = (640, 480),
@@ -86,12 +89,15 @@ def replay(
     listener: Listener = SILENT,
     **flags: Unpack[EvalFlags],
 ) -> Playback:
-    """Run a saved evaluation again with all its envs, show one episode, and check that it ends as it did.
+    """Show one episode of a saved evaluation: its recorded poses if it is a failure that was kept.
+
+    For any other, the evaluation is run again with all its envs, and the episode is checked to end as it did.
 
     Args:
         evaluation: Its `.result` file or its folder, or the `.result` file of a robustness sweep.
         episode: "worst", "best", an outcome's name, a condition such as "push=2", "ENV" or "ENV:EPISODE".
         checkpoint: Where the checkpoint is now, if it has moved.
+        simulate: Whether to run even a kept episode again, which shows it from its start.
         video, steps, size, speed, timeout, listener: As for `play`.
         **flags: `device`, and any `task`, `imports` or `overrides` that the evaluation needs you to confirm.
     """
@@ -104,6 +110,8 @@ def replay(
     path = checkpoint_at(checkpoint or saved.subject.checkpoint)
     show = _show(spec, path, video, steps, recorded.env, size, speed)
     show = replace(show, episode=recorded.episode, weights_hash=saved.subject.weights_hash)
+    if saved.path and not simulate and has_kept_poses(saved, recorded):
+        show = replace(show, kept_in=absolute_path(saved.path))
     playback = _launch(show, checkpoint is not None and Path(checkpoint).is_file(), timeout, listener)
     changes = [
         f"The evaluation's {field} was {was}, and the replay's is {now}."
@@ -141,4 +149,5 @@ def _launch(show: Show, is_named: bool, timeout: float | None, listener: Listene
         plan = ask(launches, Check([show.launch.spec], [show.checkpoint])).require_all()
         ((launch, _),) = plan.launches([show.checkpoint])
         shown = ask(launches, replace(show, launch=launch))
-    return Playback(Path(show.checkpoint), shown.contract, show.video, shown.steps, shown.episodes, shown.warnings)
+    playback = Playback(Path(show.checkpoint), shown.contract, show.video, shown.steps, shown.episodes, shown.warnings)
+    return replace(playback, kept_steps=shown.kept_steps)

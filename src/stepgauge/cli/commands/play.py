@@ -1,6 +1,7 @@
 """Watch a checkpoint: in a window where there is a display, and otherwise as an MP4 or a GIF.
 
-With --replay it shows one episode of a saved evaluation again, and exits with 1 if the episode ends differently.
+With --replay it shows one episode of a saved evaluation. A failure that was kept is shown as it was recorded. Any other
+episode is simulated again, and the command exits with 1 if it ends differently.
 """
 
 from __future__ import annotations
@@ -47,6 +48,9 @@ def configure(parser: Parser) -> None:
         metavar="WHICH",
         help="what to replay: worst (the default), best, an outcome, a condition such as push=2, ENV or ENV:EPISODE",
     )
+    parser.add_argument(
+        "--simulate", action="store_true", help="simulate the replayed episode from its start, even if it was kept"
+    )
     add_eval_flags(parser, _SPEC_FLAGS, {"num_envs": 1})
 
 
@@ -57,11 +61,14 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("A replay watches the env of its episode.", f"Choose that with --episode {args.env_index}.")
     if args.episode and not args.replay:
         raise InputError("--episode chooses among the episodes of an evaluation.", "Name one with --replay RESULT.")
+    if args.simulate and not args.replay:
+        raise InputError("--simulate says how to replay an episode.", "Name an evaluation with --replay RESULT.")
     if not (args.checkpoint or args.replay):
         raise InputError("There is nothing to play.", "Give --checkpoint PATH, or --replay RESULT.")
     with ProgressDisplay() as display:
         if args.replay:
-            shown = replay(args.replay, args.episode or "worst", checkpoint=args.checkpoint, listener=display, **flags)
+            flags |= {"checkpoint": args.checkpoint, "simulate": args.simulate}
+            shown = replay(args.replay, args.episode or "worst", listener=display, **flags)
         else:
             shown = play(args.checkpoint, env_index=args.env_index or 0, listener=display, **flags)
     answer(args, shown, lambda screen: show_playback(screen, shown), shown.warnings)

@@ -8,10 +8,13 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from stepgauge.base.errors import InputError
 from stepgauge.evaluation.evaluator import Evaluator
+from stepgauge.evaluation.keeping.channels import poses_of
 from stepgauge.evaluation.perturbations.base import Perturbation
 from stepgauge.evaluation.play.record import Ending
 from stepgauge.evaluation.play.replay import row_of
@@ -20,7 +23,9 @@ from stepgauge.evaluation.policy_files import PolicyFiles
 from stepgauge.evaluation.requests import Show, Shown
 from stepgauge.protocols import JobContext, Step, Task
 from stepgauge.results.episodes import Episodes
+from stepgauge.results.evaluation import load_evaluation
 from stepgauge.sims.registry import extension
+from stepgauge.sims.robot import Unavailable
 from stepgauge.sims.seeding import MAX_SEED
 from stepgauge.sims.viewing import Viewer
 
@@ -56,11 +61,41 @@ class Player:
         self._checkpoint = evaluator.load(Path(request.checkpoint))
         self._viewer.attach(evaluator.env)
         self._context.close_later(self._viewer.close)
+        notes = list(self._checkpoint.notes)
+        if request.kept_in and request.episode is not None:
+            try:
+                return self._show_kept(request.kept_in, request.episode)
+            except Unavailable as reason:
+                notes.append(f"The recorded poses cannot be shown, since {reason}. The episode was simulated again.")
         if request.episode is None:
             endings = self._play(request.video, request.steps, request.speed)
         else:
             endings = [self._replay(request.episode, request.video, request.steps, request.speed)]
-        return Shown(evaluator.contract, self._shown, endings, warnings=self._checkpoint.notes)
+        return Shown(evaluator.contract, self._shown, endings, warnings=notes)
+
+    def _show_kept(self, result: Path, episode: int) -> Shown:
+        """Draw the watched env at each recorded pose of its nth episode. Nothing is simulated."""
+        request, evaluator, evaluation = self._request, self._evaluator, load_evaluation(result)
+        assert evaluation.kept is not None
+        row = row_of(evaluation.episodes, self._view.env_index, episode)
+        kept, recorded_names = evaluation.kept.by_row[row], evaluation.kept.pose_names
+        poses = poses_of(self._simulator, evaluator.env)
+        if sorted(poses.names) != sorted(recorded_names):
+            raise Unavailable("the task's scene has other bodies or joints now")
+        frames = kept.poses[:, [recorded_names.index(name) for name in poses.names]]
+        is_whole = np.isfinite(frames).all(axis=1)
+        if not is_whole.any():
+            raise Unavailable("none of them is finite")
+        frames, steps = frames[is_whole], kept.steps[is_whole]
+        speed = request.speed / np.diff(steps).max(initial=1)
+        with torch.inference_mode(), self._screen(request.video, request.steps, speed) as show, suppress(_Enough):
+            for number, frame in enumerate(frames):
+                poses.write(self._view.env_index, frame)
+                show()
+                self._context.progress("Drawing", number + 1, len(frames))
+        shown = int(steps[0]), int(steps[max(0, self._shown - 1)])
+        ending = Ending.of(evaluation.episodes, row)
+        return Shown(evaluator.contract, self._shown, [ending], shown, warnings=self._checkpoint.notes)
 
     def _play(self, video: Path | None, steps: int | None, speed: float) -> list[Ending]:
         """Show episode after episode, each from the next seed. Without `steps`, a video holds just one."""

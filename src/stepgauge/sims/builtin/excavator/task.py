@@ -42,6 +42,20 @@ class Excavator(BuiltinEnv[ExcavatorConfig]):
         dig = self.digging
         dress(model, data, dig.bearing[index], dig.ground.heights[index], dig.fill[index])
 
+    def scenery(self) -> Mapping[str, Floats]:
+        return {"bearing": self.digging.bearing, "load": self.digging.load}
+
+    def set_scenery(self, index: int, scenery: Mapping[str, float]) -> None:
+        """The ground is too large to record, so it is dug again along the edge's recorded path."""
+        dig = self.digging
+        dig.bearing[index] = scenery["bearing"]
+        dig.follow()
+        dig.load[index] = scenery["load"]
+
+    def episode_conditions(self) -> Mapping[str, Array]:
+        soil = self.digging.soil
+        return {"cohesion": soil.cohesion, "friction_angle": soil.friction_angle, "depth_limit": self.depth_limit}
+
     def _build(self) -> None:
         self.digging = Digging(self.batch)
         self.command = np.zeros((self.num_envs, 4))
@@ -98,6 +112,8 @@ class Excavator(BuiltinEnv[ExcavatorConfig]):
             dig.resist()
             self.batch.step()
             dig.follow()
+            if self.after_physics_step:
+                self.after_physics_step()
             self._time_in_soil += (dig.depth > 0) * self.config.sim.dt
             np.maximum(self._deepest, -dig.height, out=self._deepest)
             np.minimum(self._nearest, dig.reach, out=self._nearest, where=dig.height < 0)
