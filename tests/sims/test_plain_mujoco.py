@@ -120,10 +120,11 @@ def test_terrain_is_used_as_it_is(tmp_path):
 
 
 def test_the_pd_law_is_stable_by_default_without_armature(tmp_path):
-    files = write_trotter(tmp_path, mjcf(armature=0))
+    files = write_trotter(tmp_path, mjcf(armature=0), simulation_dt=0.002, control_decimation=10, kds=[3.0] * 12)
     assert opened(files).world.damping_factor() > 2
     assert scored(files).episodes.succeeded.all()
-    assert scored(files, "physics.pd=explicit").scores.metrics["power"].value > 10 * scored(files).scores.metrics["power"].value
+    implicit, explicit = (scored(files, f"physics.pd={law}").episodes.metrics["power"] for law in ("implicit", "explicit"))
+    assert explicit.mean() > 10 * implicit.mean()
 
 
 def test_a_diverged_robot_is_a_failure_and_leaves_no_file(tmp_path, monkeypatch):

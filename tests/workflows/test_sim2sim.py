@@ -64,7 +64,7 @@ def test_without_a_bundle_the_usual_repairs_are_tried(cli, tmp_path):
 
 
 def test_it_says_when_an_explicit_loop_would_be_unstable(cli, tmp_path):
-    files = write_trotter(tmp_path, mjcf(armature=0))
+    files = write_trotter(tmp_path, mjcf(armature=0), simulation_dt=0.002, control_decimation=10, kds=[3.0] * 12)
     answer = sim2sim(files.policy, num_envs=10, overrides=QUICK, **files.flags)
     assert (answer.verdict, answer.explicit_pd.stable, answer.explicit_pd.armature) == ("works", False, 0.01)
     assert not answer.explicit_pd.trial.works
