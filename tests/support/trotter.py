@@ -15,8 +15,8 @@ CONFIG = {
     "simulation_duration": 60.0,
     "simulation_dt": 0.005,
     "control_decimation": 4,
-    "kps": [40.0] * 12,
-    "kds": [1.0] * 12,
+    "kps": [80.0] * 12,
+    "kds": [1.5] * 12,
     "default_angles": [0.0, 0.8, -1.6] * 4,
     "ang_vel_scale": 0.25,
     "dof_pos_scale": 1.0,
@@ -27,7 +27,7 @@ CONFIG = {
     "num_obs": 47,
     "cmd_init": [0.5, 0, 0],
 }
-GENTLE = ["commands.lin_vel_x=[-0.6,0.6]", "commands.lin_vel_y=[-0.2,0.2]", "episode_length_s=3"]
+GENTLE = ["commands.lin_vel_x=[0.25,0.4]", "commands.lin_vel_y=[-0.1,0.1]", "episode_length_s=3"]
 _LINKS = {"hip": (0.3, 0.0), "thigh": (0.5, -0.1), "knee": (0.15, -0.1)}  # The mass, and the height of its centre.
 
 
@@ -43,10 +43,11 @@ class Trot(torch.nn.Module):
         x, y = self.places[:, 0], self.places[:, 1]
         gravity, command = observations[:, 3:6], observations[:, 6:9] / torch.tensor([2.0, 2.0, 0.25])
         sine, cosine = observations[:, 45:46], observations[:, 46:47]
-        lift = 0.4 * torch.relu(2 * sine * cosine * self.pairs) - 2 * (gravity[:, :1] * x + gravity[:, 1:2] * y)
-        stride = 0.36 * (cosine * cosine - sine * sine) * self.pairs
+        tilt = 0.4 * gravity[:, :2] + 0.7 * torch.stack([observations[:, 1], -observations[:, 0]], dim=1)
+        lift = 0.3 * torch.relu(2 * sine * cosine * self.pairs) - tilt[:, :1] * x - tilt[:, 1:] * y
+        stride = 0.25 * torch.asin((cosine * cosine - sine * sine).clamp(-0.99, 0.99)) * self.pairs
         forward, sideways = command[:, :1] - command[:, 2:] * y, command[:, 1:2] + command[:, 2:] * x
-        return torch.stack([-stride * sideways, stride * forward + lift / 2, -lift], dim=2).flatten(1) / 0.25
+        return torch.stack([-stride * sideways, stride * forward + lift / 2 + 0.1, -lift], dim=2).flatten(1) / 0.25
 
 
 def mjcf(armature=0.01, ground='<geom type="plane" size="0 0 1"/>', motors=True, legs=LEGS, assets="", looks=""):

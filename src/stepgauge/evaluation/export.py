@@ -89,7 +89,8 @@ class BundleWriter:
                 self._warnings.append(f"The bundle has your value of env.{'.'.join(key)}, and not the run's.")
         check = TrainingCheck(reason=loaded.setup.unlike_training or _NOTHING_TO_COMPARE)
         if self._request.checks_training and not loaded.setup.unlike_training:
-            check = evaluator.evaluate(loaded, self._spec.seed, "Checking it against its training").training_check
+            label = "Checking it against its training"
+            check = evaluator.evaluate(loaded, self._spec.seed, label, keep=False).training_check
         levels = evaluator.dealer.settle(parse_conditions(self._request.perturb))
         spec = replace(evaluator.spec, perturb=list(map(str, levels)))
         with torch.inference_mode():

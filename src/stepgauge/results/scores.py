@@ -163,15 +163,29 @@ def failure_names(episodes: Episodes) -> NDArray[Any]:
     return names
 
 
-def _leading_failure(episodes: Episodes) -> Failure | None:
-    terms, failures = episodes.terms, failure_names(episodes)
+def failed_as(episodes: Episodes) -> NDArray[Any]:
+    """The `failure_names` of the episodes that failed, and "" for the others."""
+    terms, names = episodes.terms, failure_names(episodes)
     # Without success terms nothing says whether running into the time limit is good or bad.
-    excused = [*(terms.success or terms.harmless), *([UNNAMED_END] if ending_pays(episodes) else [])]
-    counts = Counter(name for name in failures[~episodes.succeeded].tolist() if name not in excused)
+    names[episodes.succeeded | np.isin(names, terms.success or terms.harmless)] = ""
+    return names
+
+
+def counted_failures(episodes: Episodes) -> NDArray[Any]:
+    """The same, but for an ending that the returns of a whole table show to be the task's goal."""
+    names = failed_as(episodes)
+    if ending_pays(episodes):
+        names[names == UNNAMED_END] = ""
+    return names
+
+
+def _leading_failure(episodes: Episodes) -> Failure | None:
+    terms, failures = episodes.terms, counted_failures(episodes)
+    counts = Counter(filter(None, failures.tolist()))
     if not counts:
         return None
     name = counts.most_common(1)[0][0]
-    rows = (failures == name) & ~episodes.succeeded
+    rows = failures == name
     is_term = name not in (NAN, UNFINISHED, UNSUCCESSFUL)
     others = {term: int(episodes.fired(term)[rows].sum()) for term in terms.names} if is_term else {}
     fired_with = {term: count for term, count in others.items() if count and term != name}

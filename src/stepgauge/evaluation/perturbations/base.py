@@ -6,6 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
+from stepgauge.protocols import Step
+
 
 class Perturbation:
     """A change to what a policy sees, what it does or the world that it acts in, at its own level in each env.
@@ -24,6 +26,9 @@ class Perturbation:
     def act(self, actions: Tensor) -> Tensor:
         """What the env is given in place of the policy's (N, size) actions. This is the last call before a step."""
         return actions
+
+    def stepped(self, step: Step, done: Tensor) -> None:
+        """The env has stepped, and the rollout is about to wait for the device. (N,) `done` marks what has ended."""
 
     def reset(self, done: Tensor) -> None:
         """The envs that (N,) `done` marks have started a new episode. It is called only when there are some."""

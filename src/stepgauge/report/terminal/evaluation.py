@@ -19,6 +19,7 @@ from stepgauge.report.estimates import (
     training_text,
     with_unit,
 )
+from stepgauge.report.terminal.failures import show_failures
 from stepgauge.report.terminal.robot import show_commands, show_joints_and_feet, worst_joint_field
 from stepgauge.report.terminal.screen import Screen
 from stepgauge.results.breakdown import PERTURBATION
@@ -65,6 +66,7 @@ def show_evaluation(screen: Screen, evaluation: Evaluation, in_full: bool = Fals
             fired = f"{name} fired in {estimate_text(rate, True)}"
             screen.line(f"  {fired}, counting the episodes that are listed under another outcome", "dim")
     show_commands(screen, evaluation)
+    show_failures(screen, evaluation, in_full)
     _show_metrics(screen, evaluation, in_full)
     show_joints_and_feet(screen, evaluation, in_full)
     _show_reward_terms(screen, scores, in_full)

@@ -217,6 +217,13 @@ class BuiltinEnv(ABC, Generic[ConfigT]):
     def dress(self, model: Any, data: Any, index: int) -> None:
         """Add to a drawing of one env whatever the task keeps beside MuJoCo's state."""
 
+    def scenery(self) -> Mapping[str, Floats]:
+        """(N,) for each number, beside `qpos`, from which `set_scenery` rebuilds what `dress` draws."""
+        return {}
+
+    def set_scenery(self, index: int, scenery: Mapping[str, float]) -> None:
+        """Take up one env's recorded `scenery`, after its `qpos` has been written."""
+
     @staticmethod
     @abstractmethod
     def agent_config() -> dict[str, Any]:

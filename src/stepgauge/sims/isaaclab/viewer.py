@@ -52,13 +52,16 @@ class Visualizer:
     def attach(self, env: Env) -> None:
         self._sim = env.raw.sim
         self._visualizer = self._sim.visualizers[0]
-        origin = env.raw.scene.env_origins[self._env_index].cpu().numpy()
-        settings = self._visualizer.cfg
-        self._visualizer.set_camera_view((origin + settings.eye).tolist(), (origin + settings.lookat).tolist())
+        self._origin = env.raw.scene.env_origins[self._env_index].cpu().numpy().copy()
+        self._travellers = [robot for robot in env.raw.scene.articulations.values() if not robot.is_fixed_base]
+        self._aim()
 
     def frame(self) -> Array:
         if not self._sim.is_rendering:  # Nothing else brings the drawn poses up to date.
             self._sim.forward()
+        if self._travellers:  # A robot may fall far from where it started.
+            self._origin[:2] = self._travellers[0].data.root_link_pose_w.torch[self._env_index, :2].cpu().numpy()
+            self._aim()
         return self._visualizer.render_rgb_array()
 
     def show(self) -> bool:
@@ -66,6 +69,10 @@ class Visualizer:
 
     def close(self) -> None:
         pass
+
+    def _aim(self) -> None:
+        eye, target = self._origin + self._visualizer.cfg.eye, self._origin + self._visualizer.cfg.lookat
+        self._visualizer.set_camera_view(eye.tolist(), target.tolist())
 
 
 class Viewport:
