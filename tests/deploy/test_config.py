@@ -9,7 +9,8 @@ import yaml
 import stepgauge
 from stepgauge.base.errors import InputError
 from stepgauge.base.trees import lookup
-from stepgauge.deploy.values import is_rounding
+from stepgauge.deploy.values import is_rounding, wrong_places
+from support.configs import edit_terms
 
 MOTORS = [2, 3, 0, 1, 7, 6, 5, 4]
 SWAP = [1, 0, 2, 3, 4, 5, 6, 7]
@@ -81,8 +82,16 @@ def own(walker):
     return yaml.safe_load((walker / "policy.yaml").read_text())
 
 
+@pytest.fixture(scope="module")
+def zero_start(walker, tmp_path_factory):
+    """The walker, trained with a history that starts from zeros as rl_sar's does."""
+    folder = shutil.copytree(walker, tmp_path_factory.mktemp("zeros") / "walker")
+    edit_terms(folder, history_start="zeros")
+    return folder
+
+
 @pytest.fixture
-def compare(walker, own, tmp_path):
+def compare(walker, zero_start, own, tmp_path):
     """Verify a config after changing the value at one dotted key."""
     base = {"ant": {"dt": 0.005, "decimation": 4, "joint_names": by_motor(own["joint_names"])}}
     (tmp_path / "base.yaml").write_text(yaml.safe_dump(base))
@@ -94,7 +103,8 @@ def compare(walker, own, tmp_path):
             section = lookup(config, parent) if parent else config
             section[last] = change(section.get(last)) if callable(change) else change
         (tmp_path / "lab/config.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
-        return stepgauge.verify(walker, config=tmp_path / "lab/config.yaml")
+        bundle = zero_start if "ant/lab" in config else walker
+        return stepgauge.verify(bundle, config=tmp_path / "lab/config.yaml")
 
     return run
 
@@ -110,7 +120,7 @@ def swapped(values):
 @pytest.mark.parametrize("form", [dict, unitree, rl_sar])
 def test_rounding_and_a_joint_map_are_no_mismatch(own, compare, form):
     found = compare(form(own))
-    assert found.findings == []
+    assert (found.verdict, found.findings) == ("match", [])
     assert all(word in found.checked[0] for word in ("control rate", "stiffness", "action_scale", "scales", "history"))
 
 
@@ -132,6 +142,16 @@ def test_rounding_and_a_joint_map_are_no_mismatch(own, compare, form):
         (dict, "observations.0.mount_pos", None, "velocity_frame", "mount_pos"),
         (dict, "actions.0.control", "velocity", "control_mode", "under velocity control"),
         (dict, "normalizer", None, "normalizer", "not the one"),
+        (dict, "policy_sha256", "0" * 64, "network", "policy_sha256 is not"),
+        (dict, "robot.stiffness", times(2), "gains", "robot, the stiffness is 2 times"),
+        (dict, "robot.effort_limit", times(0.5), "clipping", "the effort limit is 0.5 of"),
+        (dict, "robot.velocity_at", "center_of_mass", "velocity_frame", "velocity_at"),
+        (dict, "recurrent_state", {"h_in": [1, None, 4]}, "recurrent_state", "not the bundle's"),
+        (dict, "observations.2.history_start", "zeros", "history_start", "starts as zeros"),
+        (dict, "observations.2.lags", [4, 2, 0], "history_order", "the ages [4, 2, 0]"),
+        (dict, "observations.2.components", [1, 0, 2], "observation_order", "columns 1, 0, 2"),
+        (dict, "observations.1.mount_quat", [0, 1, 0, 0], "imu_mounting", "mount_quat"),
+        (dict, "observations.3.column", "command_other", "unexplained", "column is not"),
         (unitree, "joint_ids_map", list(range(8)), "joint_order", "going by stiffness and damping, joints 4 and 5"),
         (unitree, "stiffness", times(0.9), "gains", "the stiffness is 0.9 of"),
         (unitree, "step_dt", 0.0167, "control_rate", "59.88 Hz"),
@@ -196,9 +216,10 @@ def test_mjlab_s_metadata(walker, own, tmp_path):
     assert verify().findings == []
     assert verify().unchecked[0] == "The control rate: the config does not state it."
     assert [one.kind for one in verify(action_scale="0.5").findings] == ["action_scale"]
-    assert "without naming them" in verify(joint_damping="1.000,2.000").unchecked[-1]
-    with pytest.raises(InputError, match="known format"):
-        stepgauge.verify(walker, config=walker / "policy.onnx")
+    assert verify(joint_names=",".join(swapped(own["joint_names"]))).findings[0].kind == "joint_order"
+    assert "without naming them" in verify(joint_damping="1.000,2.000").not_understood[0]
+    assert verify(joint_armature="0.01").not_understood[0].startswith("joint_armature")
+    assert stepgauge.verify(walker, config=walker / "policy.onnx").compared == ["network"]
 
 
 @pytest.mark.parametrize(
@@ -207,7 +228,11 @@ def test_mjlab_s_metadata(walker, own, tmp_path):
         (dict, "stiffness", ["high"] * 8, "stiffness is not a list of numbers"),
         (dict, "stiffness", [None] * 8, "stiffness is not a list of numbers"),
         (dict, "control_dt", 0, "the control period is 0"),
-        (unitree, "joint_ids_map", [*range(7), 12], "stiffness has 8 entries, and entry 12"),
+        (unitree, "stiffness", lambda gains: gains[:7], "stiffness has 7 entries, and entry 7"),
+        (unitree, "joint_ids_map", [*range(7), 0], "joint_ids_map has 0 twice"),
+        (unitree, "observations.last_action.history_length", 10_001, "over the limit of 10,000"),
+        (rl_sar, "ant/lab.rl_kd", [1.0], r"config.yaml, line \d+: ant/lab.rl_kd has 1 entries"),
+        (dict, "observations.0.source", "base_lin_vell", "not a known source"),
         (lambda own: {"seed": 1}, None, None, "known format"),
     ],
 )
@@ -223,3 +248,63 @@ def test_what_counts_as_rounding():
     assert not any(
         is_rounding(*case) for case in ((0.02, 1 / 60, 9), (0.5, 0.5475, 2), (100, 104, 3), (40.1, 40.179, 3))
     )
+
+
+@pytest.mark.parametrize(
+    ("given", "wrong"),
+    [
+        ([2.6, 6.3, 0.9], []),
+        ([2.56, 6.31, 0.907], []),
+        ([2.56, 6.31, 0.91], []),
+        ([2.558, 6.309, 0.9], [2]),
+        ([2.6, 6.309, 0.907], [0]),
+        ([2.6, 6.3, 1.0], [2]),
+        ([3, 6, 1], [0, 2]),
+        ([2.6, 7.123, 0.9], [1]),
+    ],
+)
+def test_gains_are_judged_by_the_digits_of_their_whole_list(given, wrong):
+    assert wrong_places(given, [2.558, 6.309, 0.907], 3, share=0.05) == wrong
+
+
+def test_rl_sar_starts_its_history_from_zeros(walker, own, tmp_path):
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(rl_sar(own)))
+    (finding,) = stepgauge.verify(walker, config=tmp_path / "config.yaml").findings
+    assert finding.kind == "history_start"
+    assert "starts as zeros, and the bundle's as copies of its first frame" in finding.message
+
+
+@pytest.mark.parametrize(
+    ("form", "key", "change", "named"),
+    [
+        (lambda own: {"control_dt": None}, None, None, "control_dt: it has no value"),
+        (lambda own: {"control_dt": 0.02, "action_scales": 5.0}, None, None, "Did you mean action_scale?"),
+        (lambda own: {"stifness": 1.0}, None, None, "Did you mean stiffness?"),
+        (lambda own: {"control_dt": 0.004, "policy_dt": 0.02}, None, None, "policy_dt"),
+        (dict, "stiffness", None, "stiffness: it has no value"),
+        (dict, "observations.0.sacle", [2.0] * 3, "observations.0.sacle"),
+        (dict, "robot.armature", [0.01] * 8, "robot.armature"),
+        (unitree, "observations.last_action.histroy", 3, "observations.last_action.histroy"),
+        (unitree, "observations.base_ang_vel.params.delay", 2, "observations.base_ang_vel.params.delay"),
+        (unitree, "joint_ids_map", [2, 3, 0, 1, 12, 6, 5, 4], "leaves none for motor 12"),
+        (rl_sar, "ant/lab.action_scale_wheel", 5.0, "ant/lab.action_scale_wheel"),
+        (rl_sar, "ant/lab.num_observations", 45, "the terms add up to 36"),
+        (rl_sar, "ant/lab.observations", lambda names: [*names[:-1], "my_term"], "my_term: nothing shows"),
+        (rl_sar, "ant/lab.joint_names", [f"m{motor}" for motor in range(8)], "other names"),
+    ],
+)
+def test_what_is_not_understood_is_named_and_is_no_match(own, compare, form, key, change, named):
+    found = compare(form(own), key, change)
+    assert found.verdict == "inconclusive"
+    assert named in " ".join(found.not_understood)
+
+
+def test_the_headline_says_how_much_a_match_covers(walker, cli, tmp_path):
+    def headline(text, expect):
+        (tmp_path / "part.yaml").write_text(text)
+        return cli("verify", walker, "--config", tmp_path / "part.yaml", expect=expect).out.splitlines()[0]
+
+    assert headline("control_dt: 0.02", 0) == "Match in 1 of the bundle's 14 parts"
+    assert headline((walker / "policy.yaml").read_text(), 0) == "Match in all 14 parts of the bundle"
+    assert headline("task: Walker", 1) == "Inconclusive: the input covers none of the bundle's 14 parts"
+    assert headline("control_dt: 0.02\nstifness: 1", 1).startswith("Inconclusive: some of the input")

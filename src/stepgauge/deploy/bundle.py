@@ -22,7 +22,7 @@ from stepgauge.deploy.pipeline import ALL_TARGETS, SOURCES, Floats, Indices, bui
 
 MAX_ARRAY_BYTES = 2**30
 _AGAIN = "Copy the bundle again, or export it again."
-_NEEDED_KEYS = {
+NEEDED_KEYS = {
     "joint_pos": ("joints",),
     "joint_vel": ("joints",),
     "command": ("column",),
@@ -117,7 +117,7 @@ def _require_complete(term: ObservationTerm, manifest: Manifest, place: str) -> 
     _require_among(term.source, [*SOURCES, UNDESCRIBED], place, "source")
     _require_among(term.history_start or "zeros", ["zeros"], place, "history_start")
     _require_among(term.wave or "sine", ["sine", "ramp"], place, "wave")
-    lacking = [key for key in _NEEDED_KEYS.get(term.source, ()) if not getattr(term, key)]
+    lacking = [key for key in NEEDED_KEYS.get(term.source, ()) if not getattr(term, key)]
     if lacking or (term.stops_below and not term.column):
         raise InputError(f"{place} has the source {term.source}, and no `{(lacking or ['column'])[0]}`.", "Add it.")
     for joint in term.joints or ():

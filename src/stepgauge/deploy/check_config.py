@@ -37,7 +37,7 @@ from stepgauge.deploy.values import Clips, clips_otherwise, compare_values, is_r
 
 _PARTS = {"action_scale": ACTION_SCALE, "action_offset": ACTION_OFFSET, "stiffness": STIFFNESS, "damping": DAMPING}
 _OF_ROBOT = ("default_joint_pos", "stiffness", "damping", "effort_limit", "held_joint_pos")
-_PROVENANCE = {"task", "simulator", "physics_dt", "model", "source"}
+_PROVENANCE = {"task", "simulator", "physics_dt", "model", "source", "files"}
 _CHECKED_APART = {
     *("control_dt", "joint_names", "actions", "observations", "robot", "commands", "policy_sha256", "normalizer"),
     *(*PER_JOINT, *CLIPS),
@@ -180,7 +180,7 @@ def _check_driven_joints(bundle: Bundle, config: ControllerConfig, given: Manife
 def _list_mistakes(
     right: Manifest, given: Manifest, lists: dict[str, Floats], order: list[int], is_named: bool
 ) -> Iterator[Mistake]:
-    """`order` has the bundle's index of each of the config's joints. A list may have been reordered with them or not."""
+    """`order` has the bundle's index of each of the config's joints. A list may have moved with them, or not."""
     names, identity = right.joint_names, list(range(len(order)))
     if order != identity:
         yield Mistake("joint_order", order_text(order))
@@ -248,11 +248,10 @@ def _check_robot(right: Manifest, config: ControllerConfig, given: Manifest, ver
         cause = f"velocity_at is {given.robot.velocity_at}, and the bundle's is {right.robot.velocity_at}"
         verification.add("config", place, Mistake("velocity_frame", cause))
     if "robot.joint_limits" in config.stated and joints:
+        stated_limits, own_limits = (_of_robot(of, "joint_limits", joints) for of in (given, right))
         if not right.robot.joint_limits:
             verification.not_understood.append("robot.joint_limits: the bundle has none.")
-        elif not np.allclose(
-            *(_of_robot(of, "joint_limits", joints) for of in (given, right)), atol=0.006, equal_nan=True
-        ):
+        elif not np.allclose(stated_limits, own_limits, atol=0.006, equal_nan=True):
             verification.add("config", place, Mistake("clipping", "the joint_limits are not the bundle's"))
     idle = [name for name in own if name not in right.joint_names and name not in joints and right.joint_names]
     extra = [name for name in theirs if name not in own and name not in given.joint_names]

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stepgauge.deploy import pipeline
 from stepgauge.deploy.bundle import Bundle
+from stepgauge.deploy.clocks import fit_clock
 from stepgauge.deploy.findings import (
     NEWEST_FIRST,
     UNEXPLAINED,
@@ -27,6 +30,11 @@ from stepgauge.deploy.values import Clips, clips_otherwise, compare_values, is_r
 
 PLACE = "the config"
 _SHARED_KINDS = ("history_order", "history_start", "default_pose")
+_MOTION_SOURCES = {
+    "motion_command": "motion_joints",
+    "motion_anchor_pos_b": "motion_anchor_pos",
+    "motion_anchor_ori_b": "motion_anchor_ori",
+}
 _FEWEST_ROWS = 6
 _CLOSE = 1e-4
 _CHECKED_APART = {
@@ -78,7 +86,7 @@ def _partners(stated: Sequence[_Stated], terms: Sequence[ObservationTerm]) -> li
 
     def by_name(entry: _Stated, term: ObservationTerm) -> bool:
         name = entry.term.name.rpartition("/")[2]
-        return term.name in (entry.term.name, name) or (name, term.name) == ("motion_command", "command")
+        return term.name in (entry.term.name, name) or term.source == _MOTION_SOURCES.get(name)
 
     def by_source(entry: _Stated, term: ObservationTerm) -> bool:
         return entry.source != UNDESCRIBED and entry.source == (
@@ -110,6 +118,8 @@ def _places(stated: Sequence[_Stated], size: int) -> list[Indices] | None:
 
 
 class _TermCheck:
+    """The three ways to line a config's terms up with a bundle's, and what they share."""
+
     def __init__(self, bundle: Bundle, config: ControllerConfig, verification: Verification) -> None:
         self._bundle, self._config, self._verification = bundle, config, verification
         self._terms = bundle.manifest.observations
@@ -176,6 +186,8 @@ class _TermCheck:
             if any(mistake.kind == "observation_scale" for mistake in mistakes):
                 self._doubt(f"The scale of {entry.term.name}: the bundle's may include what its function does.")
             mistakes = [mistake for mistake in mistakes if mistake.kind != "observation_scale"]
+        if right.source == "last_action" and any(finding.kind == "clipping" for finding in self._verification.findings):
+            mistakes = [mistake for mistake in mistakes if mistake.kind != "clipping"]  # It follows from the action's.
         self._report(entry, mistakes)
         if right.stops_below and "stops_below" not in entry.keys:
             self._verification.unchecked.append(
@@ -191,22 +203,22 @@ class _TermCheck:
             built = pipeline.build_term(manifest, term, reference, from_rest=True)
         except (ValueError, IndexError, TypeError):  # It reads joints or columns that the trace does not have.
             built = np.full_like(recorded, np.nan)
-        is_stopped = term.source == "clock" and recorded.any(axis=(1, 2)).sum() < _FEWEST_ROWS
-        if np.isnan(built).any() or is_stopped or len(recorded) < max(term.ages) + _FEWEST_ROWS:
-            self._doubt(f"{term.name}: the bundle does not describe it, and its reference trace cannot show it.")
-            return False
-        if np.allclose(built, recorded, rtol=_CLOSE, atol=_CLOSE):
+        is_known = not np.isnan(built).any() and len(recorded) >= max(term.ages) + _FEWEST_ROWS
+        if is_known and np.allclose(built, recorded, rtol=_CLOSE, atol=_CLOSE):
             return True
-        if term.source == "clock":
-            right = _recorded_clock(term, recorded[:, int(np.argmin(term.ages))], manifest.control_dt or np.nan)
-        else:
+        right = None
+        if is_known and term.source == "clock":
+            right = _recorded_clock(self._bundle, term, recorded[:, int(np.argmin(term.ages))])
+        elif is_known:
             right = _recorded_term(self._bundle, term, recorded)
-        if right is None:
-            kind = "clock" if term.source == "clock" else UNEXPLAINED
-            cause = f"{term.source} is not what the reference trace has in columns {spans(sorted(columns.ravel()))}"
-            self._report(entry, [Mistake(kind, cause)], from_script=kind == UNEXPLAINED)
-        else:
+        if right is not None:
             self._report(entry, list(self._mistakes(right, entry, columns)))
+        elif is_known and term.source != "clock":
+            cause = f"{term.source} is not what the reference trace has in columns {spans(sorted(columns.ravel()))}"
+            self._report(entry, [Mistake(UNEXPLAINED, cause)], from_script=True)
+        else:
+            self._doubt(f"{term.name}: the bundle does not describe it, and its reference trace does not show it.")
+            return False
         return True
 
     def _mistakes(self, right: ObservationTerm, entry: _Stated, columns: Indices) -> Iterator[Mistake]:
@@ -244,7 +256,7 @@ class _TermCheck:
                 yield from _clock_mistakes(right, entry)
 
     def _joint_mistakes(
-        self, right: ObservationTerm, entry: _Stated, names: Sequence[str], counts: Sequence[bool] | Floats
+        self, right: ObservationTerm, entry: _Stated, names: Sequence[str], counts: NDArray[np.bool_]
     ) -> Iterator[Mistake]:
         """Which joints are read, and what is subtracted from the columns that `counts` marks."""
         given, config = entry.term, self._config
@@ -266,9 +278,7 @@ class _TermCheck:
         if not (is_pose and given.offset and config.format != own_format.NAME and self._bundle.manifest.joint_names):
             yield from compare_values("default_joint_pos", names, theirs, np.where(counts, own, np.nan))
 
-    def _report(
-        self, entry: _Stated, mistakes: Iterator[Mistake] | Sequence[Mistake], from_script: bool = False
-    ) -> None:
+    def _report(self, entry: _Stated, mistakes: Iterable[Mistake], from_script: bool = False) -> None:
         for mistake in mistakes:
             if self._config.in_script and (from_script or mistake.kind == "clock"):
                 self._doubt_script(entry.term.name, mistake.cause)
@@ -348,7 +358,7 @@ def _clock_mistakes(right: ObservationTerm, entry: _Stated) -> Iterator[Mistake]
         yield Mistake(
             "clock", f"the clock's period is {given.period or 0:g} s, and the bundle's is {right.period:.4g} s"
         )
-    if "wave" in keys and given.wave != right.wave:
+    if "wave" in keys and (given.wave or "sine") != (right.wave or "sine"):
         yield Mistake("clock", f"the clock is a {given.wave or 'sine'}, and the bundle's is a {right.wave or 'sine'}")
     elif {"phase", PHASE_GAPS} & keys and given.phase and right.phase:
         gaps = np.resize(given.phase, len(right.phase)) - right.phase
@@ -391,25 +401,13 @@ def _recorded_term(bundle: Bundle, term: ObservationTerm, recorded: Floats) -> O
     return None
 
 
-def _recorded_clock(term: ObservationTerm, recorded: Floats, control_dt: float) -> ObservationTerm | None:
-    """The term with the period and phases of the sines in the (T, width) frames, which may be zero for a while."""
-    is_running = recorded.any(axis=1)
-    # A sine that turns by w in each step obeys x[t - 1] + x[t + 1] = 2 cos(w) x[t].
-    inside = np.flatnonzero(is_running[:-2] & is_running[1:-1] & is_running[2:]) + 1
-    middle, around = recorded[inside].ravel(), (recorded[inside - 1] + recorded[inside + 1]).ravel()
-    turn = np.arccos(np.clip(middle @ around / (2 * middle @ middle), -1, 1))
-    if not turn > 0:
+def _recorded_clock(bundle: Bundle, term: ObservationTerm, newest: Floats) -> ObservationTerm | None:
+    """The term with the clock that the (T, width) frames show, if each column shows one of the same period."""
+    fits = [fit_clock(bundle.manifest, values, bundle.reference) for values in newest.T]
+    columns = [clocks[0] for clocks in fits if clocks]
+    if len(columns) < len(fits) or len({(clock.period, clock.wave) for clock in columns}) > 1:
         return None
-    angles = turn * (np.flatnonzero(is_running) - min(term.ages))
-    waves = np.column_stack([np.sin(angles), np.cos(angles)])
-    weights = np.linalg.lstsq(waves, recorded[is_running], rcond=None)[0]
-    if np.abs(waves @ weights - recorded[is_running]).max() > 0.01 * np.abs(recorded).max():
-        return None
-    return replace(
-        term,
-        period=float(f"{2 * np.pi * control_dt / turn:.4g}"),
-        phase=(np.arctan2(weights[1], weights[0]) / (2 * np.pi)).tolist(),
-        scale=np.hypot(*weights).round(4).tolist(),
-        wave=None,
-        stops_below=term.stops_below if is_running.all() else term.stops_below or np.inf,
-    )
+    lists: dict[str, Any] = {
+        key: [value for clock in columns for value in getattr(clock, key)] for key in ("phase", "scale", "offset")
+    }
+    return replace(term, period=columns[0].period, wave=columns[0].wave, stops_below=columns[0].stops_below, **lists)

@@ -129,7 +129,8 @@ class Clips(NamedTuple):
                 np.where(np.abs(ends) < _SAFETY_LIMIT, ends, [[-np.inf], [np.inf]]) for ends in (before, after)
             )
         scaled = np.sort(before * np.where(scale == 0, 1, scale) + offset, axis=0)
-        return np.clip(scaled, after[0], after[1])
+        ends: Floats = np.clip(scaled, after[0], after[1])
+        return ends
 
 
 def clips_otherwise(given: Clips, right: Clips, scale: Floats, offset: Floats, results: Floats) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 from stepgauge.base.errors import InputError
 from stepgauge.deploy.findings import listed
-from stepgauge.deploy.manifest import UNDESCRIBED, Bounds, Manifest, ObservationTerm, RobotJoints
+from stepgauge.deploy.manifest import COMMAND, UNDESCRIBED, Bounds, Manifest, ObservationTerm, RobotJoints
 
 PER_JOINT = ("default_joint_pos", "action_offset", "action_scale", "stiffness", "damping", "action_smoothing")
 CLIPS = ("action_clip", "target_clip")
@@ -180,7 +180,7 @@ class ControllerConfig:
         if source in _OF_JOINTS and self.manifest.robot.joint_names:
             values.setdefault("joints", self.manifest.robot.joint_names)
         elif source == "command":
-            values["column"] = "command"
+            values["column"] = COMMAND
         elif source == "last_action":
             values["first_action"] = 0
         elif source == "clock":

@@ -6,17 +6,22 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, get_type_hints
 
+import numpy as np
+
 from stepgauge.base.errors import did_you_mean
 from stepgauge.deploy import pipeline
+from stepgauge.deploy.bundle import NEEDED_KEYS
 from stepgauge.deploy.formats.config import CLIPS, LONGEST_HISTORY, ORDER, PER_JOINT, ControllerConfig
 from stepgauge.deploy.formats.section import Section
 from stepgauge.deploy.layout import GRAPH, MANIFEST
 from stepgauge.deploy.manifest import (
+    CONTROLS,
     FORMAT,
     UNDESCRIBED,
     VERSION,
     ActionTerm,
     Manifest,
+    Motion,
     Normalizer,
     ObservationTerm,
     RobotJoints,
@@ -26,16 +31,9 @@ NAME = "stepgauge manifest"
 KEYS = {"format", "version", *(field.name for field in fields(Manifest))}
 
 _GAINS = ("stiffness", "damping")
-_CONTROLS = ("position", "relative_position", "velocity", "effort", UNDESCRIBED)
+_CONTROLS = (*CONTROLS, UNDESCRIBED)
 _LAYOUT = {"size", "group", "history", "interleaved", "lags", "history_start", "joints", "column", "function"}
 """The keys of a term that its `source` alone does not fix. Each other one that it leaves out has its default."""
-_NEEDED_BY_SOURCE = {
-    "joint_pos": ("joints",),
-    "joint_vel": ("joints",),
-    "command": ("column",),
-    "sensor": ("column",),
-    "clock": ("period", "phase"),
-}
 
 
 def read(root: Section, path: Path) -> ControllerConfig:
@@ -58,7 +56,12 @@ def read(root: Section, path: Path) -> ControllerConfig:
         config.state(normalizer=Normalizer(mean, divisor))
     elif "normalizer" in root.data:
         config.stated.add("normalizer")
-    apart = {"control_dt", "physics_dt", "joint_names", "actions", "observations", "robot", "normalizer"}
+    apart = {"control_dt", "physics_dt", "joint_names", "actions", "observations", "robot", "normalizer", "motion"}
+    if (motion := root.section("motion")).data:
+        values = _record(motion, Motion, {"arrays"})
+        if len(values) < len(fields(Motion)) - 1:
+            raise root.error("motion", "lacks one of file, joint_names, anchor_body and anchor_index")
+        config.state(motion=Motion(**values))
     config.state(**_record(root, Manifest, {*apart, *PER_JOINT, *CLIPS}))
     for ranges in config.manifest.commands.values():
         if any(len(ends) != 2 for ends in ranges.values()):
@@ -130,10 +133,9 @@ def _read_robot(section: Section, config: ControllerConfig) -> None:
 
 def _action_term(section: Section) -> ActionTerm:
     values = {"name": "actions", **_record(section, ActionTerm, set())}
-    for key in ("size", "control"):
-        if key not in values:
-            raise section.error(key, "is missing")
-    if values["control"] not in _CONTROLS:
+    if "size" not in values:
+        raise section.error("size", "is missing")
+    if values.get("control", UNDESCRIBED) not in _CONTROLS:
         raise section.error("control", f"is not one of {', '.join(_CONTROLS)}")
     return ActionTerm(**values)
 
@@ -154,16 +156,22 @@ def _read_term(section: Section, config: ControllerConfig) -> None:
         values.setdefault("history", len(values["lags"]))
     if not 0 < values.get("history", 1) <= LONGEST_HISTORY:
         raise section.error("history", f"is not from 1 to the limit of {LONGEST_HISTORY:,} frames")
+    if max(values.get("lags") or [0]) > LONGEST_HISTORY:
+        raise section.error("lags", f"goes back further than the limit of {LONGEST_HISTORY:,} frames")
     section.sized("lags", values.get("lags"), values.get("history", 0))
     for key, count in (("mount_pos", 3), ("mount_quat", 4)):
         section.sized(key, values.get(key), count)
     source, sources = values.get("source"), [*pipeline.SOURCES, UNDESCRIBED]
     if source is not None and source not in sources:
         raise section.error("source", "is not a known source", did_you_mean(source, sources, "Correct it there."))
-    for key, choices in (("history_start", ("zeros",)), ("wave", ("ramp",)), ("quaternion_order", ("wxyz", "xyzw"))):
+    for key, choices in (
+        ("history_start", ("zeros",)),
+        ("wave", ("sine", "ramp")),
+        ("quaternion_order", ("wxyz", "xyzw")),
+    ):
         if values.get(key, choices[0]) not in choices:
             raise section.error(key, f"is not {' or '.join(choices)}", "Correct it, or leave it out for the default.")
-    needed = _NEEDED_BY_SOURCE.get(source or "", ())
+    needed = NEEDED_KEYS.get(source or "", ())
     section.lacking += [section.name(key) for key in needed if not values.get(key)]
     config.add_term(**values)
     if source:
@@ -189,4 +197,26 @@ def _gaps(manifest: Manifest) -> list[str]:
     used = [*names, *(joint for term in manifest.observations for joint in term.joints or ())]
     if strangers := [joint for joint in used if joint not in manifest.robot.joint_names]:
         gaps.append(f"{strangers[0]} among robot.joint_names")
-    return gaps
+    return gaps or [
+        f"a size and lists that fit {term.name}" for term in manifest.observations if not _fits(manifest, term)
+    ]
+
+
+def _fits(manifest: Manifest, term: ObservationTerm) -> bool:
+    """Whether a term's source, lists and size go together, which building one frame of it shows."""
+    if term.source == UNDESCRIBED or term.source.startswith("motion_"):
+        return True
+    joints = len(manifest.robot.joint_names)
+    widths = {"joint_pos": joints, "joint_vel": joints, "base_quat": 4, pipeline.STEPS: 1}
+    widths |= {"last_action": manifest.num_actions, "last_target": len(manifest.joint_names)}
+    widths |= dict.fromkeys(("base_pos", "base_lin_vel", "base_ang_vel"), 3)
+    widths.setdefault(term.column or "", max(term.components) + 1 if term.components else term.width)
+    try:
+        frame = pipeline.build_frame(manifest, term, {name: np.ones((1, width)) for name, width in widths.items()})
+    except (ValueError, IndexError):
+        return False
+    is_even = (
+        not term.interleaved
+        or len({other.history for other in manifest.observations if other.group == term.group}) == 1
+    )
+    return is_even and 0 < frame.shape[1] * term.history == term.size

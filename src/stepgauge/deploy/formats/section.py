@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from types import UnionType
-from typing import Any, TypeVar, Union, cast, get_args, get_origin
+from typing import Any, TypeVar, Union, cast, get_args, get_origin, is_typeddict
 
 from stepgauge.base.errors import InputError
 from stepgauge.base.yamlfile import KeyPath, YamlDocument
@@ -176,7 +176,7 @@ class Section:
 def _converted(value: Any, kind: Any) -> Any:
     """`value` as the type `kind`, or a TypeError. Where a number may be None, an infinite one is."""
     origin, parts = get_origin(kind) or kind, get_args(kind)
-    if kind is Any:
+    if kind is Any or (is_typeddict(kind) and isinstance(value, dict)):
         return value
     if origin in (Union, UnionType):
         number = bare_scalar(value) if isinstance(value, str) else value

@@ -11,7 +11,7 @@ from typing import Any
 
 from stepgauge.deploy.formats.config import AXES, ORDER, ControllerConfig, motor_names
 from stepgauge.deploy.formats.section import Section
-from stepgauge.deploy.manifest import ActionTerm
+from stepgauge.deploy.manifest import COMMAND, ActionTerm
 
 NAME = "unitree_rl_gym config"
 _NO_BEARING = (
@@ -47,9 +47,7 @@ def read(root: Section, path: Path) -> ControllerConfig:
     config.state(default_joint_pos=pose, action_offset=pose, stiffness=stiffness, damping=damping)
     config.state(action_scale=root.numbers("action_scale", count), actions=[ActionTerm("joint_pos", count, "position")])
     if fastest := root.numbers("max_cmd", 3, needed=False):
-        config.state(
-            commands={"command": {axis: [-abs(top), abs(top)] for axis, top in zip(AXES, fastest, strict=True)}}
-        )
+        config.state(commands={COMMAND: {axis: [-abs(top), abs(top)] for axis, top in zip(AXES, fastest, strict=True)}})
     _read_observations(root, config, count)
     return config
 

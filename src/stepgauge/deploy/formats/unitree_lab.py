@@ -24,7 +24,7 @@ from stepgauge.deploy.formats.config import (
 )
 from stepgauge.deploy.formats.section import Section
 from stepgauge.deploy.layout import GRAPH
-from stepgauge.deploy.manifest import UNDESCRIBED, ActionTerm, Bounds
+from stepgauge.deploy.manifest import COMMAND, UNDESCRIBED, ActionTerm, Bounds
 
 NAME = "unitree_rl_lab deploy.yaml"
 SIGNS = ("joint_ids_map", "step_dt")
@@ -59,7 +59,7 @@ def read(root: Section, path: Path) -> ControllerConfig:
     ranges = root.section("commands").section("base_velocity").section("ranges")
     ranges.skip("heading")
     if stated := {axis: ends for axis in AXES if (ends := ranges.numbers(axis, 2, needed=False))}:
-        config.state(commands={"command": stated})
+        config.state(commands={COMMAND: stated})
     _read_observations(root.section("observations", needed=True), config)
     if path.parent.name == "params" and (graph := path.parent.with_name("exported") / GRAPH).is_file():
         config.graph = graph
@@ -82,7 +82,8 @@ def _read_gains(root: Section, config: ControllerConfig, key: str, motors: Seque
     left_out = spans([motor for motor in in_use if motor >= len(gains)])
     config.doubts.append(
         f"{key}: it has a value for each of the {len(gains)} motors in use, and was read so. Unitree's controller "
-        f"gives entry i to motor i, which leaves none for motor {left_out}. Write an entry for every motor, used or not."
+        f"gives entry i to motor i, which leaves none for motor {left_out}. "
+        "Write an entry for every motor, used or not."
     )
     return [gains[in_use.index(motor)] for motor in motors]
 
@@ -173,7 +174,7 @@ def _read_term(name: str, section: Section, config: ControllerConfig, clips_last
         if period := params.seconds("period", "the clock's period"):
             values["period"] = period
         if name == "gait_phase_my":
-            values |= {"stops_below": 0.1, "column": "command"}
+            values |= {"stops_below": 0.1, "column": COMMAND}
     elif source == UNDESCRIBED:
         if settings := [key for key in params.unread() if params.data.get(key) is not None]:
             config.doubts.append(f"{params.name(settings[0])}: the term is not a known one, so its settings are not.")
