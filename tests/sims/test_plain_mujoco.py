@@ -86,7 +86,7 @@ def test_a_model_loads_as_people_have_it(tmp_path, model):
 
 def test_joints_are_matched_by_name(tmp_path):
     files = write_trotter(tmp_path / "a")
-    export(files.policy, tmp_path / "bundle", overrides=GENTLE, **files.flags)
+    export(files.policy, tmp_path / "bundle", steps=25, overrides=GENTLE, **files.flags)
     backwards = write_trotter(tmp_path / "b", mjcf(legs=list(LEGS)[::-1]))
     own = evaluate(tmp_path / "bundle", num_envs=4, overrides=GENTLE)
     other = evaluate(tmp_path / "bundle", robot=backwards.robot, num_envs=4, overrides=[*GENTLE, "physics.dt=0.005"])
@@ -120,10 +120,11 @@ def test_terrain_is_used_as_it_is(tmp_path):
 
 
 def test_the_pd_law_is_stable_by_default_without_armature(tmp_path):
-    files = write_trotter(tmp_path, mjcf(armature=0))
+    files = write_trotter(tmp_path, mjcf(armature=0), simulation_dt=0.002, control_decimation=10, kds=[3.0] * 12)
     assert opened(files).world.damping_factor() > 2
     assert scored(files).episodes.succeeded.all()
-    assert scored(files, "physics.pd=explicit").scores.metrics["power"].value > 10 * scored(files).scores.metrics["power"].value
+    implicit, explicit = (scored(files, f"physics.pd={law}").episodes.metrics["power"] for law in ("implicit", "explicit"))
+    assert explicit.mean() > 10 * implicit.mean()
 
 
 def test_a_diverged_robot_is_a_failure_and_leaves_no_file(tmp_path, monkeypatch):
@@ -171,7 +172,7 @@ def test_bundles_bring_their_own_controllers_to_one_ranking(tmp_path):
             module = torch.jit.load(files.policy)
             module.places *= 1.01
             module.save(files.policy)
-        export(files.policy, tmp_path / name, overrides=GENTLE, **files.flags)
+        export(files.policy, tmp_path / name, steps=25, overrides=GENTLE, **files.flags)
     ranking = rank([tmp_path / "weak", tmp_path / "good"], metric="mean_return", num_envs=12, overrides=GENTLE, output_path=tmp_path / "out")
     assert ranking.pick == str(tmp_path / "good/policy.onnx")
 
