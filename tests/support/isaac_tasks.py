@@ -158,3 +158,42 @@ def two_agents():
     config = PendulumMARLEnvCfg()
     config.scene.robot.spawn.usd_path = usd_robots.cart_double_pendulum()
     return config
+
+
+def gait_phase(env, period):
+    """A clock that stands still with the robot."""
+    angle = 2 * torch.pi * ((env.episode_length_buf * env.step_dt) % period / period)
+    moves = env.command_manager.get_command("base_velocity").norm(dim=1, keepdim=True) >= 0.1
+    return torch.stack([angle.sin(), angle.cos()], dim=1) * moves
+
+
+def front_legs(env):
+    return 2 * env.scene["robot"].data.joint_pos.torch[:, [4, 1]]
+
+
+def padding(env):
+    return torch.zeros(env.num_envs, 1, device=env.device)
+
+
+def leg_length(env):
+    return env.scene["robot"].data.joint_pos.torch[:, 2:3].cos()
+
+
+@register("Lab-Go2-Gait", "Isaac-Velocity-Flat-UnitreeGo2")
+def go2_gait():
+    """A lab's own terms, and three frames of every term."""
+    config = go2_flat()
+    policy = config.observations.policy
+    policy.gait = ObservationTermCfg(func=gait_phase, params={"period": 0.6})
+    policy.front_legs = ObservationTermCfg(func=front_legs, clip=(-100, 100))
+    policy.padding = ObservationTermCfg(func=padding)
+    policy.history_length = 3
+    return config
+
+
+@register("Lab-Go2-Leg-Length", "Isaac-Velocity-Flat-UnitreeGo2")
+def go2_leg_length():
+    """Also has a term that is no copy of anything."""
+    config = go2_gait()
+    config.observations.policy.leg_length = ObservationTermCfg(func=leg_length)
+    return config

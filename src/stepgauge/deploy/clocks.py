@@ -72,9 +72,9 @@ def _ramps(steps: pipeline.Indices, values: Floats) -> Iterator[_Wave]:
     slope = float(np.median(slopes))
     jumps = np.diff(values) - slope * np.diff(steps)
     wraps = np.abs(jumps) > abs(slope) / 2
-    if not slope or not wraps.any():
+    scale = -float(np.median(jumps[wraps])) if wraps.any() else 0.0
+    if not slope * scale > 0:
         return
-    scale = -float(np.median(jumps[wraps]))
     rate, start = np.polyfit(steps, values / scale + np.cumsum([0, *wraps]), 1)
     for level in (0.0, -scale / 2, -scale):
         yield "ramp", rate, start - level / scale, scale, level

@@ -38,7 +38,9 @@ def bundle_parts(manifest: Manifest) -> list[str]:
         parts += [JOINT_ORDER, ACTION_SCALE, ACTION_OFFSET]
     if len(manifest.joint_names) < manifest.num_actions:
         parts.append(UNDESCRIBED_ACTIONS)
-    return parts + [part for part, gains in ((STIFFNESS, manifest.stiffness), (DAMPING, manifest.damping)) if any(gains)]
+    return parts + [
+        part for part, gains in ((STIFFNESS, manifest.stiffness), (DAMPING, manifest.damping)) if any(gains)
+    ]
 
 
 class Mistake(NamedTuple):

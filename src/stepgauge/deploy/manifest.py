@@ -186,11 +186,15 @@ class ModelEntry(_ModelFile, total=False):
         one_step_error: The median of `one_step_errors` on the reference trace, in rad/s.
         one_step_change: The same if no velocity were predicted to change, as a yardstick.
         pd: "implicit" or "explicit", whichever PD law predicts the trace better. The error is with that one.
+        conversion_error: For a converted model, the error with what the trace's env drew at random, at `solver_dt`.
+        solver_dt: For a converted model, the timestep that its simulator integrated with.
     """
 
     one_step_error: float
     one_step_change: float
     pd: str
+    conversion_error: float
+    solver_dt: float
 
 
 @dataclass(frozen=True)

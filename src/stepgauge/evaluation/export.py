@@ -270,11 +270,17 @@ def _with_one_step_error(
             return entry
         raise Unavailable(f"its conversion cannot be checked: {' '.join(str(reason).split()):.200}") from reason
     change = float(np.median(velocity_changes(trace)))
-    if not conversion_error <= ONE_STEP_FRACTION * change + ONE_STEP_FLOOR:
-        raise Unavailable(
-            f"the converted one does not predict the trace: its joint velocities are off by {conversion_error:.2g} "
-            f"after one step, in which they change by {change:.2g}"
-        )
+    if drawn is not None:
+        if not conversion_error <= ONE_STEP_FRACTION * change + ONE_STEP_FLOOR:
+            raise Unavailable(
+                f"the converted one does not predict the trace: its joint velocities are off by {conversion_error:.2g} "
+                f"after one step, in which they change by {change:.2g}"
+            )
+        if not math.isfinite(error):
+            raise Unavailable("the converted one diverges at the task's timestep")
+        entry = {**entry, "conversion_error": float(f"{conversion_error:.3g}")}
+    if not math.isfinite(error):
+        return entry
     return {**entry, "one_step_error": float(f"{error:.3g}"), "one_step_change": float(f"{change:.3g}"), "pd": law}
 
 

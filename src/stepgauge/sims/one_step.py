@@ -30,7 +30,8 @@ def one_step_errors(
     Args:
         model: It is left as it is.
         prefix: What stands before the manifest's joint names in the model. By default that of the bundle's own model.
-        implicit: Whether the law's damping is integrated implicitly, as that of a position actuator is.
+        implicit: Whether the law's damping is integrated implicitly, as that of a position actuator is whose
+            effort is limited at the joint.
 
     Raises:
         Unavailable: The manifest does not say what drives the joints, or the model lacks one of them.
@@ -76,7 +77,8 @@ class _Plant:
         self._limits = np.array([np.inf if limit is None else limit for limit in robot.effort_limit])
         self._held = np.array(robot.held_joint_pos, dtype=float)
         self._held = np.where(np.isnan(self._held), robot.default_joint_pos, self._held)
-        self._implicit_damping, self._passive_damping = self._damping * implicit, model.dof_damping[self._dofs]
+        self._implicit = self._damping * implicit
+        model.dof_damping[self._dofs] += self._implicit
 
         base = model.body_rootid[model.jnt_bodyid[joints[0]]]
         first = model.body_jntadr[base]
@@ -97,9 +99,7 @@ class _Plant:
             lag = np.where(is_relative, wanted["relative_position"], wanted["position"] - data.qpos[self._positions])
             torque = wanted["effort"] + self._stiffness * lag + self._damping * (wanted["velocity"] - data.qvel[dofs])
             # The joint's damping takes away what is added here, and the integrator then knows how it depends on speed.
-            implicit_damping = np.where(np.abs(torque) < self._limits, self._implicit_damping, 0.0)
-            model.dof_damping[dofs] = self._passive_damping + implicit_damping
-            data.qfrc_applied[dofs] = torque.clip(-self._limits, self._limits) + implicit_damping * data.qvel[dofs]
+            data.qfrc_applied[dofs] = torque.clip(-self._limits, self._limits) + self._implicit * data.qvel[dofs]
             mujoco.mj_step(model, data)
             if data.warning[mujoco.mjtWarning.mjWARN_BADQACC.value].number:
                 return np.full(len(dofs), np.inf)

@@ -50,21 +50,25 @@ class IsaacLabHandover(ManagedHandover):
     def write_model(self, folder: Path) -> ModelEntry | None:
         if not self._is_3x:
             return None
-        text = self._scene_xml(None)
+        solver = self._solver
+        from stepgauge.sims.isaaclab.mjcf import scene_xml, solver_dt  # It needs MuJoCo, which comes with the solver.
+
+        text = scene_xml(self.raw, self.asset, solver)
         folder.mkdir()
         (folder / "scene.xml").write_text(text, "utf-8")
-        return {"file": "scene.xml", "prefix": ""}
+        return {"file": "scene.xml", "prefix": "", "solver_dt": solver_dt(self.raw)}
 
     def converted_model(self, env: int) -> str | None:
-        return self._scene_xml(env)
+        from stepgauge.sims.isaaclab.mjcf import scene_xml
 
-    def _scene_xml(self, drawn_in: int | None) -> str:
+        return scene_xml(self.raw, self.asset, self._solver, env)
+
+    @property
+    def _solver(self) -> object:
         solver = getattr(self.raw.sim.physics_manager, "_solver", None)
         if getattr(solver, "mjw_model", None) is None:
             raise Unavailable("only Newton's MuJoCo solver makes one, and the task runs on another")
-        from stepgauge.sims.isaaclab.mjcf import scene_xml  # It needs MuJoCo, which comes with that solver.
-
-        return scene_xml(self.raw, self.asset, solver, drawn_in)
+        return solver
 
     def _joint_limits(self) -> list[Bounds]:
         """The widest that any env has."""

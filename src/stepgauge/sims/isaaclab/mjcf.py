@@ -41,12 +41,17 @@ def scene_xml(env: Any, robot: Any, solver: Any, drawn_in: int | None = None) ->
         env: Isaac Lab's own env.
         robot: Its articulation.
         solver: Its `SolverMuJoCo`.
-        drawn_in: Take every value from this env instead, as the task drew it there.
+        drawn_in: Take every value from this env instead, as the task drew it there, and the solver's own timestep.
 
     Raises:
         Unavailable: The scene has something that is not converted.
     """
     return _Scene(env, robot, solver, drawn_in).xml()
+
+
+def solver_dt(env: Any) -> float:
+    """The solver's own timestep. Newton may take several in each of Isaac Lab's physics steps."""
+    return float(env.physics_dt / env.cfg.sim.physics.num_substeps)
 
 
 class _Scene:
@@ -70,17 +75,23 @@ class _Scene:
         options = {name: words[getattr(model.opt, name)] for name, words in _OPTIONS.items()}
         gravity = self._settled(self._solver.mjw_model.opt.gravity.numpy())
         _add(
-            root, "option", timestep=repr(self._env.physics_dt), gravity=gravity, impratio=model.opt.impratio, **options
+            root,
+            "option",
+            timestep=repr(self._env.physics_dt if self._drawn_in is None else solver_dt(self._env)),
+            gravity=gravity,
+            impratio=model.opt.impratio,
+            **options,
         )
         self._assets = SubElement(root, "asset")
         elements = [SubElement(root, "worldbody")]
         _add(elements[0], "light", pos=[0, 0, 5], dir=[0, 0, -1], diffuse=[0.6] * 3)
-        for body in range(1, model.nbody):
-            elements.append(self._add_body(elements[model.body_parentid[body]], body))
-        for joint in range(model.njnt):
-            self._add_joint(elements[model.jnt_bodyid[joint]], joint)
-        for geom in range(model.ngeom):
-            self._add_geom(elements[model.geom_bodyid[geom]], geom)
+        for body in range(model.nbody):
+            if body:
+                elements.append(self._add_body(elements[model.body_parentid[body]], body))
+            for joint in np.flatnonzero(model.jnt_bodyid == body).tolist():
+                self._add_joint(elements[body], joint)
+            for geom in np.flatnonzero(model.geom_bodyid == body).tolist():
+                self._add_geom(elements[body], geom)
         self._add_contacts()
         self._add_equalities()
         indent(root)
@@ -158,7 +169,9 @@ class _Scene:
     def _add_contacts(self) -> None:
         model, contact = self._model, SubElement(self._root, "contact")
         for signature in model.exclude_signature:
-            SubElement(contact, "exclude", body1=self._bodies[signature >> 16], body2=self._bodies[signature & 0xFFFF])
+            first, second = divmod(int(signature), 2**16)
+            if model.body_geomnum[first] and model.body_geomnum[second]:
+                SubElement(contact, "exclude", body1=self._bodies[first], body2=self._bodies[second])
         for pair in range(model.npair):
             geoms = {name: f"geom_{getattr(model, f'pair_{name}')[pair]}" for name in ("geom1", "geom2")}
             settings = {name: self._value(f"pair_{name}", pair) for name in ("friction", "solref", "solimp", "margin")}

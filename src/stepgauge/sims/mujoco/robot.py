@@ -9,7 +9,16 @@ from torch import Tensor
 
 from stepgauge.protocols import Env
 from stepgauge.sims.mujoco.env import MujocoEnv
-from stepgauge.sims.robot import FIXED_BASE, NO_COMMAND, NO_CONTACT, NO_GAINS, PhysicalParameter, Robot, Unavailable, torque_unit
+from stepgauge.sims.robot import (
+    FIXED_BASE,
+    NO_COMMAND,
+    NO_CONTACT,
+    NO_GAINS,
+    PhysicalParameter,
+    Robot,
+    Unavailable,
+    torque_unit,
+)
 
 
 def open_robot(env: Env) -> Robot:
