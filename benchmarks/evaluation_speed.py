@@ -55,7 +55,8 @@ def metrics(args):
         def seconds(measured, seed):
             start = time.perf_counter()
             if measured:
-                evaluator.play([policy], seed)
+                recorder = evaluator.recorder(policy, seed)
+                recorder.kept(evaluator.play([policy], seed, hooks=[recorder]))
             else:
                 with torch.inference_mode():
                     bare.play(policy, env.reset(seed), policy.clip_actions)

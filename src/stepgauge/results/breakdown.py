@@ -20,7 +20,7 @@ PERTURBATION = "perturbation"
 
 _BINS = 4
 _FEWEST_IN_A_BIN = 4
-_UNITS = {"commanded_speed": " m/s", "mass": " kg"}
+_UNITS = {"commanded_speed": " m/s", "mass": " kg", "cohesion": " Pa", "friction_angle": " rad", "depth_limit": " m"}
 
 Rows = NDArray[np.bool_]
 

@@ -53,6 +53,8 @@ class Playback(JsonRecord):
         steps: How many steps were shown.
         episodes: The watched env's episodes that were played out.
         recorded: In a replay, the episode as the evaluation has it.
+        kept_steps: The first and the last step of that episode, if its recorded poses were shown. None if what was
+            shown was simulated.
     """
 
     checkpoint: Path
@@ -62,10 +64,11 @@ class Playback(JsonRecord):
     episodes: list[Ending]
     warnings: list[str]
     recorded: Ending | None = None
+    kept_steps: tuple[int, int] | None = None
 
     json_properties = ("reproduced",)
 
     @property
     def reproduced(self) -> bool | None:
-        """Whether a replay ended as the recorded episode did. None if this is no replay."""
+        """Whether a replay showed the recorded episode, as recorded poses always do. None if this is no replay."""
         return self.episodes[0].repeats(self.recorded) if self.recorded else None

@@ -24,6 +24,7 @@ class IsaacLabSimulator:
     extensions: Mapping[str, str] = {
         "viewer": "stepgauge.sims.isaaclab.viewer:open_viewer",
         "robot": "stepgauge.sims.isaaclab.robot:open_robot",
+        "poses": "stepgauge.sims.isaaclab.poses:open_poses",
         "handover": "stepgauge.sims.isaaclab.handover:IsaacLabHandover",
         "joints": "stepgauge.sims.isaaclab.handover:open_joints",
         "nominal": "stepgauge.sims.managed.handover:make_nominal",

@@ -27,6 +27,7 @@ class MjlabSimulator:
     extensions: Mapping[str, str] = {
         "viewer": "stepgauge.sims.mjlab.viewer:open_viewer",
         "robot": "stepgauge.sims.mjlab.robot:open_robot",
+        "poses": "stepgauge.sims.mjlab.poses:open_poses",
         "handover": "stepgauge.sims.mjlab.handover:MjlabHandover",
         "joints": "stepgauge.sims.mjlab.handover:open_joints",
         "nominal": "stepgauge.sims.managed.handover:make_nominal",
