@@ -14,7 +14,6 @@ from stepgauge.deploy.configs import read_controller
 from stepgauge.deploy.findings import NETWORK, Mistake, Verification, bundle_parts
 from stepgauge.deploy.layout import REFERENCE
 from stepgauge.deploy.logs import read_log
-from stepgauge.deploy.recording import Recording
 
 TOLERANCE = 1e-4
 
@@ -37,8 +36,8 @@ def verify(
     if config is not None:
         _verify_config(opened, absolute_path(config), tolerance, found)
     if log is not None or config is None:
-        logged = read_log(opened.path / REFERENCE if log is None else absolute_path(log), opened, found.warnings)
-        check_log(Recording(opened, logged, tolerance), found)
+        logged = read_log(opened.path / REFERENCE if log is None else absolute_path(log), opened)
+        check_log(opened, logged, tolerance, found)
     return found
 
 
