@@ -125,6 +125,22 @@ def test_one_dropped_row_is_no_mistake(log, check, has_time):
     assert any("missing in 1 place" in line for line in found.unchecked)
 
 
+def test_a_robot_that_stands_still_is_not_blamed_for_its_rounding(robot, check):
+    log = robot.run(style=Style(dropped=0.05, has_time=False), pace=0.02)
+    assert outcome(check(log, "%.2f")) == "match"
+
+
+def test_a_term_that_is_left_at_zero(log, check):
+    log["observations"][:, 63:99] = 0
+    assert "the scale is 0 times" in check(without(log, "actions", "joint_targets")).findings[0].message
+
+
+def test_a_robot_that_tumbles_is_not_taken_to_be_in_degrees(robot, check):
+    log = robot.run(spin=30.0)
+    assert np.abs(log["base_ang_vel"]).max() > 30
+    assert outcome(check(log)) == "match"
+
+
 def test_steps_that_the_controller_is_late_for_are_not_dropped_rows(log, check):
     stalling = np.cumsum(np.where(np.arange(150) % 5, 0.02, 0.04))
     assert outcome(check({**log, "time": stalling})) == {"control_rate"}

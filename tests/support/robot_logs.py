@@ -133,9 +133,17 @@ class LeggedRobot:
         per_joint = {"joint_names": self.names, "default_joint_pos": self.pose}
         per_joint |= {"stiffness": self.stiffness, "damping": self.damping}
         manifest = {
-            **{"format": "stepgauge-bundle", "version": 2, "task": "Legs", "simulator": "builtin"},
-            **{"control_dt": DT, "physics_dt": DT / 10, **per_joint, "observations": terms},
-            **{"action_scale": [SCALE] * joints, "action_offset": self.pose, "action_smoothing": [0.0] * joints},
+            "format": "stepgauge-bundle",
+            "version": 2,
+            "task": "Legs",
+            "simulator": "builtin",
+            "control_dt": DT,
+            "physics_dt": DT / 10,
+            **per_joint,
+            "observations": terms,
+            "action_scale": [SCALE] * joints,
+            "action_offset": self.pose,
+            "action_smoothing": [0.0] * joints,
             **{key: [[None, None]] * joints for key in ("action_clip", "target_clip")},
             "actions": [{"name": "joints", "size": joints, "control": "position"}],
             "robot": {
@@ -178,8 +186,11 @@ class LeggedRobot:
             self.folder / "policy.onnx",
         )
 
-    def run(self, *mistakes, style=Style(), seed=0, steps=150):  # noqa: B008
-        """The log's columns. Its sensors are noisy, and the controller reads the same values that are logged."""
+    def run(self, *mistakes, style=Style(), seed=0, steps=150, pace=1.0, spin=0.5):
+        """The log's columns. Its sensors are noisy, and the controller reads the same values that are logged.
+
+        `pace` scales the robot's motion and the noise, and `spin` is its rate of turn.
+        """
         random, joints = np.random.default_rng(seed), len(self.names)
         hold = style.rows_per_step
         tick, waiting = DT * (2 if "control_rate" in mistakes else 1) / hold, 40 * hold * bool(style.stand_up)
@@ -187,19 +198,19 @@ class LeggedRobot:
         time = tick * np.arange(count)
 
         def waves(size, width):
-            return size * np.sin(time[:, None] * random.uniform(3, 12, width) + random.uniform(0, 6, width))
+            return pace * size * np.sin(time[:, None] * random.uniform(3, 12, width) + random.uniform(0, 6, width))
 
-        angles = waves(0.08, 3) + np.outer(random.uniform(0, 6) + 0.5 * time, [0, 0, 1])
+        angles = waves(0.08, 3) + np.outer(random.uniform(0, 6) + spin * time, [0, 0, 1])
         turns = Rotation.from_euler("xyz", angles + random.normal(0, 1e-3, angles.shape))
         commands = random.uniform(-1, 1, (3, 3)) * [[1], [0], [1]]
         log = {
             "time": time + random.normal(0, style.jitter, count),
             "base_quat": np.roll(turns.as_quat(), 1, axis=1),
-            "base_ang_vel": waves(0.8, 3) + random.normal(0, 0.02, (count, 3)),
+            "base_ang_vel": waves(0.8, 3) + random.normal([0, 0, spin], 0.02 * pace, (count, 3)),
             "command": commands[3 * np.arange(count) // count],
         }
         controller = _Controller(self, mistakes, turns.as_matrix())
-        pushes, noise = waves(3, joints), random.normal(0, [[[0.002]], [[0.05]], [[0.05]]], (3, count, joints))
+        pushes, noise = waves(3, joints), pace * random.normal(0, [[[0.002]], [[0.05]], [[0.05]]], (3, count, joints))
         stiffness = self.stiffness * (0.5 if "gains" in mistakes else 1)
         position, speed = self.pose * (0.7 if style.stand_up else 1), np.zeros(joints)
         blank = np.nan if style.stand_up == "nan" else 0.0
@@ -228,7 +239,7 @@ class LeggedRobot:
         is_kept = (random.random(count) >= style.dropped) & (np.arange(count) >= style.late_start * hold)
         return {name: values[is_kept] for name, values in log.items()}
 
-    def write(self, path, *mistakes, style=Style(), **options):  # noqa: B008
+    def write(self, path, *mistakes, style=Style(), **options):
         """The same as a CSV file."""
         log = self.run(*mistakes, style=style, **options)
         if style.customary_names:

@@ -65,7 +65,8 @@ def align_state(recording: Recording) -> None:
 
 
 def _rows(recording: Recording, rows: Indices, lag: int | Indices) -> Indices:
-    return np.clip(rows - lag, 0, len(recording.log) - 1)
+    earlier: Indices = np.clip(rows - lag, 0, len(recording.log) - 1)
+    return earlier
 
 
 def _state(recording: Recording, rows: Indices) -> Floats:
@@ -75,14 +76,10 @@ def _state(recording: Recording, rows: Indices) -> Floats:
 def _likeness(recording: Recording, sample: Indices, lag: int) -> float:
     """How closely some observation follows each column of the state, in whatever order, scale or sign."""
     later = sample[sample > 0]
-    state, observations = (
-        [read(steps) for steps in (later, later - 1)]
-        for read in (
-            lambda steps: _state(recording, _rows(recording, recording.steps.rows[steps], lag)),
-            lambda steps: recording.read_steps("observations", steps).values,
-        )
-    )
-    return float(np.abs(correlations(state[0] - state[1], observations[0] - observations[1])).max(axis=1).mean())
+    rows, before = (_rows(recording, recording.steps.rows[steps], lag) for steps in (later, later - 1))
+    observations, earlier = (recording.read_steps("observations", steps).values for steps in (later, later - 1))
+    changes = _state(recording, rows) - _state(recording, before)
+    return float(np.abs(correlations(changes, observations - earlier)).max(axis=1).mean())
 
 
 def _matches(recording: Recording, frames: _Frames, steps: Indices, lag: int) -> Mask:

@@ -106,7 +106,7 @@ def _inputs(excerpt: Excerpt) -> Measured:
 
 
 def _moves(excerpt: Excerpt, inputs: Measured) -> Iterator[Floats]:
-    """Ways in which the inputs may be off. In every other one a term's frames move alike, as those of a steady one do."""
+    """Ways in which the inputs may be off. In half of them a term's frames move alike, as a steady term's do."""
     random, (rows, width) = np.random.default_rng(0), inputs.slack.shape
     for trial in range(2 if rows > 50 else 16):
         signs = 2.0 * random.integers(2, size=(rows, width), dtype=np.int8) - 1
@@ -116,7 +116,7 @@ def _moves(excerpt: Excerpt, inputs: Measured) -> Iterator[Floats]:
 
 
 def _recurrent_actions(excerpt: Excerpt, inputs: Measured, change: Callable[[Floats], Floats], memory: str) -> Actions:
-    """Steps that the log lacks are guessed. The slack then grows by what other guesses give, until those are forgotten."""
+    """Steps that the log lacks are guessed. The slack grows by what other guesses give, until they are forgotten."""
     recording, held = excerpt.recording, excerpt.held
     steps, act = recording.steps, recording.bundle.act
     if not np.isfinite(inputs.values).all() and "observations" not in recording.signals:
@@ -235,7 +235,7 @@ def _check_spread(recording: Recording, found: Verification) -> None:
             f"actions: the log's inputs are so inexact that the actions could be {hidden:.2g} off. Log more digits."
         )
     elif hidden > _HIDDEN_BY_ROUNDING:
-        found.unchecked.append(f"Differences of less than about {hidden:.1g} in the actions: the log is no more exact.")
+        found.unchecked.append(f"Differences of less than about {hidden:.2g} in the actions: the log is no more exact.")
 
 
 def _root_mean_square(values: Floats) -> float:

@@ -14,9 +14,10 @@ import numpy as np
 
 from stepgauge.deploy import pipeline
 from stepgauge.deploy.bundle import Bundle
+from stepgauge.deploy.clocks import fit_clock_term
 from stepgauge.deploy.findings import UNEXPLAINED, Mistake, Verification, listed, observation_part, order_text
 from stepgauge.deploy.fitting import FEWEST_ROWS, Measured
-from stepgauge.deploy.manifest import UNDESCRIBED, Manifest, ObservationTerm
+from stepgauge.deploy.manifest import COMMAND, UNDESCRIBED, Manifest, ObservationTerm
 from stepgauge.deploy.pipeline import STEPS, Floats, Indices
 from stepgauge.deploy.recording import Excerpt, Recording
 from stepgauge.deploy.steps import Mask
@@ -38,20 +39,15 @@ def clock_terms(bundle: Bundle) -> dict[int, ObservationTerm]:
 
 
 def _as_clock(bundle: Bundle, term: ObservationTerm, place: Indices) -> ObservationTerm | None:
-    """A description of the term as sines of one period, if that reproduces the reference trace."""
-    manifest, frames = bundle.manifest, bundle.reference["observations"][:, place]
-    values = frames[:, -1]
-    if not manifest.control_dt or len(values) < 2 * FEWEST_ROWS or np.ptp(values, axis=0).min() < 0.5:
+    """A description of the term as a clock, if that reproduces the reference trace."""
+    frames = bundle.reference["observations"][:, place]
+    clock = fit_clock_term(bundle.manifest, bundle.reference, term, frames[:, term.ages.index(min(term.ages))])
+    if clock is None:
         return None
-    turn = np.arccos(np.clip(np.sum((values[2:] + values[:-2]) * values[1:-1]) / np.sum(2 * values[1:-1] ** 2), -1, 1))
-    if not turn:
-        return None
-    angles = turn * np.arange(len(values))
-    along, across = np.linalg.lstsq(np.column_stack([np.sin(angles), np.cos(angles)]), values, rcond=None)[0]
-    period, phase = 2 * np.pi / turn * manifest.control_dt, np.arctan2(across, along) / (2 * np.pi)
-    clock = replace(term, source="clock", period=float(period), phase=phase.tolist())
-    built = pipeline.build_term(manifest, clock, bundle.reference, from_rest=True)
-    return clock if np.abs(built - frames).max() < 1e-3 else None
+    clock = replace(clock, source="clock", column=COMMAND if clock.stops_below else None)
+    built = pipeline.build_term(bundle.manifest, clock, bundle.reference, from_rest=True)
+    is_stopped = ~frames.any(axis=2, keepdims=True)
+    return clock if (is_stopped | (np.abs(built - frames) < 1e-3))[max(term.ages) :].all() else None
 
 
 @dataclass(frozen=True)
@@ -74,7 +70,9 @@ class _Windows:
     def take(self, windows: Indices) -> _Windows:
         return replace(self, logged=self.logged[windows], is_valid=self.is_valid[windows])
 
-    def misfit(self, speed: float = 1.0, order: Sequence[int] | None = None, fewest_phases: int = 128) -> tuple[float, Mask]:
+    def misfit(
+        self, speed: float = 1.0, order: Sequence[int] | None = None, fewest_phases: int = 128
+    ) -> tuple[float, Mask]:
         """The squared error of a clock that runs `speed` times as fast, and which windows it does not reproduce."""
         period = (self.terms[0].period or 0) / (self.manifest.control_dt or np.nan)
         phases = np.linspace(0, period, int(np.clip(8 * period, fewest_phases, 2048)), endpoint=False)
@@ -141,7 +139,7 @@ def _running_steps(
     if is_described and not term.stops_below:
         return np.ones(count, dtype=bool), None
     # The reference trace may not show that an undescribed clock stops while the robot is told to stand.
-    column, threshold = (term.column, term.stops_below) if is_described else ("command", 0.2)
+    column, threshold = (term.column, term.stops_below) if is_described else (COMMAND, max(0.2, term.stops_below or 0))
     newest = logged[:, term.ages.index(min(term.ages)) * term.width + np.arange(term.width)]
     is_zero = (np.abs(newest.values) <= newest.slack).all(axis=1)
     if not (column and threshold and recording.has(column)) or min(term.ages):

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stepgauge.deploy import pipeline
 from stepgauge.deploy.bundle import Bundle
-from stepgauge.deploy.clocks import fit_clock
+from stepgauge.deploy.clocks import fit_clock_term
 from stepgauge.deploy.findings import (
     NEWEST_FIRST,
     UNEXPLAINED,
@@ -208,7 +207,9 @@ class _TermCheck:
             return True
         right = None
         if is_known and term.source == "clock":
-            right = _recorded_clock(self._bundle, term, recorded[:, int(np.argmin(term.ages))])
+            right = fit_clock_term(
+                self._bundle.manifest, self._bundle.reference, term, recorded[:, int(np.argmin(term.ages))]
+            )
         elif is_known:
             right = _recorded_term(self._bundle, term, recorded)
         if right is not None:
@@ -399,15 +400,3 @@ def _recorded_term(bundle: Bundle, term: ObservationTerm, recorded: Floats) -> O
             if np.allclose(built, recorded, rtol=10 * _CLOSE, atol=10 * _CLOSE):
                 return candidate
     return None
-
-
-def _recorded_clock(bundle: Bundle, term: ObservationTerm, newest: Floats) -> ObservationTerm | None:
-    """The term with the clock that the (T, width) frames show, if each column shows one of the same period."""
-    fits = [fit_clock(bundle.manifest, values, bundle.reference) for values in newest.T]
-    columns = [clocks[0] for clocks in fits if clocks]
-    if len(columns) < len(fits) or len({(clock.period, clock.wave) for clock in columns}) > 1:
-        return None
-    lists: dict[str, Any] = {
-        key: [value for clock in columns for value in getattr(clock, key)] for key in ("phase", "scale", "offset")
-    }
-    return replace(term, period=columns[0].period, wave=columns[0].wave, stops_below=columns[0].stops_below, **lists)

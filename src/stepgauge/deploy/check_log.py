@@ -31,7 +31,7 @@ from stepgauge.deploy.fitting import Explanation, Measured, Rule, explain
 from stepgauge.deploy.log_names import GAINS, JOINT_STATE, PER_DRIVEN_JOINT, LogNames, may_be_signal
 from stepgauge.deploy.logs import OUTPUTS, Log
 from stepgauge.deploy.manifest import limits
-from stepgauge.deploy.pipeline import Columns, Floats
+from stepgauge.deploy.pipeline import Floats
 from stepgauge.deploy.recording import Excerpt, Recording
 from stepgauge.deploy.steps import find_steps
 
@@ -141,6 +141,10 @@ def _check_numbers(recording: Recording, found: Verification) -> None:
                 f"{log.titles.get(name, name)}: it has NaN or infinite values in {units.count(len(bad), 'step')}, "
                 f"first at row {bad[0]}."
             )
+    if (motion := recording.manifest.motion) and "motion_frame" in recording.signals:
+        frames, count = log.signals["motion_frame"][recording.state_rows], len(motion.arrays["joint_pos"])
+        if ((frames < 0) | (frames >= count)).any():
+            found.not_understood.append(f"motion_frame: it goes beyond the {count:,} frames of the bundle's motion.")
 
 
 def _check_rate(recording: Recording, found: Verification) -> None:
@@ -260,11 +264,11 @@ def _check_gains(recording: Recording, found: Verification) -> None:
         found.unchecked.append(f"The {what}: they cannot be fitted until the units are right.")
         return
     rows = recording.steps.output_rows[steps]  # A torque goes with the state of its own row.
-    columns = {
-        name: (recording.read(name, rows) if name in recording.signals else recording.read_steps(name, steps)).values
+    signals = {
+        name: recording.read(name, rows) if name in recording.signals else recording.read_steps(name, steps)
         for name in needed
     }
-    fits = np.array([_fitted_gains(recording, columns, at) for at in range(len(manifest.joint_names))])
+    fits = np.array([_fitted_gains(recording, signals, at) for at in range(len(manifest.joint_names))])
     gains, errors = fits[:, 0].T, fits[:, 1].T
     is_clear = errors < 0.25 * np.maximum(right, np.abs(gains))
     is_settled = is_clear | ~(right > 0)
@@ -281,17 +285,17 @@ def _check_gains(recording: Recording, found: Verification) -> None:
             found.add("torque", "the torques", Mistake("gains", cause))
 
 
-def _fitted_gains(recording: Recording, columns: Columns, at: int) -> Floats:
+def _fitted_gains(recording: Recording, signals: dict[str, Measured], at: int) -> Floats:
     """A joint's stiffness and damping by least squares, and under them how far off each may be.
 
     The error does not shrink with more rows, since a motor departs from its PD law in ways that do not average out.
     """
     manifest = recording.manifest
     joint, control = manifest.robot.joint_names.index(manifest.joint_names[at]), manifest.controls[at]
-    target, torque = columns["joint_targets"][:, at], columns["joint_torques"][:, at]
-    position, speed = columns["joint_pos"][:, joint], columns["joint_vel"][:, joint]
-    lag = {"position": target - position, "relative_position": target}.get(control, 0 * target)
-    errors = np.column_stack([lag, (target if control == "velocity" else 0) - speed])
+    target, torque = signals["joint_targets"][:, at], signals["joint_torques"].values[:, at]
+    position, speed = signals["joint_pos"][:, joint], signals["joint_vel"][:, joint]
+    lag = {"position": target.values - position.values, "relative_position": target.values}.get(control, 0 * torque)
+    errors = np.column_stack([lag, (target.values if control == "velocity" else 0) - speed.values])
     is_saturated = ~(np.abs(torque) < 0.999 * np.abs(np.nan_to_num(torque)).max())
     free = np.isfinite(errors).all(axis=1) & ~is_saturated
     if control == "effort" or free.sum() < 20:
@@ -299,5 +303,8 @@ def _fitted_gains(recording: Recording, columns: Columns, at: int) -> Floats:
     inverse = np.linalg.pinv(errors[free])
     gains = inverse @ torque[free]
     misfit = np.linalg.norm(errors[free] @ gains - torque[free]) + 1e-6 * np.linalg.norm(torque[free])
+    # The rounding of a joint that stands still is the same on every row, and so leaves no misfit.
+    stiffness, damping = manifest.stiffness[at] or 0, manifest.damping[at] or 0
+    rounding = np.linalg.norm((stiffness * (target.slack + position.slack) + damping * speed.slack)[free])
     spread = np.linalg.norm(inverse, axis=1)
-    return np.array([gains, np.where(spread > 0, 3 * misfit * spread, np.nan)])
+    return np.array([gains, np.where(spread > 0, np.maximum(3 * misfit, rounding) * spread, np.nan)])

@@ -99,7 +99,7 @@ def check_observations(recording: Recording, found: Verification) -> None:
         explanations |= _imu_mountings(layout, expected, explanations)
 
     def unexplained(at: int, columns: list[int], excerpt: Excerpt) -> tuple[Measured, Measured]:
-        cells = np.ix_(np.arange(len(excerpt.steps)), np.arange(terms[at].history), columns)
+        cells = np.ix_(np.arange(len(excerpt.steps)), np.arange(terms[at].history), np.array(columns))
         got, built = (frames[cells] for frames in (layout.frames(excerpt, at), right(excerpt)[:, places[at]]))
         flat = (len(excerpt.steps), -1)
         return Measured(got.values.reshape(flat), got.slack.reshape(flat)), Measured(

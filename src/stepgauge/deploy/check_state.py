@@ -40,8 +40,8 @@ def check_state(recording: Recording, found: Verification) -> None:
         has_positions = "position" in recording.manifest.controls
         if has_positions and "joint_targets" not in recording.in_degrees and "joint_pos" not in recording.log.units:
             found.add("target", "the log", Mistake("units", "joint_pos is in degrees, and joint_targets in radians"))
-    if any(finding.stage in ("action", "target") for finding in earlier):  # Wrong targets explain a strange pose.
-        found.unchecked.append(_WIRING.format("Its pose cannot be judged until the targets are right."))
+    if any(finding.stage != "config" for finding in earlier):  # Any mistake explains a strange pose.
+        found.unchecked.append(_WIRING.format("Its pose cannot be judged until the findings are mended."))
         return
     _check_joints(recording, found)
 
@@ -96,7 +96,7 @@ def _check_joints(recording: Recording, found: Verification) -> None:
         found.not_understood.append(f"joint_pos: it is over {_BEYOND_LIMIT} beyond the limits of {beyond}.")
     elif strange := [names[at] for at in odd if _outside(positions[:, at], seen[0][at], seen[1][at]).min() > _FAR]:
         found.not_understood.append(
-            f"joint_pos: it is never within {_FAR} rad of the default pose or the reference trace for {listed(strange)}."
+            f"joint_pos: it is never within {_FAR} rad of the default pose or the reference for {listed(strange)}."
         )
     else:
         found.warnings.append(

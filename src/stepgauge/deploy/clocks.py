@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -41,6 +42,18 @@ def fit_clock(manifest: Manifest, values: Floats, trace: Columns) -> list[Observ
             if fitting := [c for c in clocks if not len(observation_misses(manifest, c, values[:, None, None], trace))]:
                 return fitting
     return []
+
+
+def fit_clock_term(manifest: Manifest, trace: Columns, term: ObservationTerm, newest: Floats) -> ObservationTerm | None:
+    """The term with the clock that the (T, width) frames show, if each column shows one of the same period."""
+    fits = [fit_clock(manifest, values, trace) for values in newest.T]
+    columns = [clocks[0] for clocks in fits if clocks]
+    if len(columns) < len(fits) or len({(clock.period, clock.wave) for clock in columns}) > 1:
+        return None
+    lists: dict[str, Any] = {
+        key: [value for clock in columns for value in getattr(clock, key)] for key in ("phase", "scale", "offset")
+    }
+    return replace(term, period=columns[0].period, wave=columns[0].wave, stops_below=columns[0].stops_below, **lists)
 
 
 _Wave = tuple[str | None, float, float, float, float]

@@ -297,7 +297,7 @@ def _one_factor(got: Measured, raw: Measured, rule: Rule, pose: Floats, wrong: l
     factor = float(x @ y / (x @ x)) if x.any() else 1.0
     if abs(factor - 1) < 1e-3 or not fits(factor, pose, wrong):
         return None
-    if abs((short := float(f"{factor:.2g}")) / factor - 1) < 0.01 and short != 1 and fits(short, pose, wrong):
+    if abs((short := float(f"{factor:.2g}")) - factor) < 0.01 * abs(factor) and short != 1 and fits(short, pose, wrong):
         factor = short
     telling = [at for at in range(len(pose)) if at in wrong or not fits(factor, pose, [at])]
     names, places = [rule.names[at] for at in telling], [telling.index(at) for at in wrong]

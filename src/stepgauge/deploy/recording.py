@@ -174,22 +174,33 @@ class Recording:
         placed = [at for at, control in enumerate(manifest.controls) if control == "position"]
         joints = [manifest.robot.joint_names.index(manifest.joint_names[at]) for at in placed]
 
-        def is_large(name: str, columns: list[int], least: float, times: float = 15) -> bool:
+        def is_large(name: str, columns: list[int], least: float, times: float) -> bool:
             if name not in samples or not columns:
                 return False
             size, usual = (np.quantile(np.nan_to_num(np.abs(v[name][:, columns])), 0.9) for v in (samples, reference))
             return bool(max(least, times * usual) < size < max(2 * least, 3 * usual) / DEGREE)
 
-        if is_large("joint_pos", joints, 2 * np.pi):
+        if is_large("joint_pos", joints, 2 * np.pi, 15):
             in_degrees.add("joint_pos")
-        if is_large("base_ang_vel", [0, 1, 2], 12):
+        # A robot that thrashes has large speeds too. And targets in degrees are right only for motors that report so.
+        if "joint_pos" in in_degrees:
+            if is_large("joint_vel", joints, 8, 2):
+                in_degrees.add("joint_vel")
+            if is_large("joint_targets", placed, 2 * np.pi, 15):
+                in_degrees.add("joint_targets")
+        if is_large("base_ang_vel", [0, 1, 2], 12, 5) and self._outruns_orientation():
             in_degrees.add("base_ang_vel")
-        if is_large("joint_vel", joints, *((8, 2) if "joint_pos" in in_degrees else (40, 15))):
-            in_degrees.add("joint_vel")
-        # Targets in degrees are right only for motors that report in degrees.
-        if "joint_pos" in in_degrees and is_large("joint_targets", placed, 2 * np.pi):
-            in_degrees.add("joint_targets")
         return in_degrees
+
+    def _outruns_orientation(self) -> bool:
+        """Whether the logged angular velocity is many times that at which the logged orientation turns."""
+        if "base_quat" not in self.signals or not self.manifest.control_dt:
+            return False
+        later = self.sample(400)[1:]
+        now, before = (self.log.signals["base_quat"][self.steps.rows[steps]] for steps in (later, later - 1))
+        chords = np.minimum(np.linalg.norm(now - before, axis=1), np.linalg.norm(now + before, axis=1))
+        speeds = np.linalg.norm(self.log.signals["base_ang_vel"][self.steps.rows[later]], axis=1)
+        return bool(np.nansum(speeds) > 15 * np.nansum(2 * chords / self.manifest.control_dt))
 
     def _is_on_reference(self) -> bool:
         """By the state if the log has any. Otherwise, by whether its first stage follows the reference's in part."""

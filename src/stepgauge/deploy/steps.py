@@ -18,6 +18,8 @@ from stepgauge.deploy.logs import OUTPUTS, Log, Stored
 from stepgauge.deploy.pipeline import EPISODE_START, Floats, Indices
 
 Mask = NDArray[np.bool_]
+_Copy = tuple[str, int, int]
+"""A signal, one of its columns, and the observation that holds its value on the next step."""
 
 _PIECE_ROWS = 4096
 _SHORTEST_PAUSE = 10
@@ -78,7 +80,7 @@ def find_steps(log: Log, bundle: Bundle) -> Steps:
         is_new = _changes(signals["time"]) | is_new if "time" in signals else np.ones(len(log), dtype=bool)
     rows = np.flatnonzero(is_new)
     lengths = np.diff(rows, append=len(log))
-    output_rows = rows if is_sparse else rows + (np.minimum(lengths, hold) - 1) // 2 + (np.minimum(lengths, hold) == 2)
+    output_rows = rows if is_sparse else rows + np.minimum(lengths, hold) // 2
     starts = np.zeros(len(rows))
     if EPISODE_START in signals:
         is_marked = np.nan_to_num(signals[EPISODE_START][:, 0]) != 0
@@ -127,7 +129,7 @@ def _check_rows_between(steps: Steps, targets: Stored) -> None:
         strays += (steps.rows[own] + offset)[~np.any(repeats, axis=0)].tolist()
     if strays:
         steps.doubts.append(
-            f"joint_targets: they change between control steps in {len(strays):,} of the rows, first at row {min(strays):,}."
+            f"joint_targets: they change between steps in {len(strays):,} of the rows, first at row {min(strays):,}."
         )
 
 
@@ -234,15 +236,16 @@ def _time_unit(log: Log, gap: float, bundle: Bundle) -> str:
 def _find_gaps(steps: Steps, log: Log, bundle: Bundle) -> None:
     """Fill in the period, and where steps are missing."""
     copies, hold = _carried_columns(steps, log), steps.rows_per_step
-    failures = np.zeros(len(steps) - 1, dtype=np.intp)
-    for name, source, column in copies:
-        before = log.signals[name][steps.output_rows[:-1], source]
-        failures += ~_is_copy(log.signals["observations"][steps.output_rows[1:], column], before)
-    follows = failures == 0
+    follows = _failures(steps, log, copies)[0] == 0
     periods = _periods_between(steps, log, bundle, follows if copies else None)
-    if periods is None:  # One value that is not carried over is a mistake, and not a sign of a gap.
-        steps.missed[1:] = failures >= min(2, max(1, len(copies)))
-        if steps.missed[steps.starts == 0].mean(dtype=float) > 0.25:
+    if periods is None:
+        # A robot that stands still shows a gap in few columns, so all that the bundle's layout carries over count.
+        failures, largest = _failures(steps, log, described := _described_copies(log, bundle))
+        if not described or np.mean(failures == 0) < 0.6:
+            failures, largest = _failures(steps, log, described := copies)
+        # One value that is far off is a mistake, and no sign of a gap.
+        steps.missed[1:] = (failures > 1) | ((failures == 1) & ((largest < 0.015) | (len(described) < 3)))
+        if steps.missed[steps.starts == 0].sum() > 0.25 * len(steps):
             steps.doubts.append("time: the log has none, and over a quarter of its steps do not follow the one before.")
     else:
         # The time of a step is known only to within a row.
@@ -257,12 +260,36 @@ def _find_gaps(steps: Steps, log: Log, bundle: Bundle) -> None:
     steps.breaks |= (steps.missed > 0) | (steps.starts != 0)
 
 
+def _failures(steps: Steps, log: Log, copies: list[_Copy]) -> tuple[Indices, Floats]:
+    """For each step but the first, how many of the copies do not hold, and the largest difference."""
+    counts, largest = np.zeros(len(steps) - 1, dtype=np.intp), np.zeros(len(steps) - 1)
+    for name, source, column in copies:
+        before = log.signals[name][steps.output_rows[:-1], source]
+        copied = log.signals["observations"][steps.output_rows[1:], column]
+        counts += ~_is_copy(copied, before)
+        largest = np.maximum(largest, np.abs(copied - before))
+    return counts, largest
+
+
+def _described_copies(log: Log, bundle: Bundle) -> list[_Copy]:
+    """What the bundle's histories and last actions carry over unchanged."""
+    terms, copies = bundle.manifest.observations, []
+    for term, place in zip(terms, pipeline.layout(terms), strict=True) if "observations" in log.signals else ():
+        frames = dict(zip(term.ages, place.tolist(), strict=True))
+        for age in (age for age in frames if age - 1 in frames):
+            copies += [("observations", *pair) for pair in zip(frames[age - 1], frames[age], strict=True)]
+        is_plain = not (term.scale or term.offset or term.clip or term.scaled_clip or term.components)
+        if term.source == "last_action" and is_plain and 0 in frames and "actions" in log.signals:
+            copies += [("actions", *pair) for pair in enumerate(frames[0], start=term.first_action or 0)]
+    return copies
+
+
 def _is_copy(values: Stored, source: Stored) -> Mask:
     return np.abs(values - source) <= 1e-6 * np.maximum(1, np.abs(source))
 
 
-def _carried_columns(steps: Steps, log: Log) -> list[tuple[str, int, int]]:
-    """Signals and their columns that most steps copy from the step before, and the observation that each goes to.
+def _carried_columns(steps: Steps, log: Log) -> list[_Copy]:
+    """Columns that change often, and that most steps copy from the step before.
 
     These show whether two rows are neighbours. They are looked for anywhere, since the layout may be the mistake.
     """
@@ -295,7 +322,9 @@ def _periods_between(steps: Steps, log: Log, bundle: Bundle, follows: Mask | Non
         return None
     is_coarse = np.mean(gaps[is_inside] == 0) > 0.1
     usual = float(np.mean(gaps[is_inside]) if is_coarse else np.median(gaps[is_inside]))
-    if usual and steps.rows_per_step > 1:  # A logger at its own pace gives gaps of two sizes, and neither is the period.
+    if (
+        usual and steps.rows_per_step > 1
+    ):  # A logger at its own pace gives gaps of two sizes, and neither is the period.
         usual = float(np.mean(gaps[is_inside & (gaps < 2.5 * usual)]))
     if not usual or (usual == 1 and "time" not in log.units and (bundle.manifest.control_dt or 1) != 1):
         why = "it counts rows, or its unit is not seconds" if usual else "it does not advance"
@@ -313,7 +342,7 @@ def _periods_between(steps: Steps, log: Log, bundle: Bundle, follows: Mask | Non
     return None if is_coarse else gaps / usual
 
 
-def _find_thinning(steps: Steps, log: Log, bundle: Bundle, copies: list[tuple[str, int, int]]) -> None:
+def _find_thinning(steps: Steps, log: Log, bundle: Bundle, copies: list[_Copy]) -> None:
     """Tell a log that holds only every few steps from one of a slow controller, by where the last action is."""
     manifest = bundle.manifest
     ratio = steps.period / manifest.control_dt if steps.period and manifest.control_dt else 1.0

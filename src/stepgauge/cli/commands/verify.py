@@ -27,7 +27,7 @@ def configure(parser: Parser) -> None:
     add(
         "--log",
         metavar="FILE",
-        help="the controller's log: an .npz or CSV file with any of the columns of reference.npz, one row per step",
+        help="the controller's log: an .npz or CSV file with any of the columns of reference.npz",
     )
     add(
         "--tolerance",
