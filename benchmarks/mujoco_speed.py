@@ -47,7 +47,14 @@ def loop_rate(args, steps=1500):
         (w, x, y, z), phase = data.qpos[3:7], 2 * np.pi * (step + 1) * substeps * model.opt.timestep / 0.8
         gravity = [2 * (w * y - x * z), -2 * (y * z + w * x), 1 - 2 * (w * w + z * z)]
         joints = (data.qpos[7:] - pose) * config["dof_pos_scale"], data.qvel[6:] * config["dof_vel_scale"]
-        parts = data.qvel[3:6] * config["ang_vel_scale"], gravity, command, *joints, action, np.sin([phase, phase + np.pi / 2])
+        parts = (
+            data.qvel[3:6] * config["ang_vel_scale"],
+            gravity,
+            command,
+            *joints,
+            action,
+            np.sin([phase, phase + np.pi / 2]),
+        )
         with torch.inference_mode():
             action = policy(torch.from_numpy(np.concatenate(parts, dtype=np.float32))[None])[0].numpy()
         target = pose + config["action_scale"] * action

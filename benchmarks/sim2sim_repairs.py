@@ -36,7 +36,9 @@ def mistakes(env):
         return 0 if dof < 0 else 1 + depth(model.dof_parentid[dof])
 
     def wired(order):
-        return {"controller.joint_names": order} | {f"{key}.joints": order for key, term in terms.values() if term.joints}
+        return {"controller.joint_names": order} | {
+            f"{key}.joints": order for key, term in terms.values() if term.joints
+        }
 
     def posed(pose):
         keys = "controller.default_joint_pos", "controller.action_offset", f"{terms['joint_pos'][0]}.offset"
@@ -58,7 +60,11 @@ def mistakes(env):
         "action scale left out": ("action_scale", True, times(4, "action_scale")),
         "the other engine's joint order": ("joint_order", True, wired(other_order)),
         "a knee's axis turned round": ("joint_sign", True, {"model.flipped": knees[:1]}),
-        "angular velocity in the world": ("velocity_frame", True, {f"{terms['base_ang_vel'][0]}.source": "world_ang_vel"}),
+        "angular velocity in the world": (
+            "velocity_frame",
+            True,
+            {f"{terms['base_ang_vel'][0]}.source": "world_ang_vel"},
+        ),
         "angular velocity unscaled": ("observation_scale", True, unscaled("base_ang_vel")),
         "joint velocities unscaled": ("observation_scale", True, unscaled("joint_vel")),
         "two terms swapped": ("observation_order", True, {"controller.observations": gravity_first}),
@@ -66,7 +72,11 @@ def mistakes(env):
         "mass doubled": ("mass", True, {"model.mass": 2 * float(model.body_mass.sum())}),
         "torques limited to 15 N m": ("torque_limit", True, {"model.torque_limit": 15}),
         "friction of 0.03": ("friction", True, {"model.friction": 0.03}),
-        "another default pose": ("default_pose", False, posed([2.5 * value + 0.2 for value in manifest.default_joint_pos])),
+        "another default pose": (
+            "default_pose",
+            False,
+            posed([2.5 * value + 0.2 for value in manifest.default_joint_pos]),
+        ),
         "joints shuffled": ("joint_order", False, wired(np.random.default_rng(0).permutation(names).tolist())),
         "both knees' axes turned round": ("joint_sign", False, {"model.flipped": knees}),
     }
@@ -76,7 +86,11 @@ def mistakes(env):
             True,
             {f"{key}.lags": term.ages[::-1] for key, term in terms.values()},
         )
-        planted["history frame by frame"] = ("history_order", True, {f"{key}.interleaved": True for key, _ in terms.values()})
+        planted["history frame by frame"] = (
+            "history_order",
+            True,
+            {f"{key}.interleaved": True for key, _ in terms.values()},
+        )
     return {"nothing": (None, True, {})} | planted
 
 
@@ -110,7 +124,9 @@ def main():
                 is_right = first is not None and first.kind == kind if is_listed else first is None
                 tally.setdefault(mode if is_listed else "not on the list", []).append(is_right)
                 found = [f"{repair.change} ({repair.lin_vel_error.value:.3f})" for repair in answer.repairs]
-                print(f"{name}, {mode}: {'right' if is_right else 'WRONG'}; {'; '.join(found) or 'no repair'}", flush=True)
+                print(
+                    f"{name}, {mode}: {'right' if is_right else 'WRONG'}; {'; '.join(found) or 'no repair'}", flush=True
+                )
     for mode, outcomes in tally.items():
         print(f"Right, {mode}: {sum(outcomes)} of {len(outcomes)}")
 

@@ -79,7 +79,9 @@ def test_no_count_of_threads_changes_an_episode(tmp_path):
 )
 def test_a_model_loads_as_people_have_it(tmp_path, model):
     words = "model.armature=0.01", "model.torque_limit=20", "episode_length_s=1"
-    usual, unusual = (scored(write_trotter(tmp_path / name, text), *words) for name, text in (("a", None), ("b", model)))
+    usual, unusual = (
+        scored(write_trotter(tmp_path / name, text), *words) for name, text in (("a", None), ("b", model))
+    )
     np.testing.assert_allclose(unusual.episodes["return"], usual.episodes["return"], rtol=0.02)
     assert unusual.episodes["factor/mass"] == pytest.approx(9.8)
 
@@ -95,17 +97,23 @@ def test_joints_are_matched_by_name(tmp_path):
     renamed = write_trotter(tmp_path / "c", mjcf().replace('"RL_knee"', '"hock"'))
     with pytest.raises(InputError, match="has no joint RL_knee"):
         evaluate(tmp_path / "bundle", robot=renamed.robot)
-    mapped = evaluate(tmp_path / "bundle", robot=renamed.robot, num_envs=2, overrides=[*GENTLE, "model.joint_names={RL_knee: hock}"])
+    mapped = evaluate(
+        tmp_path / "bundle", robot=renamed.robot, num_envs=2, overrides=[*GENTLE, "model.joint_names={RL_knee: hock}"]
+    )
     assert mapped.episodes.succeeded.all()
 
 
 def test_an_absent_collision_mesh_is_named_and_a_doubled_folder_is_not_absent(tmp_path):
-    files = write_trotter(tmp_path, mjcf(assets='<mesh file="meshes/hump.obj"/>', looks='<geom type="mesh" mesh="hump"/>'))
+    files = write_trotter(
+        tmp_path, mjcf(assets='<mesh file="meshes/hump.obj"/>', looks='<geom type="mesh" mesh="hump"/>')
+    )
     with pytest.raises(InputError, match=r"trunk .* needs the mesh meshes/hump\.obj for its collisions"):
         opened(files)
     (tmp_path / "meshes").mkdir()
     (tmp_path / "meshes/hump.obj").write_text(TETRAHEDRON)
-    (tmp_path / "robot.xml").write_text((tmp_path / "robot.xml").read_text().replace("<compiler", '<compiler meshdir="meshes"'))
+    (tmp_path / "robot.xml").write_text(
+        (tmp_path / "robot.xml").read_text().replace("<compiler", '<compiler meshdir="meshes"')
+    )
     assert opened(files).world.model.nmesh == 1
 
 
@@ -123,7 +131,9 @@ def test_the_pd_law_is_stable_by_default_without_armature(tmp_path):
     files = write_trotter(tmp_path, mjcf(armature=0), simulation_dt=0.002, control_decimation=10, kds=[3.0] * 12)
     assert opened(files).world.damping_factor() > 2
     assert scored(files).episodes.succeeded.all()
-    implicit, explicit = (scored(files, f"physics.pd={law}").episodes.metrics["power"] for law in ("implicit", "explicit"))
+    implicit, explicit = (
+        scored(files, f"physics.pd={law}").episodes.metrics["power"] for law in ("implicit", "explicit")
+    )
     assert explicit.mean() > 10 * implicit.mean()
 
 
@@ -149,7 +159,9 @@ def test_a_changed_parameter_acts_as_the_same_change_to_the_files(tmp_path, name
     files, changed = write_trotter(tmp_path / "a"), opened(write_trotter(tmp_path / "b", **change))
     plain, perturbed, policy = opened(files), opened(files), load_policy(files.policy)
     robot = MujocoRobot(perturbed)
-    parameter = {"friction": robot.contact_friction()[0], "gains": robot.gains()[0], "base_mass": robot.base_mass()}[name]
+    parameter = {"friction": robot.contact_friction()[0], "gains": robot.gains()[0], "base_mass": robot.base_mass()}[
+        name
+    ]
     parameter.write(torch.where(torch.arange(4) < 2, level, parameter.read()))
     for env in (plain, perturbed, changed):
         observations = env.reset(0)
@@ -161,7 +173,9 @@ def test_a_changed_parameter_acts_as_the_same_change_to_the_files(tmp_path, name
 
 def test_every_perturbation_applies(tmp_path):
     files = write_trotter(tmp_path)
-    sweep = robustness(files.policy, num_envs=40, overrides=["episode_length_s=0.3"], episodes_per_level=1, **files.flags)
+    sweep = robustness(
+        files.policy, num_envs=40, overrides=["episode_length_s=0.3"], episodes_per_level=1, **files.flags
+    )
     assert (sweep.skipped, len(sweep.by_perturbation)) == ({}, 9)
 
 
@@ -173,7 +187,13 @@ def test_bundles_bring_their_own_controllers_to_one_ranking(tmp_path):
             module.places *= 1.01
             module.save(files.policy)
         export(files.policy, tmp_path / name, steps=25, overrides=GENTLE, **files.flags)
-    ranking = rank([tmp_path / "weak", tmp_path / "good"], metric="mean_return", num_envs=12, overrides=GENTLE, output_path=tmp_path / "out")
+    ranking = rank(
+        [tmp_path / "weak", tmp_path / "good"],
+        metric="mean_return",
+        num_envs=12,
+        overrides=GENTLE,
+        output_path=tmp_path / "out",
+    )
     assert ranking.pick == str(tmp_path / "good/policy.onnx")
 
 
@@ -222,7 +242,9 @@ def test_a_joint_that_the_policy_does_not_drive_is_held(tmp_path):
     whole = task.manifest
     lists = {key: values[:11] for key, values in vars(whole).items() if isinstance(values, list) and len(values) == 12}
     robot = replace(whole.robot, held_joint_pos=[None] * 11 + [-2.0])
-    task.manifest = replace(whole, **lists, actions=[replace(whole.actions[0], size=11)], observations=whole.observations[:3], robot=robot)
+    task.manifest = replace(
+        whole, **lists, actions=[replace(whole.actions[0], size=11)], observations=whole.observations[:3], robot=robot
+    )
     env = task.make_env()
     for _ in range(15):
         env.step(np.zeros((2, 11)))

@@ -425,5 +425,17 @@ class WriteBundle(LaunchRequest[Exported]):
 
 REQUESTS: dict[str, type[Request[Any]]] = {
     kind.method: kind
-    for kind in (Check, Open, PlayShared, Evaluate, PlayBatches, Settle, SweepLevels, SweepShared, Show, Diagnose, WriteBundle)
+    for kind in (
+        Check,
+        Open,
+        PlayShared,
+        Evaluate,
+        PlayBatches,
+        Settle,
+        SweepLevels,
+        SweepShared,
+        Show,
+        Diagnose,
+        WriteBundle,
+    )
 }

@@ -168,7 +168,9 @@ class EvaluationWorker:
         evaluator = self.evaluator(request.launch)
         from stepgauge.evaluation.sim2sim.search import Diagnosis
 
-        return requests.Diagnosed(Diagnosis(evaluator, Path(request.checkpoint)).run(request.video), evaluator.provenance)
+        return requests.Diagnosed(
+            Diagnosis(evaluator, Path(request.checkpoint)).run(request.video), evaluator.provenance
+        )
 
     def export(self, request: requests.WriteBundle) -> requests.Exported:
         from stepgauge.evaluation.export import BundleWriter

@@ -47,7 +47,9 @@ def sim2sim(
             `overrides`, as in `EvalSpec`.
     """
     if others := [name for name in flags if name not in SPEC_FLAGS]:
-        raise InputError(f"sim2sim does not take {others[0]}.", f"It takes {', '.join(SPEC_FLAGS)}. `evaluate` takes all.")
+        raise InputError(
+            f"sim2sim does not take {others[0]}.", f"It takes {', '.join(SPEC_FLAGS)}. `evaluate` takes all."
+        )
     flags.setdefault("num_envs", NUM_ENVS)
     spec, notes = replace(EvalSpec(**flags), task=PLAIN_MUJOCO), list[str]()
     if spec.num_envs < FEWEST_ENVS:

@@ -38,8 +38,13 @@ def film(video: Path, takes: Mapping[str, tuple[MujocoEnv, Floats]], listener: L
                 seconds = min(frame / _FPS, length)
                 env.qpos[0] = poses[round(seconds / env.step_dt)]
                 has_failed = seconds == length and len(poses) <= env.max_episode_length
-                caption = [*textwrap.wrap(title, 48)[:3], f"failed at {length:.1f} s" if has_failed else f"{seconds:.1f} s"]
+                caption = [
+                    *textwrap.wrap(title, 48)[:3],
+                    f"failed at {length:.1f} s" if has_failed else f"{seconds:.1f} s",
+                ]
                 panel = images.fromarray(viewer.frame())
-                drawing.Draw(panel).text((8, 8), "\n".join(caption), "white", font_size=15, stroke_width=1, stroke_fill="black")
+                drawing.Draw(panel).text(
+                    (8, 8), "\n".join(caption), "white", font_size=15, stroke_width=1, stroke_fill="black"
+                )
                 panels.append(np.asarray(panel))
             add(np.hstack(panels))

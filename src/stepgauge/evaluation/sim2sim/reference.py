@@ -155,7 +155,9 @@ def model_differences(given: MujocoEnv, right: MujocoEnv) -> Iterator[Unlike]:
     own_step, timestep = given.config.physics.dt, right.config.physics.dt
     if _off([own_step], [timestep], 0):
         repair = of_model("timestep", f"set the timestep to {1000 * timestep:.3g} ms", "physics.dt", timestep)
-        yield Unlike("timestep", f"the timestep is {1000 * own_step:.3g} ms, and the bundle's {1000 * timestep:.3g}", repair)
+        yield Unlike(
+            "timestep", f"the timestep is {1000 * own_step:.3g} ms, and the bundle's {1000 * timestep:.3g}", repair
+        )
 
 
 def one_step_error(env: MujocoEnv, bundle: Bundle) -> float:
@@ -190,7 +192,9 @@ def _mass_difference(given: World, right: World) -> Iterator[Unlike]:
         masses = {name: float(f"{mass:.6g}") for name, mass in theirs.items() if _off([ours[name]], [mass], 0)}
         yield Unlike("mass", message, of_model("mass", "take the bundle's mass for each body", "model.mass", masses))
     else:
-        yield Unlike("mass", message, of_model("mass", f"scale the robot to {total:.4g} kg", "model.mass", round(total, 4)))
+        yield Unlike(
+            "mass", message, of_model("mass", f"scale the robot to {total:.4g} kg", "model.mass", round(total, 4))
+        )
 
 
 def _masses(world: World) -> dict[str, float]:
@@ -200,7 +204,11 @@ def _masses(world: World) -> dict[str, float]:
 
 def _joint_values(env: MujocoEnv) -> dict[str, Mapping[str, float]]:
     world, model, names = env.world, env.world.model, env.manifest.robot.joint_names
-    fields = {"armature": model.dof_armature, "joint_damping": model.dof_damping, "joint_friction": model.dof_frictionloss}
+    fields = {
+        "armature": model.dof_armature,
+        "joint_damping": model.dof_damping,
+        "joint_friction": model.dof_frictionloss,
+    }
     values: dict[str, Mapping[str, float]] = {
         kind: dict(zip(names, field[world.dofs].tolist(), strict=True)) for kind, field in fields.items()
     }

@@ -109,7 +109,9 @@ class Diagnosis:
             if self._reference is None:
                 guesses += usual.controller_repairs(self._env)
             predicted = self._one_step_errors(guesses)
-            repairs += self._best([guess for guess in guesses if not predicted.get(guess, 0) > (1 - _CLEAR_CHANGE) * now])
+            repairs += self._best(
+                [guess for guess in guesses if not predicted.get(guess, 0) > (1 - _CLEAR_CHANGE) * now]
+            )
         return sorted(repairs, key=_standing)
 
     def _best(self, changes: Sequence[Change]) -> list[Repair]:
@@ -140,7 +142,9 @@ class Diagnosis:
                 needed = others
         return self._best([_joined(needed)])
 
-    def _try(self, changes: Sequence[Change], num_envs: int, seed: int, seconds: float = math.inf) -> dict[Change, Trial]:
+    def _try(
+        self, changes: Sequence[Change], num_envs: int, seed: int, seconds: float = math.inf
+    ) -> dict[Change, Trial]:
         trials = {}
         for number, change in enumerate(changes):
             self._context.progress(f"Trying repairs on {num_envs} envs", number, len(changes))
@@ -170,7 +174,10 @@ class Diagnosis:
         failed = np.flatnonzero(~episodes.succeeded)
         index = int(failed[np.argsort(episodes["length"][failed])[len(failed) // 2]]) if len(failed) else 0
         takes = {}
-        for title, overrides in [("As given", []), *((f"After: {repair.change}", repair.overrides) for repair in repairs)]:
+        for title, overrides in [
+            ("As given", []),
+            *((f"After: {repair.change}", repair.overrides) for repair in repairs),
+        ]:
             with self._opened(overrides) as env:
                 env.reset(self._spec.seed)
                 poses = [env.qpos[index].copy()]
@@ -182,7 +189,9 @@ class Diagnosis:
     @contextmanager
     def _opened(self, overrides: Sequence[str] = (), num_envs: int | None = None) -> Iterator[MujocoEnv]:
         request = self._spec.request()
-        task = MujocoTask(replace(request, overrides=[*request.overrides, *overrides], num_envs=num_envs or request.num_envs))
+        task = MujocoTask(
+            replace(request, overrides=[*request.overrides, *overrides], num_envs=num_envs or request.num_envs)
+        )
         task.take_policy(self._saved.bundle if self._saved else None, self._saved.groups if self._saved else ())
         with closing(task.make_env()) as env:
             yield env.raw

@@ -35,7 +35,10 @@ _USUAL_SCALES: dict[str, list[list[float]]] = {
 """Those of Isaac Lab, legged_gym and unitree_rl_lab. Some controllers' gravity points up."""
 _OTHER_FRAME = {"base_ang_vel": "world_ang_vel", "base_lin_vel": "world_lin_vel"}
 _OTHER_FRAME |= {world: base for base, world in _OTHER_FRAME.items()}
-_SIDES = ({"left": "right", "Left": "Right", "LEFT": "RIGHT"}, {"FL": "FR", "RL": "RR", "HL": "HR", "LF": "RF", "LH": "RH"})
+_SIDES = (
+    {"left": "right", "Left": "Right", "LEFT": "RIGHT"},
+    {"FL": "FR", "RL": "RR", "HL": "HR", "LF": "RF", "LH": "RH"},
+)
 
 
 def model_repairs(env: MujocoEnv) -> Iterator[Change]:
@@ -160,13 +163,21 @@ def _inputs(old: Manifest) -> Iterator[_Edit]:
             text = f"give the observation {term.name} in the order {', '.join(order)}"
             yield "quaternion_order", text, with_term(old, term, quaternion_order=order)
     if any(term.mount_quat and not np.allclose(np.abs(term.mount_quat), [1, 0, 0, 0], atol=0.01) for term in terms):
-        yield "imu_mounting", "align the IMU with the base", with_terms(old, lambda term: replace(term, mount_quat=None))
+        yield (
+            "imu_mounting",
+            "align the IMU with the base",
+            with_terms(old, lambda term: replace(term, mount_quat=None)),
+        )
     for sources in (("base_ang_vel", "projected_gravity", "command"), ("joint_pos", "joint_vel")):
         places = [at for at, term in enumerate(terms) if term.source in sources][:3]
         for order in permutations(places):
             moved = dict(zip(places, order, strict=True))
             text = f"put the observations in the order {', '.join(terms[at].name for at in order)}"
-            yield "observation_order", text, replace(old, observations=[terms[moved.get(at, at)] for at in range(len(terms))])
+            yield (
+                "observation_order",
+                text,
+                replace(old, observations=[terms[moved.get(at, at)] for at in range(len(terms))]),
+            )
 
 
 def _histories(old: Manifest) -> Iterator[_Edit]:

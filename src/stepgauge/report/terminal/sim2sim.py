@@ -16,7 +16,9 @@ _LONGEST_COMMAND = 600
 
 
 def show_sim2sim(screen: Screen, diagnosis: Sim2Sim) -> None:
-    screen.line(f"{Path(diagnosis.checkpoint).name} {_verdict(diagnosis)}", "bold green" if diagnosis.works else "bold red")
+    screen.line(
+        f"{Path(diagnosis.checkpoint).name} {_verdict(diagnosis)}", "bold green" if diagnosis.works else "bold red"
+    )
     fields = [("success_rate", f"{estimate_text(diagnosis.success_rate, True)}, of {diagnosis.episodes:,} episodes")]
     if diagnosis.lin_vel_error:
         still = f"standing still would give {diagnosis.commanded_speed:.2f}"
@@ -26,14 +28,20 @@ def show_sim2sim(screen: Screen, diagnosis: Sim2Sim) -> None:
         fields.append(("one-step error", f"{diagnosis.one_step_error:.2g} rad/s in the joints, on the bundle's trace"))
     screen.fields([*fields, ("test", contract_text(diagnosis.contract))])
     if not diagnosis.explicit_pd.stable:
-        screen.heading(f"A PD loop of your own would be unstable at a timestep of {units.duration(diagnosis.explicit_pd.timestep)}")
+        screen.heading(
+            f"A PD loop of your own would be unstable at a timestep of {units.duration(diagnosis.explicit_pd.timestep)}"
+        )
         screen.line(_explicit_pd(diagnosis.explicit_pd))
     if not diagnosis.works:
         _show_repairs(screen, diagnosis)
     if diagnosis.differences:
         screen.heading("Differences from the bundle" + (", with which it works" if diagnosis.works else ""))
         for difference in diagnosis.differences:
-            error = "" if difference.one_step_error is None else f" (one-step error without: {difference.one_step_error:.2g})"
+            error = (
+                ""
+                if difference.one_step_error is None
+                else f" (one-step error without: {difference.one_step_error:.2g})"
+            )
             screen.line(f"  {difference.kind}: {difference.message}{error}")
     screen.line()
     screen.fields((label, path) for label, path in (("Video", diagnosis.video), ("Result", diagnosis.result)) if path)
@@ -60,15 +68,21 @@ def _show_repairs(screen: Screen, diagnosis: Sim2Sim) -> None:
     if not diagnosis.repairs:
         screen.heading(f"Nothing restores it, of {tried} tried")
         if diagnosis.reference is None:
-            screen.line("  A bundle of the policy as --checkpoint would show how the controller and the model differ from training.")
+            screen.line(
+                "  A bundle of the policy as --checkpoint would show how the controller and the model differ from training."
+            )
         if diagnosis.partial_repairs:
-            screen.line("  With these the robot stays up but follows its commands badly, so they only hide the mistake:")
+            screen.line(
+                "  With these the robot stays up but follows its commands badly, so they only hide the mistake:"
+            )
             _table(screen, diagnosis.partial_repairs)
         return
     best = diagnosis.repairs[0]
     screen.heading(f"This restores it: {best.change}")
     _table(screen, diagnosis.repairs)
-    screen.line(f"  Each was scored on {best.episodes:,} new episodes, of {tried} tried. A repair may only offset the mistake.")
+    screen.line(
+        f"  Each was scored on {best.episodes:,} new episodes, of {tried} tried. A repair may only offset the mistake."
+    )
     repaired = replace(diagnosis.spec, overrides=[*diagnosis.spec.overrides, *best.overrides])
     command = shlex.join(["stepgauge", "eval", "--checkpoint", diagnosis.checkpoint, *repaired.to_argv()])
     if len(command) <= _LONGEST_COMMAND:
@@ -81,7 +95,12 @@ def _table(screen: Screen, repairs: Sequence[Repair]) -> None:
     screen.table(
         ["Kind", "Change", ">success_rate", ">lin_vel_error", "Interval"],
         (
-            (repair.kind, repair.change, estimate_parts(repair.success_rate, True)[0], *estimate_parts(repair.lin_vel_error))
+            (
+                repair.kind,
+                repair.change,
+                estimate_parts(repair.success_rate, True)[0],
+                *estimate_parts(repair.lin_vel_error),
+            )
             for repair in repairs
         ),
     )

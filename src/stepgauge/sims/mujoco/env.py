@@ -63,7 +63,9 @@ class MujocoEnv:
         self.episode_length = np.zeros(count, dtype=np.int64)
         self.reward_sums = {name: np.zeros(count) for name in self._reward_names()}
         self._command_steps = max(1, round(config.commands.resampling_time_s / self.step_dt))
-        owners = np.repeat([term.group for term in manifest.observations], [term.size for term in manifest.observations])
+        owners = np.repeat(
+            [term.group for term in manifest.observations], [term.size for term in manifest.observations]
+        )
         self._groups = {group_names.get(name, name): np.flatnonzero(owners == name) for name in dict.fromkeys(owners)}
         self._scratch = mujoco.MjData(world.model)
         self._rules = self._failure_rules()
@@ -200,7 +202,9 @@ class MujocoEnv:
             if self.held_commands is not None:
                 self.commands[:] = self.held_commands
         inputs = self.controller.observe(self.state).astype(np.float32)
-        return {name: inputs if len(self._groups) == 1 else inputs[:, columns] for name, columns in self._groups.items()}
+        return {
+            name: inputs if len(self._groups) == 1 else inputs[:, columns] for name, columns in self._groups.items()
+        }
 
     def _reward_names(self) -> Sequence[str]:
         return ("alive",) if self.commands is None else ("track_lin_vel", "track_ang_vel")

@@ -40,7 +40,9 @@ class ControllerHandover(Handover):
 
     def observations(self, group: str) -> list[ObservationTerm]:
         terms = self._manifest.observations
-        return [replace(term, group=group) for term in terms if self._env.group_names.get(term.group, term.group) == group]
+        return [
+            replace(term, group=group) for term in terms if self._env.group_names.get(term.group, term.group) == group
+        ]
 
     def actions(self) -> list[Drive]:
         manifest = self._manifest

@@ -136,7 +136,9 @@ class World:
         mujoco.mj_forward(model, data)
         inverse = np.empty((model.nv, model.nv))
         mujoco.mj_solveM(model, data, inverse, np.eye(model.nv))
-        inertia = np.linalg.inv(inverse) + model.opt.timestep * np.diag(model.dof_damping)  # Euler takes that implicitly.
+        inertia = np.linalg.inv(inverse) + model.opt.timestep * np.diag(
+            model.dof_damping
+        )  # Euler takes that implicitly.
         damping = np.zeros(model.nv)
         damping[model.jnt_dofadr[model.actuator_trnid[self.controls, 0]]] = -model.actuator_biasprm[self.controls, 2]
         return float(np.abs(np.linalg.eigvals(np.linalg.solve(inertia, np.diag(model.opt.timestep * damping)))).max())
@@ -196,7 +198,9 @@ class World:
             # On the actuator, a limit would turn implicit damping off in just those steps in which it is reached.
             joint.actfrclimited = int(math.isfinite(limit))
             joint.actfrcrange = [-limit, limit] if math.isfinite(limit) else [0, 0]
-            servo = spec.add_actuator(target=joint.name, trntype=mujoco.mjtTrn.mjTRN_JOINT, ctrllimited=0, forcelimited=0)
+            servo = spec.add_actuator(
+                target=joint.name, trntype=mujoco.mjtTrn.mjTRN_JOINT, ctrllimited=0, forcelimited=0
+            )
             servo.gaintype, servo.biastype = mujoco.mjtGain.mjGAIN_FIXED, mujoco.mjtBias.mjBIAS_AFFINE
             servo.dyntype, servo.gear, servo.inheritrange = mujoco.mjtDyn.mjDYN_NONE, [1, 0, 0, 0, 0, 0], 0
             servo.gainprm[0], servo.biasprm[:3] = _servo(control, stiffness, damping, position)
@@ -270,7 +274,9 @@ class World:
             add(f"place/{foot}", kinds.mjSENS_FRAMEPOS, objects.mjOBJ_SITE, _OWN + foot)
             add(f"speed/{foot}", kinds.mjSENS_FRAMELINVEL, objects.mjOBJ_SITE, _OWN + foot)
             body = self.spec.site(_OWN + foot).parent.name
-            add(f"touch/{foot}", kinds.mjSENS_CONTACT, objects.mjOBJ_BODY, body, intprm=[1, 0, 1])  # How many there are.
+            add(
+                f"touch/{foot}", kinds.mjSENS_CONTACT, objects.mjOBJ_BODY, body, intprm=[1, 0, 1]
+            )  # How many there are.
 
     def _change_bodies(self) -> None:
         model, changes = self.model, self._config.model
@@ -325,7 +331,9 @@ def _ground(model: Any, root: int | None) -> list[int]:
     """The solid geoms that are fixed in the world, and no part of the robot."""
     bodies = model.geom_bodyid
     return [
-        geom for geom in _solid(model) if model.body_weldid[bodies[geom]] == 0 and model.body_rootid[bodies[geom]] != root
+        geom
+        for geom in _solid(model)
+        if model.body_weldid[bodies[geom]] == 0 and model.body_rootid[bodies[geom]] != root
     ]
 
 
