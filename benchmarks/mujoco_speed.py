@@ -9,6 +9,7 @@ targets of a recorded rollout, and its states are put back on that rollout in ea
 """
 
 import argparse
+import itertools
 import json
 import os
 import resource
@@ -88,7 +89,7 @@ def bare_engine(evaluator, checkpoint):
 
     def rate():
         start = time.perf_counter()
-        for (qpos, qvel, _), (_, _, ctrl) in zip(steps[:-2], steps[1:-1], strict=True):
+        for (qpos, qvel, _), (_, _, ctrl) in itertools.pairwise(steps[:-1]):
             batch.qpos, batch.qvel, batch.ctrl = qpos, qvel, ctrl
             batch.step(nstep=substeps)
         return (len(steps) - 2) * evaluator.env.num_envs / (time.perf_counter() - start)

@@ -61,7 +61,7 @@ def test_it_follows_held_commands_from_any_heading(tmp_path):
 
 def test_no_count_of_threads_changes_an_episode(tmp_path):
     files = write_trotter(tmp_path)
-    one, two = (scored(files, f"physics.threads={count}", "episode_length_s=1") for count in (1, 2))
+    one, two = (scored(files, f"physics.threads={count}", "episode_length_s=1", num_envs=8) for count in (1, 2))
     assert one.contract == two.contract
     np.testing.assert_array_equal(one.episodes["return"], two.episodes["return"])
 

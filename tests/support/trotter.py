@@ -27,7 +27,7 @@ CONFIG = {
     "num_obs": 47,
     "cmd_init": [0.5, 0, 0],
 }
-GENTLE = ["commands.lin_vel_x=[0.25,0.4]", "commands.lin_vel_y=[-0.1,0.1]", "episode_length_s=3"]
+GENTLE = ["commands.lin_vel_x=[0.25,0.4]", "commands.lin_vel_y=[-0.1,0.1]", "episode_length_s=3", "physics.threads=1"]
 _LINKS = {"hip": (0.3, 0.0), "thigh": (0.5, -0.1), "knee": (0.15, -0.1)}  # The mass, and the height of its centre.
 
 

@@ -67,10 +67,11 @@ def test_without_a_bundle_the_usual_repairs_are_tried(cli, tmp_path):
 
 def test_it_says_when_an_explicit_loop_would_be_unstable(cli, tmp_path):
     files = write_trotter(tmp_path, mjcf(armature=0), simulation_dt=0.002, control_decimation=10, kds=[3.0] * 12)
-    answer = sim2sim(files.policy, num_envs=10, overrides=QUICK, **files.flags)
+    slow = [*QUICK, "commands.lin_vel_x=[0,0.1]"]
+    answer = sim2sim(files.policy, num_envs=10, overrides=slow, **files.flags)
     assert (answer.verdict, answer.explicit_pd.stable, answer.explicit_pd.armature) == ("works", False, 0.01)
     assert not answer.explicit_pd.trial.works
-    assert "A PD loop of your own would be unstable" in cli("sim2sim", *files.words, "--num_envs", 10, *QUICK).out
+    assert "A PD loop of your own would be unstable" in cli("sim2sim", *files.words, "--num_envs", 10, *slow).out
     with pytest.raises(InputError, match="--num_envs 10"):
         sim2sim(files.policy, num_envs=2, **files.flags)
 

@@ -1,4 +1,4 @@
-"""Optional abilities of an `Env` or a `Task` that evaluation uses. It has one if it has the method, and needs none of them."""
+"""Optional abilities that evaluation uses. An `Env` or a `Task` has one if it has the method, and needs none."""
 
 from __future__ import annotations
 
@@ -99,7 +99,7 @@ class EndsOnRequest(Protocol):
 @runtime_checkable
 class SkipsEnvs(Protocol):
     def stop_simulating(self, envs: Array) -> None:
-        """Leave the envs of these (N,) flags as they are until the next `reset`. They have played all their episodes."""
+        """Leave the envs of these (N,) flags as they are until `reset`. They have played all their episodes."""
 
 
 @runtime_checkable

@@ -51,7 +51,7 @@ def with_term(manifest: Manifest, term: ObservationTerm, **changes: Any) -> Mani
     return with_terms(manifest, lambda other: replace(other, **changes) if other is term else other)
 
 
-def scaled(values: Sequence[Any], factor: float) -> list[float]:
+def scaled(values: Sequence[Any], factor: float) -> list[Any]:
     return [float(f"{value * factor:.6g}") for value in values]
 
 

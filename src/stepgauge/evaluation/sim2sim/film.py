@@ -6,13 +6,14 @@ import textwrap
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from stepgauge.base import plugins
 from stepgauge.deploy.pipeline import Floats
 from stepgauge.evaluation.play.video import recording
-from stepgauge.protocols import Listener
+from stepgauge.protocols import Env, Listener
 from stepgauge.sims.builtin.viewer import BuiltinViewer
 from stepgauge.sims.mujoco.env import MujocoEnv
 from stepgauge.sims.viewing import View
@@ -29,7 +30,7 @@ def film(video: Path, takes: Mapping[str, tuple[MujocoEnv, Floats]], listener: L
     with ExitStack() as stack:
         viewers = [stack.enter_context(closing(BuiltinViewer(View(0, False, _SIDE, _SIDE)))) for _ in takes]
         for viewer, (env, _) in zip(viewers, takes.values(), strict=True):
-            viewer.attach(env)
+            viewer.attach(cast(Env, env))
         add = stack.enter_context(recording(video, _FPS, frames))
         for frame in range(frames):
             listener.progress("Filming", frame, frames)

@@ -236,7 +236,7 @@ def _differs(given: ObservationTerm, right: ObservationTerm, key: str) -> bool:
     own, other = (_UNSTATED.get(key) if vars(term)[key] is None else vars(term)[key] for term in (given, right))
     if isinstance(own, str) or isinstance(other, str) or own is None or other is None:
         return bool(own != other)
-    return np.size(own) not in (1, np.size(other)) and np.size(other) != 1 or bool(_off(own, other))
+    return len({np.size(own), np.size(other)} - {1}) > 1 or bool(_off(own, other))
 
 
 def _off(given: Any, right: Any, least: float = 0.006) -> list[int]:

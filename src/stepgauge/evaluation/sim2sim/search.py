@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from torch import Tensor
 
 from stepgauge.agents.policy import LoadedPolicy
 from stepgauge.base.errors import InputError
+from stepgauge.deploy.bundle import Bundle
 from stepgauge.evaluation.evaluator import Evaluator
 from stepgauge.evaluation.metrics.base import Columns
 from stepgauge.evaluation.restore import saved_settings
@@ -22,7 +24,7 @@ from stepgauge.evaluation.sim2sim import usual
 from stepgauge.evaluation.sim2sim.changes import PHYSICAL, Change
 from stepgauge.evaluation.sim2sim.film import film
 from stepgauge.evaluation.sim2sim.reference import Unlike, controller_differences, model_differences, one_step_error
-from stepgauge.protocols import TaskRequest
+from stepgauge.protocols import Env, TaskRequest
 from stepgauge.results.contract import derived_seed
 from stepgauge.results.episodes import METRIC, Episodes
 from stepgauge.results.sim2sim import STABLE_BELOW, Difference, ExplicitPd, Repair, Sim2Sim, Trial
@@ -48,7 +50,8 @@ class Diagnosis:
         self._saved = saved_settings(run_of(checkpoint), self._loaded.policy)
         self._env: MujocoEnv = evaluator.env.raw
         assert isinstance(evaluator.task, MujocoTask)
-        self._reference = (self._saved and self._saved.bundle) or evaluator.task.bundle
+        self._own_bundle = self._saved.bundle if self._saved else None
+        self._reference: Bundle | None = self._own_bundle or evaluator.task.bundle
         self._tried: set[Change] = set()
 
     def run(self, video: Path | None) -> Sim2Sim:
@@ -69,7 +72,9 @@ class Diagnosis:
             explicit_pd=self._explicit_pd(given),
             reference=str(self._reference.path) if self._reference else None,
             one_step_error=errors.get(None),
-            differences=[Difference(kind, text, repair and errors.get(repair)) for kind, text, repair in unlike],
+            differences=[
+                Difference(kind, text, errors.get(repair) if repair else None) for kind, text, repair in unlike
+            ],
             repairs=restoring,
             partial_repairs=[repair for repair in repairs if repair.stays_up and not (repair.works or given.stays_up)],
             tried=len(self._tried),
@@ -192,7 +197,7 @@ class Diagnosis:
         task = MujocoTask(
             replace(request, overrides=[*request.overrides, *overrides], num_envs=num_envs or request.num_envs)
         )
-        task.take_policy(self._saved.bundle if self._saved else None, self._saved.groups if self._saved else ())
+        task.take_policy(self._own_bundle, self._saved.groups if self._saved else ())
         with closing(task.make_env()) as env:
             yield env.raw
 
@@ -200,7 +205,7 @@ class Diagnosis:
         policy: LoadedPolicy = self._loaded.policy
         on_step: OnStep = self._evaluator.progress(label) if label else lambda taken, step: None
         metrics = [] if env.commands is None else [_Tracking(env)]
-        rollouts = Rollouts(env, task_terms(env), Horizon(env.max_episode_length), metrics)
+        rollouts = Rollouts(cast(Env, env), task_terms(cast(Env, env)), Horizon(env.max_episode_length), metrics)
         with torch.inference_mode():
             return rollouts.play(policy, env.reset(seed), policy.clip_actions, on_step=on_step)[0]
 

@@ -159,9 +159,9 @@ def _inputs(old: Manifest) -> Iterator[_Edit]:
             text = f"give the observation {term.name} in the {source.partition('_')[0]}'s frame"
             yield "velocity_frame", text, with_term(old, term, source=source)
         if term.source == "base_quat":
-            order = "wxyz" if term.quaternion_order == "xyzw" else "xyzw"
-            text = f"give the observation {term.name} in the order {', '.join(order)}"
-            yield "quaternion_order", text, with_term(old, term, quaternion_order=order)
+            axes = "wxyz" if term.quaternion_order == "xyzw" else "xyzw"
+            text = f"give the observation {term.name} in the order {', '.join(axes)}"
+            yield "quaternion_order", text, with_term(old, term, quaternion_order=axes)
     if any(term.mount_quat and not np.allclose(np.abs(term.mount_quat), [1, 0, 0, 0], atol=0.01) for term in terms):
         yield (
             "imu_mounting",

@@ -69,7 +69,7 @@ def _show_repairs(screen: Screen, diagnosis: Sim2Sim) -> None:
         screen.heading(f"Nothing restores it, of {tried} tried")
         if diagnosis.reference is None:
             screen.line(
-                "  A bundle of the policy as --checkpoint would show how the controller and the model differ from training."
+                "  With the policy's bundle as --checkpoint, it would compare your files with those of training."
             )
         if diagnosis.partial_repairs:
             screen.line(

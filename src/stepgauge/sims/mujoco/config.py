@@ -24,7 +24,7 @@ ByName = float | dict[str, float] | None
 
 @dataclass
 class Physics:
-    """`dt` is the timestep in seconds. 0 `threads` is every CPU that the process may use, and no count changes a score."""
+    """`dt` is the timestep in seconds. 0 `threads` is every CPU that may be used, and no count changes a score."""
 
     dt: float = 0.002
     pd: str = "implicit"

@@ -198,7 +198,8 @@ class MujocoEnv:
         if self.commands is not None:
             due = np.flatnonzero(self.episode_length % self._command_steps == 0)
             if len(due):
-                self.commands[due] = self._draws.uniform(due, *np.transpose(self.config.commands.ranges), 3)
+                low, high = np.transpose(self.config.commands.ranges)
+                self.commands[due] = self._draws.uniform(due, low, high, 3)
             if self.held_commands is not None:
                 self.commands[:] = self.held_commands
         inputs = self.controller.observe(self.state).astype(np.float32)

@@ -6,10 +6,11 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 from xml.etree import ElementTree
 
 from stepgauge.base.files import safe_name
-from stepgauge.deploy.manifest import ActionTerm, ObservationTerm, RobotJoints
+from stepgauge.deploy.manifest import ActionTerm, ModelEntry, ObservationTerm, RobotJoints
 from stepgauge.protocols import Array, Env
 from stepgauge.sims.handover import Drive, DrivenJoint, Handover, finite
 from stepgauge.sims.mujoco.config import AXES
@@ -30,13 +31,16 @@ class ControllerHandover(Handover):
     def robot(self) -> RobotJoints:
         manifest, world = self._manifest, self._env.world
         names = manifest.robot.joint_names
-        lists = {key: list(vars(manifest.robot)[key]) for key in ("default_joint_pos", "stiffness", "damping")}
+        lists: dict[str, Any] = {
+            key: list(vars(manifest.robot)[key]) for key in ("default_joint_pos", "stiffness", "damping")
+        }
         for key, values in lists.items():
             for name, value in zip(manifest.joint_names, vars(manifest)[key], strict=True):
                 values[names.index(name)] = value
         limits = dict(zip(world.servos, finite(world.torque_limits), strict=True))
         ranges = list(map(finite, world.joint_ranges))
-        return replace(manifest.robot, **lists, effort_limit=list(map(limits.get, names)), joint_limits=ranges)  # type: ignore[arg-type]
+        lists |= {"effort_limit": list(map(limits.get, names)), "joint_limits": ranges}
+        return replace(manifest.robot, **lists)
 
     def observations(self, group: str) -> list[ObservationTerm]:
         terms = self._manifest.observations
@@ -63,7 +67,7 @@ class ControllerHandover(Handover):
         first = sum(earlier.size for earlier in terms[: terms.index(term)])
         return self._targets[:, first : first + term.size]
 
-    def write_model(self, folder: Path) -> dict[str, str] | None:
+    def write_model(self, folder: Path) -> ModelEntry | None:
         world, changes = self._env.world, self._env.config.model
         if changes.joint_names or changes.mass is not None or changes.friction is not None:
             raise Unavailable("the overrides of its names, masses or friction cannot be saved")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from typing import Any
 
 import mujoco
@@ -16,6 +17,7 @@ from stepgauge.sims.mujoco.world import World, set_friction
 
 _STATE = mujoco.mjtState.mjSTATE_FULLPHYSICS.value
 _START_TIME = 1.0
+_FEWEST_PER_THREAD = 4
 
 
 class Simulations:
@@ -36,7 +38,7 @@ class Simulations:
 
     def __init__(self, world: World, count: int, substeps: int, threads: int) -> None:
         self._world, self._substeps, model = world, substeps, world.model
-        threads = min(threads or usable_cpus(), count)
+        threads = min(threads or usable_cpus(), math.ceil(count / _FEWEST_PER_THREAD))
         self._pool = Rollout(nthread=threads if threads > 1 else 0)
         self._data = [mujoco.MjData(model) for _ in range(threads)]
         self._blank = np.empty(mujoco.mj_stateSize(model, _STATE))

@@ -53,7 +53,7 @@ class RobotFile:
 
     @property
     def motors(self) -> list[str]:
-        """The joints in the order of their actuators. In a file with no actuators, all the joints in their own order."""
+        """The joints in the order of their actuators. With no actuators, all the joints in their own order."""
         names = {joint: name for name, joint in self.joints.items()}
         driven = self.model.actuator_trnid[self.model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT.value, 0]
         return [names[joint] for joint in dict.fromkeys(driven.tolist()) if joint in names] or list(names.values())

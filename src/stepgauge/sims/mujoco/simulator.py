@@ -178,7 +178,7 @@ class MujocoTask:
         substeps = max(1, round(period / timestep))
         if not math.isclose(substeps * timestep, period, rel_tol=1e-3) or substeps > 1000:
             raise InputError(
-                f"The control period of {period:g} s is not a whole number of timesteps of {timestep:g} s, up to 1,000.",
+                f"The control period of {period:g} s is not 1 to 1,000 whole timesteps of {timestep:g} s.",
                 f"The nearest is physics.dt={period / min(substeps, 1000):.6g}.",
             )
 
