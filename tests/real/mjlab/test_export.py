@@ -27,7 +27,7 @@ def test_go1_with_a_history_is_described_whole_and_agrees_with_mjlab_s_own_metad
         attach_metadata_to_onnx(theirs, get_base_metadata(evaluator.env.raw, "run"))
         live = evaluator.env.raw.sim.mj_model
     found = stepgauge.verify(done.bundle, config=theirs)
-    assert found.findings == []
+    assert (found.verdict, found.not_compared) == ("match", ["control rate"])
     assert all(
         word in found.checked[0] for word in ("names", "stiffness", "damping", "action_scale", "scales", "history")
     )
@@ -37,6 +37,22 @@ def test_go1_with_a_history_is_described_whole_and_agrees_with_mjlab_s_own_metad
     for kinds in ((), ("history_order",)):
         np.savez(tmp_path / "log.npz", **drive(done.bundle, *kinds, seconds=1))
         assert tuple(one.kind for one in stepgauge.verify(done.bundle, log=tmp_path / "log.npz").findings) == kinds
+
+
+@pytest.mark.full
+def test_mjlab_s_metadata_for_two_action_terms_and_three_kinds_of_actuator_matches(tmp_path, inline_jobs):
+    module = ("support.mjlab_wheels",)
+    run = idle_run(tmp_path / "run", "Lab-Go1-Wheels", 48, 12, imports=module, group="actor", gain=0.05)
+    done = stepgauge.export(run, tmp_path / "bundle", imports=module, steps=15, num_envs=2, device="cpu")
+    assert done.manifest.controls == ["position"] * 8 + ["velocity"] * 4
+    with open_evaluator(run, imports=module, num_envs=2) as (evaluator, _):
+        metadata = get_base_metadata(evaluator.env.raw, "run")
+    assert metadata["joint_stiffness"][:3] == [20, 1, 2]
+    for change, kinds in (({}, []), ({"action_scale": 0.5}, ["action_scale"])):
+        theirs = shutil.copy(done.bundle / "policy.onnx", tmp_path / "mjlab.onnx")
+        attach_metadata_to_onnx(theirs, metadata | change)
+        verification = stepgauge.verify(done.bundle, config=theirs)
+        assert ([finding.kind for finding in verification.findings], verification.not_understood) == (kinds, [])
 
 
 @pytest.mark.full
