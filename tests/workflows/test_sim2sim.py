@@ -45,7 +45,9 @@ def test_the_difference_from_the_bundle_that_matters_comes_first(bundle, tmp_pat
     answer = sim2sim(bundle, num_envs=10, overrides=QUICK, **files.flags)
     assert (answer.verdict, [repair.kind for repair in answer.repairs]) == ("fails", [kind])
     assert {kind, "armature"} <= {difference.kind for difference in answer.differences}
-    assert evaluate(bundle, num_envs=4, overrides=[*QUICK, *answer.repairs[0].overrides], **files.flags).episodes.succeeded.all()
+    assert evaluate(
+        bundle, num_envs=4, overrides=[*QUICK, *answer.repairs[0].overrides], **files.flags
+    ).episodes.succeeded.all()
 
 
 def test_two_mistakes_are_repaired_together_without_the_harmless_third(bundle, tmp_path):
@@ -65,10 +67,11 @@ def test_without_a_bundle_the_usual_repairs_are_tried(cli, tmp_path):
 
 def test_it_says_when_an_explicit_loop_would_be_unstable(cli, tmp_path):
     files = write_trotter(tmp_path, mjcf(armature=0), simulation_dt=0.002, control_decimation=10, kds=[3.0] * 12)
-    answer = sim2sim(files.policy, num_envs=10, overrides=QUICK, **files.flags)
+    slow = [*QUICK, "commands.lin_vel_x=[0,0.1]"]
+    answer = sim2sim(files.policy, num_envs=10, overrides=slow, **files.flags)
     assert (answer.verdict, answer.explicit_pd.stable, answer.explicit_pd.armature) == ("works", False, 0.01)
     assert not answer.explicit_pd.trial.works
-    assert "A PD loop of your own would be unstable" in cli("sim2sim", *files.words, "--num_envs", 10, *QUICK).out
+    assert "A PD loop of your own would be unstable" in cli("sim2sim", *files.words, "--num_envs", 10, *slow).out
     with pytest.raises(InputError, match="--num_envs 10"):
         sim2sim(files.policy, num_envs=2, **files.flags)
 
@@ -97,4 +100,6 @@ def test_the_sample_humanoids_walk_at_the_speeds_of_an_independent_scorer(sample
     commands = ["0.5,0,0", "1,0,0"]
     scored = evaluate(policy, robot=robot, controller=controller, num_envs=2, commands=commands, output_path=tmp_path)
     wanted = json.loads((samples / "sim2sim/reference.json").read_text())["walking"][case]["vx"]
-    np.testing.assert_allclose([row["achieved"]["vx"]["value"] for row in scored.to_json()["commands"]], wanted, atol=0.03)
+    np.testing.assert_allclose(
+        [row["achieved"]["vx"]["value"] for row in scored.to_json()["commands"]], wanted, atol=0.03
+    )
