@@ -233,6 +233,10 @@ def test_mjlab_s_metadata(walker, own, tmp_path):
         (unitree, "observations.last_action.history_length", 10_001, "over the limit of 10,000"),
         (rl_sar, "ant/lab.rl_kd", [1.0], r"config.yaml, line \d+: ant/lab.rl_kd has 1 entries"),
         (dict, "observations.0.source", "base_lin_vell", "not a known source"),
+        (dict, "joint_names", [f"j{joint}" for joint in range(1001)], "limit of 1,000 joints"),
+        (rl_sar, "ant/lab.observations", ["actions"] * 1001, "limit of 1,000 observation terms"),
+        (lambda own: dict.fromkeys(range(1001), 0), None, None, "limit of 1,000 keys"),
+        (lambda own: {}, None, None, "is empty"),
         (lambda own: {"seed": 1}, None, None, "known format"),
     ],
 )

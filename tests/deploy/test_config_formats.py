@@ -254,6 +254,14 @@ class TestBundlesThatDescribeLess:
         assert (kinds(verification), verification.not_understood) == (expected, [])
         assert "observation policy" in verification.compared
 
+    def test_a_description_that_the_trace_cannot_show_is_no_match(self, biped, verify):
+        own = yaml.safe_load((biped / "policy.yaml").read_text())
+        edit_terms(biped, "gait_phase", source="undescribed", period=None, phase=None)
+        assert verify(own).verdict == "match"
+        for change in ({"source": "sensor", "column": "sensor_feet"}, {"size": None}):
+            terms = [*own["observations"][:-1], own["observations"][-1] | change]
+            assert verify({"observations": terms}).not_understood[0].startswith("gait_phase: the bundle does not")
+
     def test_terms_in_another_order_do_not_reproduce_that_trace(self, biped, verify):
         edit_manifest(biped, observations=[{"name": "policy", "size": 23}])
         config = unitree_lab()
@@ -286,6 +294,10 @@ class TestMjlab:
             ("joint_stiffness", [40, 7, 90, 7], "gains"),
         ):
             assert kinds(stepgauge.verify(biped, config=with_metadata(biped, **lists | {key: values}))) == [kind]
+
+    def test_a_robot_with_further_joints_is_neither_blamed_nor_passed(self, biped):
+        verification = stepgauge.verify(biped, config=with_metadata(biped, joint_names=[*JOINTS, "thumb"]))
+        assert (verification.verdict, "differ in thumb" in verification.not_understood[0]) == ("inconclusive", True)
 
     def test_a_plain_motor_states_no_gains(self, biped):
         file = with_metadata(biped, joint_names=JOINTS, joint_stiffness=[1.0] * 4, joint_damping=[-0.0] * 4)

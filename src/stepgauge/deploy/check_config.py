@@ -225,8 +225,15 @@ def _check_robot(right: Manifest, config: ControllerConfig, given: Manifest, ver
     if "robot.joint_names" in config.stated and not own:
         verification.not_understood.append("The robot's joints: the config names them, and the bundle does not.")
         return
-    if "robot.joint_names" in config.stated and theirs != own:
-        cause = f"the joints are not the bundle's: they differ in {listed(sorted(set(theirs) ^ set(own)))}"
+    used = {*right.joint_names, *(joint for term in right.observations for joint in term.joints or ())}
+    others = sorted(set(theirs) ^ set(own))
+    is_order_kept = [name for name in theirs if name in own] == [name for name in own if name in theirs]
+    if config.format == MJLAB and others and used.isdisjoint(others) and is_order_kept:
+        verification.not_understood.append(
+            f"joint_names: the file's robot and the bundle's differ in {listed(others)}, which the policy does not use."
+        )
+    elif "robot.joint_names" in config.stated and theirs != own:
+        cause = f"the joints are not the bundle's: they differ in {listed(others)}"
         if sorted(theirs) == sorted(own):
             cause = order_text([own.index(name) for name in theirs])
         elif set(theirs) == set(own):

@@ -189,6 +189,8 @@ class _TermCheck:
         if right.source == "last_action" and any(finding.kind == "clipping" for finding in self._verification.findings):
             mistakes = [mistake for mistake in mistakes if mistake.kind != "clipping"]  # It follows from the action's.
         self._report(entry, mistakes)
+        if right.source == UNDESCRIBED and entry.is_described and not mistakes:
+            self._doubt(f"{entry.term.name}: the bundle does not describe it. With its size, the trace could show it.")
         if right.stops_below and "stops_below" not in entry.keys:
             self._verification.unchecked.append(
                 f"Whether {entry.term.name} stops at rest: the config does not state it."

@@ -23,7 +23,6 @@ _FORMATS = (
     "Give a policy.yaml or a part of one, a config of unitree_rl_gym, the deploy.yaml of unitree_rl_lab or "
     "unitree_rl_mjlab, rl_sar's config.yaml, or an ONNX file."
 )
-_MOST_KEYS = 500
 _TIMING = re.compile(r"(^|_)(dt|rate|hz|freq\w*|decimation)($|_)", re.IGNORECASE)
 
 
@@ -55,7 +54,9 @@ def read_controller(path: Path) -> ControllerConfig:
     if path.suffix.lower() == ".onnx":
         return onnx_file.read(path)
     document = read_yaml_document(path)
-    if not isinstance(document.data, dict) or not 0 < len(document.data) <= _MOST_KEYS:
+    if not document.data:
+        raise InputError(f"{path} is empty.", _FORMATS)
+    if not isinstance(document.data, dict):
         raise InputError(f"{path} is not a controller's config in a known format.", _FORMATS)
     root = settings = Section(document, document.data)
     # rl_sar keeps all its settings under the name of their folder.

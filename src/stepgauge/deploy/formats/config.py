@@ -15,6 +15,7 @@ PER_JOINT = ("default_joint_pos", "action_offset", "action_scale", "stiffness", 
 CLIPS = ("action_clip", "target_clip")
 AXES = ("lin_vel_x", "lin_vel_y", "ang_vel_z")
 LONGEST_HISTORY = 10_000
+_MOST_JOINTS = _MOST_TERMS = 1000
 
 ORDER = "observation_order"
 """In `stated`: the terms are all of the policy's input, in its order."""
@@ -149,6 +150,7 @@ class ControllerConfig:
 
     def drive(self, driven: Sequence[str], joints: Sequence[str]) -> None:
         """Lay out the driven joints among all the robot's, with no bounds, smoothing or limits, and state nothing."""
+        self._require_within(max(len(driven), len(joints)), _MOST_JOINTS, "joints")
         robot = RobotJoints(list(joints), effort_limit=[None] * len(joints), held_joint_pos=[None] * len(joints))
         self.manifest = replace(
             self.manifest,
@@ -161,6 +163,7 @@ class ControllerConfig:
 
     def add_term(self, name: str, size: int = 0, **values: Any) -> None:
         """Append an observation term. Each key that is passed is stated, even as None, and so is a size above 0."""
+        self._require_within(len(self.stated_of_terms) + 1, _MOST_TERMS, "observation terms")
         term = ObservationTerm(name, size, **values)
         self.manifest = replace(self.manifest, observations=[*self.manifest.observations, term])
         self.stated.add("observations")
@@ -191,6 +194,10 @@ class ControllerConfig:
         self.stated_of_terms[-1] -= {"column", "phase"}
         if source == "clock":
             self.stated_of_terms[-1].add(PHASE_GAPS)
+
+    def _require_within(self, count: int, limit: int, what: str) -> None:
+        if count > limit:
+            raise InputError(f"{self.path} is over the limit of {limit:,} {what}.", "Check that it is the right file.")
 
 
 def stock_width(source: str, num_joints: int, num_actions: int) -> int:

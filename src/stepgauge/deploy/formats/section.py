@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from types import UnionType
@@ -16,6 +17,7 @@ from stepgauge.deploy.manifest import Bounds
 
 _Value = TypeVar("_Value")
 
+_MOST_KEYS = 1000
 _LARGEST_COUNT = 1_000_000
 _LARGEST_NUMBER = 1e39
 _LABEL = re.compile(r"(.*_)?(path|file|dir|name|topic|comment|description|notes?|author|date)")
@@ -45,6 +47,9 @@ class Section:
     """
 
     def __init__(self, document: YamlDocument, data: Mapping[Any, Any], path: KeyPath = ()) -> None:
+        if len(data) > _MOST_KEYS:
+            problem = f"{document.place(*path)}: this mapping is over the limit of {_MOST_KEYS:,} keys."
+            raise InputError(problem, "Check that it is a controller's config.")
         self.data, self._document, self._path = data, document, path
         self.lacking: list[str] = []
         self._asked: set[str] = set()
@@ -100,8 +105,7 @@ class Section:
         """A list of different indices, which are below `count` unless that is 0."""
         indices = (self.need if needed else self.get)(key, list[int])
         if indices and len(set(indices)) < len(indices):
-            repeated = next(index for index in indices if indices.count(index) > 1)
-            raise self.error(key, f"has {repeated} twice")
+            raise self.error(key, f"has {Counter(indices).most_common(1)[0][0]} twice")
         if indices and count and max(indices) >= count:
             raise self.error(key, f"asks for entry {max(indices)} of a list of {count}")
         return indices
