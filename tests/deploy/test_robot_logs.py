@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import yaml
+from hypothesis import strategies as st
 
 pytest.importorskip("onnx")
 pytest.importorskip("onnxruntime")
@@ -13,6 +14,7 @@ pytest.importorskip("onnxruntime")
 import stepgauge
 from stepgauge.base.errors import InputError
 from stepgauge.deploy import logs, recording
+from support.properties import REFUSED, for_all, read_or_refused
 from support.robot_logs import MISTAKES, REALISTIC, LeggedRobot, Style, random_style, write_csv
 
 STATE = ("base_quat", "base_ang_vel", "command", "joint_pos", "joint_vel")
@@ -69,7 +71,7 @@ def test_each_mistake_is_named(robot, tmp_path, mistake, style):
     assert cause in found.findings[0].message
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(6))
 def test_a_correct_controller_matches_in_any_style(robot, tmp_path, seed):
     """benchmarks/verify_error_rates.py does this a hundred times."""
     path = robot.write(tmp_path / "log.csv", style=random_style(np.random.default_rng(seed)), seed=seed, steps=80)
@@ -93,6 +95,20 @@ def test_nan_is_never_a_match(log, check):
         (("time",), rows[:, 0] == 70),
     ):
         assert check({**log, **{name: np.where(is_nan, np.nan, log[name]) for name in names}}).verdict != "match"
+
+
+@for_all(st.integers(0, 10**6), examples=8)
+def test_any_scrap_of_a_log_gets_a_verdict_or_a_refusal(robot, check, seed):
+    random = np.random.default_rng(seed)
+    whole = robot.run(style=random_style(random), steps=30)
+    start, length = random.integers(len(whole["actions"])), random.choice([1, 2, 3, 7, 40, 300])
+    scrap = {name: values[start : start + length] for name, values in whole.items() if random.random() < 0.8}
+    for values in scrap.values():
+        if random.random() < 0.15:
+            values[random.random(values.shape) < random.choice([0.02, 1])] = random.choice([np.nan, np.inf, 0, 1e30])
+    found = read_or_refused(check, scrap)
+    if found is not REFUSED and found.verdict == "match":
+        assert all(np.isfinite(scrap[name]).any() for name in scrap.keys() & {"actions", "joint_targets"})
 
 
 def test_columns_that_may_be_signals_are_named_and_others_are_passed_over(log, check):

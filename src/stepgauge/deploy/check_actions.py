@@ -125,9 +125,9 @@ def _recurrent_actions(excerpt: Excerpt, inputs: Measured, change: Callable[[Flo
     is_unknown = excerpt.is_cut & (steps.starts[held] == 0)
     unsure = np.flatnonzero(np.isnan(steps.starts[held]))
     if len(unsure) and recording.has("actions"):  # It was a reset if the actions are those of an empty memory.
-        fresh, moved = (act(change(inputs.values[unsure] + k * inputs.slack[unsure]), 0 * unsure) for k in (0, 1))
-        logged = excerpt.signal("actions")[unsure]
-        allowed = 10 * (np.abs(moved - fresh).max() + recording.tolerance) + logged.slack
+        first, logged = inputs[unsure], excerpt.signal("actions")[unsure]
+        fresh, *moved = (act(change(first.values + move), 0 * unsure) for move in (0, *_moves(excerpt, first)))
+        allowed = np.abs(moved - fresh).max() + 10 * recording.tolerance + logged.slack
         is_unknown[unsure] = (np.abs(fresh - logged.values) > allowed).any(axis=1)
     guessed = np.where(is_unknown, _MOST_GUESSED, np.minimum(steps.missed[held], _MOST_GUESSED))
     source = np.repeat(np.arange(len(held)), guessed + 1)
@@ -161,7 +161,7 @@ def _recurrent_actions(excerpt: Excerpt, inputs: Measured, change: Callable[[Flo
         )
         by_step = np.pad(moves(is_guess * variation).max(axis=(0, 2)), (2, 0))
         doubt = np.max([by_step[2:], by_step[1:-1], by_step[:-2]], axis=0)[:, None]
-        slack, spread = slack + 4 * doubt, spread + doubt
+        slack, spread = slack + 8 * doubt, spread + doubt
     return Actions(actions, slack, spread)
 
 

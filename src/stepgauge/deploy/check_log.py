@@ -108,7 +108,7 @@ def _describe_steps(recording: Recording, found: Verification) -> None:
     inputs = "the reference inputs" if recording.on_reference else "the controller's own run"
     rows = f", with up to {steps.rows_per_step} rows for each" if steps.rows_per_step > 1 else ""
     found.checked.append(f"The log has {units.count(len(steps), 'step')} of {inputs}{rows}.")
-    readings = [f"{title} as {signal}" for signal, title in log.titles.items()]
+    readings = [f"{title} as {signal}" for signal, title in sorted(log.titles.items())]
     if steps.time_unit != "s" and "time" not in log.units:
         readings.append(f"the time as {steps.time_unit}")
     readings += [f"{name} as degrees" for name in sorted(recording.in_degrees)]
