@@ -6,6 +6,7 @@ its checkpoint. The task should redraw its commands within an episode, and use e
 
 import numpy as np
 import pytest
+import torch
 
 from stepgauge.evaluation.perturbations.base import Perturbation
 from stepgauge.results.tracking import command_scores
@@ -54,5 +55,6 @@ class CommandSuite:
             achieved = [estimate.value for estimate in score.achieved.values()]
             assert achieved == pytest.approx(np.mean(means, axis=0), abs=1e-5)
 
-        drawn = host(evaluator.env.reset(0)[self.group])[:, self.columns]
+        with torch.inference_mode():
+            drawn = host(evaluator.env.reset(0)[self.group])[:, self.columns]
         assert not np.isclose(drawn, dealt).all(axis=1)[dealt.any(axis=1)].any()

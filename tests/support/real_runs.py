@@ -12,8 +12,9 @@ from stepgauge.evaluation import worker
 from stepgauge.evaluation.run_task import with_task_of
 from stepgauge.protocols import SILENT, TaskRequest
 from stepgauge.results.spec import EvalSpec
-from stepgauge.runs.folder import open_run
+from stepgauge.runs.folder import run_of
 from stepgauge.sims.registry import open_task
+from stepgauge.workflows.evaluate import checkpoint_at
 
 
 def idle_run(folder, task, inputs, outputs, *overrides, imports=(), iteration=99, group="policy", edit=None, gain=0.0):
@@ -39,9 +40,9 @@ def evaluate(run, *overrides, imports=(), **flags):
 
 @contextmanager
 def open_evaluator(run, *overrides, **flags):
-    """A live `Evaluator`, with the run's checkpoint loaded."""
-    path = open_run(run).checkpoints[-1]
-    spec = with_task_of(EvalSpec(**{"num_envs": 8, "device": "cpu", **flags}, overrides=overrides), [open_run(run)])
+    """A live `Evaluator`, with a checkpoint loaded, or a run's last."""
+    path = checkpoint_at(run)
+    spec = with_task_of(EvalSpec(**{"num_envs": 8, "device": "cpu", **flags}, overrides=overrides), [run_of(path)])
     with ExitStack() as closers:
         context = SimpleNamespace(command=[], progress=SILENT.progress, note=SILENT.note, close_later=closers.callback)
         evaluator = worker.open_evaluator(context, spec, [path])
