@@ -83,10 +83,10 @@ class RolloutCache:
         return Path(self._paths.folder, "rollouts", key)
 
     def evaluate(self, checkpoint: LoadedCheckpoint, label: str) -> Path:
-        """The file of a whole batch under the contract, saved where `eval` would put it."""
+        """The file of a whole batch under the contract, saved where `eval` would put it. It keeps no episodes."""
         folder = evaluation_folder(Path(checkpoint.subject.checkpoint), self._root)
         return self._whole_batch(
-            checkpoint, folder, label, lambda played: save_evaluation(played, new_subfolder(folder))
+            checkpoint, folder, label, lambda played: save_evaluation(played, new_subfolder(folder)), keep=False
         )
 
     def held_out(self, checkpoint: LoadedCheckpoint, label: str) -> Path:
@@ -155,6 +155,7 @@ class RolloutCache:
         save: Callable[[Evaluation], Path],
         seed: int | None = None,
         conditions: Sequence[Condition] | None = None,
+        keep: bool = True,
     ) -> Path:
         """Look in `folder` and among what this launch has played for the same weights, and else play."""
         evaluator, weights = self.evaluator, checkpoint.subject.weights_hash
@@ -166,7 +167,7 @@ class RolloutCache:
             found = load_evaluation(self._played[weights, contract])
         if found is None:
             self.rollouts += 1
-            path = save(evaluator.evaluate(checkpoint, seed, label, conditions))
+            path = save(evaluator.evaluate(checkpoint, seed, label, conditions, keep))
         elif found.path and (found.subject, found.spec) == (checkpoint.subject, evaluator.spec_of(seed, conditions)):
             path = found.path
         else:
@@ -174,6 +175,6 @@ class RolloutCache:
             is_of_the_same_run = run_of(found.subject.checkpoint) == run_of(checkpoint.subject.checkpoint)
             check = found.training_check if is_of_the_same_run else check_evaluations([again])[0]
             setup = replace(again.setup, late_files=found.setup.late_files)
-            path = save(replace(again, setup=setup, training_check=check))
+            path = save(replace(again, setup=setup, training_check=check, kept=found.kept))
         self._played[weights, contract] = path
         return path

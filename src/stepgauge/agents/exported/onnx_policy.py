@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
-from pathlib import Path
-from typing import Any
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from stepgauge.agents.checkpoint import COPY_AGAIN
 from stepgauge.agents.exported.leapp import cut_out_policy, scales_input
+from stepgauge.agents.exported.onnx_episode import number_type, read_onnx
 from stepgauge.agents.exported.onnx_ports import DETERMINISTIC, reduce_to_policy, shape_of
 from stepgauge.agents.policy import LoadedPolicy, Origin
 from stepgauge.base.errors import InputError
 from stepgauge.base.plugins import require
 from stepgauge.protocols import Done, PolicyInput
 from stepgauge.runs.layout import leapp_description
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 Arrays = dict[str, NDArray[Any]]
 _Step = tuple[NDArray[Any], Arrays]
@@ -27,24 +33,37 @@ _Step = tuple[NDArray[Any], Arrays]
 _PROBE_ENVS = 3
 
 
-def read_onnx(path: Path) -> Any:
-    """An ONNX model with its weights, which may lie in a second file beside it."""
-    onnx = require("onnx", "onnx", "Reading an ONNX file")
-    try:
-        model = onnx.load(path, format="protobuf")
-    except Exception as error:
-        raise InputError(
-            f"{path} is cut short, damaged, or without its data file ({str(error)[:200]}).", COPY_AGAIN
-        ) from error
-    if not (model.graph.input and model.graph.output and model.opset_import):
-        raise InputError(f"{path} is cut short, or not an ONNX model.", COPY_AGAIN)
-    return model
+@dataclass(frozen=True)
+class PolicyGraph:
+    """An export that has been cut down to its deterministic actions and its state.
+
+    Attributes:
+        actions: The output that acts.
+        state: For each recurrent input, the output that feeds it on the next step.
+        shapes, axes: Each input's shape with an axis for envs, and which axis that is.
+        is_batched: Whether the model takes any number of envs.
+        envs: Otherwise, the number that is written into it.
+    """
+
+    model: ModelProto
+    actions: str
+    num_actions: int
+    state: Mapping[str, str]
+    shapes: Mapping[str, Sequence[int]]
+    axes: Mapping[str, int]
+    is_batched: bool
+    envs: int
+
+    def batch_shape(self, name: str, envs: int | None) -> list[int | None]:
+        """An input's shape for this many envs."""
+        return [envs if axis == self.axes[name] else size for axis, size in enumerate(self.shapes[name])]
 
 
 class OnnxPolicy(LoadedPolicy):
     """A graph from observations to actions, with any recurrent state kept for each env.
 
     Attributes:
+        graph: What is run.
         scales_input: Whether it does arithmetic before its first layer of weights, as a normaliser does.
     """
 
@@ -63,7 +82,7 @@ class OnnxPolicy(LoadedPolicy):
         self._observed, self._actions, self._carried = ports.observations, ports.actions, ports.state
         self._outputs = [ports.actions, *ports.state.values()]
         self._declared = {item.name: shape_of(item) for item in graph.input}
-        self._types = {item.name: _number_type(item) for item in graph.input}
+        self._types = {item.name: number_type(item) for item in graph.input}
         # A graph that was traced on one env's vector has no axis for envs.
         self._shapes = {name: [1, *shape] if len(shape) == 1 else shape for name, shape in self._declared.items()}
         sized = all(shape and all(self._batch_shape(name, 1)) for name, shape in self._shapes.items())
@@ -80,7 +99,18 @@ class OnnxPolicy(LoadedPolicy):
         self._state: Arrays = {}
         self._single = self._open(model)
         self._batched: Any = None
-        self._try_batching(model)
+        self._try_batching(freed := copy.deepcopy(model))
+        axes, is_batched = {name: self._axis(name) for name in self._shapes}, self._batched is not None
+        self.graph = PolicyGraph(
+            model=freed if is_batched else model,
+            actions=ports.actions,
+            num_actions=self.num_actions or 0,
+            state=ports.state,
+            shapes=self._shapes,
+            axes=axes,
+            is_batched=is_batched,
+            envs=self._traced_envs,
+        )
         if origin.device.type != "cpu" and self._single.get_providers() == ["CPUExecutionProvider"]:
             self.notes.append("This onnxruntime has no CUDA, so the policy runs on the CPU. Install onnxruntime-gpu.")
 
@@ -100,6 +130,13 @@ class OnnxPolicy(LoadedPolicy):
         for name, state in self._state.items():
             by_env = state.swapaxes(0, self._axis(name))
             by_env[self._finished(done, len(by_env)).cpu().numpy()] = 0
+
+    def input_columns(self, groups: Mapping[str, Sequence[int]]) -> dict[str, list[int]]:
+        """Which columns each input takes, if observation groups of these shapes are flattened and joined."""
+        sizes = [math.prod(shape) for shape in groups.values()]
+        parts = zip(groups.items(), torch.arange(sum(sizes)).split(sizes), strict=True)
+        inputs = self._inputs({name: columns.reshape(1, *shape) for (name, shape), columns in parts})
+        return {name: columns.flatten().long().tolist() for name, columns in inputs.items()}
 
     def _inputs(self, observations: PolicyInput) -> dict[str, Tensor]:
         """An input named after a group, as a camera's is, takes that group. The first other one takes the rest."""
@@ -202,12 +239,6 @@ class OnnxPolicy(LoadedPolicy):
             raise InputError(
                 f"onnxruntime cannot load {self.origin.path}: {error}", "Upgrade onnxruntime, or export it again."
             ) from error
-
-
-def _number_type(value: Any) -> np.dtype[Any]:
-    from onnx import helper
-
-    return np.dtype(helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type or 1))
 
 
 def _free_batch(graph: Any, axes: dict[str, int], traced_envs: int) -> None:

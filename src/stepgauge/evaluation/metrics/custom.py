@@ -35,7 +35,11 @@ def load_metric(metric: CustomMetric) -> Callable[[Any], Any]:
 
 
 class CustomMetrics:
-    """The `StepMetric` that calls each function with the simulator's own env. None may have a name that is `taken`."""
+    """The `StepMetric` that calls each function with the simulator's own env. None may have a name that is `taken`.
+
+    Attributes:
+        latest: What the functions last gave, so that a recording need not call them again.
+    """
 
     def __init__(self, env: Env, metrics: Sequence[CustomMetric], taken: Collection[str]) -> None:
         for metric in metrics:
@@ -43,9 +47,11 @@ class CustomMetrics:
                 raise InputError(f"The task already has a figure called {metric.name}.", "Rename the custom metric.")
         self._env, self._functions = env, {metric: load_metric(metric) for metric in metrics}
         self.signals = {METRIC + metric.name: metric.reduction for metric in metrics}
+        self.latest: Sequence[Tensor] = ()
 
     def measure(self, actions: Tensor, is_first: Tensor) -> Sequence[Tensor]:
-        return [self._values(metric, function) for metric, function in self._functions.items()]
+        self.latest = [self._values(metric, function) for metric, function in self._functions.items()]
+        return self.latest
 
     def columns(self, totals: Columns) -> Columns:
         return {name: totals[name] for name in self.signals}

@@ -9,7 +9,7 @@ from pathlib import Path
 from stepgauge.base import units
 from stepgauge.deploy.findings import Verification, listed
 from stepgauge.deploy.manifest import Manifest
-from stepgauge.report.bundle import rate_text
+from stepgauge.report.bundle import prediction_text, rate_text
 from stepgauge.report.terminal.screen import Screen
 
 
@@ -25,6 +25,8 @@ def show_export(screen: Screen, bundle: Path, manifest: Manifest, steps: int, er
         ("undescribed", ", ".join(manifest.undescribed)),
         ("graph", f"within {error:.1e} of the checkpoint over {units.count(steps, 'step')}"),
         ("MuJoCo model", manifest.model and manifest.model["file"]),
+        ("its one-step check", manifest.model and prediction_text(manifest.model)),
+        ("motion", manifest.motion and manifest.motion.file),
         ("to check a controller", shlex.join(["stepgauge", "verify", str(bundle), "--log", "LOG"])),
     ]
     screen.fields(pair for pair in fields if pair[1])
@@ -39,7 +41,7 @@ def show_verification(screen: Screen, verification: Verification) -> None:
     elif verification.not_understood:
         screen.line("Inconclusive: some of the input could not be understood or compared", "bold yellow")
     elif verification.verdict == "inconclusive":
-        screen.line("Inconclusive: nothing in the input could be compared with the bundle", "bold yellow")
+        screen.line(f"Inconclusive: the input covers none of the bundle's {parts} parts", "bold yellow")
     elif compared == parts:
         screen.line(f"Match in all {parts} parts of the bundle", "bold green")
     else:

@@ -39,6 +39,7 @@ class BuiltinSimulator:
         {
             "viewer": "stepgauge.sims.builtin.viewer:open_viewer",
             "robot": "stepgauge.sims.builtin.robot:open_robot",
+            "poses": "stepgauge.sims.builtin.poses:open_poses",
             "joints": "stepgauge.sims.builtin.handover:BuiltinHandover",
             "handover": "stepgauge.sims.builtin.handover:BuiltinHandover",
             "assets": "stepgauge.sims.builtin.assets:open_assets",

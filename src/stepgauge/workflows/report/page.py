@@ -1,4 +1,4 @@
-"""One offline HTML report from saved results, profiles and run folders. It reads files only."""
+"""One offline HTML report from saved results, profiles and run folders. It reads files only, unless asked for a clip."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from stepgauge.report.html.outline import contents_text, default_title, sections
 from stepgauge.report.html.page import render_page
 from stepgauge.report.html.sections.answer import cards
 from stepgauge.workflows.report.data import read_data
+from stepgauge.workflows.report.failures import film_leading_failure, read_clips
 from stepgauge.workflows.report.files import find_files
 
 
@@ -45,6 +46,7 @@ def report(
     *,
     title: str | None = None,
     video: bool = True,
+    clip: bool = False,
     listener: Listener = SILENT,
 ) -> HtmlReport:
     """Write the report, as `stepgauge report` does.
@@ -54,6 +56,7 @@ def report(
         output: The file to write.
         title: By default, the names of the tasks.
         video: Whether to put in videos that are found in folders. One that is named always goes in.
+        clip: Whether to film the leading failure, which starts the simulator.
         listener: Hears the progress.
 
     Raises:
@@ -65,6 +68,10 @@ def report(
     files = find_files([paths] if isinstance(paths, (str, os.PathLike)) else paths, video)
     writable_folder(target.parent)
     report_data = read_data(files, listener)
+    if clip:
+        film_leading_failure(report_data, listener)
+    if clip or video:
+        read_clips(report_data)
     listener.progress("Writing the report")
     answers, sections = cards(report_data), sections_of(report_data)
     title = title or default_title(report_data)
