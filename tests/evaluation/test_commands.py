@@ -1,5 +1,7 @@
 """`--command`, on a small quadruped that trots in plain MuJoCo."""
 
+import shutil
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -8,6 +10,7 @@ import pytest
 import torch
 
 import stepgauge
+from stepgauge.analyze.curves.disagreement import check_evaluations
 from stepgauge.base.errors import InputError, Refusal
 from stepgauge.evaluation.metrics.achieved import AchievedVelocity
 from stepgauge.evaluation.perturbations.commands import HeldCommands
@@ -17,7 +20,7 @@ from stepgauge.results.conditions import parse_conditions
 from stepgauge.sims.robot import Robot
 from support.command_suite import COMMANDS, CommandSuite
 from support.real_runs import evaluate, idle_run, open_evaluator
-from support.trotter import GENTLE, write_trotter
+from support.trotter import write_trotter
 
 pytestmark = pytest.mark.usefixtures("inline_jobs")
 
@@ -53,7 +56,9 @@ class TestPlainMujoco(CommandSuite):
     def held(self, tmp_path):
         trotter = write_trotter(tmp_path / "trotter", cmd_scale=[1.0, 1.0, 1.0])
         overrides = ("episode_length_s=0.2", "commands.resampling_time_s=0.04")
-        with open_evaluator(trotter.policy, *overrides, **trotter.flags, commands=COMMANDS, episodes_per_env=2) as opened:
+        with open_evaluator(
+            trotter.policy, *overrides, **trotter.flags, commands=COMMANDS, episodes_per_env=2
+        ) as opened:
             self.group = next(iter(opened[0].built.first_observations))
             yield opened
 
@@ -65,7 +70,17 @@ class TestPlainMujoco(CommandSuite):
 
 
 def test_the_table_and_the_plot_show_signed_speeds_in_the_order_asked(trotter, cli):
-    words = ("eval", *trotter.words, "--num_envs", 7, "--command", "0.4,0,0", "--command", "-0.4,0,0", *GENTLE)
+    words = (
+        "eval",
+        *trotter.words,
+        "--num_envs",
+        7,
+        "--command",
+        "0.4,0,0",
+        "--command",
+        "-0.4,0,0",
+        "episode_length_s=3",
+    )
     scores = cli(*words, "--json").json
     forward, backward = scores["commands"]
     assert (forward["command"], backward["command"]) == ([0.4, 0, 0], [-0.4, 0, 0])
@@ -79,7 +94,8 @@ def test_the_table_and_the_plot_show_signed_speeds_in_the_order_asked(trotter, c
 
 
 def test_the_grid_is_spelt_out_and_needs_an_env_for_each_command(trotter):
-    overrides = (*GENTLE[:2], "commands.ang_vel_z=[0,0]", "episode_length_s=0.1")
+    overrides = [f"commands.{axis}" for axis in ("lin_vel_x=[-0.6,0.6]", "lin_vel_y=[-0.2,0.2]", "ang_vel_z=[0,0]")]
+    overrides.append("episode_length_s=0.1")
     grid = evaluate(trotter.policy, *overrides, **trotter.flags, commands="grid", num_envs=9).spec.commands
     assert " ".join(grid) == "0,0,0 -0.6,0,0 -0.3,0,0 0.3,0,0 0.6,0,0 0,-0.2,0 0,-0.1,0 0,0.1,0 0,0.2,0"
     with pytest.raises(InputError, match="8 envs cannot cover 9 commands"):
@@ -95,13 +111,19 @@ def test_held_and_drawn_commands_are_never_cached_or_compared_as_alike(trotter, 
     def speed(command):
         flags = {**trotter.flags, "num_envs": 4, "overrides": ["episode_length_s=1"], "commands": command}
         ranking = stepgauge.rank([trotter.policy], metric="achieved/vx", output_path=tmp_path / "ranking", **flags)
-        assert ranking.training_check.reason == "Its velocity commands were held, and training drew them at random."
         assert f"--command {command}" in " ".join(ranking.reproduce)
         return ranking.candidates[0].estimate.value
 
     assert speed("-0.4,0,0") < 0 < speed("0.4,0,0")
     with pytest.raises(Refusal, match="commands is"):
         stepgauge.rank(trotter.policy.parent, saved=True)
+
+
+def test_held_commands_are_not_checked_against_training(fixtures, tmp_path):
+    drawn = evaluate(shutil.copytree(fixtures / "gauge-cartpole", tmp_path / "run"), num_envs=32)
+    checks = check_evaluations([drawn, replace(drawn, contract=replace(drawn.contract, commands=("1,0,0",)))])
+    assert [check.status for check in checks] == ["agrees", "unchecked"]
+    assert "commands were held" in checks[1].reason
 
 
 def test_a_sweep_holds_the_commands_too(trotter):

@@ -50,13 +50,17 @@ def test_they_equal_a_replay_of_a_quadruped(tmp_path):
 
 @pytest.mark.parametrize(
     ("folder", "policy", "robot", "controller", "joints"),
-    [("gym-g1", "motion.pt", "g1_12dof.xml", "g1.yaml", 12), ("lab-g1", "policy.onnx", "g1_29dof.xml", "deploy.yaml", 29)],
+    [
+        ("gym-g1", "motion.pt", "g1_12dof.xml", "g1.yaml", 12),
+        ("lab-g1", "policy.onnx", "g1_29dof.xml", "deploy.yaml", 29),
+    ],
 )
 def test_they_equal_a_replay_of_the_sample_humanoids(samples, folder, policy, robot, controller, joints):
     folder = samples / "sim2sim" / folder
     figures = assert_equal_to_a_replay(folder / policy, robot=str(folder / robot), controller=str(folder / controller))
     assert sum(name.endswith("/torque_rms") for name in figures) == joints
     assert 0.4 < figures["foot/left_ankle_roll_link/duty_factor"] < 0.8
+    assert figures["foot/left_ankle_roll_link/step_frequency"] == pytest.approx(1.4, abs=0.35)
 
 
 def test_a_weak_joint_is_named_and_shows_as_an_asymmetry(tmp_path, cli):

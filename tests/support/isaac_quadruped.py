@@ -72,6 +72,7 @@ class HeldQuadruped(CommandSuite):
         data = raw.scene["robot"].data
         return np.hstack([host(data.root_lin_vel_b)[:, :2], host(data.root_ang_vel_b)[:, 2:]])
 
+    @pytest.mark.full
     def test_the_ranges_are_the_tasks_own(self, held):
         with torch.inference_mode():
             assert open_robot(held[0].env).command_ranges() == [(-1, 1)] * 3

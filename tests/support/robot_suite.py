@@ -4,6 +4,8 @@ A subclass gives the fixture `live`, which is an `Evaluator` of 8 envs and its c
 go through stepgauge's adapters.
 """
 
+import math
+import re
 import sys
 from itertools import compress
 
@@ -65,7 +67,7 @@ def by_hand(steps, actions, mass):
 
 def parts_by_hand(steps, joints, feet, step_dt):
     """The same for each joint and foot, and for their asymmetry."""
-    figures = {}
+    figures, swing = {}, rf"(?<=#)\.{{{math.ceil(0.0399 / step_dt)},}}(?=#)"
     for index, joint in enumerate(joints):
         torque, speed, position = (
             np.hstack([step[name][..., index] for step in steps]) for name in ("torque", "speed", "position")
@@ -79,7 +81,7 @@ def parts_by_hand(steps, joints, feet, step_dt):
         gait = "".join("#" if step["touching"][index] else "." for step in steps)
         slips = [np.hypot(*step["foot_velocity"][index]) for step in steps if step["touching"][index]]
         figures[f"foot/{foot}/duty_factor"] = gait.count("#") / len(gait)
-        figures[f"foot/{foot}/step_frequency"] = gait.count(".#") / (len(gait) * step_dt)
+        figures[f"foot/{foot}/step_frequency"] = len(re.findall(swing, gait)) / (len(gait) * step_dt)
         figures[f"foot/{foot}/slip"] = np.mean(slips) if slips else np.nan
     for name, pattern, parts in (("torque", "joint/{}/torque_rms", joints), ("stance", "foot/{}/duty_factor", feet)):
         pairs = [(part, part.replace(*side, 1)) for part in parts for side in SIDES if side[0] in part]
@@ -175,24 +177,31 @@ class RobotSuite:
         """The task halves the parameter everywhere, and only the even envs have reset."""
         evaluator, _ = live
         robot = extension(evaluator.simulator, "robot")(evaluator.env)
+
+        def stepped():
+            """Newton hands a change to its solver only at the next step."""
+            evaluator.env.step(evaluator.env.native(torch.zeros(8, evaluator.env.action_space.size)))
+            return self.engine(evaluator.env.raw)[name]
+
         with torch.inference_mode():
             evaluator.env.reset(0)
             read = {"payload": lambda: [robot.base_mass()], "friction": robot.contact_friction, "gains": robot.gains}
-            parameters, before = read[name](), self.engine(evaluator.env.raw)[name]
+            parameters, before = read[name](), stepped()
             first = [parameter.read() for parameter in parameters]
             changed = ChangedParameters(parameters, torch.full((8,), 3.0), torch.mul, has_later_episodes=True)
             changed.start()
             for parameter, values in zip(parameters, first, strict=True):
                 parameter.write(values / 2)
-            halved = self.engine(evaluator.env.raw)[name]
+            halved = stepped()
             changed.reset(torch.arange(8) % 2 == 0)
-            now, rewritten = [parameter.read() for parameter in parameters], self.engine(evaluator.env.raw)[name]
+            now, rewritten = [parameter.read() for parameter in parameters], stepped()
             changed.stop()
+            after = stepped()
         for values, own in zip(now, first, strict=True):
             torch.testing.assert_close((values[::2], values[1::2]), (1.5 * own[::2], own[1::2] / 2))
         np.testing.assert_allclose(rewritten[1::2], halved[1::2], rtol=1e-6)
         assert not np.allclose(rewritten[::2], halved[::2])
-        np.testing.assert_allclose(self.engine(evaluator.env.raw)[name], before, rtol=1e-6)
+        np.testing.assert_allclose(after, before, rtol=1e-6)
 
     def test_a_push_changes_the_bases_velocity_once_in_its_own_envs(self, live):
         evaluator, one = live

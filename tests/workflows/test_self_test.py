@@ -73,7 +73,7 @@ def test_its_flags_are_checked(cli):
         (scoring.rollout, "evaluation.metrics.robot.GRAVITY", 10.0),
         (scoring.rollout, "evaluation.perturbations.policy.ActionDelay.act", lambda self, actions: actions),
         (scoring.rollout, "evaluation.perturbations.physical.Push.act", lambda self, actions: actions),
-        (scoring.rollout, "evaluation.perturbations.physical.ChangedParameters._write", lambda self: None),
+        (scoring.rollout, "evaluation.perturbations.physical.ChangedParameters.start", lambda self: None),
         (scoring.rollout, "evaluation.perturbations.dealer.derived_seed", lambda *parts: time.time_ns()),
     ],
 )

@@ -195,9 +195,10 @@ class Search:
             return rollout
 
         tie_budget = TIE_ROLLOUTS if config.tiebreak and not config.budget else 0
-        plan = RaceConfig(
-            contract.num_envs, budget, rollouts.inherited(), inputs.earlier.objections(criteria), tie_budget
-        )
+        inherited = rollouts.inherited()
+        for block in next(filter(None, inherited), [])[:1]:  # They may settle the race before anything is played.
+            config.criteria_for(Episodes.join(list(block.values())))
+        plan = RaceConfig(contract.num_envs, budget, inherited, inputs.earlier.objections(criteria), tie_budget)
         standings = race(subjects, play, criteria, plan, rollouts.rng)
         standings = standings.with_copies([subject for subject in everyone if subject not in subjects])
         evaluations = [

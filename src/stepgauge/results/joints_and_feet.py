@@ -45,7 +45,7 @@ class FootScore(JsonRecord):
 
     Attributes:
         duty_factor: The fraction of the time in contact.
-        step_frequency: Its touchdowns per second.
+        step_frequency: Its steps per second. A bounce is no step.
         slip: Its mean horizontal speed while in contact, in m/s. None if it never was.
     """
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 
@@ -22,6 +23,8 @@ SATURATED = 0.95
 """The fraction of its torque limit above which a joint counts as saturated."""
 SLOWEST_TRAVEL = 0.1
 """In m/s. An episode with a lower mean speed has no cost of transport."""
+SHORTEST_SWING_S = 0.04
+"""A foot that is off the ground for less has bounced, and has not taken a step."""
 
 _UNITS = {
     "lin_vel_error": "m/s",
@@ -69,7 +72,8 @@ class RobotMetrics(Perturbation):
         self._terrain_types: Sequence[str] = ()
         self._actions = self._previous = torch.zeros(env.num_envs, env.action_space.size, device=env.device)
         self._is_first = torch.ones(env.num_envs, dtype=torch.bool, device=env.device)
-        self._was_touching = self._is_first[:, None]
+        self._in_the_air = torch.zeros(env.num_envs, 1, device=env.device)
+        self._shortest_swing = math.ceil(round(SHORTEST_SWING_S / (env.step_dt or SHORTEST_SWING_S), 6))
         self._physics_steps: tuple[Tensor, Tensor] | None = None
 
         self._offer(["lin_vel_error", "ang_vel_error"], _means("lin_vel_error", "ang_vel_error"), self._tracking)
@@ -277,9 +281,11 @@ class RobotMetrics(Perturbation):
         return (self._actions - self._previous).abs().mean(dim=1).masked_fill(self._is_first, 0), ~self._is_first
 
     def _footfalls(self) -> Sequence[Tensor]:
+        """A foot's count of steps in the air begins at its first contact, since a robot starts above the ground."""
         velocity, touching = self._robot.feet()
-        touchdowns = touching & ~(self._was_touching | self._is_first[:, None])
-        self._was_touching = touching.clone()
+        in_the_air = torch.where(self._is_first[:, None], -torch.inf, self._in_the_air)
+        touchdowns = touching & (in_the_air >= self._shortest_swing)
+        self._in_the_air = (in_the_air + 1).masked_fill(touching, 0)
         return (velocity.norm(dim=2) * touching).T, touching.T, touchdowns.T
 
     def _part_columns(self, kind: str, names: Sequence[str], figures: Mapping[str, _Floats]) -> dict[str, _Floats]:

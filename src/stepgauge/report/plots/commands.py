@@ -55,7 +55,7 @@ def _draw(axes: Axes, axis: str, scores: Sequence[CommandScore]) -> set[str]:
             place, failed = (commanded, achieved.value), 100 * (1 - score.survival_rate.value)
             axes.plot(*place, **_STYLES[_FAILED])
             text = f"{failed:.0f}%" if failed >= 1 else "<1%"
-            axes.annotate(text, place, (0, 9), textcoords="offset points", ha="center", color=colour(1), fontsize=8)
+            axes.annotate(text, place, (8, -12), textcoords="offset points", color=colour(1), fontsize=8)
             drawn.add(_FAILED)
     for label, rows in points.items():
         if rows:
@@ -66,6 +66,6 @@ def _draw(axes: Axes, axis: str, scores: Sequence[CommandScore]) -> set[str]:
     axes.plot(ends, ends, zorder=1, **_STYLES[_IDEAL])
     unit = AXIS_UNITS[axis]
     axes.set(title=_TITLES[axis], xlabel=f"commanded ({unit})", ylabel=f"achieved ({unit})")
-    axes.margins(0.08)
+    axes.margins(0.12)
     axes.grid(alpha=0.25)
     return drawn
