@@ -2,7 +2,7 @@
 
     bash tests/real/stacks/mjlab.sh benchmarks/evaluation_speed.py metrics RUN --task Mjlab-Velocity-Flat-Unitree-Go1
     bash tests/real/stacks/isaaclab.sh benchmarks/evaluation_speed.py metrics RUN --num_envs 1024
-    python benchmarks/evaluation_speed.py metrics G1/motion.pt --robot G1/g1_12dof.xml --controller G1/g1.yaml
+    python benchmarks/evaluation_speed.py metrics motion.pt --robot g1_12dof.xml --controller g1.yaml --num_envs 1024
     bash tests/real/stacks/isaaclab.sh benchmarks/evaluation_speed.py sweep RUN
 
 `metrics` takes turns between short rollouts with and without them, in one env. The measured ones are `eval`'s own, with

@@ -116,7 +116,7 @@ def test_held_and_drawn_commands_are_never_cached_or_compared_as_alike(trotter, 
 
     assert speed("-0.4,0,0") < 0 < speed("0.4,0,0")
     with pytest.raises(Refusal, match="commands is"):
-        stepgauge.rank(trotter.policy.parent, saved=True)
+        stepgauge.rank(sorted(tmp_path.rglob("evaluation_*.result")), saved=True)
 
 
 def test_held_commands_are_not_checked_against_training(fixtures, tmp_path):

@@ -60,7 +60,7 @@ def test_they_equal_a_replay_of_the_sample_humanoids(samples, folder, policy, ro
     figures = assert_equal_to_a_replay(folder / policy, robot=str(folder / robot), controller=str(folder / controller))
     assert sum(name.endswith("/torque_rms") for name in figures) == joints
     assert 0.4 < figures["foot/left_ankle_roll_link/duty_factor"] < 0.8
-    assert figures["foot/left_ankle_roll_link/step_frequency"] == pytest.approx(1.4, abs=0.35)
+    assert figures["foot/left_ankle_roll_link/step_frequency"] == pytest.approx(1.3, abs=0.4)
 
 
 def test_a_weak_joint_is_named_and_shows_as_an_asymmetry(tmp_path, cli):

@@ -24,7 +24,8 @@ def cartpole(tmp_path):
 
 
 class TestAnt(RobotSuite):
-    latest = None
+    earlier = latest = np.zeros((8, 14))
+    """The velocities before and after the last physics step that `effort` saw."""
 
     @pytest.fixture
     def live(self, ant):
