@@ -12,6 +12,7 @@ from stepgauge.results.joints_and_feet import FootScore, JointScore, SideDiffere
 from stepgauge.results.tracking import CommandScore
 from stepgauge.stats.intervals import Estimate
 
+_SMALLEST_SHARE = 0.001
 _SPEED_UNITS = {"N m": "rad/s", "N": "m/s", "N m or N": "rad/s or m/s"}
 
 
@@ -91,13 +92,15 @@ def _torque_unit(metric_units: Mapping[str, str]) -> str:
 
 
 def _percent(share: float) -> str:
-    return units.percent(share) if share >= 0.001 else "under 0.1%"
+    return units.percent(share) if share >= _SMALLEST_SHARE else "under 0.1%"
 
 
 def _share_text(share: Estimate | None) -> str:
     """The interval of a mean can reach past the ends of a fraction."""
     if share is None or share.value == 0:
         return "never" if share else units.MISSING
+    if share.value < _SMALLEST_SHARE:
+        return _percent(share.value)
     return estimate_text(Estimate(share.value, max(share.low, 0.0), min(share.high, 1.0)), is_rate=True)
 
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _TITLES = {"vx": "Forward, vx", "vy": "To the left, vy", "wz": "Turning left, wz"}
-_ALONE, _MIXED, _FAILED, _IDEAL = "this axis alone", "with other axes", "some episodes failed", "as commanded"
+_ALONE, _MIXED, _FAILED, _IDEAL = "this axis alone", "with other axes", "this share failed", "as commanded"
 _STYLES: dict[str, dict[str, Any]] = {
     _ALONE: {"color": colour(0), "marker": "o", "markersize": 4, "linewidth": 1.3},
     _MIXED: {"color": colour(2), "marker": "s", "markersize": 4, "linestyle": ""},
