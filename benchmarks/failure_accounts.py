@@ -1,9 +1,9 @@
 """Does the account of a failure lead with the cause that was planted, and leave out what has nothing to do with it?
 
-    python benchmarks/failure_accounts.py --excavator RUN --g1 FOLDER --keep recordings
+    python benchmarks/failure_accounts.py --g1 FOLDER --keep recordings
 
-RUN is a trained Gauge-Excavator, such as the demo's. FOLDER holds unitree_rl_gym's g1.yaml and g1_12dof.xml, and
-run/model_10000.pt of a training of it. Each trial is one evaluation from a seed of its own, with one cause planted.
+FOLDER holds unitree_rl_gym's g1.yaml and g1_12dof.xml, and run/model_10000.pt of a training of it. Without it only the
+excavator is tried. Each trial is one evaluation from a seed of its own, with one cause planted.
 Every trial also measures three signals that no failure depends on, and some get a push or a payload too small to
 matter. With --keep the evaluations are saved, and a later call analyses them again without simulating.
 
@@ -28,6 +28,7 @@ from stepgauge.results.evaluation import load_evaluation
 from stepgauge.results.spec import EvalSpec
 from stepgauge.results.store import save_result
 
+TRAINED_EXCAVATOR = Path(__file__).parents[1] / "tests/fixtures/gauge-excavator"
 RANDOM = np.random.default_rng(0)
 UNRELATED = ("noise", "drift", "clock")
 
@@ -72,11 +73,33 @@ def weak_g1(joint, limit):
     return Plant("one weak joint", f".*/{joint}", flags, "push")
 
 
-def weak_excavator(joint, limit, column):
-    return Plant("one weak joint", rf".*/{joint}|.*\[{joint}\]|input/joint_\w+\[{column}\]", {}, "", (joint, limit))
+def weak_excavator(joint, limit):
+    return Plant("one weak joint", f".*/{joint}", torque_limit=(joint, limit))
 
 
-PLANTS = {"g1": [], "excavator": []}
+FLOOR, PUSHES, COMMAND = "a slippery floor", "pushes", "a command past the trained range"
+TRIFLE = ["payload=0.001,0.002"]
+PLANTS = {
+    "excavator": [
+        weak_excavator("boom", 70e3),
+        weak_excavator("stick", 80e3),
+        weak_excavator("bucket", 35e3),
+        # Its base is fixed, so it cannot slip or be pushed. Its ground is the soil, and its command a depth to dig to.
+        Plant("harder soil than it was trained in", "cohesion", {"overrides": ["soils.mixed.cohesion=[0,300e3]"]}),
+        Plant(COMMAND, "depth_limit", {"overrides": ["site.depth_limit=[0.05,0.8]"]}),
+    ],
+    "g1": [
+        # This policy walks on with next to no torque in a hip's roll or an ankle, so those would plant few failures.
+        *(weak_g1(f"{side}_knee_joint", 24) for side in ("left", "right")),
+        *(weak_g1(f"{side}_hip_pitch_joint", 6) for side in ("left", "right")),
+        Plant(FLOOR, "sliding|slip/.*", {"overrides": ["model.friction=0.21"], "perturb": ["push=0.06"]}, "push"),
+        Plant(FLOOR, "friction", {"perturb": ["friction=0.18,0.8"]}),
+        Plant(PUSHES, "push", {"perturb": ["push=4.5"]}),
+        Plant(PUSHES, "push", {"perturb": ["none", "push=5"]}),
+        Plant(COMMAND, "command.*", {"overrides": ["commands.lin_vel_x=[0,4]"], "perturb": TRIFLE}, "payload"),
+        Plant(COMMAND, "command.*", {"commands": ["0.5,0,0", "-3,0,0"], "perturb": TRIFLE}, "payload"),
+    ],
+}
 
 
 def evaluations(robot, source, plant, seeds, num_envs):
@@ -125,13 +148,14 @@ def named(evaluation):
     """Everything that the account of any kind of failure names."""
     for account in evaluation.failures:
         yield from (precursor.signal.removeprefix("metric/") for precursor in account.precursors)
+        yield from (strain.signal for strain in account.strains)
         yield from (distinction.condition for distinction in account.conditions)
         yield from (event.event for event in account.events if event.stands_out)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--excavator", type=Path, metavar="RUN")
+    parser.add_argument("--excavator", type=Path, default=TRAINED_EXCAVATOR, metavar="RUN")
     parser.add_argument("--g1", type=Path, metavar="FOLDER")
     parser.add_argument("--trials", type=int, default=20, help="of each cause")
     parser.add_argument("--first_seed", type=int, default=1000)

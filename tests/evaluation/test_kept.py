@@ -14,7 +14,6 @@ from stepgauge.results.kept import MOST_KEPT
 from stepgauge.results.store import find_results, load_result, save_result
 from support.playback import read_mp4
 from support.real_runs import open_evaluator
-from support.robot_suite import Spy
 from support.scripted import make_run
 
 pytest.importorskip("mujoco")
@@ -44,7 +43,7 @@ def test_a_kept_episode_holds_the_simulators_own_last_states(cartpole, monkeypat
     failures = [episode for episode in kept if episode.beside is None]
     assert {episode.row for episode in failures} == set(np.flatnonzero(~episodes.survived))
     assert set(episodes["episode"][[episode.row for episode in failures]]) == {0, 1}
-    force, turning = (kept.signal_names.index(name) for name in ("torque/slider", "input/pole_velocity[hinge]"))
+    force, turning = (kept.signal_names.index(name) for name in ("torque/slider", "input/pole_velocity"))
     for episode in kept:
         start = episodes["length"][episode.row - 1] if episodes["episode"][episode.row] else 0
         own = states[start + episode.steps - 1, episodes["env"][episode.row]]
@@ -105,11 +104,9 @@ def test_recording_changes_no_score_and_adds_no_wait(cartpole):
         plain = evaluator.play([checkpoint.policy], 0, conditions=PUSHES)
         hook = evaluator.recorder(checkpoint.policy, 0, PUSHES)
         with Counter():
-            hooks = [hook, Spy(lambda: counts.append(len(waits)))]
-            hooks[1].act = lambda actions: hooks[1].read() or actions
-            recorded = evaluator.play([checkpoint.policy], 0, hooks=hooks, conditions=PUSHES)
+            recorded = evaluator.play([checkpoint.policy], 0, None, lambda *_: counts.append(len(waits)), [hook], PUSHES)
     assert len(hook.kept(recorded)) > 4
-    assert set(np.diff(counts)) == {1}
+    assert set(np.diff(counts)) == {2}  # The rollout's own wait, and the actions' way to this simulator, which is on the host.
     assert all(np.array_equal(plain[name], recorded[name], equal_nan=True) for name in plain.columns)
 
 

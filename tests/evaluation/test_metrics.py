@@ -41,6 +41,9 @@ class TestAnt(RobotSuite):
         model, self.earlier, self.latest = raw.model, self.latest, raw.qvel.copy()
         return raw.ctrl * model.actuator_gear[:, 0], raw.qvel[:, model.jnt_dofadr[model.actuator_trnid[:, 0]]]
 
+    def positions(self, raw):
+        return raw.qpos[:, raw.model.jnt_qposadr[raw.model.actuator_trnid[:, 0]]]
+
     def state(self, raw):
         model, each = raw.model, lambda values: np.broadcast_to(values, (raw.num_envs, *np.shape(values)))
         joints = model.actuator_trnid[:, 0]

@@ -108,6 +108,9 @@ class RobotSuite:
         """The object and the name of the method that ends a physics step, or all of them if it runs them at once."""
         return raw.scene, "update"
 
+    def positions(self, raw):
+        return self.state(raw)["position"]
+
     def engine(self, raw):
         """`payload` (the robot's mass), `friction`, `gains` and `push` (the base's planar velocity), by env."""
         raise NotImplementedError
@@ -237,7 +240,7 @@ class RobotSuite:
         evaluator, one = live
         env, states, speeds = evaluator.env, [], torch.zeros(8, 2)
         push, speeds[::2] = extension(evaluator.simulator, "robot")(env).pusher(), 0.3
-        env.before_reset(lambda: states is None or states.append(self.state(env.raw)))
+        env.before_reset(lambda: states is None or states.append(self.positions(env.raw)))
         terms = Terms(evaluator.terms.names)
         recorder = Recorder(env, terms, evaluator.built.horizon)
         with torch.inference_mode():
@@ -248,7 +251,7 @@ class RobotSuite:
         columns = [index for index, name in enumerate(names) if name.startswith("position/")]
         assert len(kept) == 8
         for episode in kept:
-            own = np.array([seen[step - 1]["position"][episode.row] for step in episode.steps])
+            own = np.array([seen[step - 1][episode.row] for step in episode.steps])
             np.testing.assert_allclose(np.sort(episode.signals[:, columns]), np.sort(own), rtol=1e-3, atol=1e-6)
             is_pushed = episode.row % 2 == 0 and episode.steps[-1] > 3
             np.testing.assert_equal(episode.event_lags[0, 0], episode.steps[-1] - 3 if is_pushed else np.nan)
@@ -259,7 +262,7 @@ class RobotSuite:
             poses.write(episode.row, episode.poses[-1])
             now = np.concatenate([host(part)[episode.row].ravel() for part in poses.read()])
         np.testing.assert_allclose(now, episode.poses[-1], atol=1e-5)
-        np.testing.assert_allclose(self.state(env.raw)["position"][episode.row], own[-1], atol=1e-5)
+        np.testing.assert_allclose(self.positions(env.raw)[episode.row], own[-1], atol=1e-5)
 
     def _only_these_went_otherwise(self, hit, plain, perturbed, again):
         """Up to the first reset, whose random draws shift those of every other env."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,14 +12,16 @@ from numpy.typing import NDArray
 from stepgauge.base import units
 from stepgauge.base.files import safe_name
 from stepgauge.results.evaluation import Evaluation
-from stepgauge.results.failures import Distinction, EventTiming, FailureAccount
+from stepgauge.results.failures import Distinction, EventTiming, FailureAccount, Finding
+from stepgauge.results.kept import SATURATION
 from stepgauge.results.precursors import Precursor, Traces
 from stepgauge.results.scores import counted_failures
+from stepgauge.results.strains import SLIDING, Strain
 
 CAVEAT = "What came first, or sets failures apart, need not have caused them."
 _EVENTS = {"push": "after a push", "command_change": "after a new command"}
 _NOT_LOOKED_FOR = {"precursors": "signals", "conditions": "conditions", "push": "pushes", "command_change": "commands"}
-_SIGNALS_DRAWN = 6
+_SIGNALS_LISTED, _SIGNALS_DRAWN = 3, 6
 
 
 def failure_title(account: FailureAccount) -> str:
@@ -31,18 +34,16 @@ def failure_title(account: FailureAccount) -> str:
 
 def failure_facts(account: FailureAccount, in_full: bool = False) -> list[tuple[str, str]]:
     """Labelled lines, with the account's leading finding first. Unless `in_full`, lists are cut short."""
-    lines: list[tuple[object, str, str]] = [(event, _EVENTS[event.event], _event_text(event)) for event in account.events]
-    for distinction in account.conditions:
-        if in_full or distinction is account.conditions[0] or distinction is account.leading:
-            lines.append((distinction, "set apart by", _distinction_text(distinction)))
-    for precursor in account.precursors[: None if in_full else 1]:
-        lines.append((precursor, "came first" if precursor is account.precursors[0] else "then", _signal_text(precursor)))
-    lines.sort(key=lambda line: line[0] is not account.leading)
-    facts = [(label, text) for _, label, text in lines]
-    if not in_full and (later := account.precursors[1:]):
-        named = ", ".join(f"{precursor.signal} ({_lead(precursor)})" for precursor in later[:3])
-        place = [label for label, _ in facts].index("came first") + 1
-        facts.insert(place, ("then", f"{named} and {len(later) - 3} more" if len(later) > 3 else named))
+    most = None if in_full else 1
+    findings: list[Finding] = [*account.conditions[:most], *account.events, *account.strains[:most]]
+    findings += account.precursors[:most]
+    if leading := account.leading:
+        findings = [leading, *(finding for finding in findings if finding is not leading)]
+    facts = []
+    for finding in findings:
+        facts.append(_fact(finding))
+        if isinstance(finding, Precursor) and not in_full:
+            facts += _other_precursors(account.precursors[1:])
     if not account.precursors and "precursors" not in account.absent:
         facts.append(("signals", f"none stood out in {account.compared} failures, each beside a success"))
     if account.fired_with:
@@ -109,11 +110,39 @@ def signal_curves(evaluation: Evaluation, account: FailureAccount) -> list[Signa
     return curves
 
 
+def _fact(finding: Finding) -> tuple[str, str]:
+    if isinstance(finding, EventTiming):
+        return _EVENTS[finding.event], _event_text(finding)
+    if isinstance(finding, Distinction):
+        return "set apart by", _distinction_text(finding)
+    if isinstance(finding, Strain):
+        return "at its limit", _strain_text(finding)
+    return "came first" if finding.among_first else "came later", _signal_text(finding)
+
+
+def _other_precursors(precursors: Sequence[Precursor]) -> list[tuple[str, str]]:
+    """One line: those that may have come as early as the first or, if none did, the next."""
+    as_early = [precursor for precursor in precursors if precursor.among_first]
+    listed = as_early or precursors
+    text = ", ".join(f"{precursor.signal} ({_lead(precursor)})" for precursor in listed[:_SIGNALS_LISTED])
+    if len(listed) > _SIGNALS_LISTED:
+        text += f" and {len(listed) - _SIGNALS_LISTED} more"
+    return [("about as early" if as_early else "came later", text)] if listed else []
+
+
+def _strain_text(strain: Strain) -> str:
+    if strain.signal == SLIDING:
+        text = f"the feet's grip: they slid for {strain.in_failures:.0%} of their time on the ground"
+    else:
+        text = f"the torque of {strain.signal.removeprefix(SATURATION)}, on {strain.in_failures:.0%} of the steps"
+    return text if strain.in_successes is None else f"{text}, against {strain.in_successes:.0%} in successes"
+
+
 def _event_text(event: EventTiming) -> str:
-    text = f"{_seconds(event.lag_s, event.lag_range_s)} later, in {event.in_failures:.0%} of them"
+    text = f"{_seconds(event.lag_s, event.lag_range_s)} later, in the {event.in_failures:.0%} that met one"
     if event.stands_out:
-        return f"{text}. They follow its timing"
-    return f"{text}. Other episodes had met one as recently"
+        return f"{text}. Their timing follows its own"
+    return f"{text}. That does not set them apart"
 
 
 def _distinction_text(distinction: Distinction) -> str:

@@ -1,6 +1,6 @@
 """The account of each kind of failure: when it strikes, what sets it apart, and what came first.
 
-It reads only what an evaluation has saved. Each of its three searches allows for everything that it tries, and
+It reads only what an evaluation has saved. Each of its four searches allows for everything that it tries, and
 together they name something that is unrelated to a kind of failure in at most `ALPHA` of accounts.
 """
 
@@ -18,16 +18,21 @@ from stepgauge.base.jsontext import JsonRecord
 from stepgauge.results.commands import AXES
 from stepgauge.results.conditions import PERTURBATIONS
 from stepgauge.results.episodes import COMMAND, FACTOR, GROUP, LEVEL, NAN, UNFINISHED, Episodes
-from stepgauge.results.kept import EVENTS, KeptEpisode, KeptEpisodes
+from stepgauge.results.kept import EVENTS, SPEED, KeptEpisode, KeptEpisodes
 from stepgauge.results.precursors import Pairs, Precursor, find_precursors
 from stepgauge.results.scores import UNSUCCESSFUL, counted_failures
+from stepgauge.results.strains import Strain, compared_strains, strains_of
 from stepgauge.stats.exact import chance_of_at_least, fisher_test
 
 ALPHA = 0.05
+_LEVEL = ALPHA / 4
 FEWEST_PAIRS = 12
 """With fewer, not even a signal that differs in every pair would stand out from a robot's others."""
+_FEWEST_FOR_A_MEDIAN = 5
 _LEAST_GAP = 0.25
 """A condition must be this much commoner among failures. A large sample would otherwise name trifles."""
+_TELLING_GAP = 0.5
+"""One that is this much commoner tells more than any signal, which may only follow from it."""
 _LAGS_S = (0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3)
 _CUTS = np.linspace(0, 1, 11)
 
@@ -60,7 +65,8 @@ class Distinction(JsonRecord):
 
     Attributes:
         low, high: Its ends. Both are None for a condition that is met or not, such as a type of terrain.
-        out_of_range: Whether it is a command that mostly lies outside the range that the task draws from.
+        perturbed: Whether a perturbation set it.
+        out_of_range: Whether most failures met a value outside the task's own range.
     """
 
     condition: str
@@ -68,11 +74,15 @@ class Distinction(JsonRecord):
     high: float | None
     in_failures: float
     in_successes: float
+    perturbed: bool = False
     out_of_range: bool = False
 
     @property
     def gap(self) -> float:
         return self.in_failures - self.in_successes
+
+
+Finding = Distinction | EventTiming | Strain | Precursor
 
 
 @dataclass(frozen=True)
@@ -85,6 +95,7 @@ class FailureAccount(JsonRecord):
         steps: That median in steps.
         fired_with: In how many of them each other term fired too.
         conditions: The clearest first.
+        strains: The largest first.
         precursors: The earliest first.
         compared: How many failures had a success to be set beside.
         absent: Why "precursors", "conditions", "push" or "command_change" could not be looked for.
@@ -98,6 +109,7 @@ class FailureAccount(JsonRecord):
     fired_with: dict[str, int]
     events: list[EventTiming] = field(default_factory=list)
     conditions: list[Distinction] = field(default_factory=list)
+    strains: list[Strain] = field(default_factory=list)
     precursors: list[Precursor] = field(default_factory=list)
     compared: int = 0
     absent: dict[str, str] = field(default_factory=dict)
@@ -105,16 +117,22 @@ class FailureAccount(JsonRecord):
     json_properties = ("leads_with",)
 
     @property
-    def leading(self) -> Distinction | EventTiming | Precursor | None:
-        """What was done to the robot, if that stands out, and otherwise what the robot did first."""
-        imposed = [found for found in self.conditions if found.out_of_range or "command" not in found.condition]
-        events = [event for event in self.events if event.stands_out]
-        findings: list[Distinction | EventTiming | Precursor] = [*imposed, *events, *self.precursors, *self.conditions]
+    def leading(self) -> Finding | None:
+        """What the test did to the robot, else a limit that it was at, else what it met, else what it did first."""
+        findings: list[Finding] = [
+            *(condition for condition in self.conditions if condition.perturbed or condition.out_of_range),
+            *(event for event in self.events if event.stands_out),
+            *(strain for strain in self.strains if strain.in_successes is not None),
+            *(condition for condition in self.conditions if condition.gap >= _TELLING_GAP),
+            *self.precursors,
+            *self.strains,
+            *self.conditions,
+        ]
         return next(iter(findings), None)
 
     @property
     def leads_with(self) -> str | None:
-        """The name of the `leading` condition, event or signal."""
+        """The name of the `leading` condition, event, strain or signal."""
         leading = self.leading
         if isinstance(leading, Distinction):
             return leading.condition
@@ -137,19 +155,23 @@ def _account(
     others = [] if outcome in (NAN, UNSUCCESSFUL) else [term for term in episodes.terms.names if term != outcome]
     fired_with = {term: count for term in others if (count := int(episodes.fired(term)[failed].sum()))}
     pairs = kept.pairs(episodes, failed) if kept else []
-    absent, events, precursors = {}, [], []
+    sampled = [own for own in kept or () if own.is_sampled and failed[own.row]]
+    absent, events, precursors, strains = {}, [], [], []
     if not episodes.survived.any():
         absent["conditions"] = "no episode succeeded"
     if reason := _why_not_compared(outcome, episodes, kept, pairs):
         absent["precursors"] = reason
+        if kept and len(sampled) >= _FEWEST_FOR_A_MEDIAN:
+            strains = strains_of(sampled, kept.signal_names)
     elif kept:
-        precursors = find_precursors(pairs, kept.layout, step_dt, ALPHA / 3)
+        precursors = find_precursors(pairs, kept.layout, step_dt, _LEVEL)
+        strains = compared_strains(pairs, kept.signal_names, precursors, _LEVEL)
     for event in EVENTS:
         if kept is None:
             absent[event] = "the evaluation kept no episodes"
         elif event not in kept.layout.events or not step_dt:
             absent[event] = kept.layout.absent.get(event, "the task does not say how long a step is")
-        elif timing := _timing(event, [own for own in kept if own.is_sampled and failed[own.row]], step_dt):
+        elif timing := _timing(event, sampled, step_dt):
             events.append(timing)
     return FailureAccount(
         outcome,
@@ -160,6 +182,7 @@ def _account(
         fired_with,
         events,
         _distinctions(failed, episodes, kept, pairs),
+        strains,
         precursors,
         len(pairs),
         absent,
@@ -172,7 +195,7 @@ def _why_not_compared(outcome: str, episodes: Episodes, kept: KeptEpisodes | Non
     if outcome == NAN:
         return "episodes that meet a NaN are not kept"
     if not kept.layout.signals:
-        return f"the task has no signals to record, since {kept.layout.absent['joints']}"
+        return "the task has no signals to record"
     if not episodes.survived.any():
         return "no episode succeeded, so no range is known to be usual"
     if len(pairs) < FEWEST_PAIRS:
@@ -191,7 +214,7 @@ def _timing(event: str, failures: list[KeptEpisode], step_dt: float) -> EventTim
         within = [(soonest < lag) & (lag <= latest) for lag in lags]
         hits, chances = sum(bool(flags[0]) for flags in within), [flags.mean() for flags in within]
         if hits - sum(chances) >= _LEAST_GAP / 2 * len(lags):
-            stands_out |= chance_of_at_least(hits, chances) <= ALPHA / 3 / (len(bands) * len(EVENTS))
+            stands_out |= chance_of_at_least(hits, chances) <= _LEVEL / (len(bands) * len(EVENTS))
     soon, median, late = np.nanquantile(own, [0.1, 0.5, 0.9]).round(4).tolist()
     return EventTiming(event, median, (soon, late), float(np.isfinite(own).mean()), stands_out)
 
@@ -213,14 +236,15 @@ def _distinctions(failed: Rows, episodes: Episodes, kept: KeptEpisodes | None, p
     if f"{COMMAND}vx" in columns:
         speeds = zip(columns[f"{COMMAND}vx"], columns[f"{COMMAND}vy"], strict=True)
         failures, successes = (np.hypot(*group) for group in speeds)
-        columns["commanded_speed"] = failures, successes
+        columns[SPEED] = failures, successes
     splits = {name: _splits(name, *values) for name, values in columns.items() if all(map(len, values))}
-    level = ALPHA / 3 / max(1, sum(map(len, splits.values())))
-    distinctions = []
+    level = _LEVEL / max(1, sum(map(len, splits.values())))
+    distinctions, ranges = [], kept.layout.ranges if kept else {}
     for name, tried in splits.items():
         if clear := [split for split, chance in tried if chance <= level and split.gap >= _LEAST_GAP]:
             best = max(clear, key=lambda split: split.gap)
-            distinctions.append(_against_range(best, columns[name][0], kept))
+            is_outside = name in ranges and _is_mostly_outside(columns[name][0], *ranges[name])
+            distinctions.append(replace(best, perturbed=LEVEL + name in episodes.columns, out_of_range=is_outside))
     return sorted(distinctions, key=lambda distinction: -distinction.gap)
 
 
@@ -262,11 +286,6 @@ def _splits(name: str, failures: Floats, successes: Floats) -> list[tuple[Distin
     return splits
 
 
-def _against_range(distinction: Distinction, failures: Floats, kept: KeptEpisodes | None) -> Distinction:
-    axis = distinction.condition.removeprefix(COMMAND)
-    if axis not in AXES or kept is None or not kept.layout.command_ranges:
-        return distinction
-    low, high = kept.layout.command_ranges[AXES.index(axis)]
-    margin = 1e-3 * (high - low)  # Signals are stored rounded.
-    is_past = np.mean((failures < low - margin) | (failures > high + margin)) > 0.5
-    return replace(distinction, out_of_range=bool(is_past))
+def _is_mostly_outside(values: Floats, low: float, high: float) -> bool:
+    margin = 1e-3 * max(-low, high)  # Signals are stored rounded.
+    return bool(np.mean((values < low - margin) | (values > high + margin)) > 0.5)

@@ -20,8 +20,9 @@ from stepgauge.results.episodes import Episodes
 
 COLUMN = "kept"
 EVENTS = ("push", "command_change")
-SATURATION = "saturation/"
-"""Starts the name of the signal that is 1 while a joint is at its torque limit."""
+POSITION, SATURATION, SLIP, CONTACT = "position/", "saturation/", "slip/", "contact/"
+"""Start the names of a joint's and a foot's signals. A saturation is 1 while the joint is at its torque limit."""
+SPEED = "commanded_speed"
 
 MOST_KEPT = 256
 MOST_NUMBERS = 2**15
@@ -73,14 +74,14 @@ class KeptLayout(JsonRecord):
     Attributes:
         signals: Each signal's unit, by its name.
         events: Those of `EVENTS` that the task lets one see.
-        command_ranges: The lowest and highest vx, vy and wz of training, where the task says.
+        ranges: The task's own range of each command and condition that it tells one for.
         absent: Why each other kind of thing was not recorded.
     """
 
     signals: dict[str, str] = field(default_factory=dict)
     poses: list[str] = field(default_factory=list)
     events: list[str] = field(default_factory=list)
-    command_ranges: list[tuple[float, float]] = field(default_factory=list)
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     absent: dict[str, str] = field(default_factory=dict)
 
 
@@ -108,7 +109,10 @@ class KeptEpisodes:
             is_whole = all(type(count) is int and count >= 0 for count in counts) and max(rows) < len(column)
             if not is_whole or entry.poses not in (0, len(layout.poses)) or sum(_sizes(entry, layout)) > MOST_NUMBERS:
                 raise ValueError("a kept episode has an impossible size")
-        if len(entries) > MOST_KEPT or not set(layout.events) <= set(EVENTS) or len(layout.command_ranges) not in (0, 3):
+        texts = [*layout.signals, *layout.signals.values(), *layout.poses, *layout.absent.values()]
+        is_typed = all(type(text) is str for text in texts) and set(layout.events) <= set(EVENTS)
+        is_typed &= all(type(low) is type(high) is float for low, high in layout.ranges.values())
+        if len(entries) > MOST_KEPT or not is_typed:
             raise ValueError("the kept episodes have an impossible layout")
         return cls(layout, entries, {entry.row: column[entry.row] for entry in entries})
 

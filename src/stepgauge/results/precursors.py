@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +29,7 @@ class Precursor(JsonRecord):
         direction, threshold: It went "above" or "below" this value, in `unit`.
         lead_s, lead_steps: Half of the failures had left the range this long before their end.
         in_failures, in_successes: The share of each group that left it at some point of the steps compared.
+        among_first: Whether it is the earliest, or was not clearly later than that one.
     """
 
     signal: str
@@ -39,6 +40,7 @@ class Precursor(JsonRecord):
     direction: str
     threshold: float
     unit: str
+    among_first: bool = True
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,7 @@ def find_precursors(pairs: Pairs, layout: KeptLayout, step_dt: float | None, alp
     traces, names = Traces.of(pairs, step_dt), list(layout.signals)
     tried = np.array([not name.startswith(COMMAND) for name in names], dtype=bool)
     precursors: dict[str, Precursor] = {}
+    own_leads = {}
     for direction, sign in (("above", 1), ("below", -1)):
         failures, successes = (np.nan_to_num(sign * group, nan=-np.inf) for group in (traces.failures, traces.successes))
         furthest, usual = failures.max(axis=1), successes.max(axis=1)
@@ -88,6 +91,7 @@ def find_precursors(pairs: Pairs, layout: KeptLayout, step_dt: float | None, alp
         for index in np.flatnonzero(tried & (chance <= alpha / (2 * tried.sum())) & (lead > 0)):
             name = names[index]
             if name not in precursors or lead[index] > precursors[name].lead_steps:
+                own_leads[name] = leads[:, index]
                 precursors[name] = Precursor(
                     name,
                     float(lead[index] * step_dt) if step_dt else None,
@@ -98,7 +102,12 @@ def find_precursors(pairs: Pairs, layout: KeptLayout, step_dt: float | None, alp
                     float(sign * thresholds[index]),
                     layout.signals[name],
                 )
-    return sorted(precursors.values(), key=lambda precursor: (-precursor.lead_steps, -precursor.in_failures))
+    ordered = sorted(precursors.values(), key=lambda precursor: (-precursor.lead_steps, -precursor.in_failures))
+    for place, precursor in enumerate(ordered):
+        behind = own_leads[ordered[0].signal] - own_leads[precursor.signal]
+        if sign_test((behind > 0).sum(), (behind < 0).sum()) <= alpha:
+            ordered[place] = replace(precursor, among_first=False)
+    return ordered
 
 
 def _trailing_mean(values: Floats, width: int) -> Floats:

@@ -89,6 +89,9 @@ class TellsConditions(Protocol):
     def episode_conditions(self) -> Mapping[str, Array]:
         """(N,) for each number that the task draws for an episode, and by which its scores are to be broken down."""
 
+    def condition_ranges(self) -> Mapping[str, tuple[float, float]]:
+        """The range that each is drawn from unless it is overridden."""
+
 
 @runtime_checkable
 class EndsOnRequest(Protocol):

@@ -1,4 +1,4 @@
-"""One-sided tests on counts. They are exact, so they hold at the small levels that many tests at once call for."""
+"""One-sided tests. They are exact, so they hold at the small levels that many tests at once call for."""
 
 from __future__ import annotations
 
@@ -13,6 +13,19 @@ def sign_test(wins: ArrayLike, losses: ArrayLike) -> NDArray[np.float64]:
     won, lost = np.asarray(wins), np.asarray(losses)
     chance: NDArray[np.float64] = np.where(won > 0, bdtr(lost, won + lost, 0.5), 1.0)
     return chance
+
+
+def signed_rank_test(differences: ArrayLike) -> float:
+    """The chance that the positive ones rank so high by size, if each is as likely to have either sign.
+
+    Zeros are left out, and equal sizes are ranked in the order given.
+    """
+    values = np.asarray(differences, dtype=np.float64)
+    is_positive = values[values != 0][np.argsort(np.abs(values[values != 0]), kind="stable")] > 0
+    distribution = np.ones(1)
+    for rank in range(1, len(is_positive) + 1):
+        distribution = (np.pad(distribution, (0, rank)) + np.pad(distribution, (rank, 0))) / 2
+    return min(1.0, float(distribution[(np.flatnonzero(is_positive) + 1).sum() :].sum()))
 
 
 def fisher_test(hits: int, size: int, other_hits: int, other_size: int) -> float:

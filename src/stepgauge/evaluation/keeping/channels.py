@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -17,7 +18,8 @@ from stepgauge.evaluation.metrics.robot import SATURATED
 from stepgauge.protocols import Env, Observations, Simulator
 from stepgauge.results.commands import AXES
 from stepgauge.results.episodes import COMMAND
-from stepgauge.results.kept import SATURATION, Floats, KeptLayout
+from stepgauge.results.kept import CONTACT, POSITION, SATURATION, SLIP, SPEED, Floats, KeptLayout
+from stepgauge.sims.abilities import TellsConditions
 from stepgauge.sims.input_names import input_names
 from stepgauge.sims.poses import FREE_BODY, Poses
 from stepgauge.sims.registry import extension
@@ -83,9 +85,11 @@ class Channels:
         self.motion = self._first_offered("push", robot.ground_velocity, robot.joint_velocity)
         self.command = self._first_offered("command_change", robot.velocity_command)
         events = [name for name, read in (("push", self.motion), ("command_change", self.command)) if read]
-        ranges = []
+        ranges = dict(env.condition_ranges()) if isinstance(env, TellsConditions) else {}
         with suppress(Unavailable):
-            ranges = [(float(low), float(high)) for low, high in robot.command_ranges()]
+            ranges |= {COMMAND + axis: ends for axis, ends in zip(AXES, robot.command_ranges(), strict=True)}
+            ranges[SPEED] = 0, math.hypot(*(max(map(abs, ends)) for ends in robot.command_ranges()[:2]))
+        ranges = {name: (float(low), float(high)) for name, (low, high) in ranges.items()}
         self.layout = KeptLayout(self._units | derived, poses, events, ranges, self._absent)
 
     def read(self) -> list[Tensor]:
@@ -119,13 +123,13 @@ class Channels:
         try:
             joints = tuple(robot.joint_names())
             units = {f"torque/{joint}": robot.torque_unit() for joint in joints}
-            units |= {f"position/{joint}": "rad" if robot.torque_unit() == "N m" else "" for joint in joints}
+            units |= {POSITION + joint: "rad" if robot.torque_unit() == "N m" else "" for joint in joints}
             self._add(units, lambda: [robot.joint_torque(), robot.joint_position()])
         except Unavailable as reason:
             joints, self._absent["joints"] = (), str(reason)
         try:
             feet = tuple(robot.foot_names())
-            units = {f"slip/{foot}": "m/s" for foot in feet} | {f"contact/{foot}": "of steps" for foot in feet}
+            units = {SLIP + foot: "m/s" for foot in feet} | {CONTACT + foot: "of steps" for foot in feet}
             self._add(units, self._feet)
         except Unavailable as reason:
             self._absent["feet"] = str(reason)

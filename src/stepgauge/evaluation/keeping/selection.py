@@ -2,6 +2,7 @@
 
 The failures are a uniform sample of each kind. When one is taken, so are the same steps of a few other episodes that
 are as far along. Whichever of those goes on to succeed is set beside it, so the two never differ in when they were seen.
+Where a task has a goal, a failure may outlast every success. It then gets one that ended sooner, for the steps they share.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ MOST_OF_A_KIND, MOST_SAMPLED, MOST_WORST = 64, 96, 64
 PEERS = 8
 """How many other episodes' steps are taken with a failure's."""
 LAG_PEERS = 32
-MOST_EARLY_SUCCESSES = 32
+MOST_EARLY_SUCCESSES = 64
 
 Rows = NDArray[np.intp]
 
@@ -41,13 +42,11 @@ class Failure:
 
     Attributes:
         rank: Of two failures, the one with the lower rank stays.
-        timed_out: Whether it ran into the time limit, which no success can outlast.
     """
 
     kind: str
     rank: tuple[float, float]
     window: Window
-    timed_out: bool = False
     peers: list[Window] = field(default_factory=list)
     event_lags: Floats = field(default_factory=lambda: np.zeros((0, len(EVENTS)), np.float32))
 
@@ -76,6 +75,11 @@ class Moment:
     window: Callable[[int], Window]
 
 
+def _overlap(failure: Window, success: Window) -> bool:
+    """Whether they share a quarter of the failure's frames."""
+    return bool(np.isin(failure.steps, success.steps).mean() >= 0.25)
+
+
 class Selection:
     """A bounded choice of windows, whatever the number of episodes that it is shown.
 
@@ -84,13 +88,16 @@ class Selection:
 
     def __init__(self, seed: int) -> None:
         self._rng = np.random.default_rng(seed)
+        self._counts: Counter[str] = Counter()
         self._sampled: dict[int, Failure] = {}
         self._worst: dict[str | int, Failure] = {}
         self._early_successes: dict[tuple[float, int], Window] = {}
 
     def add(self, moment: Moment) -> None:
         failed = np.flatnonzero(moment.kinds != "")
-        self._sample_failures(moment, failed)
+        self._counts.update(moment.kinds[failed])
+        if len(failed):
+            self._sample_failures(moment, failed)
         for env in failed[np.argsort(moment.returns[failed], kind="stable")].tolist():
             rank = float(moment.returns[env]), float(moment.rows[env])
             for key in (moment.kinds[env], int(moment.groups[env])):
@@ -106,10 +113,10 @@ class Selection:
     def chosen(self, survived: NDArray[np.bool_]) -> Iterator[tuple[Failure, bool, Window | None]]:
         """Each failure, whether it is of the sample of first episodes, and its success. No success comes twice."""
         used: set[int] = set()
-        for failure in sorted(self._sampled.values(), key=lambda failure: failure.rank):
-            candidates = [*failure.peers, *(self._early_successes.values() if failure.timed_out else ())]
-            start = failure.window.steps[0]
-            usable = (peer for peer in candidates if survived[peer.row] and peer.steps[-1] > start)
+        counts = self._counts  # The commonest kind chooses first.
+        for failure in sorted(self._sampled.values(), key=lambda failure: (-counts[failure.kind], failure.rank)):
+            candidates = [*failure.peers, *self._early_successes.values()] if len(failure.event_lags) else []
+            usable = (peer for peer in candidates if survived[peer.row] and _overlap(failure.window, peer))
             if success := next((peer for peer in usable if peer.row not in used), None):
                 used.add(success.row)
             yield failure, len(failure.event_lags) > 0, success
@@ -134,7 +141,7 @@ class Selection:
             self._sampled[row] = self._take(moment, new[row], staying[row])
 
     def _take(self, moment: Moment, env: int, rank: tuple[float, float]) -> Failure:
-        failure = Failure(moment.kinds[env], rank, moment.window(env), bool(moment.timed_out[env]))
+        failure = Failure(moment.kinds[env], rank, moment.window(env))
         if moment.is_first[env]:
             others = self._rng.permutation(np.flatnonzero(moment.is_first))
             others = others[others != env]

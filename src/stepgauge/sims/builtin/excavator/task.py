@@ -56,6 +56,11 @@ class Excavator(BuiltinEnv[ExcavatorConfig]):
         soil = self.digging.soil
         return {"cohesion": soil.cohesion, "friction_angle": soil.friction_angle, "depth_limit": self.depth_limit}
 
+    def condition_ranges(self) -> Mapping[str, tuple[float, float]]:
+        usual = ExcavatorConfig()
+        soil = usual.soils[usual.soil]
+        return {"cohesion": soil.cohesion, "friction_angle": soil.friction_angle, "depth_limit": usual.site.depth_limit}
+
     def _build(self) -> None:
         self.digging = Digging(self.batch)
         self.command = np.zeros((self.num_envs, 4))
