@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from torch import Tensor
 
 from stepgauge.agents.policy import LoadedPolicy
 from stepgauge.base.errors import InputError
+from stepgauge.deploy.bundle import Bundle
 from stepgauge.evaluation.evaluator import Evaluator
 from stepgauge.evaluation.metrics.base import Columns
 from stepgauge.evaluation.restore import saved_settings
@@ -22,7 +24,7 @@ from stepgauge.evaluation.sim2sim import usual
 from stepgauge.evaluation.sim2sim.changes import PHYSICAL, Change
 from stepgauge.evaluation.sim2sim.film import film
 from stepgauge.evaluation.sim2sim.reference import Unlike, controller_differences, model_differences, one_step_error
-from stepgauge.protocols import TaskRequest
+from stepgauge.protocols import Env, TaskRequest
 from stepgauge.results.contract import derived_seed
 from stepgauge.results.episodes import METRIC, Episodes
 from stepgauge.results.sim2sim import STABLE_BELOW, Difference, ExplicitPd, Repair, Sim2Sim, Trial
@@ -48,7 +50,8 @@ class Diagnosis:
         self._saved = saved_settings(run_of(checkpoint), self._loaded.policy)
         self._env: MujocoEnv = evaluator.env.raw
         assert isinstance(evaluator.task, MujocoTask)
-        self._reference = (self._saved and self._saved.bundle) or evaluator.task.bundle
+        self._own_bundle = self._saved.bundle if self._saved else None
+        self._reference: Bundle | None = self._own_bundle or evaluator.task.bundle
         self._tried: set[Change] = set()
 
     def run(self, video: Path | None) -> Sim2Sim:
@@ -69,7 +72,9 @@ class Diagnosis:
             explicit_pd=self._explicit_pd(given),
             reference=str(self._reference.path) if self._reference else None,
             one_step_error=errors.get(None),
-            differences=[Difference(kind, text, repair and errors.get(repair)) for kind, text, repair in unlike],
+            differences=[
+                Difference(kind, text, errors.get(repair) if repair else None) for kind, text, repair in unlike
+            ],
             repairs=restoring,
             partial_repairs=[repair for repair in repairs if repair.stays_up and not (repair.works or given.stays_up)],
             tried=len(self._tried),
@@ -109,7 +114,9 @@ class Diagnosis:
             if self._reference is None:
                 guesses += usual.controller_repairs(self._env)
             predicted = self._one_step_errors(guesses)
-            repairs += self._best([guess for guess in guesses if not predicted.get(guess, 0) > (1 - _CLEAR_CHANGE) * now])
+            repairs += self._best(
+                [guess for guess in guesses if not predicted.get(guess, 0) > (1 - _CLEAR_CHANGE) * now]
+            )
         return sorted(repairs, key=_standing)
 
     def _best(self, changes: Sequence[Change]) -> list[Repair]:
@@ -140,7 +147,9 @@ class Diagnosis:
                 needed = others
         return self._best([_joined(needed)])
 
-    def _try(self, changes: Sequence[Change], num_envs: int, seed: int, seconds: float = math.inf) -> dict[Change, Trial]:
+    def _try(
+        self, changes: Sequence[Change], num_envs: int, seed: int, seconds: float = math.inf
+    ) -> dict[Change, Trial]:
         trials = {}
         for number, change in enumerate(changes):
             self._context.progress(f"Trying repairs on {num_envs} envs", number, len(changes))
@@ -170,7 +179,10 @@ class Diagnosis:
         failed = np.flatnonzero(~episodes.succeeded)
         index = int(failed[np.argsort(episodes["length"][failed])[len(failed) // 2]]) if len(failed) else 0
         takes = {}
-        for title, overrides in [("As given", []), *((f"After: {repair.change}", repair.overrides) for repair in repairs)]:
+        for title, overrides in [
+            ("As given", []),
+            *((f"After: {repair.change}", repair.overrides) for repair in repairs),
+        ]:
             with self._opened(overrides) as env:
                 env.reset(self._spec.seed)
                 poses = [env.qpos[index].copy()]
@@ -182,8 +194,10 @@ class Diagnosis:
     @contextmanager
     def _opened(self, overrides: Sequence[str] = (), num_envs: int | None = None) -> Iterator[MujocoEnv]:
         request = self._spec.request()
-        task = MujocoTask(replace(request, overrides=[*request.overrides, *overrides], num_envs=num_envs or request.num_envs))
-        task.take_policy(self._saved.bundle if self._saved else None, self._saved.groups if self._saved else ())
+        task = MujocoTask(
+            replace(request, overrides=[*request.overrides, *overrides], num_envs=num_envs or request.num_envs)
+        )
+        task.take_policy(self._own_bundle, self._saved.groups if self._saved else ())
         with closing(task.make_env()) as env:
             yield env.raw
 
@@ -191,7 +205,7 @@ class Diagnosis:
         policy: LoadedPolicy = self._loaded.policy
         on_step: OnStep = self._evaluator.progress(label) if label else lambda taken, step: None
         metrics = [] if env.commands is None else [_Tracking(env)]
-        rollouts = Rollouts(env, task_terms(env), Horizon(env.max_episode_length), metrics)
+        rollouts = Rollouts(cast(Env, env), task_terms(cast(Env, env)), Horizon(env.max_episode_length), metrics)
         with torch.inference_mode():
             return rollouts.play(policy, env.reset(seed), policy.clip_actions, on_step=on_step)[0]
 
