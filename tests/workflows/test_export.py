@@ -3,6 +3,7 @@
 import json
 import shlex
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +25,10 @@ from stepgauge.agents.policy import NetworkPolicy, Origin
 from stepgauge.base.errors import Refusal
 from stepgauge.base.files import file_sha256
 from stepgauge.deploy.manifest import ObservationTerm
+from stepgauge.evaluation import describing
+from stepgauge.sims.builtin.cartpole import Cartpole
 from stepgauge.sims.builtin.handover import BuiltinHandover
+from stepgauge.sims.handover import Handover
 from support import policies
 from support.deploy import example
 from support.real_runs import idle_run
@@ -100,6 +104,8 @@ def test_a_bundle_has_the_run_s_settings_and_drives_plain_mujoco(run, cli):
     assert (manifest["control_dt"], manifest["joint_names"], manifest["action_scale"]) == (0.02, ["slider"], [0.8 * 20])
     trace = np.load("out/reference.npz")
     np.testing.assert_allclose(trace["joint_targets"], 16 * trace["actions"].clip(-1, 1), rtol=1e-6)
+    assert manifest["robot"]["joint_limits"][1] == [None, None]
+    assert manifest["model"]["one_step_error"] < 1e-4 * manifest["model"]["one_step_change"]
     readme = Path("out/README.md").read_text()
     assert file_sha256("out/policy.onnx") in readme
     assert file_sha256(run / "model_99.pt") in readme
@@ -152,7 +158,10 @@ def test_a_recurrent_policy_s_state_is_checked(tmp_path, monkeypatch):
     done = stepgauge.export(path, tmp_path / "out", task="Hopper-v5", steps=30)
     assert done.max_action_error < 1e-5
     assert done.manifest.recurrent_state == {"h_in": [2, None, 5], "c_in": [2, None, 5]}
-    assert (done.manifest.action_scale, done.manifest.undescribed) == ([200.0] * 3, ["observation policy"])
+    assert (done.manifest.action_scale, done.manifest.undescribed) == ([200.0] * 3, [])
+    pose, speed = done.manifest.observations
+    assert (pose.joints, speed.joints) == (done.manifest.robot.joint_names[1:], done.manifest.robot.joint_names)
+    assert (pose.source, speed.source, speed.scaled_clip[0]) == ("joint_pos", "joint_vel", -10)
     bundle = stepgauge.load_bundle(done.bundle)
     forgetful = bundle.act(bundle.reference["observations"], np.zeros(done.steps))
     np.savez(tmp_path / "log.npz", observations=bundle.reference["observations"], actions=forgetful)
@@ -163,24 +172,90 @@ def test_a_recurrent_policy_s_state_is_checked(tmp_path, monkeypatch):
     np.testing.assert_allclose(shown["actions"][0], bundle.reference["actions"][-1], atol=1e-5)
 
 
-def test_a_term_that_the_trace_contradicts_is_marked_undescribed(run, tmp_path, monkeypatch):
+def test_a_term_that_the_trace_contradicts_is_worked_out_anew_or_left_undescribed(run, tmp_path, monkeypatch):
     observations, targets = BuiltinHandover.observations, BuiltinHandover.targets
     wrong = ObservationTerm("cart_position", 1, "joint_vel", joints=["slider"])
     monkeypatch.setattr(BuiltinHandover, "observations", lambda *given: [wrong, *observations(*given)[1:]])
     monkeypatch.setattr(BuiltinHandover, "targets", lambda *given: 1.01 * targets(*given))
     done = stepgauge.export(run, tmp_path / "out", steps=30)
-    assert (done.manifest.undescribed, done.manifest.joint_names) == (
-        ["observation cart_position", "action actions"],
-        [],
-    )
+    assert done.manifest.observations[0] == ObservationTerm("cart_position", 1, "joint_pos", joints=["slider"])
+    assert (done.manifest.undescribed, done.manifest.joint_names) == (["action actions"], [])
     assert stepgauge.verify(done.bundle).verdict == "match"
+
+
+def test_a_description_that_only_the_first_traces_bear_out_is_not_kept(run, tmp_path, monkeypatch):
+    """The cart's position is seen twice as large from the moment that something has been fitted."""
+    terms, infer, factor = Cartpole._observation_terms, describing.infer_observations, [1]
+
+    def infer_and_change(*given):
+        factor[0] = 2
+        return infer(*given)
+
+    monkeypatch.setattr(BuiltinHandover, "observations", lambda *given: [])
+    monkeypatch.setattr(describing, "infer_observations", infer_and_change)
+    monkeypatch.setattr(
+        Cartpole, "_observation_terms", lambda env: {**terms(env), "cart_position": factor[0] * env.qpos[:, :1]}
+    )
+    manifest = stepgauge.export(run, tmp_path / "out", steps=30).manifest
+    assert [(term.source, term.joints) for term in manifest.observations] == [
+        ("undescribed", None),
+        ("joint_pos", ["hinge"]),
+        ("joint_vel", ["slider", "hinge"]),
+    ]
+
+
+def test_what_a_user_fills_in_is_checked_against_the_reference_trace(run, cli, monkeypatch):
+    def all_targets(handover):
+        efforts = np.pad(handover.targets(None), [(0, 0), (0, 1)])
+        return {"position": 0 * efforts, "velocity": 0 * efforts, "effort": efforts}
+
+    right = stepgauge.export(run, "described", steps=30).manifest
+    monkeypatch.setattr(BuiltinHandover, "observations", lambda *given: [])
+    monkeypatch.setattr(BuiltinHandover, "actions", Handover.actions)
+    monkeypatch.setattr(BuiltinHandover, "all_targets", all_targets)
+    inferred = stepgauge.export(run, "inferred", steps=30).manifest
+    assert (inferred.drives, inferred.undescribed) == (right.drives, [])
+    monkeypatch.setattr(describing, "_inferred", lambda manifest, *given: manifest)
+    assert stepgauge.export(run, "out", steps=30).manifest.undescribed == ["observation policy", "action actions"]
+
+    def filled_in(expect, first=(), **changes):
+        terms = [replace(right.observations[0], **dict(first)), *right.observations[1:]]
+        Path("out/policy.yaml").write_text(replace(right, observations=terms, **changes).to_yaml())
+        return cli("verify", "out", expect=expect)
+
+    assert "State to observation, for 4 of 4 terms" in filled_in(0).out
+    assert "observation cart_position does not give" in filled_in(1, {"scale": [1.01]}).out
+    assert "action actions does not give" in filled_in(1, action_scale=[20.0]).out
+    assert "action actions does not give" in filled_in(1, joint_names=["hinge"]).out
+    assert "reads goal, which" in filled_in(1, {"source": "command", "column": "goal"}).out
+    for mistake, words in (
+        ({"source": "joint_position"}, "joint_pos?"),
+        ({"joints": ["slide"]}, "slider?"),
+        ({"source": "clock"}, "no `period`"),
+        ({"lags": [-1]}, "whole control steps"),
+        ({"scale": [1, 2]}, "lengths of its lists"),
+    ):
+        assert words in filled_in(2, mistake).err.replace("'", "")
+
+
+@pytest.mark.filterwarnings("ignore")  # The exporters'.
+@pytest.mark.parametrize("name", ["policy.onnx", "policy.pt"])
+def test_a_recurrent_export_and_a_task_make_a_bundle_that_scores_as_the_file_does(tmp_path, cli, name):
+    model = policies.save_actor(tmp_path / "run", {"policy": torch.randn(64, 11)}, **policies.KINDS["lstm"])[1]
+    export = policies.export_onnx if name.endswith("onnx") else policies.export_torchscript
+    file = export(model, tmp_path / "shipped" / name)
+    assert "--task" in cli("export", "--checkpoint", file, "-o", "out", expect=2).err
+    done = cli("export", "--checkpoint", file, "--task", "Hopper-v5", "-o", "out", "--steps", 20, "--json").json
+    assert (done["undescribed"], stepgauge.verify("out").verdict) == ([], "match")
+    own, bundled = (stepgauge.evaluate(path, task="Hopper-v5", num_envs=3, benchmark_steps=20, fixed_horizon=True) for path in (file, "out"))
+    assert bundled.scores.mean_return.value == pytest.approx(own.scores.mean_return.value, rel=1e-4)
 
 
 def test_a_bundle_is_whole_or_absent_and_is_replaced_only_on_request(run, cli, monkeypatch, tmp_path):
     words = ("export", "--checkpoint", run, "--steps", 5, "-o")
     assert "is not a bundle" in cli(*words, run, "--force", expect=2).err
     cli(*words, "out")
-    Path("out/notes.txt").write_text("mine")
+    Path("out/model/notes.txt").write_text("mine")
     before = Path("out/policy.yaml").read_text()
     assert "--force" in cli(*words, "out", expect=2).err
     with monkeypatch.context() as patch:
@@ -191,7 +266,9 @@ def test_a_bundle_is_whole_or_absent_and_is_replaced_only_on_request(run, cli, m
     assert sorted(path.name for path in tmp_path.iterdir()) == ["out", "run"]
     assert Path("out/policy.yaml").read_text() == before
     assert "your value of env.decimation" in cli(*words, "out", "--force", "decimation=1").err
-    assert (stepgauge.load_bundle("out").manifest.control_dt, Path("out/notes.txt").read_text()) == (0.01, "mine")
+    manifest = stepgauge.load_bundle("out").manifest
+    assert (manifest.control_dt, manifest.files) == (0.01, ["model/scene.xml"])
+    assert Path("out/model/notes.txt").read_text() == "mine"
 
 
 def test_rank_prints_the_export_of_its_pick_whose_readme_has_its_scores(run, cli):

@@ -12,8 +12,8 @@ from stepgauge.deploy.check_config import check_config, check_network
 from stepgauge.deploy.check_log import check_log
 from stepgauge.deploy.configs import read_controller
 from stepgauge.deploy.findings import NETWORK, Mistake, Verification, bundle_parts
-from stepgauge.deploy.layout import REFERENCE
 from stepgauge.deploy.logs import read_log
+from stepgauge.deploy.replay import replay
 
 TOLERANCE = 1e-4
 
@@ -35,9 +35,10 @@ def verify(
     found = Verification(opened.path, parts=bundle_parts(opened.manifest))
     if config is not None:
         _verify_config(opened, absolute_path(config), tolerance, found)
-    if log is not None or config is None:
-        logged = read_log(opened.path / REFERENCE if log is None else absolute_path(log), opened)
-        check_log(opened, logged, tolerance, found)
+    if log is not None:
+        check_log(opened, read_log(absolute_path(log), opened), tolerance, found)
+    elif config is None:
+        replay(opened, tolerance, found)
     return found
 
 

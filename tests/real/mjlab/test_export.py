@@ -33,6 +33,7 @@ def test_go1_with_a_history_is_described_whole_and_agrees_with_mjlab_s_own_metad
     )
     saved = mujoco.MjModel.from_xml_path(str(done.bundle / "model/scene.xml"))
     assert (saved.opt.timestep, saved.opt.cone, saved.nmesh) == (live.opt.timestep, live.opt.cone, live.nmesh)
+    np.testing.assert_allclose(saved.jnt_range[1:], done.manifest.robot.joint_limits, rtol=1e-5)
     np.testing.assert_allclose(saved.body_mass, live.body_mass, rtol=1e-5)
     for kinds in ((), ("history_order",)):
         np.savez(tmp_path / "log.npz", **drive(done.bundle, *kinds, seconds=1))
@@ -45,6 +46,28 @@ def test_an_arm_s_own_terms_are_marked_undescribed(tmp_path, inline_jobs):
     done = stepgauge.export(run, tmp_path / "bundle", steps=20, num_envs=2, device="cpu")
     assert done.manifest.undescribed == ["observation ee_to_cube", "observation cube_to_goal"]
     assert (len(done.manifest.joint_names), done.manifest.model["prefix"]) == (7, "robot/")
+
+
+@pytest.mark.full
+def test_motion_tracking_is_described_whole_and_brings_its_motion(tmp_path, inline_jobs):
+    random, frames, bodies = np.random.default_rng(0), 60, 30
+    turns = random.normal([1, 0, 0, 0], 0.03, (frames, bodies, 4))
+    motion = {name: random.normal(0, 0.05, (frames, 29)) for name in ("joint_pos", "joint_vel")}
+    motion |= {name: np.zeros((frames, bodies, 3)) for name in ("body_lin_vel_w", "body_ang_vel_w")}
+    motion["body_pos_w"] = random.normal([0, 0, 0.8], 0.01, (frames, bodies, 3))
+    motion["body_quat_w"] = turns / np.linalg.norm(turns, axis=2, keepdims=True)
+    np.savez(tmp_path / "dance.npz", fps=[50], **motion)
+    settings = (f"commands.motion.motion_file={tmp_path / 'dance.npz'}", "terminations.ee_body_pos=null")
+    run = idle_run(tmp_path / "run", "Mjlab-Tracking-Flat-Unitree-G1", 160, 29, *settings, group="actor", gain=0.02)
+    done = stepgauge.export(run, tmp_path / "bundle", overrides=settings, steps=20, num_envs=2, device="cpu")
+    manifest = done.manifest
+    assert (manifest.undescribed, manifest.motion.anchor_body, done.steps) == ([], "torso_link", 20)
+    assert [term.source for term in manifest.observations[:3]] == ["motion_joints", "motion_anchor_pos", "motion_anchor_ori"]
+    assert (done.bundle / "motion.npz").read_bytes() == (tmp_path / "dance.npz").read_bytes()
+    (tmp_path / "dance.npz").unlink()
+    assert stepgauge.verify(done.bundle).verdict == "match"
+    np.savez(done.bundle / "motion.npz", **{name: values[::-1] for name, values in motion.items()})
+    assert [finding.kind for finding in stepgauge.verify(done.bundle).findings] == ["description"] * 3
 
 
 @pytest.mark.full

@@ -9,6 +9,8 @@ SIZES = {
     "Isaac-Cartpole-Direct": (4, 1),
     "Lab-Pendulum-MARL": (7, 2),
     "Lab-Go2-Flat": (48, 12),
+    "Lab-Go2-Gait": (159, 12),
+    "Lab-Go2-Leg-Length": (162, 12),
     "Lab-Go2-Rough": (235, 12),
     "Lab-Anymal-Direct": (48, 12),
 }
