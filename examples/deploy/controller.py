@@ -41,6 +41,8 @@ class Controller:
 
     def read(self, term, state):
         source, mount = term["source"], term.get("mount_quat", [1, 0, 0, 0])
+        if keys := term.keys() & {"components", "lags", "history_start", "scaled_clip"}:
+            raise SystemExit(f"This controller cannot read {term['name']}, which has {', '.join(sorted(keys))}.")
         if source in ("joint_pos", "joint_vel"):
             return state[source][[self.manifest["robot"]["joint_names"].index(name) for name in term["joints"]]]
         if source == "projected_gravity":

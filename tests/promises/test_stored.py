@@ -122,6 +122,17 @@ def test_a_bundle_opens_and_still_gives_its_trace(fixtures, name, joints):
     assert (found.verdict, len(found.checked)) == ("match", 6)
 
 
+def test_a_bundle_of_format_2_keeps_its_terms_its_limits_and_its_model(fixtures):
+    pytest.importorskip("onnxruntime")
+    folder = fixtures / "stored/bundle-2/cartpole"
+    manifest = stepgauge.load_bundle(folder).manifest
+    assert (manifest.undescribed, manifest.files) == ([], [manifest.model["file"]])
+    assert manifest.robot.joint_limits[1] == [None, None]
+    assert manifest.model["one_step_error"] < 1e-3 * manifest.model["one_step_change"]
+    assert stepgauge.verify(folder).verdict == "match"
+    assert stepgauge.verify(folder, config=folder / "policy.yaml", log=folder / "reference.npz").verdict == "match"
+
+
 def test_a_bundle_can_still_be_scored(fixtures, tmp_path, inline_jobs):
     pytest.importorskip("onnxruntime")
     pytest.importorskip("mujoco")

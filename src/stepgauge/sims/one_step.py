@@ -31,7 +31,7 @@ def one_step_errors(
         model: It is left as it is.
         prefix: What stands before the manifest's joint names in the model. By default that of the bundle's own model.
         implicit: Whether the law's damping is integrated implicitly, as that of a position actuator is whose
-            effort is limited at the joint.
+            effort is limited at the joint. An explicit law sets its torque once in each `physics_dt`.
 
     Raises:
         Unavailable: The manifest does not say what drives the joints, or the model lacks one of them.
@@ -64,6 +64,7 @@ class _Plant:
         model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ACTUATION.value
         self._data = mujoco.MjData(model)
         self._substeps = max(1, round((manifest.control_dt or 0) / model.opt.timestep))
+        self._steps_per_torque = 1 if implicit else max(1, round((manifest.physics_dt or 0) / model.opt.timestep))
         joints = _joint_ids(model, [prefix + name for name in robot.joint_names])
         self._positions, self._dofs = model.jnt_qposadr[joints], model.jnt_dofadr[joints]
         self._driven = np.array([robot.joint_names.index(name) for name in manifest.joint_names])
@@ -95,11 +96,13 @@ class _Plant:
         for control, targets in wanted.items():
             targets[self._driven[self._controls == control]] = row["joint_targets"][self._controls == control]
         is_relative = np.isin(np.arange(len(dofs)), self._driven[self._controls == "relative_position"])
-        for _ in range(self._substeps):
-            lag = np.where(is_relative, wanted["relative_position"], wanted["position"] - data.qpos[self._positions])
-            torque = wanted["effort"] + self._stiffness * lag + self._damping * (wanted["velocity"] - data.qvel[dofs])
-            # The joint's damping takes away what is added here, and the integrator then knows how it depends on speed.
-            data.qfrc_applied[dofs] = torque.clip(-self._limits, self._limits) + self._implicit * data.qvel[dofs]
+        for substep in range(self._substeps):
+            if substep % self._steps_per_torque == 0:
+                position, speed = data.qpos[self._positions], data.qvel[dofs]
+                lag = np.where(is_relative, wanted["relative_position"], wanted["position"] - position)
+                torque = wanted["effort"] + self._stiffness * lag + self._damping * (wanted["velocity"] - speed)
+                # The joint's damping takes away what is added here, and the integrator knows how that depends on speed.
+                data.qfrc_applied[dofs] = torque.clip(-self._limits, self._limits) + self._implicit * speed
             mujoco.mj_step(model, data)
             if data.warning[mujoco.mjtWarning.mjWARN_BADQACC.value].number:
                 return np.full(len(dofs), np.inf)

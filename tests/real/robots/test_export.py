@@ -46,10 +46,6 @@ def test_a_quadruped_with_an_interleaved_history_is_described_whole(tmp_path):
         pytest.approx([23.7, 23.7, 45.43] * 4),
     )
     assert stepgauge.verify(done.bundle).verdict == "match"
-    model = mujoco.MjModel.from_xml_path(str(done.bundle / manifest.model["file"]))
-    assert (model.nu, model.opt.timestep, model.body("base").pos.tolist()) == (0, manifest.physics_dt, [0, 0, 0.4])
-    assert model.body_mass.sum() == pytest.approx(usd_robots.QUADRUPED_KG)  # And not what some env drew.
-    assert [model.joint(at).name for at in range(1, model.njnt)] == manifest.robot.joint_names
 
 
 def test_the_direct_cartpole_is_worked_out_whole(new_run, tmp_path):
@@ -71,6 +67,10 @@ def test_the_direct_anymal_is_worked_out_whole_though_its_policy_does_nothing(ne
     assert (manifest.action_scale, manifest.action_offset) == ([0.5] * 12, manifest.default_joint_pos)
     assert (manifest.stiffness, manifest.robot.held_joint_pos) == ([60] * 12, [None] * 12)
     assert manifest.model["conversion_error"] < 0.01
+    model = mujoco.MjModel.from_xml_path(str(done.bundle / manifest.model["file"]))
+    assert (model.nu, model.opt.timestep, model.body("base").pos.tolist()) == (0, manifest.physics_dt, [0, 0, 0.42])
+    assert model.body_mass.sum() == pytest.approx(usd_robots.QUADRUPED_KG)  # And not what some env drew.
+    assert [model.joint(at).name for at in range(1, model.njnt)] == manifest.robot.joint_names
     assert stepgauge.verify(done.bundle).verdict == "match"
 
 
