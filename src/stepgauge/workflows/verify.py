@@ -32,13 +32,13 @@ def verify(
     require_positive(tolerance=tolerance)
     opened = load_bundle(bundle)
     opened.require_graph()
-    found = Verification(opened.path, parts=bundle_parts(opened.manifest))
+    verification = Verification(opened.path, parts=bundle_parts(opened.manifest))
     if config is not None:
-        _verify_config(opened, absolute_path(config), tolerance, found)
+        _verify_config(opened, absolute_path(config), tolerance, verification)
     if log is not None or config is None:
         logged = read_log(opened.path / REFERENCE if log is None else absolute_path(log), opened)
-        check_log(opened, logged, tolerance, found)
-    return found
+        check_log(opened, logged, tolerance, verification)
+    return verification
 
 
 def _verify_config(bundle: Bundle, path: Path, tolerance: float, verification: Verification) -> None:

@@ -39,6 +39,6 @@ def configure(parser: Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    found = verify(args.bundle, config=args.config, log=args.log, tolerance=args.tolerance)
-    answer(args, found, lambda screen: show_verification(screen, found), found.warnings)
-    return 0 if found.verdict == "match" else 1
+    verification = verify(args.bundle, config=args.config, log=args.log, tolerance=args.tolerance)
+    answer(args, verification, lambda screen: show_verification(screen, verification), verification.warnings)
+    return 0 if verification.verdict == "match" else 1
