@@ -32,14 +32,14 @@ def verify(
     require_positive(tolerance=tolerance)
     opened = load_bundle(bundle)
     opened.require_graph()
-    found = Verification(opened.path, parts=bundle_parts(opened.manifest))
+    verification = Verification(opened.path, parts=bundle_parts(opened.manifest))
     if config is not None:
-        _verify_config(opened, absolute_path(config), tolerance, found)
+        _verify_config(opened, absolute_path(config), tolerance, verification)
     if log is not None:
-        check_log(opened, read_log(absolute_path(log), opened), tolerance, found)
+        check_log(opened, read_log(absolute_path(log), opened), tolerance, verification)
     elif config is None:
-        replay(opened, tolerance, found)
-    return found
+        replay(opened, tolerance, verification)
+    return verification
 
 
 def _verify_config(bundle: Bundle, path: Path, tolerance: float, verification: Verification) -> None:
