@@ -64,8 +64,9 @@ class World:
         self.model = file.compile(spec)
         self.base: int | None = self.model.body(root_body.name).id if is_free else None
         self._index()
-        self.feet = self._add_feet() if is_free else []
-        self._add_sensors()
+        foot_bodies = self._add_feet() if is_free else {}
+        self.feet = list(foot_bodies)
+        self._add_sensors(foot_bodies)
         self.model = file.compile(spec)
         self._change_bodies()
         self.pose = self._default_pose()
@@ -235,8 +236,8 @@ class World:
             self.settle(data)
         return np.array(data.qpos)
 
-    def _add_feet(self) -> list[str]:
-        """A foot is the lowest body of a limb that reaches down to the ground. It gets a site on its lowest shapes."""
+    def _add_feet(self) -> dict[str, str]:
+        """Put a site on the lowest shapes of each limb that reaches the ground. Returns each foot's body."""
         model, data = self.model, mujoco.MjData(self.model)
         data.qpos[:] = self._default_pose()
         mujoco.mj_kinematics(model, data)
@@ -250,17 +251,19 @@ class World:
             body = int(model.geom_bodyid[geom])
             if not any(body in _lineage(model, foot) or foot in _lineage(model, body) for foot in feet):
                 feet.append(body)
-        names = []
+        bodies = {}
         for foot in sorted(feet):
             own = [geom for geom in geoms if model.geom_bodyid[geom] == foot]
             sole = [geom for geom in own if bottoms[geom] <= min(map(bottoms.__getitem__, own)) + 3 * _CLEARANCE]
             body = self.spec.body(model.body(foot).name)
-            names.append(body.name.removeprefix(self.file.prefix))
-            site = self.spec.site(_OWN + names[-1]) or body.add_site(name=_OWN + names[-1], group=5)
+            name = body.name.removeprefix(self.file.prefix)
+            bodies[name] = body.name
+            earlier = [site for site in body.sites if site.name == _OWN + name]  # In a model that `export` wrote.
+            site = earlier[0] if earlier else body.add_site(name=_OWN + name, group=5)
             site.pos = model.geom_pos[sole].mean(axis=0)
-        return names
+        return bodies
 
-    def _add_sensors(self) -> None:
+    def _add_sensors(self, foot_bodies: Mapping[str, str]) -> None:
         kinds, objects = mujoco.mjtSensor, mujoco.mjtObj
 
         def add(name: str, kind: Any, of: Any, target: str, **more: Any) -> None:
@@ -270,10 +273,9 @@ class World:
             add(f"torque/{name}", kinds.mjSENS_JOINTACTFRC, objects.mjOBJ_JOINT, self._names[name])
         if self.base is not None:
             add("centre/robot", kinds.mjSENS_SUBTREECOM, objects.mjOBJ_BODY, self.model.body(self.base).name)
-        for foot in self.feet:
+        for foot, body in foot_bodies.items():
             add(f"place/{foot}", kinds.mjSENS_FRAMEPOS, objects.mjOBJ_SITE, _OWN + foot)
             add(f"speed/{foot}", kinds.mjSENS_FRAMELINVEL, objects.mjOBJ_SITE, _OWN + foot)
-            body = self.spec.site(_OWN + foot).parent.name
             add(
                 f"touch/{foot}", kinds.mjSENS_CONTACT, objects.mjOBJ_BODY, body, intprm=[1, 0, 1]
             )  # How many there are.
