@@ -247,7 +247,10 @@ def test_a_recurrent_export_and_a_task_make_a_bundle_that_scores_as_the_file_doe
     assert "--task" in cli("export", "--checkpoint", file, "-o", "out", expect=2).err
     done = cli("export", "--checkpoint", file, "--task", "Hopper-v5", "-o", "out", "--steps", 20, "--json").json
     assert (done["undescribed"], stepgauge.verify("out").verdict) == ([], "match")
-    own, bundled = (stepgauge.evaluate(path, task="Hopper-v5", num_envs=3, benchmark_steps=20, fixed_horizon=True) for path in (file, "out"))
+    own, bundled = (
+        stepgauge.evaluate(path, task="Hopper-v5", num_envs=3, benchmark_steps=20, fixed_horizon=True)
+        for path in (file, "out")
+    )
     assert bundled.scores.mean_return.value == pytest.approx(own.scores.mean_return.value, rel=1e-4)
 
 

@@ -45,7 +45,9 @@ def test_the_difference_from_the_bundle_that_matters_comes_first(bundle, tmp_pat
     answer = sim2sim(bundle, num_envs=10, overrides=QUICK, **files.flags)
     assert (answer.verdict, [repair.kind for repair in answer.repairs]) == ("fails", [kind])
     assert {kind, "armature"} <= {difference.kind for difference in answer.differences}
-    assert evaluate(bundle, num_envs=4, overrides=[*QUICK, *answer.repairs[0].overrides], **files.flags).episodes.succeeded.all()
+    assert evaluate(
+        bundle, num_envs=4, overrides=[*QUICK, *answer.repairs[0].overrides], **files.flags
+    ).episodes.succeeded.all()
 
 
 def test_two_mistakes_are_repaired_together_without_the_harmless_third(bundle, tmp_path):
@@ -97,4 +99,6 @@ def test_the_sample_humanoids_walk_at_the_speeds_of_an_independent_scorer(sample
     commands = ["0.5,0,0", "1,0,0"]
     scored = evaluate(policy, robot=robot, controller=controller, num_envs=2, commands=commands, output_path=tmp_path)
     wanted = json.loads((samples / "sim2sim/reference.json").read_text())["walking"][case]["vx"]
-    np.testing.assert_allclose([row["achieved"]["vx"]["value"] for row in scored.to_json()["commands"]], wanted, atol=0.03)
+    np.testing.assert_allclose(
+        [row["achieved"]["vx"]["value"] for row in scored.to_json()["commands"]], wanted, atol=0.03
+    )

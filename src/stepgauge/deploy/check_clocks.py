@@ -74,7 +74,9 @@ class _Windows:
     def take(self, windows: Indices) -> _Windows:
         return replace(self, logged=self.logged[windows], is_valid=self.is_valid[windows])
 
-    def misfit(self, speed: float = 1.0, order: Sequence[int] | None = None, fewest_phases: int = 128) -> tuple[float, Mask]:
+    def misfit(
+        self, speed: float = 1.0, order: Sequence[int] | None = None, fewest_phases: int = 128
+    ) -> tuple[float, Mask]:
         """The squared error of a clock that runs `speed` times as fast, and which windows it does not reproduce."""
         period = (self.terms[0].period or 0) / (self.manifest.control_dt or np.nan)
         phases = np.linspace(0, period, int(np.clip(8 * period, fewest_phases, 2048)), endpoint=False)

@@ -295,7 +295,9 @@ def _periods_between(steps: Steps, log: Log, bundle: Bundle, follows: Mask | Non
         return None
     is_coarse = np.mean(gaps[is_inside] == 0) > 0.1
     usual = float(np.mean(gaps[is_inside]) if is_coarse else np.median(gaps[is_inside]))
-    if usual and steps.rows_per_step > 1:  # A logger at its own pace gives gaps of two sizes, and neither is the period.
+    if (
+        usual and steps.rows_per_step > 1
+    ):  # A logger at its own pace gives gaps of two sizes, and neither is the period.
         usual = float(np.mean(gaps[is_inside & (gaps < 2.5 * usual)]))
     if not usual or (usual == 1 and "time" not in log.units and (bundle.manifest.control_dt or 1) != 1):
         why = "it counts rows, or its unit is not seconds" if usual else "it does not advance"

@@ -103,6 +103,8 @@ class TraceRecorder:
             row |= {TARGETS_OF + term.name: on_host(handover.targets(term)) for term in self._described}
             rows.append(row | {ALL_TARGETS[kind]: on_host(value) for kind, value in handover.all_targets().items()})
             going &= (on_host(step.terminated) + on_host(step.truncated)) == 0
+            if "motion_frame" in row:  # At its motion's end, the robot is reset although its episode goes on.
+                going &= on_host(handover.state()["motion_frame"]) == row["motion_frame"][:, 0] + 1
             lengths += going
             observations = step.observations
         columns = {name: np.array([row[name] for row in rows]) for name in rows[0]}

@@ -31,12 +31,16 @@ def failure_title(account: FailureAccount) -> str:
 
 def failure_facts(account: FailureAccount, in_full: bool = False) -> list[tuple[str, str]]:
     """Labelled lines, with the account's leading finding first. Unless `in_full`, lists are cut short."""
-    lines: list[tuple[object, str, str]] = [(event, _EVENTS[event.event], _event_text(event)) for event in account.events]
+    lines: list[tuple[object, str, str]] = [
+        (event, _EVENTS[event.event], _event_text(event)) for event in account.events
+    ]
     for distinction in account.conditions:
         if in_full or distinction is account.conditions[0] or distinction is account.leading:
             lines.append((distinction, "set apart by", _distinction_text(distinction)))
     for precursor in account.precursors[: None if in_full else 1]:
-        lines.append((precursor, "came first" if precursor is account.precursors[0] else "then", _signal_text(precursor)))
+        lines.append(
+            (precursor, "came first" if precursor is account.precursors[0] else "then", _signal_text(precursor))
+        )
     lines.sort(key=lambda line: line[0] is not account.leading)
     facts = [(label, text) for _, label, text in lines]
     if not in_full and (later := account.precursors[1:]):
@@ -90,7 +94,9 @@ def signal_curves(evaluation: Evaluation, account: FailureAccount) -> list[Signa
     kept, step_dt = evaluation.kept, evaluation.setup.step_dt
     if kept is None or not account.precursors:
         return []
-    traces = Traces.of(kept.pairs(evaluation.episodes, counted_failures(evaluation.episodes) == account.outcome), step_dt)
+    traces = Traces.of(
+        kept.pairs(evaluation.episodes, counted_failures(evaluation.episodes) == account.outcome), step_dt
+    )
     curves = []
     for precursor in account.precursors[:_SIGNALS_DRAWN]:
         column = kept.signal_names.index(precursor.signal)

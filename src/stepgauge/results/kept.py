@@ -108,7 +108,11 @@ class KeptEpisodes:
             is_whole = all(type(count) is int and count >= 0 for count in counts) and max(rows) < len(column)
             if not is_whole or entry.poses not in (0, len(layout.poses)) or sum(_sizes(entry, layout)) > MOST_NUMBERS:
                 raise ValueError("a kept episode has an impossible size")
-        if len(entries) > MOST_KEPT or not set(layout.events) <= set(EVENTS) or len(layout.command_ranges) not in (0, 3):
+        if (
+            len(entries) > MOST_KEPT
+            or not set(layout.events) <= set(EVENTS)
+            or len(layout.command_ranges) not in (0, 3)
+        ):
             raise ValueError("the kept episodes have an impossible layout")
         return cls(layout, entries, {entry.row: column[entry.row] for entry in entries})
 

@@ -11,7 +11,7 @@ from mjlab.rl.exporter_utils import attach_metadata_to_onnx, get_base_metadata
 import stepgauge
 from support.cli import run_stepgauge
 from support.deploy import KINDS, drive
-from support.real_runs import idle_run, open_evaluator
+from support.real_runs import evaluate, idle_run, open_evaluator
 
 GO1 = "Mjlab-Velocity-Flat-Unitree-Go1"
 
@@ -50,7 +50,7 @@ def test_an_arm_s_own_terms_are_marked_undescribed(tmp_path, inline_jobs):
 
 @pytest.mark.full
 def test_motion_tracking_is_described_whole_and_brings_its_motion(tmp_path, inline_jobs):
-    random, frames, bodies = np.random.default_rng(0), 60, 30
+    random, frames, bodies = np.random.default_rng(0), 20, 30
     turns = random.normal([1, 0, 0, 0], 0.03, (frames, bodies, 4))
     motion = {name: random.normal(0, 0.05, (frames, 29)) for name in ("joint_pos", "joint_vel")}
     motion |= {name: np.zeros((frames, bodies, 3)) for name in ("body_lin_vel_w", "body_ang_vel_w")}
@@ -61,11 +61,18 @@ def test_motion_tracking_is_described_whole_and_brings_its_motion(tmp_path, inli
     run = idle_run(tmp_path / "run", "Mjlab-Tracking-Flat-Unitree-G1", 160, 29, *settings, group="actor", gain=0.02)
     done = stepgauge.export(run, tmp_path / "bundle", overrides=settings, steps=20, num_envs=2, device="cpu")
     manifest = done.manifest
-    assert (manifest.undescribed, manifest.motion.anchor_body, done.steps) == ([], "torso_link", 20)
-    assert [term.source for term in manifest.observations[:3]] == ["motion_joints", "motion_anchor_pos", "motion_anchor_ori"]
+    assert (manifest.undescribed, manifest.motion.anchor_body) == ([], "torso_link")
+    assert 3 < done.steps < 20  # The motion ends first.
+    assert [term.source for term in manifest.observations[:3]] == [
+        "motion_joints",
+        "motion_anchor_pos",
+        "motion_anchor_ori",
+    ]
     assert (done.bundle / "motion.npz").read_bytes() == (tmp_path / "dance.npz").read_bytes()
     (tmp_path / "dance.npz").unlink()
     assert stepgauge.verify(done.bundle).verdict == "match"
+    own = f"commands.motion.motion_file={done.bundle / 'motion.npz'}"
+    assert len(evaluate(done.bundle, own, num_envs=2, benchmark_steps=2, fixed_horizon=True).episodes["return"]) == 2
     np.savez(done.bundle / "motion.npz", **{name: values[::-1] for name, values in motion.items()})
     assert [finding.kind for finding in stepgauge.verify(done.bundle).findings] == ["description"] * 3
 

@@ -51,7 +51,10 @@ def test_a_quadruped_with_an_interleaved_history_is_described_whole(tmp_path):
 def test_the_direct_cartpole_is_worked_out_whole(new_run, tmp_path):
     manifest = stepgauge.export(new_run("Isaac-Cartpole-Direct", gain=0.3), tmp_path / "bundle", **LAB).manifest
     joints = ["slider_to_cart", "cart_to_pole"]
-    assert [(term.source, term.joints) for term in manifest.observations] == [("joint_pos", joints), ("joint_vel", joints)]
+    assert [(term.source, term.joints) for term in manifest.observations] == [
+        ("joint_pos", joints),
+        ("joint_vel", joints),
+    ]
     assert (manifest.undescribed, manifest.joint_names, manifest.controls) == ([], joints[:1], ["effort"])
     assert manifest.action_scale == [100]
 
