@@ -24,7 +24,8 @@ def cartpole(tmp_path):
 
 
 class TestAnt(RobotSuite):
-    latest = None
+    earlier = latest = np.zeros((8, 14))
+    """The velocities before and after the last physics step that `effort` saw."""
 
     @pytest.fixture
     def live(self, ant):
@@ -40,6 +41,9 @@ class TestAnt(RobotSuite):
     def effort(self, raw):
         model, self.earlier, self.latest = raw.model, self.latest, raw.qvel.copy()
         return raw.ctrl * model.actuator_gear[:, 0], raw.qvel[:, model.jnt_dofadr[model.actuator_trnid[:, 0]]]
+
+    def positions(self, raw):
+        return raw.qpos[:, raw.model.jnt_qposadr[raw.model.actuator_trnid[:, 0]]]
 
     def state(self, raw):
         model, each = raw.model, lambda values: np.broadcast_to(values, (raw.num_envs, *np.shape(values)))

@@ -1,4 +1,4 @@
-"""Optional abilities of an `Env` or a `Task` that evaluation uses. It has one if it has the method, and needs none of them."""
+"""Optional abilities that evaluation uses. An `Env` or a `Task` has one if it has the method, and needs none."""
 
 from __future__ import annotations
 
@@ -89,6 +89,9 @@ class TellsConditions(Protocol):
     def episode_conditions(self) -> Mapping[str, Array]:
         """(N,) for each number that the task draws for an episode, and by which its scores are to be broken down."""
 
+    def condition_ranges(self) -> Mapping[str, tuple[float, float]]:
+        """The range that each is drawn from unless it is overridden."""
+
 
 @runtime_checkable
 class EndsOnRequest(Protocol):
@@ -99,7 +102,7 @@ class EndsOnRequest(Protocol):
 @runtime_checkable
 class SkipsEnvs(Protocol):
     def stop_simulating(self, envs: Array) -> None:
-        """Leave the envs of these (N,) flags as they are until the next `reset`. They have played all their episodes."""
+        """Leave the envs of these (N,) flags as they are until `reset`. They have played all their episodes."""
 
 
 @runtime_checkable
