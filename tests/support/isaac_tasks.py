@@ -2,7 +2,9 @@
 
 import gymnasium
 import torch
+from isaaclab import sim
 from isaaclab.actuators import ImplicitActuatorCfg
+from isaaclab.assets import RigidObjectCfg
 from isaaclab.envs import mdp
 from isaaclab.managers import (
     CurriculumTermCfg,
@@ -16,6 +18,7 @@ from isaaclab.managers import (
 from isaaclab.sensors import JointWrenchSensorCfg
 from isaaclab.terrains import MeshPlaneTerrainCfg, MeshPyramidStairsTerrainCfg
 from isaaclab.utils import configclass
+from isaaclab.utils.noise import GaussianNoiseCfg, NoiseModelCfg
 from isaaclab_tasks.contrib.anymal_c_direct.anymal_c_env_cfg import AnymalCFlatEnvCfg
 from isaaclab_tasks.core.lift.adr_curriculum import CurriculumCfg as LiftCurriculumCfg
 from isaaclab_tasks.core.pendulum.pendulum_marl_env_cfg import PendulumMARLEnvCfg
@@ -157,6 +160,29 @@ def direct_cartpole():
 def two_agents():
     config = PendulumMARLEnvCfg()
     config.scene.robot.spawn.usd_path = usd_robots.cart_double_pendulum()
+    return config
+
+
+@register("Lab-Cartpole-Noisy", "Isaac-Cartpole-Direct")
+def noisy_direct_cartpole():
+    config = direct_cartpole()
+    config.observation_noise_model = config.action_noise_model = NoiseModelCfg(noise_cfg=GaussianNoiseCfg(std=0.05))
+    return config
+
+
+@register("Lab-Geared", "Isaac-Cartpole")
+def geared_pendulum():
+    """A joint that follows another, and a block with a mesh that lies on the ground."""
+    config = cartpole()
+    config.scene.robot.spawn.usd_path = usd_robots.cart_double_pendulum(geared=True)
+    config.scene.block = RigidObjectCfg(
+        prim_path="{ENV_REGEX_NS}/Block",
+        spawn=sim.MeshConeCfg(
+            radius=0.2, height=0.1, rigid_props=sim.RigidBodyPropertiesCfg(), collision_props=sim.CollisionPropertiesCfg()
+        ),
+        init_state=RigidObjectCfg.InitialStateCfg(pos=(1.0, 0.0, 0.05)),
+    )
+    config.sim.physics.solver_cfg.njmax, config.sim.physics.solver_cfg.nconmax = 64, 16
     return config
 
 

@@ -39,7 +39,8 @@ def quadruped(naming):
     return _saved(naming["legs"][0], parts)
 
 
-def cart_double_pendulum():
+def cart_double_pendulum(geared=False):
+    """If `geared`, the second joint turns by half as much as the first, the other way."""
     parts = [
         _body("slider", 1, (0, 0, 0), (1, 1, 1)),
         _body("cart", 1, (0, 0, 0), (0.01,) * 3, "Cube", "size = 0.2"),
@@ -50,7 +51,10 @@ def cart_double_pendulum():
         _joint("Revolute", "cart_to_pole", "cart", "pole", (0, 0, 0), "X"),
         _joint("Revolute", "pole_to_pendulum", "pole", "pendulum", (0, 0, 1), "X"),
     ]
-    return _saved("pendulum", parts)
+    if geared:
+        gear = "rel newton:mimicJoint = </robot/cart_to_pole>\nfloat newton:mimicCoef1 = -0.5"
+        parts[-1] = parts[-1].replace(" {", f' (prepend apiSchemas = ["NewtonMimicAPI"]) {{\n{gear}', 1)
+    return _saved("geared" if geared else "pendulum", parts)
 
 
 def _body(name, kg, position, inertia, shape=None, size=""):

@@ -74,12 +74,10 @@ class _Windows:
     def take(self, windows: Indices) -> _Windows:
         return replace(self, logged=self.logged[windows], is_valid=self.is_valid[windows])
 
-    def misfit(
-        self, speed: float = 1.0, order: Sequence[int] | None = None, fewest_phases: int = 128
-    ) -> tuple[float, Mask]:
+    def misfit(self, speed: float = 1.0, order: Sequence[int] | None = None) -> tuple[float, Mask]:
         """The squared error of a clock that runs `speed` times as fast, and which windows it does not reproduce."""
         period = (self.terms[0].period or 0) / (self.manifest.control_dt or np.nan)
-        phases = np.linspace(0, period, int(np.clip(8 * period, fewest_phases, 2048)), endpoint=False)
+        phases = np.linspace(0, period, int(np.clip(8 * period, 128, 2048)), endpoint=False)
         columns = self.columns if order is None else np.array(order)[self.columns]
         since = speed * np.arange(-self.lags.max(), _WINDOW)
         cells = np.arange(_WINDOW)[:, None] - self.lags + self.lags.max()
@@ -197,9 +195,7 @@ def _mistakes(recording: Recording, windows: _Windows) -> list[Mistake]:
             return [_order_mistake(order)]
     for order in dict.fromkeys([own, *pairs_swapped]):
         if (speed := _fitted_speed(sample, order)) and not sample.misfit(speed, order)[1].any():
-            mistake = Mistake(
-                "clock", f"the clock's period is {period / speed:.3g} s, and the bundle's is {period:.3g} s"
-            )
+            mistake = Mistake("clock", f"the clock's period is {period / speed:.3g} s, and the bundle's is {period:.3g} s")
             return [mistake] if order == own else [mistake, _order_mistake(order)]
     cause = f"the values do not follow a clock with a period of {period:.3g} s, and no known mistake explains it"
     return [Mistake("clock" if is_wrong.mean() < 0.5 else UNEXPLAINED, cause)]
@@ -215,8 +211,8 @@ def _fitted_speed(sample: _Windows, order: Sequence[int]) -> float:
     """The speed that fits best, between an eighth of the right one and 8 times it, or as fast as the steps can show."""
     period = (sample.terms[0].period or 0) / (sample.manifest.control_dt or np.inf)
     speeds = np.geomspace(1 / 8, min(8, period / 2.2), 140)
-    for phases in (64, 256, 1024):
-        best = int(np.argmin([sample.misfit(speed, order, phases)[0] for speed in speeds]))
+    for _ in range(3):
+        best = int(np.argmin([sample.misfit(speed, order)[0] for speed in speeds]))
         speed = float(speeds[best])
         speeds = np.geomspace(speeds[max(0, best - 1)], speeds[min(len(speeds) - 1, best + 1)], 13)
     return speed

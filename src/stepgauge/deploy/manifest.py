@@ -185,7 +185,7 @@ class ModelEntry(_ModelFile, total=False):
         prefix: What stands before the robot's names in it.
         one_step_error: The median of `one_step_errors` on the reference trace, in rad/s.
         one_step_change: The same if no velocity were predicted to change, as a yardstick.
-        pd: "implicit" or "explicit", whichever PD law predicts the trace better. The error is with that one.
+        pd: The PD law that the errors are with: "implicit", unless "explicit" predicts the trace clearly better.
         conversion_error: For a converted model, the error with what the trace's env drew at random, at `solver_dt`.
         solver_dt: For a converted model, the timestep that its simulator integrated with.
     """

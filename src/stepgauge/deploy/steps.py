@@ -85,9 +85,7 @@ def find_steps(log: Log, bundle: Bundle) -> Steps:
         # The mark may be set for all of a step's rows, and a few rows before its outputs are there.
         marked = np.flatnonzero(is_marked) if hold == 1 else _runs(is_marked)[:, 0] + hold // 2
         starts[np.searchsorted(rows, marked, side="right") - 1] = 1.0
-    doubts: list[str] = []
-    is_idle = _blank(log, bundle, key, output_rows, lengths / hold, doubts)
-    is_idle |= _unheeded(log, bundle, key, output_rows, starts, is_idle)
+    is_idle = _idle(log, bundle, key, output_rows, lengths / hold, starts)
     is_stuck = (lengths >= _SHORTEST_PAUSE * hold) & ~is_idle
     starts[np.r_[True, (is_idle | is_stuck)[:-1]] & (starts == 0)] = np.nan
     idle_rows = lengths[is_idle].sum() + (lengths[is_stuck] - hold).sum()
@@ -101,34 +99,14 @@ def find_steps(log: Log, bundle: Bundle) -> Steps:
         missed=np.zeros(runs.sum(), dtype=np.intp),
         breaks=starts[runs] != 0,
         idle_rows=int(idle_rows),
-        doubts=doubts,
     )
+    if hold > 1 and "joint_targets" in signals:
+        for at in np.flatnonzero(is_stuck[:-1] & runs[1:] & (starts[1:] != 1))[:1]:
+            if not _changes(signals["joint_targets"][output_rows[at] : rows[at + 1] - 1])[1:].any():
+                steps.doubts.append(f"{key}: from row {rows[at]:,}, they and the targets stand still for {lengths[at]:,} rows.")
     if len(steps) > 1:
         _find_gaps(steps, log, bundle)
-    if hold > 1 and not is_sparse and "joint_targets" in signals and key != "joint_targets":
-        _check_rows_between(steps, signals["joint_targets"])
     return steps
-
-
-def _check_rows_between(steps: Steps, targets: Stored) -> None:
-    """The motors get the targets of every row, and one row of each step is compared. So the others must repeat it."""
-    hold = steps.rows_per_step
-    is_followed = (steps.rows[1:] == (steps.rows + steps.lengths)[:-1]) & (steps.starts[1:] != 1)
-    for at in np.flatnonzero(is_followed & (steps.lengths[:-1] >= _SHORTEST_PAUSE * hold)):
-        if not _changes(targets[steps.output_rows[at] : steps.rows[at + 1] - 1])[1:].any():
-            steps.doubts.append(f"joint_targets: they and the policy stand still from row {steps.rows[at]:,}.")
-            break
-    inner = 1 + np.flatnonzero(~steps.breaks[1:-1] & ~steps.breaks[2:])
-    strays = []
-    for offset in range(hold):
-        own = inner[steps.lengths[inner] > offset]
-        values = targets[steps.rows[own] + offset]
-        repeats = [(values == targets[steps.output_rows[own + shift]]).all(axis=1) for shift in (-1, 0, 1)]
-        strays += (steps.rows[own] + offset)[~np.any(repeats, axis=0)].tolist()
-    if strays:
-        steps.doubts.append(
-            f"joint_targets: they change between control steps in {len(strays):,} of the rows, first at row {min(strays):,}."
-        )
 
 
 def _in_every_column(values: Stored, test: np.ufunc) -> Mask:
@@ -136,12 +114,11 @@ def _in_every_column(values: Stored, test: np.ufunc) -> Mask:
     return np.concatenate([test(piece).all(axis=1) for piece in pieces])
 
 
-def _changes(values: Stored, rows: Indices | None = None) -> Mask:
-    """Whether each row, or each of these, differs from the one before it. The first does."""
-    rows = np.arange(len(values)) if rows is None else rows
+def _changes(values: Stored) -> Mask:
+    """Whether each row differs from the one before it. The first does."""
     parts = [np.ones(1, dtype=bool)]
-    for at in range(0, len(rows) - 1, _PIECE_ROWS):
-        piece = values[rows[at : at + _PIECE_ROWS + 1]]
+    for at in range(0, len(values) - 1, _PIECE_ROWS):
+        piece = values[at : at + _PIECE_ROWS + 1]
         is_nan = np.isnan(piece)
         parts.append(((piece[1:] != piece[:-1]) & ~(is_nan[1:] & is_nan[:-1])).any(axis=1))
     return np.concatenate(parts)
@@ -174,42 +151,28 @@ def _usual_hold(is_new: Mask, log: Log, bundle: Bundle) -> int:
     return 1
 
 
-def _blank(log: Log, bundle: Bundle, key: str, rows: Indices, durations: Floats, doubts: list[str]) -> Mask:
-    """Which of these rows have zeros or NaN for outputs, before the policy starts or in a pause.
-
-    Args:
-        durations: For how many steps each row stands.
-        doubts: Is added to if the policy itself may have given NaN.
-    """
+def _idle(log: Log, bundle: Bundle, key: str, rows: Indices, durations: Floats, starts: Floats) -> Mask:
+    """Which of these rows are from before the policy started, or from a pause. `durations` are in steps."""
     signals = log.signals
     name = "actions" if "actions" in signals else key
     is_unset = _in_every_column(signals[name], np.isnan)[rows]
     is_zero = _in_every_column(signals[name], np.logical_not)[rows] & bool(bundle.reference[name].any())
+    is_blank = is_unset | is_zero
     is_idle = np.zeros(len(rows), dtype=bool)
-    for first, end in _runs(is_unset | is_zero):
-        unset = rows[first:end][is_unset[first:end]]
-        is_driven = "joint_targets" in signals and np.isfinite(signals["joint_targets"][unset]).all()
-        if first and (durations[first:end].sum() < _SHORTEST_PAUSE or (len(unset) and not is_driven)):
-            continue
-        is_idle[first:end] = True
-        if len(unset) and name == "actions" and "observations" in signals and (first or not is_driven):
-            inputs, before = signals["observations"][[unset[0], rows[max(0, first - 1)]]]
-            if np.nan_to_num(inputs).any() and (not first or (inputs != before).any()) and not doubts:
-                doubts.append(f"actions: they are NaN from row {unset[0]:,}, where the observations are not.")
-    return is_idle
-
-
-def _unheeded(log: Log, bundle: Bundle, key: str, rows: Indices, starts: Floats, is_blank: Mask) -> Mask:
-    """Which of these rows have the policy's outputs while something else drives the motors."""
-    signals, is_idle = log.signals, np.zeros(len(rows), dtype=bool)
-    if "joint_targets" not in signals or key == "joint_targets":
+    targets = signals.get("joint_targets")
+    for first, end in _runs(is_blank):
+        # NaN that reaches the motors once the policy has run is no pause.
+        is_harmless = not is_unset[first:end].any() or (targets is not None and np.isfinite(targets[rows[first:end]]).all())
+        is_idle[first:end] = first == 0 or (is_harmless and durations[first:end].sum() >= _SHORTEST_PAUSE)
+    if targets is None or name == "joint_targets":
         return is_idle
-    targets = signals["joint_targets"]
-    if key == "observations" or not any(bundle.manifest.action_smoothing):  # The last outputs stay in the log.
-        for first, end in _runs(~_changes(signals[key], rows) & ~is_blank):
-            if end - first >= _SHORTEST_PAUSE and _changes(targets, rows[first - 1 : end])[1:].any():
-                is_idle[first - (first == 1) : end] = True
-    if not is_blank[0] and starts[0] != 1 and "actions" in signals:  # The policy already runs during the stand-up.
+    # Something else drives the motors while the policy's last outputs stay in the log.
+    is_repeat = ~_changes(signals[key])[rows] & ~is_blank
+    for first, end in _runs(is_repeat):
+        is_smoothed = key == "actions" and any(bundle.manifest.action_smoothing)
+        if end - first >= _SHORTEST_PAUSE and not is_smoothed and _changes(targets[rows[first - 1 : end]])[1:].any():
+            is_idle[first:end] = True
+    if not is_idle[0] and starts[0] != 1 and "actions" in signals:  # The policy may run unheeded during the stand-up.
         early = rows[:_PIECE_ROWS]
         ramp = _monotone_rows(targets[early])
         if _SHORTEST_RAMP <= ramp < len(early) and _monotone_rows(signals["actions"][early]) < ramp / 2:
@@ -233,7 +196,7 @@ def _time_unit(log: Log, gap: float, bundle: Bundle) -> str:
 
 def _find_gaps(steps: Steps, log: Log, bundle: Bundle) -> None:
     """Fill in the period, and where steps are missing."""
-    copies, hold = _carried_columns(steps, log), steps.rows_per_step
+    copies = _carried_columns(steps, log)
     failures = np.zeros(len(steps) - 1, dtype=np.intp)
     for name, source, column in copies:
         before = log.signals[name][steps.output_rows[:-1], source]
@@ -245,11 +208,9 @@ def _find_gaps(steps: Steps, log: Log, bundle: Bundle) -> None:
         if steps.missed[steps.starts == 0].mean(dtype=float) > 0.25:
             steps.doubts.append("time: the log has none, and over a quarter of its steps do not follow the one before.")
     else:
-        # The time of a step is known only to within a row.
-        on_time = max(_LATE, 1.05 + 1 / np.mean(np.minimum(steps.lengths, hold))) if hold > 1 else _LATE
-        is_missed = (periods > 1.2) & ~follows if copies else periods > on_time
+        is_missed = (periods > 1.2) & ~follows if copies else periods > _LATE
         steps.missed[1:] = np.where(is_missed, np.clip(np.nan_to_num(periods).round() - 1, 1, 10**6), 0)
-        steps.breaks[1:] |= ~(periods <= on_time)
+        steps.breaks[1:] |= ~(periods <= _LATE)
         is_new_run = (periods < 0) | (periods > 5 * _SHORTEST_PAUSE)
         steps.starts[1:][is_new_run & (steps.starts[1:] == 0)] = np.nan
         _find_thinning(steps, log, bundle, copies)
@@ -295,10 +256,6 @@ def _periods_between(steps: Steps, log: Log, bundle: Bundle, follows: Mask | Non
         return None
     is_coarse = np.mean(gaps[is_inside] == 0) > 0.1
     usual = float(np.mean(gaps[is_inside]) if is_coarse else np.median(gaps[is_inside]))
-    if (
-        usual and steps.rows_per_step > 1
-    ):  # A logger at its own pace gives gaps of two sizes, and neither is the period.
-        usual = float(np.mean(gaps[is_inside & (gaps < 2.5 * usual)]))
     if not usual or (usual == 1 and "time" not in log.units and (bundle.manifest.control_dt or 1) != 1):
         why = "it counts rows, or its unit is not seconds" if usual else "it does not advance"
         steps.doubts.append(f"{name}: {why}.")

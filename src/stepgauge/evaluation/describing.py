@@ -8,7 +8,7 @@ import numpy as np
 
 from stepgauge.deploy import pipeline
 from stepgauge.deploy.infer_actions import infer_actions
-from stepgauge.deploy.infer_observations import infer_observations
+from stepgauge.deploy.infer_observations import MOST_COLUMNS, infer_observations
 from stepgauge.deploy.manifest import UNDESCRIBED, Drive, Manifest, ObservationTerm
 from stepgauge.deploy.pipeline import ALL_TARGETS, Columns, Floats
 from stepgauge.deploy.reproduction import wrong_actions, wrong_observations
@@ -27,7 +27,9 @@ def describe(stated: Manifest, handover: Handover, recorder: TraceRecorder, refe
     shaken are recorded. A description that is worked out from those has to reproduce one that it was not fitted to.
     """
     manifest = _confirmed(stated, reference)
-    if not manifest.undescribed or not manifest.robot.joint_names:
+    searched = [term for term in manifest.observations if term.source == UNDESCRIBED and term.size <= MOST_COLUMNS]
+    has_unknown_actions = len(manifest.joint_names) < manifest.num_actions
+    if not (searched or has_unknown_actions) or not manifest.robot.joint_names:
         return manifest
     fitted = joined([{name: values[:_MOST_REFERENCE_ROWS] for name, values in reference.items()}, recorder.shaken()])
     for _ in range(_ATTEMPTS):

@@ -256,21 +256,24 @@ def _with_one_step_error(
 
     from stepgauge.sims.one_step import one_step_errors, velocity_changes
 
-    def best_law(model: mujoco.MjModel) -> tuple[float, str]:
-        errors = [one_step_errors(model, manifest, trace, entry["prefix"], implicit) for implicit in (True, False)]
-        if not len(errors[0]):
+    def median_errors(model: mujoco.MjModel) -> dict[str, float]:
+        if len(trace["actions"]) < 2:
             raise Unavailable("the trace has a single step")
-        implicit, explicit = np.median(errors, axis=1).tolist()
-        return (implicit, "implicit") if implicit <= explicit else (explicit, "explicit")
+        return {
+            law: float(np.median(one_step_errors(model, manifest, trace, entry["prefix"], law == "implicit")))
+            for law in ("implicit", "explicit")
+        }
 
     try:
-        error, law = best_law(mujoco.MjModel.from_xml_path(str(folder / entry["file"])))
-        conversion_error = best_law(mujoco.MjModel.from_xml_string(drawn))[0] if drawn else 0.0
+        errors = median_errors(mujoco.MjModel.from_xml_path(str(folder / entry["file"])))
+        as_drawn = errors if drawn is None else median_errors(mujoco.MjModel.from_xml_string(drawn))
     except (Unavailable, ValueError) as reason:
         if drawn is None:
             return entry
         raise Unavailable(f"its conversion cannot be checked: {' '.join(str(reason).split()):.200}") from reason
-    change = float(np.median(velocity_changes(trace)))
+    # On a robot that stands still, the two laws differ only by rounding.
+    law = "explicit" if as_drawn["explicit"] < 0.8 * as_drawn["implicit"] - 1e-3 else "implicit"
+    error, conversion_error, change = errors[law], as_drawn[law], float(np.median(velocity_changes(trace)))
     if drawn is not None:
         if not conversion_error <= ONE_STEP_FRACTION * change + ONE_STEP_FLOOR:
             raise Unavailable(

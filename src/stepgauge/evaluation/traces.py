@@ -49,12 +49,12 @@ class TraceRecorder:
                 raise Refusal(f"{policy.origin.path} gives NaN actions at step {step}.", "Export another checkpoint.")
             return actions if clip is None else actions.clip(-clip, clip)
 
-        episodes = self._play(self._evaluator.spec.seed, steps, "Recording the reference trace", unchanged)
-        best = max(range(len(episodes)), key=lambda env: len(episodes[env]["actions"]))
-        if not (length := len(episodes[best]["actions"])):
+        longest = self._play(self._evaluator.spec.seed, steps, "Recording the reference trace", unchanged, 1)
+        env, episode = longest.popitem()
+        if not (length := len(episode["actions"])):
             raise Refusal("Every episode ended on its first step, so there is no trace to record.", "Check the task.")
         times = {"time": self._env.step_dt * np.arange(length)[:, None]} if self._env.step_dt else {}
-        return times | episodes[best], best
+        return times | episode, env
 
     def shaken(self) -> dict[str, Floats]:
         """New episodes, with noise on the actions and other commands in every step. Record the reference first."""
@@ -63,8 +63,8 @@ class TraceRecorder:
             for _ in range(_MOST_RESETS):
                 self._resets += 1
                 seed = derived_seed("export", self._evaluator.spec.seed, self._resets)
-                played = self._play(seed, steps, "Working out the undescribed terms", self._shaking(spreads))
-                episodes += (kept := [_before_diverging(episode) for episode in played[:_MOST_ENVS]])
+                played = self._play(seed, steps, "Working out the undescribed terms", self._shaking(spreads), _MOST_ENVS)
+                episodes += (kept := [_before_diverging(episode) for episode in played.values()])
                 if (rows := rows - sum(len(episode["actions"]) for episode in kept)) <= 0:
                     break
         return joined(episodes)
@@ -85,8 +85,8 @@ class TraceRecorder:
         drawn: Floats = np.exp(self._random.uniform(*np.log(ends), (self._env.num_envs, 1)))
         return drawn
 
-    def _play(self, seed: int, steps: int, label: str, change: _Change) -> list[dict[str, Floats]]:
-        """Each env's first episode."""
+    def _play(self, seed: int, steps: int, label: str, change: _Change, count: int) -> dict[int, dict[str, Floats]]:
+        """The `count` longest of the envs' first episodes, by env."""
         env, handover, policy = self._env, self._handover, self._policy
         self._step(np.zeros((env.num_envs, env.action_space.size), np.float32))  # Not every reset clears the action.
         observations, rows = env.reset(seed), list[dict[str, Floats]]()
@@ -107,8 +107,10 @@ class TraceRecorder:
                 going &= on_host(handover.state()["motion_frame"]) == row["motion_frame"][:, 0] + 1
             lengths += going
             observations = step.observations
-        columns = {name: np.array([row[name] for row in rows]) for name in rows[0]}
-        return [{name: values[:length, at] for name, values in columns.items()} for at, length in enumerate(lengths)]
+        return {
+            at: {name: np.array([row[name][at] for row in rows])[: lengths[at]] for name in rows[0]}
+            for at in np.argsort(-lengths, kind="stable")[:count].tolist()
+        }
 
     def _step(self, actions: NDArray[np.float32]) -> Step:
         env, given = self._env, torch.tensor(actions)

@@ -82,9 +82,7 @@ def find_precursors(pairs: Pairs, layout: KeptLayout, step_dt: float | None, alp
     precursors: dict[str, Precursor] = {}
     own_leads = {}
     for direction, sign in (("above", 1), ("below", -1)):
-        failures, successes = (
-            np.nan_to_num(sign * group, nan=-np.inf) for group in (traces.failures, traces.successes)
-        )
+        failures, successes = (np.nan_to_num(sign * group, nan=-np.inf) for group in (traces.failures, traces.successes))
         furthest, usual = failures.max(axis=1), successes.max(axis=1)
         chance = sign_test((furthest > usual).sum(axis=0), (furthest < usual).sum(axis=0))
         thresholds = np.quantile(usual, USUAL, axis=0, method="higher")

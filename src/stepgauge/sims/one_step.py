@@ -16,6 +16,7 @@ from stepgauge.deploy.pipeline import Columns, Floats, rotate, steps_since_reset
 from stepgauge.sims.robot import Unavailable
 
 _BASE = ("base_pos", "base_quat", "base_lin_vel", "base_ang_vel")
+_BLOWN_UP, _DIVERGED_SPEED = mujoco.mjtWarning.mjWARN_BADQACC.value, 1e4
 
 
 def one_step_errors(
@@ -104,7 +105,8 @@ class _Plant:
                 # The joint's damping takes away what is added here, and the integrator knows how that depends on speed.
                 data.qfrc_applied[dofs] = torque.clip(-self._limits, self._limits) + self._implicit * speed
             mujoco.mj_step(model, data)
-            if data.warning[mujoco.mjtWarning.mjWARN_BADQACC.value].number:
+            # MuJoCo restarts a model that has blown up, and writes a log file. Most are seen here before that.
+            if data.warning[_BLOWN_UP].number or np.abs(data.qvel).max() > _DIVERGED_SPEED:
                 return np.full(len(dofs), np.inf)
         velocities: Floats = data.qvel[dofs]
         return velocities

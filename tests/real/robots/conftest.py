@@ -7,6 +7,8 @@ SIZES = {
     "Lab-Critic": (4, 1),
     "Isaac-Cartpole": (4, 1),
     "Isaac-Cartpole-Direct": (4, 1),
+    "Lab-Cartpole-Noisy": (4, 1),
+    "Lab-Geared": (6, 1),
     "Lab-Pendulum-MARL": (7, 2),
     "Lab-Go2-Flat": (48, 12),
     "Lab-Go2-Gait": (159, 12),

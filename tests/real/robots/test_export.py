@@ -48,8 +48,9 @@ def test_a_quadruped_with_an_interleaved_history_is_described_whole(tmp_path):
     assert stepgauge.verify(done.bundle).verdict == "match"
 
 
-def test_the_direct_cartpole_is_worked_out_whole(new_run, tmp_path):
-    manifest = stepgauge.export(new_run("Isaac-Cartpole-Direct", gain=0.3), tmp_path / "bundle", **LAB).manifest
+@pytest.mark.parametrize("task", ["Isaac-Cartpole-Direct", pytest.param("Lab-Cartpole-Noisy", marks=pytest.mark.full)])
+def test_the_direct_cartpole_is_worked_out_whole(new_run, tmp_path, task):
+    manifest = stepgauge.export(new_run(task, gain=0.3), tmp_path / "bundle", **LAB).manifest
     joints = ["slider_to_cart", "cart_to_pole"]
     assert [(term.source, term.joints) for term in manifest.observations] == [
         ("joint_pos", joints),
@@ -70,6 +71,7 @@ def test_the_direct_anymal_is_worked_out_whole_though_its_policy_does_nothing(ne
     assert (manifest.action_scale, manifest.action_offset) == ([0.5] * 12, manifest.default_joint_pos)
     assert (manifest.stiffness, manifest.robot.held_joint_pos) == ([60] * 12, [None] * 12)
     assert manifest.model["conversion_error"] < 0.01
+    assert (manifest.model["pd"], manifest.model["solver_dt"]) == ("implicit", manifest.physics_dt / 2)
     model = mujoco.MjModel.from_xml_path(str(done.bundle / manifest.model["file"]))
     assert (model.nu, model.opt.timestep, model.body("base").pos.tolist()) == (0, manifest.physics_dt, [0, 0, 0.42])
     assert model.body_mass.sum() == pytest.approx(usd_robots.QUADRUPED_KG)  # And not what some env drew.
@@ -99,6 +101,19 @@ def test_a_height_scan_of_flat_ground_is_not_taken_for_the_base_s_height(new_run
     assert rough.manifest.undescribed == ["observation height_scan"]
     model = mujoco.MjModel.from_xml_path(str(rough.bundle / "model/scene.xml"))
     assert model.geom_type[model.geom_bodyid == 0].tolist() == [mujoco.mjtGeom.mjGEOM_PLANE]
+
+
+@pytest.mark.full
+def test_a_model_keeps_a_joint_that_follows_another_and_an_object_with_a_mesh(new_run, tmp_path):
+    done = stepgauge.export(new_run("Lab-Geared", gain=0.1), tmp_path / "bundle", **LAB)
+    assert done.manifest.model["one_step_error"] < 0.01 * done.manifest.model["one_step_change"]
+    model = mujoco.MjModel.from_xml_path(str(done.bundle / "model/scene.xml"))
+    data = mujoco.MjData(model)
+    mujoco.mj_step(model, data, 100)
+    assert (model.neq, model.nmesh) == (1, 1)
+    np.testing.assert_allclose(data.body("Block").xpos[:2], [1, 0], atol=5e-3)
+    corners = data.geom_xpos[-1] + model.mesh_vert @ data.geom_xmat[-1].reshape(3, 3).T
+    np.testing.assert_allclose([corners.min(axis=0), corners.max(axis=0)], [[0.8, -0.2, 0], [1.2, 0.2, 0.1]], atol=5e-3)
 
 
 @pytest.mark.full

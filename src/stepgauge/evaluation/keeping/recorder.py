@@ -164,9 +164,7 @@ class Recorder(Perturbation):
             return self._window(index, int(rows[index]))
 
         is_first = self._episode == 0
-        self._selection.add(
-            Moment(rows, is_first, kinds, succeeded, timed_out, self._returns, self._groups, lags, window)
-        )
+        self._selection.add(Moment(rows, is_first, kinds, succeeded, timed_out, self._returns, self._groups, lags, window))
 
     def _window(self, index: int, row: int) -> Window:
         order = np.argsort(self._written_at)

@@ -128,9 +128,7 @@ class Selection:
         """Each failure draws a rank, and the lowest stay. The commonest kinds make room for the rarer."""
         new = {int(moment.rows[env]): int(env) for env in failed}
         ranked = [(failure.rank, row, failure.kind) for row, failure in self._sampled.items()]
-        ranked += [
-            ((float(not moment.is_first[env]), self._rng.random()), row, moment.kinds[env]) for row, env in new.items()
-        ]
+        ranked += [((float(not moment.is_first[env]), self._rng.random()), row, moment.kinds[env]) for row, env in new.items()]
         counts: Counter[str] = Counter()
         places = []
         for rank, row, kind in sorted(ranked):

@@ -27,8 +27,6 @@ def show_failures(screen: Screen, evaluation: Evaluation, in_full: bool = False)
                 facts.append(("plot", str(plot_path(evaluation.path))))
         screen.fields(facts)
     if others := len(accounts) - len(shown):
-        screen.line(
-            f"  and {units.count(others, 'rarer kind')}, in the text file beside the result and in --json", "dim"
-        )
+        screen.line(f"  and {units.count(others, 'rarer kind')}, in the text file beside the result and in --json", "dim")
     if in_full:
         screen.line(f"  {CAVEAT}", "dim")

@@ -117,6 +117,8 @@ class ManagedHandover(Handover, ABC):
             robot.velocity_command()
             self._readings.setdefault(COMMAND, robot.velocity_command)
             self._holds_velocity = True
+        if self._manager is None:
+            self.raw.cfg.observation_noise_model = self.raw.cfg.action_noise_model = None
         for group, configs in getattr(self._manager, "_group_obs_term_cfgs", {}).items():
             getattr(self._manager, "_group_obs_term_delay_buffer", {}).get(group, {}).clear()
             for config in configs:
