@@ -14,9 +14,10 @@ import numpy as np
 
 from stepgauge.deploy import pipeline
 from stepgauge.deploy.bundle import Bundle
+from stepgauge.deploy.clocks import fit_clock_term
 from stepgauge.deploy.findings import UNEXPLAINED, Mistake, Verification, listed, observation_part, order_text
 from stepgauge.deploy.fitting import FEWEST_ROWS, Measured
-from stepgauge.deploy.manifest import UNDESCRIBED, Manifest, ObservationTerm
+from stepgauge.deploy.manifest import COMMAND, UNDESCRIBED, Manifest, ObservationTerm
 from stepgauge.deploy.pipeline import STEPS, Floats, Indices
 from stepgauge.deploy.recording import Excerpt, Recording
 from stepgauge.deploy.steps import Mask
@@ -38,20 +39,15 @@ def clock_terms(bundle: Bundle) -> dict[int, ObservationTerm]:
 
 
 def _as_clock(bundle: Bundle, term: ObservationTerm, place: Indices) -> ObservationTerm | None:
-    """A description of the term as sines of one period, if that reproduces the reference trace."""
-    manifest, frames = bundle.manifest, bundle.reference["observations"][:, place]
-    values = frames[:, -1]
-    if not manifest.control_dt or len(values) < 2 * FEWEST_ROWS or np.ptp(values, axis=0).min() < 0.5:
+    """A description of the term as a clock, if that reproduces the reference trace."""
+    frames = bundle.reference["observations"][:, place]
+    clock = fit_clock_term(bundle.manifest, bundle.reference, term, frames[:, term.ages.index(min(term.ages))])
+    if clock is None:
         return None
-    turn = np.arccos(np.clip(np.sum((values[2:] + values[:-2]) * values[1:-1]) / np.sum(2 * values[1:-1] ** 2), -1, 1))
-    if not turn:
-        return None
-    angles = turn * np.arange(len(values))
-    along, across = np.linalg.lstsq(np.column_stack([np.sin(angles), np.cos(angles)]), values, rcond=None)[0]
-    period, phase = 2 * np.pi / turn * manifest.control_dt, np.arctan2(across, along) / (2 * np.pi)
-    clock = replace(term, source="clock", period=float(period), phase=phase.tolist())
-    built = pipeline.build_term(manifest, clock, bundle.reference, from_rest=True)
-    return clock if np.abs(built - frames).max() < 1e-3 else None
+    clock = replace(clock, source="clock", column=COMMAND if clock.stops_below else None)
+    built = pipeline.build_term(bundle.manifest, clock, bundle.reference, from_rest=True)
+    is_stopped = ~frames.any(axis=2, keepdims=True)
+    return clock if (is_stopped | (np.abs(built - frames) < 1e-3))[max(term.ages) :].all() else None
 
 
 @dataclass(frozen=True)
@@ -74,10 +70,12 @@ class _Windows:
     def take(self, windows: Indices) -> _Windows:
         return replace(self, logged=self.logged[windows], is_valid=self.is_valid[windows])
 
-    def misfit(self, speed: float = 1.0, order: Sequence[int] | None = None) -> tuple[float, Mask]:
+    def misfit(
+        self, speed: float = 1.0, order: Sequence[int] | None = None, fewest_phases: int = 128
+    ) -> tuple[float, Mask]:
         """The squared error of a clock that runs `speed` times as fast, and which windows it does not reproduce."""
         period = (self.terms[0].period or 0) / (self.manifest.control_dt or np.nan)
-        phases = np.linspace(0, period, int(np.clip(8 * period, 128, 2048)), endpoint=False)
+        phases = np.linspace(0, period, int(np.clip(8 * period, fewest_phases, 2048)), endpoint=False)
         columns = self.columns if order is None else np.array(order)[self.columns]
         since = speed * np.arange(-self.lags.max(), _WINDOW)
         cells = np.arange(_WINDOW)[:, None] - self.lags + self.lags.max()
@@ -141,7 +139,7 @@ def _running_steps(
     if is_described and not term.stops_below:
         return np.ones(count, dtype=bool), None
     # The reference trace may not show that an undescribed clock stops while the robot is told to stand.
-    column, threshold = (term.column, term.stops_below) if is_described else ("command", 0.2)
+    column, threshold = (term.column, term.stops_below) if is_described else (COMMAND, max(0.2, term.stops_below or 0))
     newest = logged[:, term.ages.index(min(term.ages)) * term.width + np.arange(term.width)]
     is_zero = (np.abs(newest.values) <= newest.slack).all(axis=1)
     if not (column and threshold and recording.has(column)) or min(term.ages):
@@ -195,7 +193,9 @@ def _mistakes(recording: Recording, windows: _Windows) -> list[Mistake]:
             return [_order_mistake(order)]
     for order in dict.fromkeys([own, *pairs_swapped]):
         if (speed := _fitted_speed(sample, order)) and not sample.misfit(speed, order)[1].any():
-            mistake = Mistake("clock", f"the clock's period is {period / speed:.3g} s, and the bundle's is {period:.3g} s")
+            mistake = Mistake(
+                "clock", f"the clock's period is {period / speed:.3g} s, and the bundle's is {period:.3g} s"
+            )
             return [mistake] if order == own else [mistake, _order_mistake(order)]
     cause = f"the values do not follow a clock with a period of {period:.3g} s, and no known mistake explains it"
     return [Mistake("clock" if is_wrong.mean() < 0.5 else UNEXPLAINED, cause)]
@@ -211,8 +211,8 @@ def _fitted_speed(sample: _Windows, order: Sequence[int]) -> float:
     """The speed that fits best, between an eighth of the right one and 8 times it, or as fast as the steps can show."""
     period = (sample.terms[0].period or 0) / (sample.manifest.control_dt or np.inf)
     speeds = np.geomspace(1 / 8, min(8, period / 2.2), 140)
-    for _ in range(3):
-        best = int(np.argmin([sample.misfit(speed, order)[0] for speed in speeds]))
+    for phases in (64, 256, 1024):
+        best = int(np.argmin([sample.misfit(speed, order, phases)[0] for speed in speeds]))
         speed = float(speeds[best])
         speeds = np.geomspace(speeds[max(0, best - 1)], speeds[min(len(speeds) - 1, best + 1)], 13)
     return speed

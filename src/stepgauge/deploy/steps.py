@@ -18,6 +18,8 @@ from stepgauge.deploy.logs import OUTPUTS, Log, Stored
 from stepgauge.deploy.pipeline import EPISODE_START, Floats, Indices
 
 Mask = NDArray[np.bool_]
+_Copy = tuple[str, int, int]
+"""A signal, one of its columns, and the observation that holds its value on the next step."""
 
 _PIECE_ROWS = 4096
 _SHORTEST_PAUSE = 10
@@ -78,14 +80,16 @@ def find_steps(log: Log, bundle: Bundle) -> Steps:
         is_new = _changes(signals["time"]) | is_new if "time" in signals else np.ones(len(log), dtype=bool)
     rows = np.flatnonzero(is_new)
     lengths = np.diff(rows, append=len(log))
-    output_rows = rows if is_sparse else rows + (np.minimum(lengths, hold) - 1) // 2 + (np.minimum(lengths, hold) == 2)
+    output_rows = rows if is_sparse else rows + np.minimum(lengths, hold) // 2
     starts = np.zeros(len(rows))
     if EPISODE_START in signals:
         is_marked = np.nan_to_num(signals[EPISODE_START][:, 0]) != 0
         # The mark may be set for all of a step's rows, and a few rows before its outputs are there.
         marked = np.flatnonzero(is_marked) if hold == 1 else _runs(is_marked)[:, 0] + hold // 2
         starts[np.searchsorted(rows, marked, side="right") - 1] = 1.0
-    is_idle = _idle(log, bundle, key, output_rows, lengths / hold, starts)
+    doubts: list[str] = []
+    is_idle = _blank(log, bundle, key, output_rows, lengths / hold, doubts)
+    is_idle |= _unheeded(log, bundle, key, output_rows, starts, is_idle)
     is_stuck = (lengths >= _SHORTEST_PAUSE * hold) & ~is_idle
     starts[np.r_[True, (is_idle | is_stuck)[:-1]] & (starts == 0)] = np.nan
     idle_rows = lengths[is_idle].sum() + (lengths[is_stuck] - hold).sum()
@@ -99,14 +103,34 @@ def find_steps(log: Log, bundle: Bundle) -> Steps:
         missed=np.zeros(runs.sum(), dtype=np.intp),
         breaks=starts[runs] != 0,
         idle_rows=int(idle_rows),
+        doubts=doubts,
     )
-    if hold > 1 and "joint_targets" in signals:
-        for at in np.flatnonzero(is_stuck[:-1] & runs[1:] & (starts[1:] != 1))[:1]:
-            if not _changes(signals["joint_targets"][output_rows[at] : rows[at + 1] - 1])[1:].any():
-                steps.doubts.append(f"{key}: from row {rows[at]:,}, they and the targets stand still for {lengths[at]:,} rows.")
     if len(steps) > 1:
         _find_gaps(steps, log, bundle)
+    if hold > 1 and not is_sparse and "joint_targets" in signals and key != "joint_targets":
+        _check_rows_between(steps, signals["joint_targets"])
     return steps
+
+
+def _check_rows_between(steps: Steps, targets: Stored) -> None:
+    """The motors get the targets of every row, and one row of each step is compared. So the others must repeat it."""
+    hold = steps.rows_per_step
+    is_followed = (steps.rows[1:] == (steps.rows + steps.lengths)[:-1]) & (steps.starts[1:] != 1)
+    for at in np.flatnonzero(is_followed & (steps.lengths[:-1] >= _SHORTEST_PAUSE * hold)):
+        if not _changes(targets[steps.output_rows[at] : steps.rows[at + 1] - 1])[1:].any():
+            steps.doubts.append(f"joint_targets: they and the policy stand still from row {steps.rows[at]:,}.")
+            break
+    inner = 1 + np.flatnonzero(~steps.breaks[1:-1] & ~steps.breaks[2:])
+    strays = []
+    for offset in range(hold):
+        own = inner[steps.lengths[inner] > offset]
+        values = targets[steps.rows[own] + offset]
+        repeats = [(values == targets[steps.output_rows[own + shift]]).all(axis=1) for shift in (-1, 0, 1)]
+        strays += (steps.rows[own] + offset)[~np.any(repeats, axis=0)].tolist()
+    if strays:
+        steps.doubts.append(
+            f"joint_targets: they change between steps in {len(strays):,} of the rows, first at row {min(strays):,}."
+        )
 
 
 def _in_every_column(values: Stored, test: np.ufunc) -> Mask:
@@ -114,11 +138,12 @@ def _in_every_column(values: Stored, test: np.ufunc) -> Mask:
     return np.concatenate([test(piece).all(axis=1) for piece in pieces])
 
 
-def _changes(values: Stored) -> Mask:
-    """Whether each row differs from the one before it. The first does."""
+def _changes(values: Stored, rows: Indices | None = None) -> Mask:
+    """Whether each row, or each of these, differs from the one before it. The first does."""
+    rows = np.arange(len(values)) if rows is None else rows
     parts = [np.ones(1, dtype=bool)]
-    for at in range(0, len(values) - 1, _PIECE_ROWS):
-        piece = values[at : at + _PIECE_ROWS + 1]
+    for at in range(0, len(rows) - 1, _PIECE_ROWS):
+        piece = values[rows[at : at + _PIECE_ROWS + 1]]
         is_nan = np.isnan(piece)
         parts.append(((piece[1:] != piece[:-1]) & ~(is_nan[1:] & is_nan[:-1])).any(axis=1))
     return np.concatenate(parts)
@@ -151,28 +176,42 @@ def _usual_hold(is_new: Mask, log: Log, bundle: Bundle) -> int:
     return 1
 
 
-def _idle(log: Log, bundle: Bundle, key: str, rows: Indices, durations: Floats, starts: Floats) -> Mask:
-    """Which of these rows are from before the policy started, or from a pause. `durations` are in steps."""
+def _blank(log: Log, bundle: Bundle, key: str, rows: Indices, durations: Floats, doubts: list[str]) -> Mask:
+    """Which of these rows have zeros or NaN for outputs, before the policy starts or in a pause.
+
+    Args:
+        durations: For how many steps each row stands.
+        doubts: Is added to if the policy itself may have given NaN.
+    """
     signals = log.signals
     name = "actions" if "actions" in signals else key
     is_unset = _in_every_column(signals[name], np.isnan)[rows]
     is_zero = _in_every_column(signals[name], np.logical_not)[rows] & bool(bundle.reference[name].any())
-    is_blank = is_unset | is_zero
     is_idle = np.zeros(len(rows), dtype=bool)
-    targets = signals.get("joint_targets")
-    for first, end in _runs(is_blank):
-        # NaN that reaches the motors once the policy has run is no pause.
-        is_harmless = not is_unset[first:end].any() or (targets is not None and np.isfinite(targets[rows[first:end]]).all())
-        is_idle[first:end] = first == 0 or (is_harmless and durations[first:end].sum() >= _SHORTEST_PAUSE)
-    if targets is None or name == "joint_targets":
+    for first, end in _runs(is_unset | is_zero):
+        unset = rows[first:end][is_unset[first:end]]
+        is_driven = "joint_targets" in signals and np.isfinite(signals["joint_targets"][unset]).all()
+        if first and (durations[first:end].sum() < _SHORTEST_PAUSE or (len(unset) and not is_driven)):
+            continue
+        is_idle[first:end] = True
+        if len(unset) and name == "actions" and "observations" in signals and (first or not is_driven):
+            inputs, before = signals["observations"][[unset[0], rows[max(0, first - 1)]]]
+            if np.nan_to_num(inputs).any() and (not first or (inputs != before).any()) and not doubts:
+                doubts.append(f"actions: they are NaN from row {unset[0]:,}, where the observations are not.")
+    return is_idle
+
+
+def _unheeded(log: Log, bundle: Bundle, key: str, rows: Indices, starts: Floats, is_blank: Mask) -> Mask:
+    """Which of these rows have the policy's outputs while something else drives the motors."""
+    signals, is_idle = log.signals, np.zeros(len(rows), dtype=bool)
+    if "joint_targets" not in signals or key == "joint_targets":
         return is_idle
-    # Something else drives the motors while the policy's last outputs stay in the log.
-    is_repeat = ~_changes(signals[key])[rows] & ~is_blank
-    for first, end in _runs(is_repeat):
-        is_smoothed = key == "actions" and any(bundle.manifest.action_smoothing)
-        if end - first >= _SHORTEST_PAUSE and not is_smoothed and _changes(targets[rows[first - 1 : end]])[1:].any():
-            is_idle[first:end] = True
-    if not is_idle[0] and starts[0] != 1 and "actions" in signals:  # The policy may run unheeded during the stand-up.
+    targets = signals["joint_targets"]
+    if key == "observations" or not any(bundle.manifest.action_smoothing):  # The last outputs stay in the log.
+        for first, end in _runs(~_changes(signals[key], rows) & ~is_blank):
+            if end - first >= _SHORTEST_PAUSE and _changes(targets, rows[first - 1 : end])[1:].any():
+                is_idle[first - (first == 1) : end] = True
+    if not is_blank[0] and starts[0] != 1 and "actions" in signals:  # The policy already runs during the stand-up.
         early = rows[:_PIECE_ROWS]
         ramp = _monotone_rows(targets[early])
         if _SHORTEST_RAMP <= ramp < len(early) and _monotone_rows(signals["actions"][early]) < ramp / 2:
@@ -196,21 +235,24 @@ def _time_unit(log: Log, gap: float, bundle: Bundle) -> str:
 
 def _find_gaps(steps: Steps, log: Log, bundle: Bundle) -> None:
     """Fill in the period, and where steps are missing."""
-    copies = _carried_columns(steps, log)
-    failures = np.zeros(len(steps) - 1, dtype=np.intp)
-    for name, source, column in copies:
-        before = log.signals[name][steps.output_rows[:-1], source]
-        failures += ~_is_copy(log.signals["observations"][steps.output_rows[1:], column], before)
-    follows = failures == 0
+    copies, hold = _carried_columns(steps, log), steps.rows_per_step
+    follows = _failures(steps, log, copies)[0] == 0
     periods = _periods_between(steps, log, bundle, follows if copies else None)
-    if periods is None:  # One value that is not carried over is a mistake, and not a sign of a gap.
-        steps.missed[1:] = failures >= min(2, max(1, len(copies)))
-        if steps.missed[steps.starts == 0].mean(dtype=float) > 0.25:
+    if periods is None:
+        # A robot that stands still shows a gap in few columns, so all that the bundle's layout carries over count.
+        failures, largest = _failures(steps, log, described := _described_copies(log, bundle))
+        if not described or np.mean(failures == 0) < 0.6:
+            failures, largest = _failures(steps, log, described := copies)
+        # One value that is far off is a mistake, and no sign of a gap.
+        steps.missed[1:] = (failures > 1) | ((failures == 1) & ((largest < 0.015) | (len(described) < 3)))
+        if steps.missed[steps.starts == 0].sum() > 0.25 * len(steps):
             steps.doubts.append("time: the log has none, and over a quarter of its steps do not follow the one before.")
     else:
-        is_missed = (periods > 1.2) & ~follows if copies else periods > _LATE
+        # The time of a step is known only to within a row.
+        on_time = max(_LATE, 1.05 + 1 / np.mean(np.minimum(steps.lengths, hold))) if hold > 1 else _LATE
+        is_missed = (periods > 1.2) & ~follows if copies else periods > on_time
         steps.missed[1:] = np.where(is_missed, np.clip(np.nan_to_num(periods).round() - 1, 1, 10**6), 0)
-        steps.breaks[1:] |= ~(periods <= _LATE)
+        steps.breaks[1:] |= ~(periods <= on_time)
         is_new_run = (periods < 0) | (periods > 5 * _SHORTEST_PAUSE)
         steps.starts[1:][is_new_run & (steps.starts[1:] == 0)] = np.nan
         _find_thinning(steps, log, bundle, copies)
@@ -218,12 +260,36 @@ def _find_gaps(steps: Steps, log: Log, bundle: Bundle) -> None:
     steps.breaks |= (steps.missed > 0) | (steps.starts != 0)
 
 
+def _failures(steps: Steps, log: Log, copies: list[_Copy]) -> tuple[Indices, Floats]:
+    """For each step but the first, how many of the copies do not hold, and the largest difference."""
+    counts, largest = np.zeros(len(steps) - 1, dtype=np.intp), np.zeros(len(steps) - 1)
+    for name, source, column in copies:
+        before = log.signals[name][steps.output_rows[:-1], source]
+        copied = log.signals["observations"][steps.output_rows[1:], column]
+        counts += ~_is_copy(copied, before)
+        largest = np.maximum(largest, np.abs(copied - before))
+    return counts, largest
+
+
+def _described_copies(log: Log, bundle: Bundle) -> list[_Copy]:
+    """What the bundle's histories and last actions carry over unchanged."""
+    terms, copies = bundle.manifest.observations, []
+    for term, place in zip(terms, pipeline.layout(terms), strict=True) if "observations" in log.signals else ():
+        frames = dict(zip(term.ages, place.tolist(), strict=True))
+        for age in (age for age in frames if age - 1 in frames):
+            copies += [("observations", *pair) for pair in zip(frames[age - 1], frames[age], strict=True)]
+        is_plain = not (term.scale or term.offset or term.clip or term.scaled_clip or term.components)
+        if term.source == "last_action" and is_plain and 0 in frames and "actions" in log.signals:
+            copies += [("actions", *pair) for pair in enumerate(frames[0], start=term.first_action or 0)]
+    return copies
+
+
 def _is_copy(values: Stored, source: Stored) -> Mask:
     return np.abs(values - source) <= 1e-6 * np.maximum(1, np.abs(source))
 
 
-def _carried_columns(steps: Steps, log: Log) -> list[tuple[str, int, int]]:
-    """Signals and their columns that most steps copy from the step before, and the observation that each goes to.
+def _carried_columns(steps: Steps, log: Log) -> list[_Copy]:
+    """Columns that change often, and that most steps copy from the step before.
 
     These show whether two rows are neighbours. They are looked for anywhere, since the layout may be the mistake.
     """
@@ -256,6 +322,10 @@ def _periods_between(steps: Steps, log: Log, bundle: Bundle, follows: Mask | Non
         return None
     is_coarse = np.mean(gaps[is_inside] == 0) > 0.1
     usual = float(np.mean(gaps[is_inside]) if is_coarse else np.median(gaps[is_inside]))
+    if (
+        usual and steps.rows_per_step > 1
+    ):  # A logger at its own pace gives gaps of two sizes, and neither is the period.
+        usual = float(np.mean(gaps[is_inside & (gaps < 2.5 * usual)]))
     if not usual or (usual == 1 and "time" not in log.units and (bundle.manifest.control_dt or 1) != 1):
         why = "it counts rows, or its unit is not seconds" if usual else "it does not advance"
         steps.doubts.append(f"{name}: {why}.")
@@ -272,7 +342,7 @@ def _periods_between(steps: Steps, log: Log, bundle: Bundle, follows: Mask | Non
     return None if is_coarse else gaps / usual
 
 
-def _find_thinning(steps: Steps, log: Log, bundle: Bundle, copies: list[tuple[str, int, int]]) -> None:
+def _find_thinning(steps: Steps, log: Log, bundle: Bundle, copies: list[_Copy]) -> None:
     """Tell a log that holds only every few steps from one of a slow controller, by where the last action is."""
     manifest = bundle.manifest
     ratio = steps.period / manifest.control_dt if steps.period and manifest.control_dt else 1.0
