@@ -155,6 +155,8 @@ def test_a_robot_that_tumbles_is_not_taken_to_be_in_degrees(robot, check):
     log = robot.run(spin=30.0)
     assert np.abs(log["base_ang_vel"]).max() > 30
     assert outcome(check(log)) == "match"
+    log["joint_pos"][100:] *= 40
+    assert not any("degrees" in line for line in check(log).checked)
 
 
 def test_steps_that_the_controller_is_late_for_are_not_dropped_rows(log, check):

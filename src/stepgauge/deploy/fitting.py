@@ -216,7 +216,7 @@ def explain(got: Measured, raw: Measured, rule: Rule, give_up: bool = False) -> 
         ]
         mistakes.append(Mistake(rule.scale_kind, min(texts, key=len)))  # A joint may have taken its scale along.
     if reposed := sorted(by_change["pose"] + by_change["both"]):
-        is_coarse = np.median(got.slack) > 2e-3
+        is_coarse = got.slack.min() > 2e-3
         mistakes.append(
             Mistake("default_pose", pose_text(rule.names, poses.round(2 if is_coarse else 6), pose, reposed))
         )

@@ -180,8 +180,10 @@ class Recording:
             size, usual = (np.quantile(np.nan_to_num(np.abs(v[name][:, columns])), 0.9) for v in (samples, reference))
             return bool(max(least, times * usual) < size < max(2 * least, 3 * usual) / DEGREE)
 
-        if is_large("joint_pos", joints, 2 * np.pi, 15):
-            in_degrees.add("joint_pos")
+        if is_large("joint_pos", joints, 2 * np.pi, 15):  # A simulation that explodes is not so on every step.
+            smallest, usual = (np.abs(v["joint_pos"][:, joints]).max(axis=1).min() for v in (samples, reference))
+            if smallest >= 10 * usual:
+                in_degrees.add("joint_pos")
         # A robot that thrashes has large speeds too. And targets in degrees are right only for motors that report so.
         if "joint_pos" in in_degrees:
             if is_large("joint_vel", joints, 8, 2):
@@ -193,14 +195,14 @@ class Recording:
         return in_degrees
 
     def _outruns_orientation(self) -> bool:
-        """Whether the logged angular velocity is many times that at which the logged orientation turns."""
+        """Whether the logged angular velocity is nearly always many times that at which the logged orientation turns."""
         if "base_quat" not in self.signals or not self.manifest.control_dt:
             return False
         later = self.sample(400)[1:]
         now, before = (self.log.signals["base_quat"][self.steps.rows[steps]] for steps in (later, later - 1))
         chords = np.minimum(np.linalg.norm(now - before, axis=1), np.linalg.norm(now + before, axis=1))
         speeds = np.linalg.norm(self.log.signals["base_ang_vel"][self.steps.rows[later]], axis=1)
-        return bool(np.nansum(speeds) > 15 * np.nansum(2 * chords / self.manifest.control_dt))
+        return bool(np.mean(speeds > 15 * 2 * chords / self.manifest.control_dt) > 0.8)
 
     def _is_on_reference(self) -> bool:
         """By the state if the log has any. Otherwise, by whether its first stage follows the reference's in part."""
