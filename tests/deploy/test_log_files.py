@@ -114,7 +114,7 @@ def test_arrays_must_fit_and_pickles_stay_shut(own_run, check):
         ("policy.onnx", lambda data: data[:-1] + b"x", "SHA-256 differs"),
         ("reference.npz", lambda data: data[:999], "cut short"),
         ("policy.yaml", lambda data: data[: data.index(b"\nrobot:")], "cut short or damaged"),
-        ("policy.yaml", lambda data: data.replace(b"version: 1", b"version: 2"), "Upgrade"),
+        ("policy.yaml", lambda data: data.replace(b"version: 2", b"version: 3"), "Upgrade"),
         ("policy.yaml", lambda data: data.replace(b"size: 24", b"size: 21"), "does not fit reference.npz"),
     ],
 )

@@ -128,7 +128,7 @@ def test_a_bundle_of_format_2_keeps_its_terms_its_limits_and_its_model(fixtures)
     manifest = stepgauge.load_bundle(folder).manifest
     assert (manifest.undescribed, manifest.files) == ([], [manifest.model["file"]])
     assert manifest.robot.joint_limits[1] == [None, None]
-    assert manifest.model["one_step_error"] < 1e-3 * manifest.model["one_step_change"]
+    assert manifest.model["one_step_error"] < 1e-4 * manifest.model["one_step_change"]
     assert stepgauge.verify(folder).verdict == "match"
     assert stepgauge.verify(folder, config=folder / "policy.yaml", log=folder / "reference.npz").verdict == "match"
 

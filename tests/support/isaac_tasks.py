@@ -178,7 +178,10 @@ def geared_pendulum():
     config.scene.block = RigidObjectCfg(
         prim_path="{ENV_REGEX_NS}/Block",
         spawn=sim.MeshConeCfg(
-            radius=0.2, height=0.1, rigid_props=sim.RigidBodyPropertiesCfg(), collision_props=sim.CollisionPropertiesCfg()
+            radius=0.2,
+            height=0.1,
+            rigid_props=sim.RigidBodyPropertiesCfg(),
+            collision_props=sim.CollisionPropertiesCfg(),
         ),
         init_state=RigidObjectCfg.InitialStateCfg(pos=(1.0, 0.0, 0.05)),
     )

@@ -105,7 +105,7 @@ def test_a_bundle_has_the_run_s_settings_and_drives_plain_mujoco(run, cli):
     trace = np.load("out/reference.npz")
     np.testing.assert_allclose(trace["joint_targets"], 16 * trace["actions"].clip(-1, 1), rtol=1e-6)
     assert manifest["robot"]["joint_limits"][1] == [None, None]
-    assert manifest["model"]["one_step_error"] < 0.01 * manifest["model"]["one_step_change"]
+    assert manifest["model"]["one_step_error"] < 1e-4 * manifest["model"]["one_step_change"]
     readme = Path("out/README.md").read_text()
     assert file_sha256("out/policy.onnx") in readme
     assert file_sha256(run / "model_99.pt") in readme

@@ -45,7 +45,8 @@ def telling_rows(values: Floats) -> Indices:
     distinct = inner[np.unique((values[inner] / np.ptp(values[inner])).round(4), return_index=True)[1]]
     if len(distinct) < _FEWEST_VALUES:
         return inner[:0]
-    return distinct[np.unique(np.linspace(0, len(distinct) - 1, _TELLING_ROWS).astype(int))]
+    spread: Indices = distinct[np.unique(np.linspace(0, len(distinct) - 1, _TELLING_ROWS).astype(int))]
+    return spread
 
 
 def in_line_with(values: Floats, signals: Floats) -> Indices:

@@ -263,7 +263,8 @@ def _of_motion(manifest: Manifest, name: str, columns: Columns) -> Floats:
     if values.ndim == 3:
         values = values[:, manifest.motion.anchor_index]
     is_inside = (frames >= 0) & (frames < len(values))
-    return np.where(is_inside, values[np.where(is_inside, frames, 0)[:, 0].astype(int)].astype(float), np.nan)
+    rows: Floats = values[np.where(is_inside, frames, 0)[:, 0].astype(int)].astype(float)
+    return np.where(is_inside, rows, np.nan)
 
 
 def _clock(manifest: Manifest, term: ObservationTerm, columns: Columns) -> Floats:

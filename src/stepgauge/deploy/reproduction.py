@@ -17,7 +17,8 @@ _FLOAT32_STEP = 2.0**-22
 def differs(built: Floats, recorded: Floats) -> NDArray[np.bool_]:
     """Which of the (T, ...) values are further off than `TOLERANCE`, or are not known."""
     sizes = np.abs(recorded).max(axis=0, initial=1.0, where=np.isfinite(recorded))
-    return ~(np.abs(built - recorded) <= TOLERANCE * sizes)
+    is_near: NDArray[np.bool_] = np.abs(built - recorded) <= TOLERANCE * sizes
+    return ~is_near
 
 
 def observation_misses(manifest: Manifest, term: ObservationTerm, recorded: Floats, trace: Columns) -> Indices:

@@ -265,7 +265,9 @@ def _with_one_step_error(
         }
 
     try:
-        errors = median_errors(mujoco.MjModel.from_xml_path(str(folder / entry["file"])))
+        shipped = mujoco.MjModel.from_xml_path(str(folder / entry["file"]))
+        shipped.opt.timestep = manifest.physics_dt or shipped.opt.timestep  # A task may override its file's.
+        errors = median_errors(shipped)
         as_drawn = errors if drawn is None else median_errors(mujoco.MjModel.from_xml_string(drawn))
     except (Unavailable, ValueError) as reason:
         if drawn is None:

@@ -53,7 +53,9 @@ class TraceRecorder:
         env, episode = longest.popitem()
         if not (length := len(episode["actions"])):
             raise Refusal("Every episode ended on its first step, so there is no trace to record.", "Check the task.")
-        times = {"time": self._env.step_dt * np.arange(length)[:, None]} if self._env.step_dt else {}
+        times: dict[str, Floats] = (
+            {"time": self._env.step_dt * np.arange(length, dtype=float)[:, None]} if self._env.step_dt else {}
+        )
         return times | episode, env
 
     def shaken(self) -> dict[str, Floats]:
@@ -63,7 +65,9 @@ class TraceRecorder:
             for _ in range(_MOST_RESETS):
                 self._resets += 1
                 seed = derived_seed("export", self._evaluator.spec.seed, self._resets)
-                played = self._play(seed, steps, "Working out the undescribed terms", self._shaking(spreads), _MOST_ENVS)
+                played = self._play(
+                    seed, steps, "Working out the undescribed terms", self._shaking(spreads), _MOST_ENVS
+                )
                 episodes += (kept := [_before_diverging(episode) for episode in played.values()])
                 if (rows := rows - sum(len(episode["actions"]) for episode in kept)) <= 0:
                     break
@@ -82,7 +86,7 @@ class TraceRecorder:
 
     def _between(self, ends: Sequence[float]) -> Floats:
         """(N, 1), evenly on a log scale."""
-        drawn: Floats = np.exp(self._random.uniform(*np.log(ends), (self._env.num_envs, 1)))
+        drawn: Floats = np.exp(self._random.uniform(np.log(ends[0]), np.log(ends[1]), (self._env.num_envs, 1)))
         return drawn
 
     def _play(self, seed: int, steps: int, label: str, change: _Change, count: int) -> dict[int, dict[str, Floats]]:

@@ -127,7 +127,8 @@ def _run_each(nodes: _Nodes, graph: PolicyGraph, feed: Mapping[str, str]) -> lis
         own_feed[name] = f"each/{name}"
         if declared[name] > 1:
             alone = body.reshaped(own_feed[name], [size or 1 for size in graph.batch_shape(name, None)])
-            own_feed[name] = body.add("Expand", alone, body.constant(graph.batch_shape(name, graph.envs), np.int64))
+            full = [size or graph.envs for size in graph.batch_shape(name, None)]
+            own_feed[name] = body.add("Expand", alone, body.constant(full, np.int64))
     actions, *carried = _run_together(body, graph, own_feed)
     first = body.constant(0, np.int64)
     outputs = {body.add("Gather", body.reshaped(actions, [graph.envs, -1]), first, axis=0): [graph.num_actions]}

@@ -134,7 +134,7 @@ class OnnxPolicy(LoadedPolicy):
     def input_columns(self, groups: Mapping[str, Sequence[int]]) -> dict[str, list[int]]:
         """Which columns each input takes, if observation groups of these shapes are flattened and joined."""
         sizes = [math.prod(shape) for shape in groups.values()]
-        parts = zip(groups.items(), torch.arange(sum(sizes)).split(sizes), strict=True)
+        parts = zip(groups.items(), torch.split(torch.arange(sum(sizes)), sizes), strict=True)
         inputs = self._inputs({name: columns.reshape(1, *shape) for (name, shape), columns in parts})
         return {name: columns.flatten().long().tolist() for name, columns in inputs.items()}
 
