@@ -77,7 +77,13 @@ def mistakes(env):
             False,
             posed([2.5 * value + 0.2 for value in manifest.default_joint_pos]),
         ),
-        "joints shuffled": ("joint_order", False, wired(np.random.default_rng(0).permutation(names).tolist())),
+        "joints shuffled": ("joint_order", True, wired(np.random.default_rng(0).permutation(names).tolist())),
+        "gains a tenth": ("gains", False, times(0.1, "stiffness", "damping")),
+        "gravity's x and y swapped": (
+            "observation_order",
+            False,
+            {f"{terms['projected_gravity'][0]}.components": [1, 0, 2]},
+        ),
         "both knees' axes turned round": ("joint_sign", False, {"model.flipped": knees}),
     }
     if manifest.observations[0].history > 1:

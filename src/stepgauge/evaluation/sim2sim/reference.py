@@ -21,6 +21,7 @@ from stepgauge.sims.robot import Unavailable
 
 _TERM_SETTINGS = {
     "observation_scale": ("scale", ("scale",)),
+    "observation_order": ("order of columns", ("components",)),
     "velocity_frame": ("frame", ("source",)),
     "imu_mounting": ("IMU pose", ("mount_quat", "mount_pos")),
     "quaternion_order": ("quaternion order", ("quaternion_order",)),
@@ -231,6 +232,8 @@ def _reads(term: ObservationTerm) -> str:
 def _differs(given: ObservationTerm, right: ObservationTerm, key: str) -> bool:
     if key == "lags":
         return given.ages != right.ages
+    if key == "components":
+        return (given.components or list(range(given.width))) != (right.components or list(range(right.width)))
     if key in ("interleaved", "history_start") and right.history == 1:
         return False
     own, other = (_UNSTATED.get(key) if vars(term)[key] is None else vars(term)[key] for term in (given, right))
