@@ -43,9 +43,9 @@ def metrics(args):
     from stepgauge.evaluation.worker import open_evaluator
 
     checkpoint = checkpoint_at(args.run)
-    spec = EvalSpec(
-        args.task, args.robot, args.controller, args.num_envs, args.steps, device="cpu", commands=args.command
-    )
+    plain_mujoco = {"robot": args.robot, "controller": args.controller}
+    size = {"num_envs": args.num_envs, "benchmark_steps": args.steps}
+    spec = EvalSpec(args.task, **plain_mujoco, **size, device="cpu", commands=args.command)
     with ExitStack() as closers:
         context = SimpleNamespace(command=[], progress=SILENT.progress, note=SILENT.note, close_later=closers.callback)
         evaluator = open_evaluator(context, with_task_of(spec, [run_of(checkpoint)]), [checkpoint])

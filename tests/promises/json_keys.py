@@ -8,7 +8,7 @@ RECORD = Path(__file__).with_name("json_keys.txt")
 # Mappings whose keys are names from the task, the user or the machine. Those are recorded as `*`.
 _BY_NAME = re.compile(
     r"(^|\.)(unavailable|packages|one_sided|extra|programs|versions|imports|simulators|idle_by_range|metrics|skipped"
-    r"|episode_metrics|outcomes|outcome_rates|fired_with|scenarios|scenario_scores|contracts|iteration\.domains"
+    r"|episode_metrics|outcomes|outcome_rates|fired_with|scenarios|scenario_scores|contracts|iteration\.domains|joints|feet"
     r"|term_rates|reward_terms|breakdown|curriculum\.terms|metric_units|absent_metrics|phases|recipes\[]\.settings)$"
 )
 

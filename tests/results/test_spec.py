@@ -29,6 +29,7 @@ UNUSUAL = EvalSpec(
     custom_metrics=("height=lab:height:min",),
     perturb=("push=1.5", "action_delay=40ms"),
     noise_scale=("policy=0.1,2e-05",),
+    commands=("-0.5,0,0.25", "grid"),
     enable_cameras=True,
     restore=False,
     scenario="wet ground",
