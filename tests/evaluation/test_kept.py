@@ -104,9 +104,13 @@ def test_recording_changes_no_score_and_adds_no_wait(cartpole):
         plain = evaluator.play([checkpoint.policy], 0, conditions=PUSHES)
         hook = evaluator.recorder(checkpoint.policy, 0, PUSHES)
         with Counter():
-            recorded = evaluator.play([checkpoint.policy], 0, None, lambda *_: counts.append(len(waits)), [hook], PUSHES)
+            recorded = evaluator.play(
+                [checkpoint.policy], 0, None, lambda *_: counts.append(len(waits)), [hook], PUSHES
+            )
     assert len(hook.kept(recorded)) > 4
-    assert set(np.diff(counts)) == {2}  # The rollout's own wait, and the actions' way to this simulator, which is on the host.
+    assert set(np.diff(counts)) == {
+        2
+    }  # The rollout's own wait, and the actions' way to this simulator, which is on the host.
     assert all(np.array_equal(plain[name], recorded[name], equal_nan=True) for name in plain.columns)
 
 
@@ -115,8 +119,8 @@ def test_a_task_with_no_robot_keeps_its_inputs_and_says_what_it_lacks(tmp_path, 
     (account,) = stepgauge.evaluate(run, num_envs=80).failures
     assert (account.outcome, account.steps, account.time_s) == ("terminated", 6, None)
     # Its inputs are its clock, which is the same at the same step, and its luck.
-    assert [(found.signal, found.direction, found.lead_steps) for found in account.precursors] == [
-        ("input/policy[1]", "above", 5)
+    assert [(found.signal, found.low, found.lead_steps) for found in account.precursors] == [
+        ("input/policy[1]", None, 5)
     ]
     assert account.absent["push"] == "its simulator does not describe the robot"
 

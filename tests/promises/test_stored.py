@@ -127,3 +127,33 @@ def test_a_bundle_can_still_be_scored(fixtures, tmp_path, inline_jobs):
     pytest.importorskip("mujoco")
     scored = stepgauge.evaluate(fixtures / "stored/bundle-1/cartpole", num_envs=8, output_path=tmp_path)
     assert scored.scores.success_rate.value == 1
+
+
+def test_kept_episodes_open_as_arrays_and_give_the_same_account(fixtures, cli):
+    """Of `eval --num_envs 48 --perturb none --perturb push=6` on the cartpole."""
+    path = fixtures / "stored/format-1-kept/evaluation.result"
+    evaluation = stepgauge.load_evaluation(path)
+    episodes, kept = evaluation.episodes, evaluation.kept
+    failures = [episode for episode in kept if episode.beside is None]
+    assert len(failures) == (~episodes.survived).sum() == 24
+    ends = "cart_out_of_bounds", "pole_fell"
+    for episode in failures:
+        cart, pole = abs(episode.poses[-1])
+        assert episode.steps[-1] == episodes["length"][episode.row]
+        assert (cart > 2.4, pole > 0.8) == tuple(episodes.fired(term)[episode.row] for term in ends)
+        assert episode.signals[:, kept.signal_names.index("position/slider")] == pytest.approx(
+            episode.poses[:, 0], 1e-3
+        )
+    account = evaluation.to_json()["failures"][0]
+    assert (account["outcome"], account["episodes"], account["leads_with"]) == ("pole_fell", 15, "push")
+    assert account["precursors"][0]["in_failures"] > 0.9
+    assert "failures" in cli("report", path, "-o", "page.html", "--json").json["sections"]
+
+
+def test_an_evaluation_that_kept_none_says_so_in_its_account(stored):
+    evaluation = stepgauge.load_evaluation(stored / "evaluation.result")
+    assert [(account.outcome, account.episodes) for account in evaluation.failures] == [
+        ("pole_fell", 10),
+        ("cart_out_of_bounds", 5),
+    ]
+    assert (evaluation.kept, evaluation.failures[0].absent["precursors"]) == (None, "the evaluation kept no episodes")

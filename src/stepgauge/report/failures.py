@@ -91,7 +91,9 @@ def signal_curves(evaluation: Evaluation, account: FailureAccount) -> list[Signa
     kept, step_dt = evaluation.kept, evaluation.setup.step_dt
     if kept is None or not account.precursors:
         return []
-    traces = Traces.of(kept.pairs(evaluation.episodes, counted_failures(evaluation.episodes) == account.outcome), step_dt)
+    traces = Traces.of(
+        kept.pairs(evaluation.episodes, counted_failures(evaluation.episodes) == account.outcome), step_dt
+    )
     curves = []
     for precursor in account.precursors[:_SIGNALS_DRAWN]:
         column = kept.signal_names.index(precursor.signal)
@@ -154,7 +156,10 @@ def _distinction_text(distinction: Distinction) -> str:
 
 
 def _signal_text(precursor: Precursor) -> str:
-    departure = f"{precursor.direction} {units.number(precursor.threshold)} {precursor.unit}".strip()
+    side = "above" if precursor.low is None else "outside"
+    if precursor.high is None:
+        side = "below"
+    departure = f"{side} {' to '.join(map(units.number, precursor.ends))} {precursor.unit}".strip()
     return f"{precursor.signal} {departure}, {_lead(precursor)} before the end: {_shares(precursor)}"
 
 

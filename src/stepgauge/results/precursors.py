@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +14,7 @@ from stepgauge.results.kept import KeptEpisode, KeptLayout
 from stepgauge.stats.exact import sign_test
 
 USUAL = 0.9
-"""A signal's usual range is one that this share of the successes never leave, on either side."""
+"""A signal's usual range is one that this share of the successes never leave."""
 _SMOOTHING_S = 0.2
 
 Pairs = Sequence[tuple[KeptEpisode, KeptEpisode]]
@@ -26,7 +26,7 @@ class Precursor(JsonRecord):
     """A signal that left its usual range in most failures.
 
     Attributes:
-        direction, threshold: It went "above" or "below" this value, in `unit`.
+        low, high: The ends of that range, in `unit`. One is None if failures leave it only by the other.
         lead_s, lead_steps: Half of the failures had left the range this long before their end.
         in_failures, in_successes: The share of each group that left it at some point of the steps compared.
         among_first: Whether it is the earliest, or was not clearly later than that one.
@@ -37,10 +37,14 @@ class Precursor(JsonRecord):
     in_failures: float
     in_successes: float
     lead_steps: float
-    direction: str
-    threshold: float
+    low: float | None
+    high: float | None
     unit: str
     among_first: bool = True
+
+    @property
+    def ends(self) -> list[float]:
+        return [end for end in (self.low, self.high) if end is not None]
 
 
 @dataclass(frozen=True)
@@ -79,16 +83,26 @@ def find_precursors(pairs: Pairs, layout: KeptLayout, step_dt: float | None, alp
     """
     traces, names = Traces.of(pairs, step_dt), list(layout.signals)
     tried = np.array([not name.startswith(COMMAND) for name in names], dtype=bool)
+    both = np.concatenate([traces.failures, traces.successes]).reshape(-1, len(names))
+    middle = np.ma.median(np.ma.masked_invalid(both), axis=0).filled(0)  # Of both groups, so that it favours neither.
+    sides: dict[str, Callable[[Floats], Floats]] = {
+        "above": np.positive,
+        "below": np.negative,
+        "either": np.abs,  # A robot may fall to its left or to its right.
+    }
     precursors: dict[str, Precursor] = {}
     own_leads = {}
-    for direction, sign in (("above", 1), ("below", -1)):
-        failures, successes = (np.nan_to_num(sign * group, nan=-np.inf) for group in (traces.failures, traces.successes))
+    for side, distance in sides.items():
+        failures, successes = (
+            np.nan_to_num(distance(group - middle), nan=-np.inf) for group in (traces.failures, traces.successes)
+        )
         furthest, usual = failures.max(axis=1), successes.max(axis=1)
         chance = sign_test((furthest > usual).sum(axis=0), (furthest < usual).sum(axis=0))
-        thresholds = np.quantile(usual, USUAL, axis=0, method="higher")
-        leads = np.where(failures > thresholds, traces.before_end[..., None], -1).max(axis=1)
+        reach = np.quantile(usual, USUAL, axis=0, method="higher")
+        leads = np.where(failures > reach, traces.before_end[..., None], -1).max(axis=1)
         lead = np.quantile(leads, 0.5, axis=0, method="lower")
-        for index in np.flatnonzero(tried & (chance <= alpha / (2 * tried.sum())) & (lead > 0)):
+        is_clear = tried & (chance <= alpha / (len(sides) * max(1, tried.sum()))) & np.isfinite(reach)
+        for index in np.flatnonzero(is_clear & (lead > 0)):
             name = names[index]
             if name not in precursors or lead[index] > precursors[name].lead_steps:
                 own_leads[name] = leads[:, index]
@@ -96,10 +110,10 @@ def find_precursors(pairs: Pairs, layout: KeptLayout, step_dt: float | None, alp
                     name,
                     float(lead[index] * step_dt) if step_dt else None,
                     float((leads[:, index] >= 0).mean()),
-                    float((usual[:, index] > thresholds[index]).mean()),
+                    float((usual[:, index] > reach[index]).mean()),
                     float(lead[index]),
-                    direction,
-                    float(sign * thresholds[index]),
+                    None if side == "above" else float(middle[index] - reach[index]),
+                    None if side == "below" else float(middle[index] + reach[index]),
                     layout.signals[name],
                 )
     ordered = sorted(precursors.values(), key=lambda precursor: (-precursor.lead_steps, -precursor.in_failures))

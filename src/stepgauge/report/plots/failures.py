@@ -26,9 +26,12 @@ def write_failures_png(evaluation: Evaluation, path: Path) -> Path:
             for group, (low, median, high) in curves.groups.items():
                 axes.fill_between(curves.time, low, high, color=_COLOURS[group], alpha=0.18, linewidth=0)
                 axes.plot(curves.time, median, color=_COLOURS[group], linewidth=1.4)
-            axes.axhline(curves.precursor.threshold, color=GREY, linestyle="--", linewidth=0.9)
+            for end in curves.precursor.ends:
+                axes.axhline(end, color=GREY, linestyle="--", linewidth=0.9)
             axes.axvline(curves.onset, color=GREY, linestyle=":", linewidth=0.9)
-            axes.set(title=printable(curves.title, 48), xlabel=f"{curves.time_label} ({printable(account.outcome, 24)})")
+            axes.set(
+                title=printable(curves.title, 48), xlabel=f"{curves.time_label} ({printable(account.outcome, 24)})"
+            )
             axes.grid(alpha=0.25)
         add_legend(
             figure,

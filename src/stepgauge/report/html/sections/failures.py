@@ -51,7 +51,7 @@ def _chart(curves: SignalCurves) -> Chart:
         Trace(key, group, curves.time, median, low, high)
         for key, (group, (low, median, high)) in enumerate(curves.groups.items())
     ]
-    rules, levels = [(curves.onset, "half had left")], [(curves.precursor.threshold, "usual range")]
+    rules, levels = [(curves.onset, "half had left")], [(end, "usual range") for end in curves.precursor.ends]
     return Chart(curves.title, curves.time_label, traces, rules=rules, levels=levels)
 
 
