@@ -35,7 +35,12 @@ UNUSUAL = EvalSpec(
     scenario="wet ground",
     overrides=("env.friction=[0.1, 0.2]", "name='a b'"),
 )
-SPECS = [UNUSUAL, replace(UNUSUAL, episodes_per_env=1, fixed_horizon=True), EvalSpec("Walk")]
+SPECS = [
+    UNUSUAL,
+    replace(UNUSUAL, episodes_per_env=1, fixed_horizon=True),
+    EvalSpec("Walk"),
+    EvalSpec(robot="my robot.xml", controller="a.yaml"),
+]
 
 
 def typed_again(words):

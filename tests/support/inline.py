@@ -18,6 +18,9 @@ class InlineSession(ExitStack):
         super().__init__()
         self._service = _start(job, listener, self)
 
+    def send(self, method, arguments):
+        self.call(method, arguments)
+
     def call(self, method, arguments):
         return _through_json(getattr(self._service, method)(**_through_json(arguments)))
 

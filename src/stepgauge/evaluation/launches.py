@@ -56,6 +56,9 @@ class Launches(Protocol):
             on_reply: Called with each reply as soon as it is there.
         """
 
+    def start_ahead(self, request: Request[ReplyT]) -> None:
+        """Begin a request whose reply is not needed, beside the other launches, so that its env is ready in time."""
+
 
 class LocalLaunches:
     """Workers on this machine. A worker stays up until another launch needs the memory, or the block is left.
@@ -104,6 +107,9 @@ class LocalLaunches:
             replies[index] = request.reply.from_json(document)
             on_reply(replies[index])
         return [replies[index] for index in range(len(requests))]
+
+    def start_ahead(self, request: Request[ReplyT]) -> None:
+        self._session(request.env_key, keep_up=True).send("answer", _message(request))
 
     def _session(self, env_key: EnvKey | None, keep_up: bool) -> Session:
         if env_key not in self._sessions and None in self._sessions:  # It has built no env yet, so it can build any.
@@ -170,6 +176,9 @@ class SlurmLaunches:
         for reply in replies:
             on_reply(reply)
         return replies
+
+    def start_ahead(self, request: Request[ReplyT]) -> None:
+        """No job outlives its request."""
 
     def run_jobs(self, target: str, arguments: dict[str, dict[str, Any]]) -> list[Any]:
         """The values of a function that runs on the nodes, given its arguments by job name."""

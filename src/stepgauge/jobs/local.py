@@ -74,6 +74,10 @@ class Session:
         self._worker.wait_for(call)
         return call.value() if call.has_outcome() else self._worker.finish()
 
+    def send(self, method: str, arguments: dict[str, Any]) -> None:
+        """Start a call, and do not wait for it. If it fails, the next call raises its error."""
+        self._send(method, arguments)
+
     def _send(self, method: str, arguments: dict[str, Any]) -> JobFolder:
         call = next(call for call in self._worker.folder.calls() if not call.has_job())
         call.write_job(Job(method, arguments, log_path=""))

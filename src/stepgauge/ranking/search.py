@@ -177,6 +177,8 @@ class Search:
             return None
         criteria = config.criteria(first.terms, None, bool(first.spec.perturb))
         inputs = self._inputs("race", criteria, everyone, contracts, first.setup)
+        if contract.device == "cpu" and len(launches) == 1:  # A GPU may have no memory for a second env.
+            self._launches.start_ahead(Open(self._held_out_plan(0).launches(checkpoints)[0][0], []))
 
         def play_and_save(files: Mapping[str, Path], owner: list[int], seed: int, label: str) -> None:
             self._run(
@@ -263,13 +265,16 @@ class Search:
 
     def _held_out(self, subjects: Sequence[CheckpointInfo], attempt: int) -> list[CandidateEpisodes]:
         """A whole batch for each checkpoint, in a newly built env: a task may draw masses or terrain only then."""
-        paths, (seed, episode_seed) = [subject.checkpoint for subject in subjects], self._seeds[attempt]
-        specs = [replace(spec, seed=seed, episode_seed=episode_seed) for spec in self._plan.specs]
-        self._keep_up = False
-        evaluations = self._whole_batches(paths, "held-out", replace(self._plan, specs=specs))
+        paths, self._keep_up = [subject.checkpoint for subject in subjects], False
+        evaluations = self._whole_batches(paths, "held-out", self._held_out_plan(attempt))
         self._held_out_evaluations += evaluations
         self._require_playable(paths, "on held-out episodes")
         return line_up(evaluations)[0]
+
+    def _held_out_plan(self, attempt: int) -> Plan:
+        seed, episode_seed = self._seeds[attempt]
+        specs = [replace(spec, seed=seed, episode_seed=episode_seed) for spec in self._plan.specs]
+        return replace(self._plan, specs=specs)
 
     def _sweep(self, finalists: Sequence[CheckpointInfo], seed: int) -> list[CandidateEpisodes]:
         """One rollout under the task's default perturbations, shared by the finalists of each launch."""

@@ -83,18 +83,6 @@ class EvalSpec(JsonRecord):
     task: str | None = Flag(
         "--task", "text", "world", "the task's name (default: the run's own)", in_contract=True
     ).setting(None)
-    robot: str | None = Flag(
-        "--robot", "text", "world", "play in plain MuJoCo, on this MJCF or URDF file", "FILE", in_contract=True
-    ).setting(None)
-    controller: str | None = Flag(
-        "--controller",
-        "text",
-        "world",
-        "how the policy is run in plain MuJoCo: a bundle, or any config that `verify` reads (default: the checkpoint's "
-        "bundle)",
-        "FILE",
-        in_contract=True,
-    ).setting(None)
     num_envs: int = Flag(
         "--num_envs", "count", "sampling", "how many envs play (default: {default})", "N", in_contract=True, always=True
     ).setting(1024)
@@ -220,6 +208,18 @@ class EvalSpec(JsonRecord):
         "'NAME:key=value ...'",
     ).setting("")
     overrides: Sequence[str] = Flag("overrides", "trailing", "world").setting(())
+    robot: str | None = Flag(
+        "--robot", "text", "world", "play in plain MuJoCo, on this MJCF or URDF file", "FILE", in_contract=True
+    ).setting(None)
+    controller: str | None = Flag(
+        "--controller",
+        "text",
+        "world",
+        "how the policy is run in plain MuJoCo: a bundle, or any config that `verify` reads (default: the checkpoint's "
+        "bundle)",
+        "FILE",
+        in_contract=True,
+    ).setting(None)
 
     def __post_init__(self) -> None:
         require_room(self.num_envs, self.episodes_per_env)
