@@ -264,7 +264,8 @@ def _of_motion(manifest: Manifest, name: str, columns: Columns) -> Floats:
         values = values[:, manifest.motion.anchor_index]
     is_inside = (frames >= 0) & (frames < len(values))
     rows: Floats = values[np.where(is_inside, frames, 0)[:, 0].astype(int)].astype(float)
-    return np.where(is_inside, rows, np.nan)
+    rows[~is_inside[:, 0]] = np.nan
+    return rows
 
 
 def _clock(manifest: Manifest, term: ObservationTerm, columns: Columns) -> Floats:
