@@ -270,7 +270,7 @@ def _of_motion(manifest: Manifest, name: str, columns: Columns) -> Floats:
 
 def _clock(manifest: Manifest, term: ObservationTerm, columns: Columns) -> Floats:
     cycles = columns[STEPS] * (manifest.control_dt or np.nan) / (term.period or np.nan) + np.array(term.phase)
-    values = cycles.round(9) % 1.0 if term.wave == "ramp" else np.sin(2 * np.pi * cycles)
+    values: Floats = cycles.round(9) % 1.0 if term.wave == "ramp" else np.sin(2 * np.pi * cycles)
     if term.column and term.stops_below:
         values = values * (np.linalg.norm(columns[term.column], axis=1, keepdims=True) >= term.stops_below)
     return values
