@@ -153,6 +153,8 @@ class MujocoTask:
         if not any(override.key == ("physics", "dt") for override in overrides):
             # A bundle's timestep suits the model that it was trained on. Another model was tuned with its own.
             stated_dt = None if bundle and request.robot else stated.physics_dt
+            if own_model and not request.robot:
+                stated_dt = own_model.get("solver_dt", stated_dt)
             period = self.manifest.control_dt or math.nan
             settings.physics.dt = period / math.ceil(round(period / (stated_dt or self.file.model.opt.timestep), 6))
         self._require_whole_substeps()
