@@ -81,12 +81,7 @@ def find_steps(log: Log, bundle: Bundle) -> Steps:
     rows = np.flatnonzero(is_new)
     lengths = np.diff(rows, append=len(log))
     output_rows = rows if is_sparse else rows + np.minimum(lengths, hold) // 2
-    starts = np.zeros(len(rows))
-    if EPISODE_START in signals:
-        is_marked = np.nan_to_num(signals[EPISODE_START][:, 0]) != 0
-        # The mark may be set for all of a step's rows, and a few rows before its outputs are there.
-        marked = np.flatnonzero(is_marked) if hold == 1 else _runs(is_marked)[:, 0] + hold // 2
-        starts[np.searchsorted(rows, marked, side="right") - 1] = 1.0
+    starts = _marked_starts(log, rows, hold)
     doubts: list[str] = []
     is_idle = _blank(log, bundle, key, output_rows, lengths / hold, doubts)
     is_idle |= _unheeded(log, bundle, key, output_rows, starts, is_idle)
@@ -110,6 +105,28 @@ def find_steps(log: Log, bundle: Bundle) -> Steps:
     if hold > 1 and not is_sparse and "joint_targets" in signals and key != "joint_targets":
         _check_rows_between(steps, signals["joint_targets"])
     return steps
+
+
+def _marked_starts(log: Log, rows: Indices, hold: int) -> Floats:
+    """For the steps that begin at these rows, 1 where the log marks a reset, and NaN where that one may be missing."""
+    starts = np.zeros(len(rows))
+    if EPISODE_START not in log.signals:
+        return starts
+    is_marked = np.nan_to_num(log.signals[EPISODE_START][:, 0]) != 0
+    if hold == 1:
+        starts[np.searchsorted(rows, np.flatnonzero(is_marked), side="right") - 1] = 1.0
+        return starts
+    # The mark may be set for all of a step's rows, and from a few rows before its outputs are there.
+    marks = _runs(is_marked)[:, 0]
+    following = np.minimum(np.searchsorted(rows, marks), len(rows) - 1)
+    waits = (rows[following] - marks).astype(float)
+    if "time" in log.signals:
+        time = log.signals["time"][:, 0]
+        waits = np.fmax(waits, (time[rows[following]] - time[marks]) / (np.ptp(time) / len(time)))
+    is_clear = (waits >= 0) & (waits < max(1.5, hold / 2 + 0.5))
+    starts[np.maximum(0, following[~is_clear] - 1)] = starts[following[~is_clear]] = np.nan
+    starts[following[is_clear]] = 1.0
+    return starts
 
 
 def _check_rows_between(steps: Steps, targets: Stored) -> None:
