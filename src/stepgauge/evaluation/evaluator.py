@@ -94,7 +94,8 @@ class Evaluator:
             metrics = self._open_metrics(robot)
             self.dealer = Dealer(self.env, robot, built.horizon)
         self._rollouts = Rollouts(self.env, self.terms, built.horizon, metrics)
-        self._robot, self._recorder = robot, Recorder(self.env, self.terms, built.horizon)  # It reads after the metrics.
+        self._robot = robot
+        self._recorder = Recorder(self.env, self.terms, built.horizon)  # Made last, so it reads after the metrics.
         measured = [list(metric.signals.items()) for metric in metrics]
         for reason in built.files.unknown[:1]:
             context.note(f"No saved episodes are reused, since the world may have changed unseen. {reason}")

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stepgauge.agents.checkpoint import file_kind
 from stepgauge.base import units
+from stepgauge.base.errors import InputError
 from stepgauge.base.files import safe_name
 from stepgauge.results.evaluation import Evaluation
 from stepgauge.results.failures import Distinction, EventTiming, FailureAccount, Finding
@@ -54,9 +57,13 @@ def failure_facts(account: FailureAccount, in_full: bool = False) -> list[tuple[
     return facts
 
 
-def replay_words(result: Path, outcome: str) -> list[str]:
-    """The command that shows the worst episode with an outcome."""
-    return ["stepgauge", "play", "--replay", str(result), "--episode", outcome]
+def replay_words(evaluation: Evaluation) -> list[str]:
+    """The command that shows the worst episode of a saved evaluation's leading failure."""
+    words = ["stepgauge", "play", "--replay", str(evaluation.path), "--episode", evaluation.failures[0].outcome]
+    with suppress(InputError, OSError):  # The replay says so if the file is gone.
+        if file_kind(Path(evaluation.subject.checkpoint)) == "torchscript":  # It runs only if it is named.
+            words += ["--checkpoint", evaluation.subject.checkpoint]
+    return words
 
 
 def plot_path(result: Path) -> Path:
@@ -144,7 +151,7 @@ def _event_text(event: EventTiming) -> str:
     text = f"{_seconds(event.lag_s, event.lag_range_s)} later, in the {event.in_failures:.0%} that met one"
     if event.stands_out:
         return f"{text}. Their timing follows its own"
-    return f"{text}. That does not set them apart"
+    return f"{text}. That does not clearly set them apart"
 
 
 def _distinction_text(distinction: Distinction) -> str:

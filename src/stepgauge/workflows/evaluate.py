@@ -146,7 +146,7 @@ def checkpoint_at(path: StrPath, notes: list[str] | None = None) -> Path:
 
 
 def write_report(evaluation: Evaluation, listener: Listener = SILENT) -> None:
-    """Put the readable `benchmark_report_*.txt` beside a saved evaluation, and the plots of its commands and failures."""
+    """Put `benchmark_report_*.txt` beside a saved evaluation, and the plots of its commands and its failures."""
     assert evaluation.path is not None
     if evaluation.commands and evaluation.scores.mean_return:
         try:

@@ -97,7 +97,7 @@ class Channels:
         parts = [part for reader in self._readers for part in reader()]
         if self._poses:
             parts += [torch.as_tensor(part, device=self._env.device) for part in self._poses.read()]
-        return [part.reshape(self._env.num_envs, -1) for part in parts]
+        return [part if part.ndim == 2 else part.reshape(self._env.num_envs, -1) for part in parts]
 
     def inputs(self, observations: Observations) -> list[Tensor]:
         """The same for the other columns."""

@@ -1,8 +1,9 @@
 """Which episodes of a rollout are kept. It is decided on the host, as they end.
 
 The failures are a uniform sample of each kind. When one is taken, so are the same steps of a few other episodes that
-are as far along. Whichever of those goes on to succeed is set beside it, so the two never differ in when they were seen.
-Where a task has a goal, a failure may outlast every success. It then gets one that ended sooner, for the steps they share.
+are as far along. Whichever of those goes on to succeed is set beside it, so the two never differ in when they were
+seen. Where a task has a goal, a failure may outlast every success. It then gets one that ended sooner, and only the
+steps that they share are compared.
 """
 
 from __future__ import annotations
@@ -128,7 +129,9 @@ class Selection:
         """Each failure draws a rank, and the lowest stay. The commonest kinds make room for the rarer."""
         new = {int(moment.rows[env]): int(env) for env in failed}
         ranked = [(failure.rank, row, failure.kind) for row, failure in self._sampled.items()]
-        ranked += [((float(not moment.is_first[env]), self._rng.random()), row, moment.kinds[env]) for row, env in new.items()]
+        ranked += [
+            ((float(not moment.is_first[env]), self._rng.random()), row, moment.kinds[env]) for row, env in new.items()
+        ]
         counts: Counter[str] = Counter()
         places = []
         for rank, row, kind in sorted(ranked):

@@ -21,12 +21,14 @@ def show_failures(screen: Screen, evaluation: Evaluation, in_full: bool = False)
     for account in shown:
         screen.heading(failure_title(account))
         facts = failure_facts(account, in_full)
-        if evaluation.path and account is shown[-1]:
-            facts.append(("watch", shlex.join(replay_words(evaluation.path, accounts[0].outcome))))
+        if evaluation.path and account is accounts[0]:
+            facts.append(("watch", shlex.join(replay_words(evaluation))))
             if plot_path(evaluation.path).is_file():
                 facts.append(("plot", str(plot_path(evaluation.path))))
         screen.fields(facts)
     if others := len(accounts) - len(shown):
-        screen.line(f"  and {units.count(others, 'rarer kind')}, in the text file beside the result and in --json", "dim")
+        screen.line(
+            f"  and {units.count(others, 'rarer kind')}, in the text file beside the result and in --json", "dim"
+        )
     if in_full:
         screen.line(f"  {CAVEAT}", "dim")

@@ -1,4 +1,4 @@
-"""One offline HTML report from saved results, profiles and run folders. It reads files only, unless asked for a clip."""
+"""One offline HTML report from saved results, profiles and run folders. Only a clip needs a simulator."""
 
 from __future__ import annotations
 

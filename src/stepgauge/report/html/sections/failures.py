@@ -60,5 +60,5 @@ def _clip(evaluation: Evaluation, report_data: ReportData) -> Block:
     result, outcome = Path(evaluation.path or ""), evaluation.failures[0].outcome
     if content := report_data.clips.get(path := clip_path(result, outcome)):
         return Video(f"The worst episode that ended as {outcome}", "video/mp4", base64.b64encode(content).decode())
-    words = [*replay_words(result, outcome), "--video", str(path)]
+    words = [*replay_words(evaluation), "--video", str(path)]
     return Command("film it for this report", shlex.join(map(near_path, words)))
