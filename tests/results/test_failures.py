@@ -66,6 +66,7 @@ def test_signals_are_named_in_the_order_in_which_they_left_their_range():
     assert [found.lead_s for found in account.precursors] == pytest.approx([59 * DT, 19 * DT])
     assert (account.precursors[1].in_failures, account.precursors[1].in_successes) == (1, 2 / 30)
     assert (account.leads_with, account.fired_with) == ("b", {"slipped": 3})
+    assert account.typical_env < 28
     assert account.time_s == pytest.approx(np.median(world.lengths) * DT)
 
 

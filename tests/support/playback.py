@@ -10,6 +10,8 @@ from contextlib import contextmanager
 import imageio_ffmpeg
 import numpy as np
 
+from support.cli import run_stepgauge
+
 
 def read_mp4(path):
     """Its (frames, height, width, 3) pixels, and its frame rate."""
@@ -21,6 +23,19 @@ def read_mp4(path):
 def motion(frames):
     """The share of pixels that differ clearly between the first frame and the last."""
     return (np.abs(frames[-1] - frames[0]).max(axis=2) > 40).mean()
+
+
+def check_kept_replay(result, folder):
+    """The recorded poses of the worst episode give the frames that simulating it again does, one step later."""
+    films = []
+    for how in ([], ["--simulate"]):
+        words = ("--replay", result, "--size", "320x240", "--video", folder / f"{len(how)}.mp4", "--json", *how)
+        shown = run_stepgauge("play", *words).json
+        assert (shown["reproduced"], shown["kept_steps"] is None) == (True, bool(how))
+        films.append(read_mp4(shown["video"])[0])
+    recorded, simulated = films
+    assert len(recorded) == len(simulated)
+    assert motion([recorded[-2], simulated[-1]]) < motion([recorded[0], simulated[-1]]) / 4
 
 
 @contextmanager

@@ -57,9 +57,14 @@ def failure_facts(account: FailureAccount, in_full: bool = False) -> list[tuple[
     return facts
 
 
+def episode_to_show(account: FailureAccount) -> str:
+    """What to give `play --episode`: the typical episode or, if none was kept, the worst."""
+    return account.outcome if account.typical_env is None else str(account.typical_env)
+
+
 def replay_words(evaluation: Evaluation) -> list[str]:
-    """The command that shows the worst episode of a saved evaluation's leading failure."""
-    words = ["stepgauge", "play", "--replay", str(evaluation.path), "--episode", evaluation.failures[0].outcome]
+    """The command that shows a saved evaluation's leading failure."""
+    words = ["stepgauge", "play", "--replay", str(evaluation.path), "--episode", episode_to_show(evaluation.failures[0])]
     with suppress(InputError, OSError):  # The replay says so if the file is gone.
         if file_kind(Path(evaluation.subject.checkpoint)) == "torchscript":  # It runs only if it is named.
             words += ["--checkpoint", evaluation.subject.checkpoint]
@@ -148,10 +153,10 @@ def _strain_text(strain: Strain) -> str:
 
 
 def _event_text(event: EventTiming) -> str:
-    text = f"{_seconds(event.lag_s, event.lag_range_s)} later, in the {event.in_failures:.0%} that met one"
+    text = f"{_seconds(event.lag_s, event.lag_range_s)} later, in {event.in_failures:.0%} of them"
     if event.stands_out:
-        return f"{text}. Their timing follows its own"
-    return f"{text}. That does not clearly set them apart"
+        return f"{text}: a delay that stands out"
+    return f"{text}: not clearly unlike other episodes"
 
 
 def _distinction_text(distinction: Distinction) -> str:

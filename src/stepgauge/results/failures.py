@@ -99,6 +99,7 @@ class FailureAccount(JsonRecord):
         precursors: The earliest first.
         compared: How many failures had a success to be set beside.
         absent: Why "precursors", "conditions", "push" or "command_change" could not be looked for.
+        typical_env: The env whose first episode was kept, and is most like this account. The worst seldom is.
     """
 
     outcome: str
@@ -113,6 +114,7 @@ class FailureAccount(JsonRecord):
     precursors: list[Precursor] = field(default_factory=list)
     compared: int = 0
     absent: dict[str, str] = field(default_factory=dict)
+    typical_env: int | None = None
 
     json_properties = ("leads_with",)
 
@@ -157,6 +159,7 @@ def _account(
     pairs = kept.pairs(episodes, failed) if kept else []
     sampled = [own for own in kept or () if own.is_sampled and failed[own.row]]
     absent, events, precursors, strains = {}, [], [], []
+    typical = _typical(sampled, np.zeros(len(sampled))) if sampled else None
     if not episodes.survived.any():
         absent["conditions"] = "no episode succeeded"
     if reason := _why_not_compared(outcome, episodes, kept, pairs):
@@ -164,7 +167,8 @@ def _account(
         if kept and len(sampled) >= _FEWEST_FOR_A_MEDIAN:
             strains = strains_of(sampled, kept.signal_names)
     elif kept:
-        precursors = find_precursors(pairs, kept.layout, step_dt, _LEVEL)
+        precursors, leads = find_precursors(pairs, kept.layout, step_dt, _LEVEL)
+        typical = _typical([failure for failure, _ in pairs], leads)
         strains = compared_strains(pairs, kept.signal_names, precursors, _LEVEL)
     for event in EVENTS:
         if kept is None:
@@ -186,7 +190,16 @@ def _account(
         precursors,
         len(pairs),
         absent,
+        None if typical is None else int(episodes["env"][typical.row]),
     )
+
+
+def _typical(failures: list[KeptEpisode], leads: Floats) -> KeptEpisode:
+    """The nearest to the middle in its length, its time since a push, and its lead of the first precursor."""
+    since_push = [failure.event_lags[0, 0] if len(failure.event_lags) else -1 for failure in failures]
+    traits = np.nan_to_num(np.array([[failure.steps[-1] for failure in failures], since_push, leads]), nan=-1)
+    offsets = np.abs(traits - np.median(traits, axis=1, keepdims=True))
+    return failures[int((offsets / (offsets.mean(axis=1, keepdims=True) + 1e-9)).sum(axis=0).argmin())]
 
 
 def _why_not_compared(outcome: str, episodes: Episodes, kept: KeptEpisodes | None, pairs: Pairs) -> str | None:

@@ -29,7 +29,7 @@ class Precursor(JsonRecord):
         low, high: The ends of that range, in `unit`. One is None if failures leave it only by the other.
         lead_s, lead_steps: Half of the failures had left the range this long before their end.
         in_failures, in_successes: The share of each group that left it at some point of the steps compared.
-        among_first: Whether it is the earliest, or was not clearly later than that one.
+        among_first: False if it, and every one after it, was clearly later than the earliest.
     """
 
     signal: str
@@ -76,10 +76,13 @@ class Traces:
         return cls(before_end, *(_trailing_mean(group, width) for group in groups))
 
 
-def find_precursors(pairs: Pairs, layout: KeptLayout, step_dt: float | None, alpha: float) -> list[Precursor]:
+def find_precursors(pairs: Pairs, layout: KeptLayout, step_dt: float | None, alpha: float) -> tuple[list[Precursor], Floats]:
     """The signals that go further in failures than in the successes beside them, the earliest first.
 
     The chance of naming any signal that is unrelated to the failures is at most `alpha`, however many there are.
+
+    Returns:
+        The precursors, and each failure's own lead of the first, in steps. It is -1 where that never left its range.
     """
     traces, names = Traces.of(pairs, step_dt), list(layout.signals)
     tried = np.array([not name.startswith(COMMAND) for name in names], dtype=bool)
@@ -117,11 +120,13 @@ def find_precursors(pairs: Pairs, layout: KeptLayout, step_dt: float | None, alp
                     layout.signals[name],
                 )
     ordered = sorted(precursors.values(), key=lambda precursor: (-precursor.lead_steps, -precursor.in_failures))
+    last_of_first = 0
     for place, precursor in enumerate(ordered):
         behind = own_leads[ordered[0].signal] - own_leads[precursor.signal]
-        if sign_test((behind > 0).sum(), (behind < 0).sum()) <= alpha:
-            ordered[place] = replace(precursor, among_first=False)
-    return ordered
+        if sign_test((behind > 0).sum(), (behind < 0).sum()) > alpha:
+            last_of_first = place
+    precursors_in_order = [replace(found, among_first=place <= last_of_first) for place, found in enumerate(ordered)]
+    return precursors_in_order, own_leads[ordered[0].signal] if ordered else np.zeros(len(pairs))
 
 
 def _trailing_mean(values: Floats, width: int) -> Floats:

@@ -38,7 +38,7 @@ def test_an_episode_is_replayed_and_its_bundle_names_the_engine(run, tmp_path):
     checkpoint = ("--checkpoint", run / "model_2.pt")
     scores = run_stepgauge("eval", *checkpoint, "--num_envs", 6, "--json", "physics=physx").json
     assert scores["contract"]["physics"] == "ovphysx"
-    words = ("--episode", 4, "--steps", 30, "--size", "320x240", "--json")
+    words = ("--episode", 4, "--simulate", "--steps", 30, "--size", "320x240", "--json")
     shown = run_stepgauge("play", "--replay", scores["result"], *words).json
     assert shown["reproduced"]
     assert motion(read_mp4(shown["video"])[0]) > 0.0002

@@ -32,6 +32,7 @@ def test_the_excavators_worst_failure_is_filmed_as_it_happened(trained, tmp_path
     assert shown["episodes"] == [shown["recorded"]]
     assert (frames.shape, fps) == ((shown["recorded"]["length"], 240, 320, 3), pytest.approx(1 / 0.15, abs=0.01))
     assert motion(frames) > 0.001
+    assert shown["kept_steps"] == [1, len(frames)]
 
 
 def test_osmesa_draws_a_gif(trained, tmp_path):

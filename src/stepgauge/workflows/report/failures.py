@@ -8,7 +8,7 @@ from pathlib import Path
 
 from stepgauge.base.errors import InputError, StepgaugeError
 from stepgauge.protocols import Listener
-from stepgauge.report.failures import clip_path
+from stepgauge.report.failures import clip_path, episode_to_show
 from stepgauge.report.html.data import ReportData
 from stepgauge.results.evaluation import KIND, load_evaluation
 from stepgauge.results.kept import COLUMN
@@ -46,7 +46,7 @@ def film_leading_failure(report_data: ReportData, listener: Listener) -> None:
         if (path := clip_path(result, outcome)).exists():
             continue
         try:
-            if not replay(result, outcome, video=path, listener=listener).reproduced:
+            if not replay(result, episode_to_show(evaluation.failures[0]), video=path, listener=listener).reproduced:
                 path.unlink()
                 report_data.warnings.append("There is no clip, since the failure did not repeat when simulated again.")
         except StepgaugeError as error:

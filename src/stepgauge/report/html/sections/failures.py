@@ -23,6 +23,7 @@ from stepgauge.report.html.formatting import near_path
 from stepgauge.results.evaluation import Evaluation
 from stepgauge.results.failures import FailureAccount
 
+_HOW_TO_READ = "Each curve is a median, in a band from 10% to 90%. A level line is an end of the usual range."
 _LEGEND = (("failures", "c1"), ("successes", "c0"))
 
 
@@ -41,7 +42,7 @@ def failures(report_data: ReportData) -> list[Block]:
 def _account(evaluation: Evaluation, account: FailureAccount) -> list[Block]:
     blocks: list[Block] = [Facts(failure_facts(account))]
     if charts := list(map(_chart, signal_curves(evaluation, account))):
-        blocks.append(Text(f"Each line is a median, and its band goes from 10% to 90%. {CAVEAT}"))
+        blocks.append(Text(f"{_HOW_TO_READ} {CAVEAT}"))
         blocks += [Charts(_LEGEND, charts), Fold("Every finding", [Facts(failure_facts(account, in_full=True))])]
     return blocks
 
@@ -51,7 +52,7 @@ def _chart(curves: SignalCurves) -> Chart:
         Trace(key, group, curves.time, median, low, high)
         for key, (group, (low, median, high)) in enumerate(curves.groups.items())
     ]
-    rules, levels = [(curves.onset, "half had left")], [(end, "usual range") for end in curves.precursor.ends]
+    rules, levels = [(curves.onset, "half had left")], [(end, "") for end in curves.precursor.ends]
     return Chart(curves.title, curves.time_label, traces, rules=rules, levels=levels)
 
 
@@ -59,6 +60,6 @@ def _clip(evaluation: Evaluation, report_data: ReportData) -> Block:
     """The film of the leading failure, or else the command that makes it."""
     result, outcome = Path(evaluation.path or ""), evaluation.failures[0].outcome
     if content := report_data.clips.get(path := clip_path(result, outcome)):
-        return Video(f"The worst episode that ended as {outcome}", "video/mp4", base64.b64encode(content).decode())
+        return Video(f"An episode that ended as {outcome}", "video/mp4", base64.b64encode(content).decode())
     words = [*replay_words(evaluation), "--video", str(path)]
     return Command("film it for this report", shlex.join(map(near_path, words)))
