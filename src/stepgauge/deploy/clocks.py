@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -43,6 +44,18 @@ def fit_clock(manifest: Manifest, values: Floats, trace: Columns) -> list[Observ
     return []
 
 
+def fit_clock_term(manifest: Manifest, trace: Columns, term: ObservationTerm, newest: Floats) -> ObservationTerm | None:
+    """The term with the clock that the (T, width) frames show, if each column shows one of the same period."""
+    fits = [fit_clock(manifest, values, trace) for values in newest.T]
+    columns = [clocks[0] for clocks in fits if clocks]
+    if len(columns) < len(fits) or len({(clock.period, clock.wave) for clock in columns}) > 1:
+        return None
+    lists: dict[str, Any] = {
+        key: [value for clock in columns for value in getattr(clock, key)] for key in ("phase", "scale", "offset")
+    }
+    return replace(term, period=columns[0].period, wave=columns[0].wave, stops_below=columns[0].stops_below, **lists)
+
+
 _Wave = tuple[str | None, float, float, float, float]
 """Its `wave`, its cycles in a step, its phase in cycles, its scale, and the level that is added after the scale."""
 
@@ -72,9 +85,9 @@ def _ramps(steps: pipeline.Indices, values: Floats) -> Iterator[_Wave]:
     slope = float(np.median(slopes))
     jumps = np.diff(values) - slope * np.diff(steps)
     wraps = np.abs(jumps) > abs(slope) / 2
-    if not slope or not wraps.any():
+    scale = -float(np.median(jumps[wraps])) if wraps.any() else 0.0
+    if not slope * scale > 0:
         return
-    scale = -float(np.median(jumps[wraps]))
     rate, start = np.polyfit(steps, values / scale + np.cumsum([0, *wraps]), 1)
     for level in (0.0, -scale / 2, -scale):
         yield "ramp", rate, start - level / scale, scale, level
