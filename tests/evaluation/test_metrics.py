@@ -1,6 +1,7 @@
 import mujoco
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
 import stepgauge
 from stepgauge.base.errors import InputError
@@ -41,6 +42,9 @@ class TestAnt(RobotSuite):
     def effort(self, raw):
         model, self.earlier, self.latest = raw.model, self.latest, raw.qvel.copy()
         return raw.ctrl * model.actuator_gear[:, 0], raw.qvel[:, model.jnt_dofadr[model.actuator_trnid[:, 0]]]
+
+    def gravity(self, raw):
+        return Rotation.from_quat(raw.qpos[:, [4, 5, 6, 3]]).inv().apply([0, 0, -1])
 
     def positions(self, raw):
         return raw.qpos[:, raw.model.jnt_qposadr[raw.model.actuator_trnid[:, 0]]]

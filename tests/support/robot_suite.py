@@ -113,6 +113,10 @@ class RobotSuite:
     def positions(self, raw):
         return self.state(raw)["position"]
 
+    def gravity(self, raw):
+        """Its direction in the base's frame."""
+        return host(raw.scene["robot"].data.projected_gravity_b)
+
     def engine(self, raw):
         """`payload` (the robot's mass), `friction`, `gains` and `push` (the base's planar velocity), by env."""
         raise NotImplementedError
@@ -249,7 +253,7 @@ class RobotSuite:
         evaluator, one = live
         env, states, speeds = evaluator.env, [], torch.zeros(8, 2)
         push, speeds[::2] = extension(evaluator.simulator, "robot")(env).pusher(), 0.3
-        env.before_reset(lambda: states is None or states.append(self.positions(env.raw)))
+        env.before_reset(lambda: states is None or states.append((self.positions(env.raw), self.gravity(env.raw))))
         terms = Terms(evaluator.terms.names)
         recorder = Recorder(env, terms, evaluator.built.horizon)
         with torch.inference_mode():
@@ -260,13 +264,14 @@ class RobotSuite:
         columns = [index for index, name in enumerate(names) if name.startswith("position/")]
         assert len(kept) == 8
         for episode in kept:
-            own = np.array([seen[step - 1][episode.row] for step in episode.steps])
+            own = np.array([seen[step - 1][0][episode.row] for step in episode.steps])
             np.testing.assert_allclose(np.sort(episode.signals[:, columns]), np.sort(own), rtol=1e-3, atol=1e-6)
             is_pushed = episode.row % 2 == 0 and episode.steps[-1] > 3
             np.testing.assert_equal(episode.event_lags[0, 0], episode.steps[-1] - 3 if is_pushed else np.nan)
-            first = dict(zip(names, episode.signals[0], strict=True))
-            assert 0.1 < first["base/height"] < 1
-            assert np.hypot(first["base/pitch"], first["base/roll"]) < 0.1
+            assert 0.1 < episode.signals[0, names.index("base/height")] < 1
+            pitch, roll = (episode.signals[-1, names.index(f"base/{angle}")] for angle in ("pitch", "roll"))
+            down = np.sin(pitch), -np.sin(roll) * np.cos(pitch), -np.cos(roll) * np.cos(pitch)
+            np.testing.assert_allclose(down, seen[episode.steps[-1] - 1][1][episode.row], atol=0.03)
         with torch.inference_mode():
             poses.write(episode.row, episode.poses[-1])
             now = np.concatenate([host(part)[episode.row].ravel() for part in poses.read()])
