@@ -156,10 +156,12 @@ def handing_over(cli, fixtures):
     from support.real_runs import idle_run
 
     run = idle_run(Path("run"), "Gauge-Cartpole", 4, 1)
+    stuck = ["terminations.joint_pos.slider=[-0.5,0.5]", "controller.action_offset=[50]", "episode_length_s=0.3"]
     Path("slow.yaml").write_text("control_dt: 1")
     return {
         "export": [cli("export", "--checkpoint", run, "-o", "bundle", "--steps", 5, "--json").json],
         "verify": [cli("verify", "bundle", "--config", "slow.yaml", "--json", expect=1).json],
+        "sim2sim": [cli("sim2sim", "--checkpoint", "bundle", "--num_envs", 10, "--json", *stuck, expect=1).json],
     }
 
 

@@ -26,6 +26,8 @@ def dressed_for_show(world: World) -> Any:
         floor.material, floor.rgba = _CHECKER, [0.5, 0.5, 0.5, 1]
     if not spec.lights:
         spec.worldbody.add_light(pos=[0, 0, 5], dir=[0.2, 0.2, -1], type=mujoco.mjtLightType.mjLIGHT_DIRECTIONAL)
+    for material in spec.materials:
+        material.reflectance = 0  # A reflection draws the robot twice.
     _draw_bare_links(spec, world)
     model = world.file.compile(spec)
     data = mujoco.MjData(model)
