@@ -263,12 +263,14 @@ def _of_motion(manifest: Manifest, name: str, columns: Columns) -> Floats:
     if values.ndim == 3:
         values = values[:, manifest.motion.anchor_index]
     is_inside = (frames >= 0) & (frames < len(values))
-    return np.where(is_inside, values[np.where(is_inside, frames, 0)[:, 0].astype(int)].astype(float), np.nan)
+    rows: Floats = values[np.where(is_inside, frames, 0)[:, 0].astype(int)].astype(float)
+    rows[~is_inside[:, 0]] = np.nan
+    return rows
 
 
 def _clock(manifest: Manifest, term: ObservationTerm, columns: Columns) -> Floats:
     cycles = columns[STEPS] * (manifest.control_dt or np.nan) / (term.period or np.nan) + np.array(term.phase)
-    values = cycles.round(9) % 1.0 if term.wave == "ramp" else np.sin(2 * np.pi * cycles)
+    values: Floats = cycles.round(9) % 1.0 if term.wave == "ramp" else np.sin(2 * np.pi * cycles)
     if term.column and term.stops_below:
         values = values * (np.linalg.norm(columns[term.column], axis=1, keepdims=True) >= term.stops_below)
     return values

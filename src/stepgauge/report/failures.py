@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stepgauge.agents.checkpoint import file_kind
 from stepgauge.base import units
+from stepgauge.base.errors import InputError
 from stepgauge.base.files import safe_name
 from stepgauge.results.evaluation import Evaluation
 from stepgauge.results.failures import Distinction, EventTiming, FailureAccount, Finding
@@ -54,9 +57,18 @@ def failure_facts(account: FailureAccount, in_full: bool = False) -> list[tuple[
     return facts
 
 
-def replay_words(result: Path, outcome: str) -> list[str]:
-    """The command that shows the worst episode with an outcome."""
-    return ["stepgauge", "play", "--replay", str(result), "--episode", outcome]
+def episode_to_show(account: FailureAccount) -> str:
+    """What to give `play --episode`: the typical episode or, if none was kept, the worst."""
+    return account.outcome if account.typical_env is None else str(account.typical_env)
+
+
+def replay_words(evaluation: Evaluation) -> list[str]:
+    """The command that shows a saved evaluation's leading failure."""
+    words = ["stepgauge", "play", "--replay", str(evaluation.path), "--episode", episode_to_show(evaluation.failures[0])]
+    with suppress(InputError, OSError):  # The replay says so if the file is gone.
+        if file_kind(Path(evaluation.subject.checkpoint)) == "torchscript":  # It runs only if it is named.
+            words += ["--checkpoint", evaluation.subject.checkpoint]
+    return words
 
 
 def plot_path(result: Path) -> Path:
@@ -91,7 +103,9 @@ def signal_curves(evaluation: Evaluation, account: FailureAccount) -> list[Signa
     kept, step_dt = evaluation.kept, evaluation.setup.step_dt
     if kept is None or not account.precursors:
         return []
-    traces = Traces.of(kept.pairs(evaluation.episodes, counted_failures(evaluation.episodes) == account.outcome), step_dt)
+    traces = Traces.of(
+        kept.pairs(evaluation.episodes, counted_failures(evaluation.episodes) == account.outcome), step_dt
+    )
     curves = []
     for precursor in account.precursors[:_SIGNALS_DRAWN]:
         column = kept.signal_names.index(precursor.signal)
@@ -139,10 +153,10 @@ def _strain_text(strain: Strain) -> str:
 
 
 def _event_text(event: EventTiming) -> str:
-    text = f"{_seconds(event.lag_s, event.lag_range_s)} later, in the {event.in_failures:.0%} that met one"
+    text = f"{_seconds(event.lag_s, event.lag_range_s)} later, in {event.in_failures:.0%} of them"
     if event.stands_out:
-        return f"{text}. Their timing follows its own"
-    return f"{text}. That does not set them apart"
+        return f"{text}: a delay that stands out"
+    return f"{text}: not clearly unlike other episodes"
 
 
 def _distinction_text(distinction: Distinction) -> str:
@@ -154,7 +168,10 @@ def _distinction_text(distinction: Distinction) -> str:
 
 
 def _signal_text(precursor: Precursor) -> str:
-    departure = f"{precursor.direction} {units.number(precursor.threshold)} {precursor.unit}".strip()
+    side = "above" if precursor.low is None else "outside"
+    if precursor.high is None:
+        side = "below"
+    departure = f"{side} {' to '.join(map(units.number, precursor.ends))} {precursor.unit}".strip()
     return f"{precursor.signal} {departure}, {_lead(precursor)} before the end: {_shares(precursor)}"
 
 
