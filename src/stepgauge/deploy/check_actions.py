@@ -126,7 +126,8 @@ def _recurrent_actions(excerpt: Excerpt, inputs: Measured, change: Callable[[Flo
     unsure = np.flatnonzero(np.isnan(steps.starts[held]))
     if len(unsure) and recording.has("actions"):  # It was a reset if the actions are those of an empty memory.
         first, logged = inputs[unsure], excerpt.signal("actions")[unsure]
-        fresh, *moved = (act(change(first.values + move), 0 * unsure) for move in (0, *_moves(excerpt, first)))
+        fresh = act(change(first.values), 0 * unsure)
+        moved = np.array([act(change(first.values + move), 0 * unsure) for move in _moves(excerpt, first)])
         allowed = np.abs(moved - fresh).max() + 10 * recording.tolerance + logged.slack
         is_unknown[unsure] = (np.abs(fresh - logged.values) > allowed).any(axis=1)
     guessed = np.where(is_unknown, _MOST_GUESSED, np.minimum(steps.missed[held], _MOST_GUESSED))
@@ -146,9 +147,9 @@ def _recurrent_actions(excerpt: Excerpt, inputs: Measured, change: Callable[[Flo
         return act(change(given), age)[places[excerpt.own]]
 
     def moves(slack: Floats) -> Floats:
-        return np.nan_to_num(
-            [np.abs(run(values + moved) - actions) for moved in _moves(excerpt, Measured(values, slack))]
-        )
+        tried = np.array([run(values + moved) for moved in _moves(excerpt, Measured(values, slack))])
+        sizes: Floats = np.nan_to_num(np.abs(tried - actions))
+        return sizes
 
     actions = run(values)
     rounded = moves(inputs.slack[source])

@@ -112,12 +112,8 @@ def check_clocks(
     compared = []
     for group in groups.values():
         names = listed([term.name for term in group.values()])
-        parts = [[frames_of(excerpt, at) for at in group] for excerpt in recording.excerpts()]
-        values, slack = (
-            np.vstack([np.hstack([pick(frames).reshape(len(frames.values), -1) for frames in part]) for part in parts])
-            for pick in (lambda frames: frames.values, lambda frames: frames.slack)
-        )
-        logged = Measured(values, slack)
+        frames = [_joined([frames_of(excerpt, at) for at in group], axis=1) for excerpt in recording.excerpts()]
+        logged = _joined(frames, axis=0)
         is_running, mistake = _running_steps(recording, group, logged)
         windows = _windows(recording, list(group.values()), logged, is_running)
         if windows is None and mistake is None:
@@ -128,6 +124,13 @@ def check_clocks(
         if mistakes := [mistake] if mistake else _mistakes(recording, windows) if windows else []:
             found.add("observation", f"the {names} observation", *mistakes)
     return compared
+
+
+def _joined(parts: Sequence[Measured], axis: int) -> Measured:
+    """(steps, cells): the parts after or beside each other, each with one row for a step."""
+    values = [part.values.reshape(len(part.values), -1) for part in parts]
+    slack = [part.slack.reshape(len(part.slack), -1) for part in parts]
+    return Measured(np.concatenate(values, axis), np.concatenate(slack, axis))
 
 
 def _running_steps(
@@ -141,7 +144,7 @@ def _running_steps(
     # The reference trace may not show that an undescribed clock stops while the robot is told to stand.
     column, threshold = (term.column, term.stops_below) if is_described else (COMMAND, max(0.2, term.stops_below or 0))
     newest = logged[:, term.ages.index(min(term.ages)) * term.width + np.arange(term.width)]
-    is_zero = (np.abs(newest.values) <= newest.slack).all(axis=1)
+    is_zero: Mask = np.asarray((np.abs(newest.values) <= newest.slack).all(axis=1))
     if not (column and threshold and recording.has(column)) or min(term.ages):
         return ~is_zero if is_described else np.ones(count, dtype=bool), None
     command = recording.read_steps(column, np.arange(count))

@@ -195,7 +195,7 @@ class Recording:
         return in_degrees
 
     def _outruns_orientation(self) -> bool:
-        """Whether the logged angular velocity is nearly always many times that at which the logged orientation turns."""
+        """Whether the angular velocity is nearly always many times that at which the logged orientation turns."""
         if "base_quat" not in self.signals or not self.manifest.control_dt:
             return False
         later = self.sample(400)[1:]
