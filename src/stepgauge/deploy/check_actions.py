@@ -144,7 +144,8 @@ def _recurrent_actions(excerpt: Excerpt, inputs: Measured, change: Callable[[Flo
         age[1:] = memory == "kept"
 
     def run(given: Floats) -> Floats:
-        return act(change(given), age)[places[excerpt.own]]
+        own: Floats = act(change(given), age)[places[excerpt.own]]
+        return own
 
     def moves(slack: Floats) -> Floats:
         tried = np.array([run(values + moved) for moved in _moves(excerpt, Measured(values, slack))])
