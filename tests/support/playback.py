@@ -35,7 +35,8 @@ def check_kept_replay(result, folder):
         films.append(read_mp4(shown["video"])[0])
     recorded, simulated = films
     assert len(recorded) == len(simulated)
-    assert motion([recorded[-2], simulated[-1]]) < motion([recorded[0], simulated[-1]]) / 4
+    # Markers are drawn only in the simulated one, so the two are never equal.
+    assert np.argmin([motion([frame, simulated[-1]]) for frame in recorded]) == len(recorded) - 2
 
 
 @contextmanager

@@ -271,7 +271,7 @@ class RobotSuite:
             assert 0.1 < episode.signals[0, names.index("base/height")] < 1
             pitch, roll = (episode.signals[-1, names.index(f"base/{angle}")] for angle in ("pitch", "roll"))
             down = np.sin(pitch), -np.sin(roll) * np.cos(pitch), -np.cos(roll) * np.cos(pitch)
-            np.testing.assert_allclose(down, seen[episode.steps[-1] - 1][1][episode.row], atol=0.03)
+            np.testing.assert_allclose(down, seen[episode.steps[-1] - 1][1][episode.row], atol=2e-3)
         with torch.inference_mode():
             poses.write(episode.row, episode.poses[-1])
             now = np.concatenate([host(part)[episode.row].ravel() for part in poses.read()])

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from scipy.spatial.transform import Rotation
 
 from stepgauge.sims.mjlab.robot import open_robot
 from support.command_suite import COMMANDS, CommandSuite
@@ -39,6 +40,10 @@ class TestGo1(RobotSuite):
             "command": host(raw.command_manager.get_command("twist")),
             "base_velocity": np.hstack([host(data.root_link_lin_vel_b)[:, :2], host(data.root_link_ang_vel_b)[:, 2:]]),
         }
+
+    def gravity(self, raw):
+        """mjlab's own lags the state by a physics step, which shows on a robot that flails."""
+        return Rotation.from_quat(raw.sim.wp_data.qpos.numpy()[:, [4, 5, 6, 3]]).inv().apply([0, 0, -1])
 
     def engine(self, raw):
         def field(name):
