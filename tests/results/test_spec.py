@@ -29,12 +29,18 @@ UNUSUAL = EvalSpec(
     custom_metrics=("height=lab:height:min",),
     perturb=("push=1.5", "action_delay=40ms"),
     noise_scale=("policy=0.1,2e-05",),
+    commands=("-0.5,0,0.25", "grid"),
     enable_cameras=True,
     restore=False,
     scenario="wet ground",
     overrides=("env.friction=[0.1, 0.2]", "name='a b'"),
 )
-SPECS = [UNUSUAL, replace(UNUSUAL, episodes_per_env=1, fixed_horizon=True), EvalSpec("Walk")]
+SPECS = [
+    UNUSUAL,
+    replace(UNUSUAL, episodes_per_env=1, fixed_horizon=True),
+    EvalSpec("Walk"),
+    EvalSpec(robot="my robot.xml", controller="a.yaml"),
+]
 
 
 def typed_again(words):

@@ -105,7 +105,7 @@ def test_a_bundle_has_the_run_s_settings_and_drives_plain_mujoco(run, cli):
     trace = np.load("out/reference.npz")
     np.testing.assert_allclose(trace["joint_targets"], 16 * trace["actions"].clip(-1, 1), rtol=1e-6)
     assert manifest["robot"]["joint_limits"][1] == [None, None]
-    assert manifest["model"]["one_step_error"] < 0.01 * manifest["model"]["one_step_change"]
+    assert manifest["model"]["one_step_error"] < 1e-4 * manifest["model"]["one_step_change"]
     readme = Path("out/README.md").read_text()
     assert file_sha256("out/policy.onnx") in readme
     assert file_sha256(run / "model_99.pt") in readme
@@ -247,7 +247,10 @@ def test_a_recurrent_export_and_a_task_make_a_bundle_that_scores_as_the_file_doe
     assert "--task" in cli("export", "--checkpoint", file, "-o", "out", expect=2).err
     done = cli("export", "--checkpoint", file, "--task", "Hopper-v5", "-o", "out", "--steps", 20, "--json").json
     assert (done["undescribed"], stepgauge.verify("out").verdict) == ([], "match")
-    own, bundled = (stepgauge.evaluate(path, task="Hopper-v5", num_envs=3, benchmark_steps=20, fixed_horizon=True) for path in (file, "out"))
+    own, bundled = (
+        stepgauge.evaluate(path, task="Hopper-v5", num_envs=3, benchmark_steps=20, fixed_horizon=True)
+        for path in (file, "out")
+    )
     assert bundled.scores.mean_return.value == pytest.approx(own.scores.mean_return.value, rel=1e-4)
 
 
