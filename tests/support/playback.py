@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import imageio_ffmpeg
 import numpy as np
 
+from stepgauge.results.evaluation import load_evaluation
 from support.cli import run_stepgauge
 
 
@@ -26,11 +27,11 @@ def motion(frames):
 
 
 def check_kept_replay(result, folder):
-    """The recorded poses of the worst episode give the frames that simulating it again does, one step later."""
-    films = []
+    """The recorded poses of the longest failure give the frames that simulating it again does, one step later."""
+    films, longest = [], max(load_evaluation(result).kept, key=lambda episode: len(episode.steps) * episode.is_sampled)
     for how in ([], ["--simulate"]):
         words = ("--replay", result, "--size", "320x240", "--video", folder / f"{len(how)}.mp4", "--json", *how)
-        shown = run_stepgauge("play", *words).json
+        shown = run_stepgauge("play", *words, "--episode", longest.row).json
         assert (shown["reproduced"], shown["kept_steps"] is None) == (True, bool(how))
         films.append(read_mp4(shown["video"])[0])
     recorded, simulated = films
