@@ -11,7 +11,7 @@ import imageio_ffmpeg
 import numpy as np
 
 from stepgauge.results.evaluation import load_evaluation
-from support.cli import run_stepgauge
+from support.cli import TESTS_ON_PATH, run_stepgauge
 
 
 def read_mp4(path):
@@ -26,12 +26,12 @@ def motion(frames):
     return (np.abs(frames[-1] - frames[0]).max(axis=2) > 40).mean()
 
 
-def check_kept_replay(result, folder):
+def check_kept_replay(result, folder, *flags):
     """The recorded poses of the longest failure give the frames that simulating it again does, one step later."""
     films, longest = [], max(load_evaluation(result).kept, key=lambda episode: len(episode.steps) * episode.is_sampled)
     for how in ([], ["--simulate"]):
         words = ("--replay", result, "--size", "320x240", "--video", folder / f"{len(how)}.mp4", "--json", *how)
-        shown = run_stepgauge("play", *words, "--episode", longest.row).json
+        shown = run_stepgauge("play", *words, "--episode", longest.row, *flags, env=TESTS_ON_PATH).json
         assert (shown["reproduced"], shown["kept_steps"] is None) == (True, bool(how))
         films.append(read_mp4(shown["video"])[0])
     recorded, simulated = films

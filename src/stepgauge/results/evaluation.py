@@ -222,7 +222,12 @@ class Evaluation:
         return document
 
     def to_result(self, kind: str = KIND) -> Result:
-        data = {"subject": self.subject, "spec": self.spec, "setup": self.setup, "terms": self.episodes.terms}
+        data: dict[str, object] = {
+            "subject": self.subject,
+            "spec": self.spec,
+            "setup": self.setup,
+            "terms": self.episodes.terms,
+        }
         samples = {name: values.tolist() for name, values in self.episodes.columns.items()}
         if self.kept is not None:
             data[COLUMN], samples[COLUMN] = self.kept.header(), self.kept.column(len(self.episodes))

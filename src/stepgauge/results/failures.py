@@ -158,7 +158,8 @@ def _account(
     fired_with = {term: count for term in others if (count := int(episodes.fired(term)[failed].sum()))}
     pairs = kept.pairs(episodes, failed) if kept else []
     sampled = [own for own in kept or () if own.is_sampled and failed[own.row]]
-    absent, events, precursors, strains = {}, [], [], []
+    precursors: list[Precursor] = []
+    absent, events, strains = {}, [], []
     typical = _typical(sampled, np.zeros(len(sampled))) if sampled else None
     if not episodes.survived.any():
         absent["conditions"] = "no episode succeeded"
@@ -284,7 +285,7 @@ def _splits(name: str, failures: Floats, successes: Floats) -> list[tuple[Distin
     values = np.concatenate([failures, successes])
     known = values[np.isfinite(values)]
     if values.dtype == bool:
-        ranges = [values] if 0 < values.sum() < len(values) else []
+        ranges = [values != 0] if 0 < values.sum() < len(values) else []
     elif not known.size or np.ptp(known) <= 1e-4 * np.abs(known).max():
         ranges = []
     else:

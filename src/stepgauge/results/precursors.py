@@ -76,7 +76,9 @@ class Traces:
         return cls(before_end, *(_trailing_mean(group, width) for group in groups))
 
 
-def find_precursors(pairs: Pairs, layout: KeptLayout, step_dt: float | None, alpha: float) -> tuple[list[Precursor], Floats]:
+def find_precursors(
+    pairs: Pairs, layout: KeptLayout, step_dt: float | None, alpha: float
+) -> tuple[list[Precursor], Floats]:
     """The signals that go further in failures than in the successes beside them, the earliest first.
 
     The chance of naming any signal that is unrelated to the failures is at most `alpha`, however many there are.
@@ -86,8 +88,9 @@ def find_precursors(pairs: Pairs, layout: KeptLayout, step_dt: float | None, alp
     """
     traces, names = Traces.of(pairs, step_dt), list(layout.signals)
     tried = np.array([not name.startswith(COMMAND) for name in names], dtype=bool)
+    # The middle is that of both groups together, so that it favours neither.
     both = np.concatenate([traces.failures, traces.successes]).reshape(-1, len(names))
-    middle = np.ma.median(np.ma.masked_invalid(both), axis=0).filled(0)  # Of both groups, so that it favours neither.
+    middle = np.nanmedian(np.where(np.isnan(both).all(axis=0), 0, both), axis=0)
     sides: dict[str, Callable[[Floats], Floats]] = {
         "above": np.positive,
         "below": np.negative,

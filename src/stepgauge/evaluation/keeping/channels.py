@@ -119,7 +119,8 @@ class Channels:
 
     def _add_robot(self) -> Sequence[str]:
         """Returns the joints' names. Their torques are the first columns."""
-        robot, joints, feet = self._robot, (), ()
+        robot = self._robot
+        joints: Sequence[str]
         try:
             joints = tuple(robot.joint_names())
             units = {f"torque/{joint}": robot.torque_unit() for joint in joints}

@@ -47,7 +47,7 @@ class Recorder(Perturbation):
         self._resets_late = isinstance(env, ResetsLate) and env.resets_late
         self._is_on = False
         if isinstance(env, ShowsLastStep):
-            env.before_reset(lambda: self._is_on and self._record())
+            env.before_reset(lambda: self._record() if self._is_on else None)
 
     def prepare(self, channels: Channels, seed: int, levels: Mapping[str, NDArray[np.float64]]) -> None:
         """Make room for one rollout, in which the envs have these levels of perturbations."""
@@ -164,7 +164,9 @@ class Recorder(Perturbation):
             return self._window(index, int(rows[index]))
 
         is_first = self._episode == 0
-        self._selection.add(Moment(rows, is_first, kinds, succeeded, timed_out, self._returns, self._groups, lags, window))
+        self._selection.add(
+            Moment(rows, is_first, kinds, succeeded, timed_out, self._returns, self._groups, lags, window)
+        )
 
     def _window(self, index: int, row: int) -> Window:
         order = np.argsort(self._written_at)

@@ -50,7 +50,7 @@ class IsaacLabPoses:
             self._env.command_manager.set_debug_vis(False)
         ids = torch.tensor([index], dtype=torch.int32 if self._is_3x else torch.long, device=self._env.device)
         sizes = [*(len(FREE_BODY) for _ in self._roots), *(asset.num_joints for asset in self._jointed.values())]
-        parts = iter(torch.tensor(pose, device=self._env.device)[None].split(sizes, dim=1))
+        parts = iter(torch.split(torch.tensor(pose, device=self._env.device)[None], sizes, dim=1))
         for asset in self._roots.values():
             write = asset.write_root_pose_to_sim_index if self._is_3x else asset.write_root_pose_to_sim
             write(root_pose=next(parts).contiguous(), env_ids=ids)

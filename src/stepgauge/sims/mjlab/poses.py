@@ -25,7 +25,7 @@ class MjlabPoses:
 
     def __init__(self, env: Env) -> None:
         self._env, model = env.raw, env.raw.sim.mj_model
-        mocaps = [body_name(model, body) for body in np.flatnonzero(model.body_mocapid >= 0)]
+        mocaps = [body_name(model, body) for body in np.flatnonzero(model.body_mocapid >= 0).tolist()]
         self._fields = ("qpos", "mocap_pos", "mocap_quat") if mocaps else ("qpos",)
         self.names = qpos_names(model)
         for parts in (FREE_BODY[:3], FREE_BODY[3:]):
@@ -41,6 +41,6 @@ class MjlabPoses:
     def write(self, index: int, pose: Array) -> None:
         self._env.update_visualizers = do_nothing  # Its arrows and goals would be those of another episode.
         rows = [array[index] for array in self.read()]
-        parts = torch.as_tensor(pose, device=self._env.device).split([row.numel() for row in rows])
+        parts = torch.split(torch.as_tensor(pose, device=self._env.device), [row.numel() for row in rows])
         for row, values in zip(rows, parts, strict=True):
             row.copy_(values.view_as(row))
