@@ -10,7 +10,8 @@ from contextlib import contextmanager
 import imageio_ffmpeg
 import numpy as np
 
-from support.cli import run_stepgauge
+from stepgauge.results.evaluation import load_evaluation
+from support.cli import TESTS_ON_PATH, run_stepgauge
 
 
 def read_mp4(path):
@@ -25,17 +26,18 @@ def motion(frames):
     return (np.abs(frames[-1] - frames[0]).max(axis=2) > 40).mean()
 
 
-def check_kept_replay(result, folder):
-    """The recorded poses of the worst episode give the frames that simulating it again does, one step later."""
-    films = []
+def check_kept_replay(result, folder, *flags):
+    """The recorded poses of the longest failure give the frames that simulating it again does, one step later."""
+    films, longest = [], max(load_evaluation(result).kept, key=lambda episode: len(episode.steps) * episode.is_sampled)
     for how in ([], ["--simulate"]):
         words = ("--replay", result, "--size", "320x240", "--video", folder / f"{len(how)}.mp4", "--json", *how)
-        shown = run_stepgauge("play", *words).json
+        shown = run_stepgauge("play", *words, "--episode", longest.row, *flags, env=TESTS_ON_PATH).json
         assert (shown["reproduced"], shown["kept_steps"] is None) == (True, bool(how))
         films.append(read_mp4(shown["video"])[0])
     recorded, simulated = films
     assert len(recorded) == len(simulated)
-    assert motion([recorded[-2], simulated[-1]]) < motion([recorded[0], simulated[-1]]) / 4
+    # Markers are drawn only in the simulated one, so the two are never equal.
+    assert np.argmin([motion([frame, simulated[-1]]) for frame in recorded]) == len(recorded) - 2
 
 
 @contextmanager
