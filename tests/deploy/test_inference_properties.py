@@ -233,3 +233,16 @@ def test_an_action_that_a_manifest_cannot_express_is_not_guessed():
         velocity[1:, 3] = actions[:-1, 2]  # A step late.
 
     assert [(term.control, term.size, joints) for term, joints in drives_of(apply)] == [("undescribed", 4, [])]
+
+
+@pytest.mark.parametrize("is_unique", [False, True])
+def test_a_quaternion_whose_w_is_kept_positive_is_told_from_a_plain_one(is_unique):
+    def either_sign(trace):
+        return {**trace, "base_quat": trace["base_quat"] * np.sign(trace["actions"][:, :1])}
+
+    def observe(state):
+        return [state["base_quat"] * (np.sign(state["base_quat"][0]) if is_unique else 1)]
+
+    (term,) = inferred(observe, change=either_sign)
+    assert (term.source, term.quaternion_order, term.positive_w) == ("base_quat", "wxyz", is_unique or None)
+    assert inferred(observe)[0].positive_w is None

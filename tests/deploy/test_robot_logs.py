@@ -77,7 +77,8 @@ def test_a_correct_controller_matches_in_any_style(robot, tmp_path, seed):
     path = robot.write(tmp_path / "log.csv", style=random_style(np.random.default_rng(seed)), seed=seed, steps=80)
     found = stepgauge.verify(robot.folder, log=path)
     assert outcome(found) == "match"
-    assert {"network", "action scale", *(f"observation {term['name']}" for term in robot.terms)} <= set(found.compared)
+    terms = [f"observation {term['name']}" for term in robot.terms if term["source"] != "clock"]
+    assert {"network", "action scale", *terms} <= set(found.compared)
 
 
 def test_nan_is_never_a_match(log, check):
@@ -219,11 +220,117 @@ def test_the_policy_may_stop_and_start_again(robot, check, hold):
     assert outcome(check({**log, "time": 0.02 / hold * np.arange(260 * hold)})) == "match"
 
 
-def test_a_policy_that_hangs_is_no_pause(robot, check):
-    log = robot.run(style=Style(rows_per_step=4))
+@pytest.mark.parametrize("hold", [1, 4])
+@pytest.mark.parametrize("end", [100, 150])
+def test_a_policy_that_hangs_is_no_pause(robot, check, hold, end):
+    log = robot.run(style=Style(rows_per_step=hold))
     for name in ("observations", "actions", "joint_targets"):
-        log[name][200:400] = log[name][200]
-    assert check(log).verdict != "match"
+        log[name][50 * hold : end * hold] = log[name][50 * hold]
+    found = check(log, "%.4f")
+    assert outcome(found) == ["actions"]
+    assert f"froze at row {50 * hold}, for {end - 50} steps" in found.not_understood[0]
+
+
+@pytest.mark.parametrize("left_out", [(), ("observations",), ("time",)])
+def test_rounded_actions_that_repeat_at_the_motors_rate_are_still_steps(tmp_path, check, left_out):
+    robot = LeggedRobot(tmp_path / "still", joints=6, changes={"gait": {"column": "command", "stops_below": 99.0}})
+
+    def standing(*mistakes):
+        log = robot.run(*mistakes, style=Style(rows_per_step=4, marks_start=True), pace=0.01, spin=0)
+        assert 0.2 < (np.diff(log["actions"][::4].round(2), axis=0) == 0).all(axis=1).mean() < 0.95
+        return check(without(log, "joint_torques", *left_out), "%.2f", robot.folder)
+
+    found = standing()
+    assert (found.findings, found.checked[0][:21]) == ([], "The log has 150 steps")
+    if "time" not in left_out:
+        assert "control_rate" in outcome(standing("control_rate"))
+
+
+def with_clock_ahead(robot, steps, style=Style(marks_start=True)):
+    """The log of a controller whose clock is so many steps ahead."""
+    return robot.run(style=replace(style, clock_ahead=steps))
+
+
+@pytest.mark.parametrize("style", [Style(marks_start=True), replace(REALISTIC, marks_start=True)])
+def test_a_clock_s_phase_is_tied_to_a_marked_start(robot, check, style):
+    right, from_one, swapped, late = (check(with_clock_ahead(robot, n, style), style.number) for n in (0, 1, 15, -3))
+    assert (right.verdict, right.warnings, "observation gait" in right.compared) == ("match", [], True)
+    assert (from_one.verdict, "first step as 1" in from_one.warnings[0]) == ("match", True)
+    assert "phase is 0.5 of a period" in swapped.findings[0].message
+    assert "phase is 0.1 of a period behind" in late.findings[0].message
+    unmarked = check(without(with_clock_ahead(robot, 15, style), "episode_start"), style.number)
+    assert (unmarked.verdict, "observation gait" in unmarked.not_compared) == ("match", True)
+
+
+def test_one_wrong_step_of_a_clock_is_not_a_wrong_period(log, check):
+    for age in range(3):
+        log["observations"][70 + age, -2 * age - 2 :][:2] = 0
+    (finding,) = check(without(log, "actions", "joint_targets")).findings
+    assert "off in 1 of 150 steps, first at row 70" in finding.message
+
+
+def test_a_marked_start_lets_the_state_stand_in_for_the_observations(robot, check):
+    def blind(*mistakes, ahead=0, left_out=()):
+        style = Style(stand_up="zeros", dropped=0.02, marks_start=True, clock_ahead=ahead)
+        return check(without(robot.run(*mistakes, style=style), "observations", *left_out), "%.5f")
+
+    for ahead in (0, 1):
+        found = blind(ahead=ahead)
+        assert (found.verdict, "network" in found.compared, len(found.warnings)) == ("match", True, ahead)
+    assert outcome(blind("quaternion_order")) == {"quaternion_order"}
+    assert outcome(blind(ahead=15)) == {"unexplained"}
+    assert "episode_start" in blind(left_out=["episode_start"]).not_understood[0]
+    assert any("and no joint_vel to build" in line for line in blind(left_out=["joint_vel"]).unchecked)
+
+
+def test_an_order_that_rests_on_numbered_columns_says_so(robot, log, check):
+    (finding,) = check({**log, "base_quat": np.roll(log["base_quat"], -1, axis=1)}, "%.6f").findings
+    assert "taken to be w, x, y, z" in finding.message
+    swapped = robot.run("joint_order")
+    assert "taken to be leg0_hip, leg0_thigh" in check(swapped, "%.6f").findings[0].message
+    assert "taken to be" not in check({**swapped, "joint_names": np.array(robot.names)}).findings[0].message
+
+
+def test_nan_is_not_clipping_and_a_delay_is_counted(log, check):
+    broken = {name: np.where(np.arange(150)[:, None] > 100, np.nan, log[name]) for name in ("actions", "joint_targets")}
+    assert "clipping" not in outcome(check({**log, **broken}))
+    early = {**log, "joint_vel": np.roll(log["joint_vel"], -3, axis=0)}
+    (finding,) = check({name: values[:-3] for name, values in without(early, "joint_torques").items()}).findings
+    assert "3 steps late" in finding.message
+
+
+def test_an_unknown_column_is_told_its_likely_name(log, check):
+    assert "act as actions" in check({**without(log, "actions"), "act": log["actions"]}, "%.6f").checked[1]
+    (line,) = check({**without(log, "base_quat"), "attitude": log["base_quat"]}, "%.6f").not_understood
+    assert "Rename it to base_quat if" in line
+
+
+def test_a_checkpoint_is_no_config(robot, tmp_path):
+    (tmp_path / "walk.pt").write_bytes(b"\x80\x02\xff")
+    with pytest.raises(InputError, match="is a checkpoint"):
+        stepgauge.verify(robot.folder, config=tmp_path / "walk.pt")
+
+
+def test_the_sign_of_a_quaternion_is_named(tmp_path, check):
+    quaternion = {"name": "imu", "source": "base_quat", "size": 4}
+    robot = LeggedRobot(tmp_path / "plain", history=1)
+    log = robot.run(spin=4.0)
+    own = log["base_quat"]
+    unique = own * np.sign(own[:, :1])
+    assert (own != unique).any()
+
+    def kinds(values, **keys):
+        def change(manifest):
+            manifest["observations"][:2] = [quaternion | keys, {"name": "rest", "size": 2}]
+
+        shutil.rmtree(tmp_path / "imu", ignore_errors=True)
+        observations = np.hstack([values, log["observations"][:, 4:]])
+        return outcome(
+            check({"base_quat": own, "observations": observations}, bundle=edited(robot, tmp_path / "imu", change))
+        )
+
+    assert kinds(own) == kinds(unique, positive_w=True) == "match"
+    assert kinds(unique) == kinds(own, positive_w=True) == kinds(-own) == {"quaternion_sign"}
 
 
 def test_a_log_in_degrees_is_no_mistake_unless_the_controller_mixes_them(robot, log, check):
@@ -288,7 +395,7 @@ def test_a_clock_that_format_1_leaves_undescribed_is_found_in_the_trace(robot, c
         manifest["observations"][-1] = {"name": "gait", "size": 6, "history": 3, "source": "undescribed"}
 
     bundle, style = edited(robot, tmp_path / "old", as_format_1), Style(late_start=11, dropped=0.02)
-    assert "observation gait" in check(robot.run(style=style), "%.2f", bundle).compared
+    assert "observation gait" in check(robot.run(style=Style(marks_start=True)), "%.2f", bundle).compared
     assert outcome(check(robot.run(style=style), "%.2f", bundle)) == "match"
     for mistake in ("clock_period", "clock_swapped", "clock_frozen"):
         assert outcome(check(robot.run(mistake, style=style), "%.2f", bundle)) == {"clock"}
@@ -318,7 +425,7 @@ def test_terms_with_lags_parts_clips_and_a_clock_that_stops(tmp_path, check):
         "gait": {"wave": "ramp", "column": "command", "stops_below": 0.1, "history": 1},
     }
     robot = LeggedRobot(tmp_path / "rich", changes=changes)
-    for style in (Style(), replace(REALISTIC, marks_start=True)):
+    for style in (Style(marks_start=True), replace(REALISTIC, marks_start=True)):
         found = check(robot.run(style=style), style.number, robot.folder)
         assert (found.verdict, [part for part in found.not_compared if "observation" in part]) == ("match", [])
         for mistake in ("history_start", "clock_period", "clock_runs_on", "joint_sign"):

@@ -2,13 +2,14 @@
 
 import os
 from dataclasses import replace
+from pathlib import Path
 
 import mujoco
 import numpy as np
 import pytest
 import torch
 
-from stepgauge import InputError, evaluate, export, load_policy, rank, robustness
+from stepgauge import InputError, Refusal, evaluate, export, load_policy, rank, robustness
 from stepgauge.protocols import TaskRequest
 from stepgauge.sims.mujoco.robot import MujocoRobot
 from stepgauge.sims.registry import open_task
@@ -195,6 +196,28 @@ def test_bundles_bring_their_own_controllers_to_one_ranking(tmp_path):
         output_path=tmp_path / "out",
     )
     assert ranking.pick == str(tmp_path / "good/policy.onnx")
+
+
+def test_a_pair_that_always_falls_is_exported_only_on_request(tmp_path):
+    files = write_trotter(tmp_path, kps=[0.5] * 12, kds=[0.02] * 12)
+    with pytest.raises(Refusal, match="all 4 recorded episodes failed"):
+        export(files.policy, tmp_path / "bundle", steps=60, overrides=GENTLE, **files.flags)
+    assert not (tmp_path / "bundle").exists()
+    done = export(files.policy, tmp_path / "bundle", steps=60, overrides=GENTLE, allow_mismatch=True, **files.flags)
+    assert "episodes failed" in done.warnings[0]
+    assert "episodes failed" in (done.bundle / "README.md").read_text()
+
+
+def test_the_manual_s_shortest_controller_is_played(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/bundle-format.md").read_text()
+    (tmp_path / "policy.yaml").write_text(
+        page.partition("### Writing one by hand")[2].split("```")[1].removeprefix("yaml")
+    )
+    model = mjcf().replace('"RL_hip"', '"hip"').replace('"RL_knee"', '"knee"')
+    flags = {"robot": write_trotter(tmp_path, model).robot, "controller": str(tmp_path / "policy.yaml")}
+    env = open_task(TaskRequest("MuJoCo", 2, **flags))[1].make_env()
+    assert env.reset(0)["policy"].shape == (2, 17)
+    assert env.step(np.ones((2, 2), np.float32)).observations["policy"][0, 13:15].tolist() == [1, 1]
 
 
 def test_an_edited_file_is_another_contract(tmp_path):

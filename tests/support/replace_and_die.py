@@ -22,7 +22,7 @@ def replace_until(step, new, bundle):
         if event != "os.kill" and event.startswith(("os.", "shutil.", "ctypes.")) and next(steps) == step:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    with destination.staged_bundle(bundle, force=True) as scratch:
+    with destination.staged_bundle(bundle, force=True, notes=[]) as scratch:
         shutil.copytree(new, scratch, dirs_exist_ok=True)
         sys.addaudithook(die_at_the_step)
 

@@ -65,6 +65,7 @@ class Style:
         dropped: The share of rows that are lost.
         jitter: The spread of the time's error, in seconds.
         late_start: How many steps pass before the log begins.
+        clock_ahead: The step that the controller's clock starts from.
     """
 
     rows_per_step: int = 1
@@ -77,6 +78,7 @@ class Style:
     customary_names: bool = False
     marks_start: bool = False
     has_time: bool = True
+    clock_ahead: int = 0
 
 
 REALISTIC = Style(5, 1, "zeros", 0.02, 3e-4, number="%.2f", customary_names=True)
@@ -209,7 +211,7 @@ class LeggedRobot:
             "base_ang_vel": waves(0.8, 3) + random.normal([0, 0, spin], 0.02 * pace, (count, 3)),
             "command": commands[3 * np.arange(count) // count],
         }
-        controller = _Controller(self, mistakes, turns.as_matrix())
+        controller = _Controller(self, mistakes, turns.as_matrix(), style.clock_ahead)
         pushes, noise = waves(3, joints), pace * random.normal(0, [[[0.002]], [[0.05]], [[0.05]]], (3, count, joints))
         stiffness = self.stiffness * (0.5 if "gains" in mistakes else 1)
         position, speed = self.pose * (0.7 if style.stand_up else 1), np.zeros(joints)
@@ -248,7 +250,8 @@ class LeggedRobot:
 
 
 class _Controller:
-    def __init__(self, robot, mistakes, turns):
+    def __init__(self, robot, mistakes, turns, clock_ahead):
+        self.clock_ahead = clock_ahead
         self.robot, self.mistakes, self.turns, self.frames = robot, mistakes, turns, []
         joints = len(robot.names)
         self.order, self.sign, self.pose = np.arange(joints), np.ones(joints), robot.pose.copy()
@@ -278,7 +281,10 @@ class _Controller:
         if "speeds_in_rpm" in mistakes:
             speed = speed * 60 / (2 * np.pi)
         cycles = (
-            len(self.frames) * DT / (0.8 if "clock_period" in mistakes else PERIOD) * ("clock_frozen" not in mistakes)
+            (len(self.frames) + self.clock_ahead)
+            * DT
+            / (0.8 if "clock_period" in mistakes else PERIOD)
+            * ("clock_frozen" not in mistakes)
         )
         clock = np.array([np.sin(2 * np.pi * cycles), np.cos(2 * np.pi * cycles)])
         if robot.terms[-1].get("wave") == "ramp":

@@ -10,6 +10,7 @@ import numpy as np
 from stepgauge.deploy import pipeline
 from stepgauge.deploy.check_actions import network_actions
 from stepgauge.deploy.fitting import Measured, correlations, propagated
+from stepgauge.deploy.log_names import SECONDS
 from stepgauge.deploy.manifest import ObservationTerm
 from stepgauge.deploy.pipeline import STEPS, Floats, Indices
 from stepgauge.deploy.recording import EXCERPT_STEPS, Excerpt, Recording
@@ -64,6 +65,36 @@ def align_state(recording: Recording) -> None:
             recording.is_approximate[piece] |= may_lack_rows[piece] | (is_exact.sum(axis=0) > 1)
 
 
+def align_clock(recording: Recording) -> bool:
+    """In a log with no observations, set `clock_steps` to the way of counting that fits the actions best.
+
+    A controller may count its steps or read the time. Returns whether it counts its first step as 1.
+    """
+    steps, manifest, signals = recording.steps, recording.manifest, recording.log.signals
+    if "observations" in signals or "actions" not in signals or not (steps.starts == 1).any():
+        return False
+    if all(term.source != "clock" for term in manifest.observations):
+        return False
+    counts = [steps.ages, steps.since_start(np.ones(len(steps)))]
+    if steps.period and manifest.control_dt:
+        seconds = np.diff(signals["time"][steps.rows, 0], prepend=np.nan) * SECONDS[steps.time_unit]
+        counts.append(steps.since_start(seconds / manifest.control_dt))
+    known = np.flatnonzero(np.isfinite(steps.ages))
+    sample = known[:400] if manifest.recurrent_state else known[:: len(known) // 400 + 1]
+
+    def error(way: tuple[Floats, int]) -> float:
+        recording.clock_steps = way[0] + way[1]
+        errors = _action_errors(Excerpt(recording, sample))
+        return float(errors.mean()) if len(errors) else np.inf
+
+    ways = [(count, first) for first in (0, 1) for count in counts]
+    errors = [error(way) for way in ways]
+    # Under another mistake, all fit about as badly.
+    count, first = ways[int(np.argmin(errors))] if min(errors) < errors[0] / 2 else ways[0]
+    recording.clock_steps = count + first
+    return bool(first)
+
+
 def _rows(recording: Recording, rows: Indices, lag: int | Indices) -> Indices:
     earlier: Indices = np.clip(rows - lag, 0, len(recording.log) - 1)
     return earlier
@@ -100,6 +131,12 @@ def _matches(recording: Recording, frames: _Frames, steps: Indices, lag: int) ->
 def _action_error(recording: Recording, lag: int) -> float:
     """How far the logged actions usually are from the network's, with the state from `lag` rows before."""
     recording.state_rows = _rows(recording, recording.steps.rows, lag)
-    excerpt = Excerpt(recording, np.arange(min(200, len(recording.steps))))
+    errors = _action_errors(Excerpt(recording, np.arange(min(200, len(recording.steps)))))
+    return float(np.median(errors)) if len(errors) else 0.0
+
+
+def _action_errors(excerpt: Excerpt) -> Floats:
+    """The differences between the logged actions and the network's, wherever both are known."""
     errors = np.abs(network_actions(excerpt).values - excerpt.logged("actions").values)
-    return float(np.median(errors[np.isfinite(errors)])) if np.isfinite(errors).any() else 0.0
+    known: Floats = errors[np.isfinite(errors)]
+    return known

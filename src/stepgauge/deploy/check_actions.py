@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from stepgauge.deploy import pipeline
-from stepgauge.deploy.findings import NETWORK, Mistake, Verification
+from stepgauge.deploy.findings import NETWORK, QUATERNION_ORDER, Mistake, Verification, listed
 from stepgauge.deploy.fitting import FEWEST_ROWS, Explanation, Measured, Rule, explain
-from stepgauge.deploy.pipeline import Floats
+from stepgauge.deploy.pipeline import Columns, Floats
 from stepgauge.deploy.recording import Comparison, Excerpt, Recording
 
 ASSUMED = "the log has no inputs, so those of the reference trace were assumed"
+_REBUILT = "the observations were built from the logged state, so log them too to see which is off"
 _MOST_GUESSED = 25
 """The most steps that stand in for those that a recurrent network ran on and the log lacks."""
 _HIDDEN_BY_ROUNDING = 0.01
@@ -36,7 +38,7 @@ def check_actions(recording: Recording, found: Verification) -> None:
 
     comparison = recording.compare(pair)
     if not comparison.compared.any():
-        found.unchecked.append("Observation to action: the log has no observations, nor all that they are built from.")
+        _report_missing_inputs(recording, found)
         return
     best = Explanation()
     if comparison.wrong.any():
@@ -63,7 +65,38 @@ def check_actions(recording: Recording, found: Verification) -> None:
             got, right = pair(excerpt)
             return got[:, columns], right[:, columns]
 
-        recording.report(found, "action", "the actions", "actions", columns, unexplained, ASSUMED if is_assumed else "")
+        hint = _REBUILT if recording.state and not recording.has("observations") else ""
+        recording.report(
+            found, "action", "the actions", "actions", columns, unexplained, ASSUMED if is_assumed else hint
+        )
+
+
+def _report_missing_inputs(recording: Recording, found: Verification) -> None:
+    """Say why the network's input is known on no step. A log with all the state that it needs is then no match."""
+    terms = recording.manifest.observations
+    described = [term for term in terms if term.source in pipeline.SOURCES]
+    absent = {name: None for term in described for name in pipeline.needs(term) if not recording.has(name)}
+    clocks = [term.name for term in terms if term.source == "clock"]
+    if "observations" in recording.signals:
+        found.unchecked.append("Observation to action: the observations are not numbers on any step.")
+    elif undescribed := [term.name for term in terms if term not in described]:
+        found.unchecked.append(
+            f"Observation to action: the log has no observations, and the bundle does not describe {listed(undescribed)}."
+        )
+    elif absent:
+        found.unchecked.append(
+            f"Observation to action: the log has no observations, and no {listed(list(absent))} to build them from."
+        )
+    elif clocks and np.isnan(recording.clock_steps).all():
+        found.not_understood.append(
+            f"actions: they cannot be compared, since {listed(clocks)} counts from a start that the log does not mark. "
+            "Log the observations, or episode_start with a 1 on the policy's first step."
+        )
+    else:
+        found.not_understood.append(
+            "actions: they cannot be compared, since the log lacks some of the steps or the joints that each "
+            "observation is built from. Log the observations."
+        )
 
 
 def network_actions(
@@ -173,6 +206,9 @@ def _ways_to_act(excerpt: Excerpt) -> Iterator[tuple[Mistake | None, Measured]]:
     yield None, network_actions(excerpt)
     if excerpt.recording.on_reference:  # It may have been fed the reference's observations, whatever was logged.
         yield None, excerpt.reference("actions")
+    if "observations" not in excerpt.recording.signals and not manifest.recurrent_state:
+        for shift in (1, -1) if "base_quat" in excerpt.recording.signals else ():
+            yield QUATERNION_ORDER, network_actions(excerpt, partial(_with_rolled_quaternion, excerpt, shift))
     if manifest.normalizer:
         mean, divisor = np.array(manifest.normalizer.mean), np.array(manifest.normalizer.divisor)
         bare, twice = (
@@ -184,6 +220,19 @@ def _ways_to_act(excerpt: Excerpt) -> Iterator[tuple[Mistake | None, Measured]]:
     if manifest.recurrent_state:
         for memory, cause in (("dropped", "is not fed back, and stays zero"), ("kept", "is not zeroed at a reset")):
             yield Mistake("recurrent_state", f"the recurrent state {cause}"), network_actions(excerpt, memory=memory)
+
+
+def _with_rolled_quaternion(excerpt: Excerpt, shift: int, inputs: Floats) -> Floats:
+    """The inputs, with the terms that read the orientation built from its components in another order."""
+
+    def misread(columns: Columns) -> Columns:
+        return {**columns, "base_quat": np.roll(columns["base_quat"], shift, axis=1)}
+
+    terms, changed = excerpt.manifest.observations, inputs.copy()
+    for term, place in zip(terms, pipeline.layout(terms), strict=True):
+        if term.source in pipeline.SOURCES and "base_quat" in pipeline.needs(term):
+            changed[:, place] += (excerpt.built(term, misread).values - excerpt.built(term).values)[excerpt.own]
+    return changed
 
 
 def _network_mistake(error: float, size: float) -> Mistake:
@@ -202,7 +251,7 @@ def _explain_as_network(
     found: Verification,
 ) -> bool:
     """Name actions that are off throughout, although their inputs are known. Returns whether it did."""
-    if not recording.has("observations") or not np.isfinite(comparison.largest) or recording.is_one_step_late(pair):
+    if not recording.has("observations") or not np.isfinite(comparison.largest) or recording.steps_late(pair):
         return False
     excerpt = recording.telling(comparison)
     got, right = excerpt.logged("actions"), network_actions(excerpt)

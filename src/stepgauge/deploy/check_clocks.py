@@ -1,7 +1,7 @@
 """Checking the clocks among a log's observations.
 
-A log may begin at any time, so a clock's phase is not known. It is fitted anew in each short window of steps. What is
-left to compare is the period, the order of the columns, and whether the clock runs at all.
+A log may begin at any time, so a clock's phase is fitted anew in each short window of steps. That shows the period, the
+order of the columns, and whether the clock runs at all. The phase itself is compared just after each marked start.
 """
 
 from __future__ import annotations
@@ -26,6 +26,13 @@ _WINDOW = 40
 _JITTER = 0.4
 """In steps: how early or late a clock may be read. Over a window, this lets a period pass that is 2% off."""
 _WINDOWS_FITTED = 12
+_WINDOWS_COUNTED = 100
+_DRIFT = 0.02
+_PHASE_STEPS = 10
+"""On how many steps after each start the phase is compared. Later, a clock that reads the time may have drifted."""
+COUNTS_FROM_ONE = (
+    "The controller's clock counts its first step as 1, and the bundle's as 0. That is allowed: it is one step ahead."
+)
 
 
 def clock_terms(bundle: Bundle) -> dict[int, ObservationTerm]:
@@ -58,6 +65,7 @@ class _Windows:
         logged: (windows, steps, cells), where the cells are the terms' frames, one after another.
         is_valid: The cells that hold a running clock.
         columns, lags: For each cell, its column among those of all the terms, and its age in steps.
+        steps: (windows, steps): their places among the log's steps.
     """
 
     manifest: Manifest
@@ -66,14 +74,27 @@ class _Windows:
     is_valid: Mask
     columns: Indices
     lags: Indices
+    steps: Indices
 
     def take(self, windows: Indices) -> _Windows:
-        return replace(self, logged=self.logged[windows], is_valid=self.is_valid[windows])
+        return replace(self, logged=self.logged[windows], is_valid=self.is_valid[windows], steps=self.steps[windows])
 
     def misfit(
         self, speed: float = 1.0, order: Sequence[int] | None = None, fewest_phases: int = 128
     ) -> tuple[float, Mask]:
         """The squared error of a clock that runs `speed` times as fast, and which windows it does not reproduce."""
+        error, is_wrong = self._fit(speed, order, fewest_phases, has_outliers=False)
+        return error, np.asarray(is_wrong.any(axis=(1, 2)))
+
+    def wrong_steps(self) -> Indices:
+        """The steps whose frames are off the clock that the rest of their window follows."""
+        is_wrong = self._fit(1.0, None, 128, has_outliers=True)[1]
+        return np.unique((self.steps[:, :, None] - self.lags)[is_wrong])
+
+    def _fit(
+        self, speed: float, order: Sequence[int] | None, fewest_phases: int, has_outliers: bool
+    ) -> tuple[float, Mask]:
+        """The error at each window's best phase, summed, and the cells that are wrong at that phase."""
         period = (self.terms[0].period or 0) / (self.manifest.control_dt or np.nan)
         phases = np.linspace(0, period, int(np.clip(8 * period, fewest_phases, 2048)), endpoint=False)
         columns = self.columns if order is None else np.array(order)[self.columns]
@@ -87,11 +108,15 @@ class _Windows:
 
         table, count = running(phases).reshape(len(phases), -1), len(self.is_valid)
         values = np.where(self.is_valid, np.nan_to_num(self.logged.values), 0).reshape(count, -1)
-        errors = self.is_valid.reshape(count, -1) @ (table**2).T - 2 * values @ table.T
+        valid = self.is_valid.reshape(count, -1)
+        if has_outliers:
+            errors = np.array([np.abs(table - own) @ cells for own, cells in zip(values, valid, strict=True)])
+        else:
+            errors = valid @ (table**2).T - 2 * values @ table.T
         best, play = phases[errors.argmin(axis=1)], _JITTER * speed + phases[1]
         right = running(best)
         slack = np.maximum(*(np.abs(running(best + way * play) - right) for way in (1, -1)))
-        is_wrong = (self.logged.differs(Measured(right, slack)) & self.is_valid).any(axis=(1, 2))
+        is_wrong = self.logged.differs(Measured(right, slack)) & self.is_valid
         return float(errors.min(axis=1).sum()), is_wrong
 
 
@@ -101,7 +126,7 @@ def check_clocks(
     frames_of: Callable[[Excerpt, int], Measured],
     found: Verification,
 ) -> list[int]:
-    """Check the `clock_terms`, and return the indices of those that could be compared.
+    """Check the `clock_terms`, and return the indices of those that could be compared in full.
 
     Args:
         frames_of: A term's logged (steps, history, width) frames.
@@ -119,11 +144,77 @@ def check_clocks(
         if windows is None and mistake is None:
             found.unchecked.append(f"The observation {names}: the clock does not run for long enough in the log.")
             continue
+        mistakes = [mistake] if mistake else _mistakes(recording, windows) if windows else []
+        steps = _steps_for_phase(recording, list(group.values()), is_running)
+        if not mistakes and not len(steps):
+            why = "the clock does not run soon enough after the start"
+            if np.isnan(recording.clock_steps).all():
+                why = "the log marks no start. Log episode_start, with a 1 on the policy's first step"
+            found.checked.append(f"The period of {names}, and the order of its columns.")
+            found.unchecked.append(f"The phase of {names}: {why}.")
+            continue
         compared += list(group)
         found.cover(*map(observation_part, group.values()))
-        if mistakes := [mistake] if mistake else _mistakes(recording, windows) if windows else []:
-            found.add("observation", f"the {names} observation", *mistakes)
+        mistakes = mistakes or _phase_mistakes(recording, list(group.values()), logged, steps, found)
+        found.add("observation", f"the {names} observation", *mistakes)
     return compared
+
+
+def _play(recording: Recording) -> Floats:
+    """In steps: how far a right clock may be from `clock_steps`, if it reads the time or a step was late."""
+    steps = recording.steps
+    pace = steps.period / recording.manifest.control_dt if steps.period and recording.manifest.control_dt else 1.0
+    late = np.nan_to_num(steps.since_start(1.0 * (steps.breaks & (steps.missed == 0))))
+    return _JITTER + max(_DRIFT, abs(pace - 1)) * recording.clock_steps + late
+
+
+def _steps_for_phase(recording: Recording, terms: Sequence[ObservationTerm], is_running: Mask) -> Indices:
+    """The first steps on which the clock runs after each marked start, while its phase is still well known."""
+    period = (terms[0].period or 0) / (recording.manifest.control_dt or np.inf)
+    ages, lag = recording.clock_steps, max(min(term.ages) for term in terms)
+    is_fit = is_running & np.roll(is_running, lag) & (ages >= lag) & (_play(recording) <= max(period / 8, 2 * _JITTER))
+    earlier = np.cumsum(is_fit) - is_fit
+    return np.flatnonzero(is_fit & (earlier - np.maximum.accumulate(np.where(ages == 0, earlier, 0)) < _PHASE_STEPS))
+
+
+def _phase_mistakes(
+    recording: Recording, terms: Sequence[ObservationTerm], logged: Measured, steps: Indices, found: Verification
+) -> list[Mistake]:
+    """What is wrong with the phase on these steps. A clock that counts its first step as 1 gets a warning."""
+    firsts = np.cumsum([0, *(term.size for term in terms)])
+    newest = [firsts[at] + t.ages.index(min(t.ages)) * t.width + np.arange(t.width) for at, t in enumerate(terms)]
+    got, ages, play = logged[steps][:, np.concatenate(newest)], recording.clock_steps[steps], _play(recording)[steps]
+
+    def running(since: Floats) -> Floats:
+        never_stopping = [replace(term, column=None, stops_below=None) for term in terms]
+        return np.hstack(
+            [pipeline.build_frame(recording.manifest, t, {STEPS: since[:, None] - min(t.ages)}) for t in never_stopping]
+        )
+
+    def is_off(ahead: float) -> Mask:
+        near = np.array([running(ages + ahead + way * play) for way in np.linspace(-1, 1, 9)])
+        low, high = near.min(axis=0), near.max(axis=0)
+        return np.asarray(got.differs(Measured((low + high) / 2, 0.55 * (high - low))).any(axis=1))
+
+    if not is_off(0).any():
+        return []
+    if not is_off(1).any():
+        if COUNTS_FROM_ONE not in found.warnings:
+            found.warnings.append(COUNTS_FROM_ONE)
+        return []
+    first = int(is_off(0).argmax())
+    run = (steps - steps[first] <= ages - ages[first]) & (steps >= steps[first])
+    period = (terms[0].period or 0) / (recording.manifest.control_dt or np.inf)
+    shares = np.arange(-49, 51) / 100
+    errors = [np.abs(running(ages + share * period) - got.values)[run].sum() for share in shares]
+    share = float(shares[np.argmin(errors)])
+    cause = (
+        f"the clock's phase is {abs(share):.2g} of a period {'ahead of' if share > 0 else 'behind'} the bundle's at row "
+        f"{recording.steps.rows[steps[first]]}, counted from the start"
+    )
+    if abs(share) > 0.47:
+        cause += ", as when the legs' offsets are swapped"
+    return [Mistake("clock", cause)]
 
 
 def _joined(parts: Sequence[Measured], axis: int) -> Measured:
@@ -170,7 +261,7 @@ def _windows(recording: Recording, terms: list[ObservationTerm], logged: Measure
     lags = np.concatenate([np.repeat(term.ages, term.width) for term in terms])
     is_valid = is_inside[:, :, None] & (age[rows][:, :, None] >= lags)
     never_stopping = [replace(term, column=None, stops_below=None) for term in terms]
-    return _Windows(recording.manifest, never_stopping, logged[rows], is_valid, columns, lags)
+    return _Windows(recording.manifest, never_stopping, logged[rows], is_valid, columns, lags, rows)
 
 
 def _mistakes(recording: Recording, windows: _Windows) -> list[Mistake]:
@@ -200,6 +291,12 @@ def _mistakes(recording: Recording, windows: _Windows) -> list[Mistake]:
                 "clock", f"the clock's period is {period / speed:.3g} s, and the bundle's is {period:.3g} s"
             )
             return [mistake] if order == own else [mistake, _order_mistake(order)]
+    strays, count = windows.take(wrong[:_WINDOWS_COUNTED]).wrong_steps(), len(recording.steps)
+    if len(wrong) <= _WINDOWS_COUNTED and 0 < len(strays) < count / 4:
+        cause = (
+            f"the clock is off in {len(strays):,} of {count:,} steps, first at row {recording.steps.rows[strays[0]]}"
+        )
+        return [Mistake("clock", f"{cause}, and has the right period in the others")]
     cause = f"the values do not follow a clock with a period of {period:.3g} s, and no known mistake explains it"
     return [Mistake("clock" if is_wrong.mean() < 0.5 else UNEXPLAINED, cause)]
 

@@ -19,6 +19,7 @@ from stepgauge.deploy.findings import (
     layout_mistake,
     observation_part,
     order_text,
+    quaternion_sign_mistake,
     spans,
 )
 from stepgauge.deploy.formats import own as own_format
@@ -39,7 +40,7 @@ _CLOSE = 1e-4
 _CHECKED_APART = {
     *("name", "size", "source", "group", "function", "history", "lags", "interleaved", "history_start", "joints"),
     *("offset", "scale", "clip", "scaled_clip", "mount_pos", "mount_quat", "quaternion_order", "components"),
-    *("first_action", "period", "phase", "wave", "stops_below"),
+    *("first_action", "period", "phase", "wave", "stops_below", "positive_w"),
 }
 
 
@@ -338,6 +339,8 @@ def _reading_mistakes(right: ObservationTerm, entry: _Stated) -> Iterator[Mistak
     theirs, own = (term.quaternion_order or "wxyz" for term in (given, right))
     if "quaternion_order" in keys and theirs != own:
         yield Mistake("quaternion_order", f"the order is {theirs}, and the bundle's is {own}")
+    if "positive_w" in keys and bool(given.positive_w) != bool(right.positive_w):
+        yield quaternion_sign_mistake(bool(right.positive_w))
     if "mount_pos" in keys and wrong_places(given.mount_pos or [0, 0, 0], right.mount_pos or [0, 0, 0], 3):
         yield Mistake("velocity_frame", "the IMU's mount_pos is not the bundle's")
     turns = [np.array(term.mount_quat or [1.0, 0, 0, 0]) for term in (given, right)]

@@ -9,9 +9,10 @@ import numpy as np
 from stepgauge.base import units
 from stepgauge.base.errors import InputError
 from stepgauge.deploy import pipeline
-from stepgauge.deploy.alignment import align_state
+from stepgauge.deploy.alignment import align_clock, align_state
 from stepgauge.deploy.bundle import Bundle
 from stepgauge.deploy.check_actions import ASSUMED, check_actions, network_actions
+from stepgauge.deploy.check_clocks import COUNTS_FROM_ONE
 from stepgauge.deploy.check_observations import check_observations
 from stepgauge.deploy.check_state import check_state
 from stepgauge.deploy.findings import (
@@ -28,7 +29,7 @@ from stepgauge.deploy.findings import (
     rate_mistake,
 )
 from stepgauge.deploy.fitting import Explanation, Measured, Rule, explain
-from stepgauge.deploy.log_names import GAINS, JOINT_STATE, PER_DRIVEN_JOINT, LogNames, may_be_signal
+from stepgauge.deploy.log_names import GAINS, JOINT_STATE, PER_DRIVEN_JOINT, LogNames, likely_signals, may_be_signal
 from stepgauge.deploy.logs import OUTPUTS, Log
 from stepgauge.deploy.manifest import limits
 from stepgauge.deploy.pipeline import Floats
@@ -55,6 +56,8 @@ def check_log(bundle: Bundle, log: Log, tolerance: float, found: Verification) -
             return
         recording = Recording(bundle, log, steps, tolerance)
         align_state(recording)
+        if align_clock(recording):
+            found.warnings.append(COUNTS_FROM_ONE)
         _describe_steps(recording, found)
         _check_rate(recording, found)
         checked_before = len(found.checked)
@@ -77,6 +80,34 @@ def check_log(bundle: Bundle, log: Log, tolerance: float, found: Verification) -
             )
         _check_gains(recording, found)
         check_state(recording, found)
+        _state_assumed_orders(recording, found)
+
+
+def _state_assumed_orders(recording: Recording, found: Verification) -> None:
+    """A wrong order may be the logger's own, where the columns have only numbers."""
+    log, manifest = recording.log, recording.manifest
+    numbered = log.numbered - set(recording.state) if recording.on_reference else log.numbered
+    has_all_joints = not any(log.absent.get(name) for name in JOINT_STATE)
+    for stage, signals, joints in (
+        ("observation", JOINT_STATE, manifest.robot.joint_names if has_all_joints else manifest.joint_names),
+        ("target", ("joint_targets",), manifest.joint_names),
+    ):
+        if titles := [log.titles.get(name, name) for name in signals if name in numbered and joints]:
+            found.qualify(
+                "joint_order",
+                stage,
+                f"The numbered columns of {listed(titles)} were taken to be {listed(joints)}. If the log has another "
+                f"order, name the columns, as in {titles[0]}_{joints[0]}, or add joint_names to an .npz file",
+            )
+    if "base_quat" in numbered:
+        title = log.titles.get("base_quat", "base_quat")
+        for stage in ("observation", "action"):
+            found.qualify(
+                "quaternion_order",
+                stage,
+                f"The numbered columns of {title} were taken to be w, x, y, z. If the log has another order, name the "
+                f"columns, as in {title}_w, or reorder them in an .npz file",
+            )
 
 
 def _used_signals(bundle: Bundle) -> set[str]:
@@ -94,10 +125,13 @@ def _check_other_columns(bundle: Bundle, log: Log, found: Verification) -> None:
     lacking = {name: widths[name] for name in _used_signals(bundle) if name in widths and name not in log.signals}
     doubted = [name for name, width in log.others.items() if may_be_signal(name, width, lacking)]
     found.not_understood += log.unreadable
-    found.not_understood += [
-        f"{name:.80}: it may be a signal or a setting, and is none that verify knows. Rename it, or leave it out."
-        for name in doubted
-    ]
+    for name in doubted:
+        fix = "Leave it out, and give settings with --config."
+        if likely := likely_signals(name, log.others[name], lacking):
+            fix = f"Rename it to {' or '.join(likely)} if it is that, or leave it out."
+        found.not_understood.append(
+            f"{name:.80}: it may be a signal or a setting, and is none that verify knows. {fix}"
+        )
     if ignored := [f"{name:.80}" for name in log.others if name not in doubted]:
         found.unchecked.append(f"The log's other columns: {listed(ignored)}.")
 

@@ -12,14 +12,23 @@ import numpy as np
 from stepgauge.deploy import pipeline
 from stepgauge.deploy.check_clocks import check_clocks, clock_terms
 from stepgauge.deploy.check_starts import check_starts
-from stepgauge.deploy.findings import NEWEST_FIRST, Mistake, Verification, layout_mistake, listed, observation_part
+from stepgauge.deploy.findings import (
+    NEWEST_FIRST,
+    QUATERNION_ORDER,
+    Mistake,
+    Verification,
+    layout_mistake,
+    listed,
+    observation_part,
+    quaternion_sign_mistake,
+)
 from stepgauge.deploy.fitting import Explanation, Measured, Rule, explain, fixed_rotation
 from stepgauge.deploy.manifest import Manifest, ObservationTerm
 from stepgauge.deploy.pipeline import Columns, Floats, Indices, rotate
 from stepgauge.deploy.recording import Excerpt, Recording
 
 _BEAM, _HASTY_ROWS, _UNEXPLAINED_COST = 12, 24, 10
-_QUATERNION = Mistake("quaternion_order", "the quaternion's w, x, y, z and x, y, z, w orders are mixed up")
+_NEGATED = Mistake("quaternion_sign", "the quaternion is -q where the bundle's is q")
 _NORMALIZED = Mistake("normalizer", "the normaliser has already been applied, and the graph applies it again")
 _TARGETS_FED_BACK = Mistake("last_action", "the joint targets are fed back, and the bundle feeds back the raw actions")
 _FROM_IMU = ("base_ang_vel", "projected_gravity", "base_lin_vel")
@@ -66,7 +75,10 @@ class _Layout:
             tried = _explain_term(self.terms[at], self.got[rows][:, place[:: self.step]], right[rows], hasty).given(
                 slip
             )
-            if (best := min(best or tried, tried, key=lambda explanation: explanation.cost)).cost <= 1:
+            if slip and slip.kind == "quaternion_sign" and tried.cost == 1:  # It would also pass for a scale of -1.
+                return tried
+            best = min(best or tried, tried, key=lambda explanation: explanation.cost)
+            if best.cost <= (0 if self.terms[at].source == "base_quat" else 1):
                 break
         return best or Explanation()
 
@@ -116,10 +128,6 @@ def check_observations(recording: Recording, found: Verification) -> None:
     ticking = check_clocks(recording, clocks, layout.frames, found)
     doubted = [at for at, own in explanations.items() if own.unexplained or _TARGETS_FED_BACK in own.mistakes]
     check_starts(recording, {at: term for at, term in enumerate(terms) if at not in doubted}, layout.frames, found)
-    if ticking:
-        found.unchecked.append(
-            f"The phase of {listed([terms[at].name for at in ticking])}: a log may begin at any time."
-        )
     _report_coverage(
         recording, [*compared, *ticking], [at for at in range(len(terms)) if at not in {*compared, *clocks}], found
     )
@@ -203,7 +211,12 @@ def _slips(excerpt: Excerpt, term: ObservationTerm, place: Indices) -> Iterator[
         return excerpt.built(as_term, misread, ["base_quat"])[excerpt.own]
 
     if velocity or "base_quat" in pipeline.needs(term):
-        yield from ((_QUATERNION, built(shift=shift)) for shift in (1, -1))
+        yield from ((QUATERNION_ORDER, built(shift=shift)) for shift in (1, -1))
+    if term.source == "base_quat":
+        yield quaternion_sign_mistake(bool(term.positive_w)), built(replace(term, positive_w=not term.positive_w))
+        if not term.offset:
+            right = built()
+            yield _NEGATED, replace(right, values=-right.values)
     for mounted in dict.fromkeys([True, not term.mount_pos]) if velocity else ():
         as_term = term if mounted else replace(term, mount_pos=None, mount_quat=None)
         yield Mistake("velocity_frame", "the velocity is turned into the base's frame twice"), built(as_term, turn=-1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import zipfile
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +24,7 @@ _FORMATS = (
     "Give a policy.yaml or a part of one, a config of unitree_rl_gym, the deploy.yaml of unitree_rl_lab or "
     "unitree_rl_mjlab, rl_sar's config.yaml, or an ONNX file."
 )
+_WEIGHTS = (".pt", ".pth", ".jit", ".ckpt", ".pkl", ".safetensors", ".engine")
 _TIMING = re.compile(r"(^|_)(dt|rate|hz|freq\w*|decimation)($|_)", re.IGNORECASE)
 
 
@@ -53,6 +55,11 @@ def read_controller(path: Path) -> ControllerConfig:
         raise InputError(f"There is no file {path}.", _FORMATS)
     if path.suffix.lower() == ".onnx":
         return onnx_file.read(path)
+    if path.suffix.lower() in _WEIGHTS or zipfile.is_zipfile(path):
+        raise InputError(
+            f"{path} is a checkpoint or an archive, and not a controller's config.",
+            f"{_FORMATS} To check a network that is not an ONNX file, verify a log of its observations and actions.",
+        )
     document = read_yaml_document(path)
     if not document.data:
         raise InputError(f"{path} is empty.", _FORMATS)

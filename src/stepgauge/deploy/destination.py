@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import filecmp
+import itertools
 import os
 import shutil
 from collections.abc import Iterator
@@ -11,19 +12,21 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from stepgauge.base.errors import InputError
-from stepgauge.base.files import unique_token, writable_folder
-from stepgauge.deploy.layout import ALWAYS_WRITTEN, MANIFEST, is_bundle, set_aside
+from stepgauge.base.files import file_sha256, files_below, unique_token, writable_folder, write_text
+from stepgauge.deploy.layout import ALWAYS_WRITTEN, CHECKSUMS, MANIFEST, is_bundle, set_aside
 from stepgauge.deploy.manifest import read_manifest
 
 _CURRENT_FOLDER, _EXCHANGE = -100, 2
 """Linux's AT_FDCWD and RENAME_EXCHANGE."""
+_TEXT = (".md", ".yaml", ".xml")
 
 
 @contextmanager
-def staged_bundle(folder: Path, force: bool) -> Iterator[Path]:
+def staged_bundle(folder: Path, force: bool, notes: list[str]) -> Iterator[Path]:
     """A scratch folder that becomes `folder` if the block raises nothing.
 
     An old bundle is not touched until the new one is complete, and holds every file that was added to the old.
+    A file that was edited is kept under another name, which is added to `notes`.
     """
     target = folder.resolve()
     if set_aside(target).is_dir() and not target.exists():
@@ -33,8 +36,10 @@ def staged_bundle(folder: Path, force: bool) -> Iterator[Path]:
     try:
         yield scratch
         _check_destination(folder, force)
+        _write_checksums(scratch)
         if is_bundle(target):
             _add_other_files(target, scratch)
+            notes += _keep_edited_files(target, scratch)
             _swap(scratch, target)
         else:
             scratch.replace(target)
@@ -57,7 +62,7 @@ def _check_destination(folder: Path, force: bool) -> None:
 
 def _exported_files(bundle: Path) -> set[Path]:
     """The files that an export is known to have written. Format 1 and a damaged manifest do not list them all."""
-    names = list(ALWAYS_WRITTEN)
+    names = [*ALWAYS_WRITTEN, CHECKSUMS]
     with suppress(InputError):
         manifest = read_manifest(bundle / MANIFEST)
         names += manifest.files
@@ -86,6 +91,37 @@ def _add_other_files(old: Path, new: Path) -> None:
         return True
 
     shutil.copytree(old, new, symlinks=True, ignore=left_out, copy_function=_link_or_copy, dirs_exist_ok=True)
+
+
+def _write_checksums(bundle: Path) -> None:
+    """In the form of `sha256sum`."""
+    names = sorted(file.relative_to(bundle).as_posix() for file in files_below(bundle, hidden=True))
+    write_text(bundle / CHECKSUMS, "".join(f"{file_sha256(bundle / name)}  {name}\n" for name in names))
+
+
+def _keep_edited_files(old: Path, new: Path) -> list[str]:
+    """Give a new bundle each exported file that was changed since, under a free name. Returns a note on each.
+
+    Without checksums, any text file may have been edited.
+    """
+    record, notes = old / CHECKSUMS, []
+    lines = record.read_text(encoding="utf-8", errors="replace").splitlines() if record.is_file() else []
+    hashes = {name: digest for digest, _, name in (line.partition("  ") for line in lines)}
+    for file in sorted(_exported_files(old) & set(files_below(old, hidden=True)) - {record}):
+        name = file.relative_to(old)
+        written = hashes.get(name.as_posix())
+        if written == file_sha256(file) or (not hashes and file.suffix not in _TEXT):
+            continue
+        if (new / name).is_file() and filecmp.cmp(file, new / name, shallow=False):
+            continue
+        marks = ("old" if number == 1 else f"old-{number}" for number in itertools.count(1))
+        names = (name.with_name(f"{name.stem}.{mark}{name.suffix}") for mark in marks)
+        kept = next(free for free in names if not os.path.lexists(new / free))
+        (new / kept).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(file, new / kept)
+        how = "was" if written else "may have been"
+        notes.append(f"The old {name} {how} edited, so it is kept as {kept}. Copy over what you still need.")
+    return notes
 
 
 def _in_the_way(path: Path) -> InputError:

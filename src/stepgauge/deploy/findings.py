@@ -51,6 +51,7 @@ class Mistake(NamedTuple):
 
 
 NEWEST_FIRST = Mistake("history_order", "the history has its newest frame first, and the bundle's has its oldest first")
+QUATERNION_ORDER = Mistake("quaternion_order", "the quaternion's w, x, y, z and x, y, z, w orders are mixed up")
 
 
 @dataclass(frozen=True)
@@ -128,6 +129,15 @@ class Verification:
         for mistake in mistakes:
             self._seen.setdefault(mistake, []).append((stage, place, columns))
 
+    def qualify(self, kind: str, stage: str, sentence: str) -> None:
+        """Add a sentence, without its full stop, to each finding of a kind that first shows at a stage."""
+        self._seen = {
+            Mistake(kind, f"{mistake.cause}. {sentence}")
+            if (mistake.kind, seen[0][0]) == (kind, stage)
+            else mistake: seen
+            for mistake, seen in self._seen.items()
+        }
+
     def to_json(self) -> dict[str, Any]:
         lists = {"unchecked": self.unchecked, "checked": self.checked, "warnings": self.warnings}
         return {
@@ -195,6 +205,18 @@ def layout_mistake(interleaved: bool) -> Mistake:
     """A history that is laid out the other way than the bundle's, which is `interleaved` or not."""
     own, other = ("frame by frame", "term by term")[:: 1 if interleaved else -1]
     return Mistake("history_order", f"the history is laid out {other}, and the bundle's {own}")
+
+
+def quaternion_sign_mistake(positive_w: bool) -> Mistake:
+    """A quaternion whose sign is chosen the other way than the bundle's, which has `positive_w` or not."""
+    if positive_w:
+        cause = "the quaternion keeps its sign, and the bundle's is turned from q to -q wherever w is negative"
+    else:
+        cause = (
+            "the quaternion is turned from q to -q wherever w is negative, and the bundle's keeps its sign. If the "
+            "task does the same, give the bundle's term `positive_w: true`"
+        )
+    return Mistake("quaternion_sign", cause)
 
 
 def _each_text(what: str, names: Sequence[str], given: Any, right: Any) -> str:

@@ -351,6 +351,8 @@ def _fits(
 
 def _is_clipped(got: Measured, right: Measured) -> bool:
     """Whether a column is right but for a floor or a ceiling, on which it rests more than once."""
+    if not np.isfinite(got.values).all():
+        return False
     wrong = got.differs(right)
     bounded = Measured(np.clip(right.values, got.values.min(), got.values.max()), right.slack)
     is_compared = ~wrong & ~np.isnan(right.values)

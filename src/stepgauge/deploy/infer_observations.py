@@ -140,6 +140,8 @@ def _sources(manifest: Manifest, trace: Columns, is_ground_level: bool) -> Itera
     terms = [ObservationTerm("", len(joints), source, joints=joints) for source in ("joint_pos", "joint_vel")]
     for source in (*_OF_THE_BASE, "base_pos") if is_ground_level else _OF_THE_BASE:
         terms.append(ObservationTerm("", 4 if source == "base_quat" else 3, source))
+    if "base_quat" in trace and trace["base_quat"][:, 0].min() < 0 < trace["base_quat"][:, 0].max():
+        terms.append(ObservationTerm("", 4, "base_quat", positive_w=True))  # With one sign, the two are alike.
     if not manifest.discrete:
         terms.append(ObservationTerm("", manifest.num_actions, "last_action"))
     terms.append(ObservationTerm("", len(manifest.joint_names), "last_target"))
@@ -244,7 +246,7 @@ def _in_sequence(history: _Part, frame: _Part) -> _Part | None:
 
 def _joined(first: _Part, second: _Part, term: ObservationTerm) -> _Part | None:
     """Two parts as this one term, if they agree in all that a term has only one of."""
-    shared = ("source", "column", "wave", "stops_below")
+    shared = ("source", "column", "wave", "stops_below", "positive_w")
     starts = first.starts & second.starts
     if not starts or any(getattr(first.term, key) != getattr(second.term, key) for key in shared):
         return None

@@ -7,6 +7,7 @@ from pathlib import Path
 
 GRAPH, MANIFEST, REFERENCE, README = "policy.onnx", "policy.yaml", "reference.npz", "README.md"
 ENV_CONFIG, MODEL, MOTION = "env_config.yaml", "model", "motion.npz"
+CHECKSUMS = ".export.sha256"
 ALWAYS_WRITTEN = (GRAPH, MANIFEST, REFERENCE, README, ENV_CONFIG)
 
 

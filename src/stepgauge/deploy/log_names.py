@@ -26,6 +26,7 @@ _SPELLINGS = {
 }
 _CUSTOMARY = {
     "time": "timestamp time_stamp stamp sim_time wall_time elapsed elapsed_time",
+    "actions": "act acts raw_action raw_actions policy_action policy_actions policy_output",
     "joint_pos": "q qj qpos dof_pos joint_position joint_positions motor_pos motor_q",
     "joint_vel": "dq dqj qvel qdot dof_vel joint_velocity joint_velocities motor_vel motor_dq",
     "joint_targets": "target targets q_des q_target q_cmd q_ref target_q target_pos target_dof_pos dof_pos_target "
@@ -152,6 +153,14 @@ def may_be_signal(name: str, width: int, lacking: Mapping[str, int]) -> bool:
     if width > 1 and width in lacking.values():
         return True
     return bool(_SIGNAL_WORD.search(name) and lacking.keys() - {"time", "joint_torques", *GAINS})
+
+
+def likely_signals(name: str, width: int, lacking: Mapping[str, int]) -> list[str]:
+    """The lacking signals that an unknown column is most likely to be, by its name or else by its width."""
+    alike = get_close_matches(_plain(name), list(lacking), n=1, cutoff=0.8)
+    if alike or _SETTING_WORD.search(_plain(name)):
+        return alike
+    return sorted(signal for signal in lacking if lacking[signal] == width) or sorted(lacking)
 
 
 def _plain(title: str) -> str:

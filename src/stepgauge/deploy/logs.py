@@ -49,6 +49,7 @@ class Log:
         units: The unit that a signal's title states.
         titles: The name that a signal has in the file, where that is only a customary one.
         by_name: Whether the log says which joint each column of its state or targets is of.
+        numbered: The signals whose columns are known only by their places.
         absent: The columns of a signal that stand for joints that were not logged. They are NaN.
         others: The width of each other column or family of columns.
         unreadable: What has a signal's name and cannot be that signal, each with the reason.
@@ -58,6 +59,7 @@ class Log:
     units: dict[str, str] = field(default_factory=dict)
     titles: dict[str, str] = field(default_factory=dict)
     by_name: bool = False
+    numbered: set[str] = field(default_factory=set)
     absent: dict[str, list[int]] = field(default_factory=dict)
     others: Counter[str] = field(default_factory=Counter)
     unreadable: list[str] = field(default_factory=list)
@@ -72,6 +74,8 @@ class Log:
             self.units[title.signal] = title.unit
         if title.signal in (*JOINT_STATE, "joint_targets") and isinstance(title.key, str) and title.key:
             self.by_name = True
+        if isinstance(title.key, int) or not title.key:
+            self.numbered.add(title.signal)
         if title.customary:
             self.titles[title.signal] = title.customary
 
@@ -134,6 +138,8 @@ def _read_npz(path: Path, names: LogNames) -> Log:
         log.unreadable.append("joint_names: these are not the bundle's joints.")
         joints = []
     log.by_name = bool(joints)
+    if joints:
+        log.numbered -= {*JOINT_STATE, *PER_DRIVEN_JOINT}
     for signal in log.signals.keys() & {*JOINT_STATE, *PER_DRIVEN_JOINT}:
         orders = (order for order in (joints, names.joints, names.driven) if order)
         if signal in JOINT_STATE:

@@ -43,6 +43,7 @@ class ObservationTerm(JsonRecord):
         first_action: Where in the action a `last_action` term starts.
         mount_pos, mount_quat: The pose of the IMU in the base's frame, if it is not that frame itself.
         quaternion_order: "wxyz" or "xyzw", for `base_quat`.
+        positive_w: Whether `base_quat` is negated wherever its w is below zero.
         period, phase, wave: A clock's columns are `sin(2 pi (t / period + phase))`, with `t` the seconds since the
             reset, and a `phase` in cycles for each. A "ramp" is the fractional part of `t / period + phase` instead.
         stops_below: A clock is zero while the norm of the command in `column` is less than this.
@@ -73,6 +74,7 @@ class ObservationTerm(JsonRecord):
     phase: list[float] | None = None
     wave: str | None = None
     stops_below: float | None = None
+    positive_w: bool | None = None
 
     @property
     def width(self) -> int:

@@ -82,13 +82,14 @@ def build_term(manifest: Manifest, term: ObservationTerm, columns: Columns, from
     """(T, history, width), and all NaN if the term is undescribed or the columns lack what it reads.
 
     Args:
-        from_rest: Whether the first row is known to follow a reset. A robot's log may begin at any time.
+        columns: With `STEPS`, a clock is built from that, and so runs on across the breaks in a log.
+        from_rest: Whether the first row follows a reset even if it is not marked. A log may begin at any time.
     """
     age = steps_since_reset(columns)
     if term.source not in SOURCES or any(name not in columns for name in needs(term)):
         return np.full((len(age), term.history, term.width), np.nan)
     earlier = {source: needed[0] for source, needed in SOURCES.items() if source.startswith("last_")}
-    signals = {**columns, STEPS: age[:, None].astype(float)}
+    signals = {STEPS: age[:, None].astype(float), **columns}
     if term.source in earlier:
         signals[term.source] = previous(columns[earlier[term.source]], columns, 0.0)
     rows, lags = np.arange(len(age))[:, None], np.array(term.ages)
@@ -97,9 +98,9 @@ def build_term(manifest: Manifest, term: ObservationTerm, columns: Columns, from
         frames[age[:, None] < lags] = 0.0
     if not from_rest:
         starts = rows[:, 0] - age
-        is_unsure = (starts == 0) | np.isnan(columns.get(EPISODE_START, 0 * rows)[starts, 0])
+        is_unsure = columns.get(EPISODE_START, 0 * rows)[starts, 0] != 1
         frames[is_unsure[:, None] & (age[:, None] < lags + (term.source in earlier))] = np.nan
-        if term.source == "clock":
+        if term.source == "clock" and STEPS not in columns:
             frames[is_unsure] = np.nan
     return frames
 
@@ -223,6 +224,12 @@ def _read(manifest: Manifest, term: ObservationTerm, columns: Columns) -> Floats
         lever = term.mount_pos or ()
         return on_mount(columns["base_lin_vel"] + (np.cross(columns["base_ang_vel"], lever) if any(lever) else 0))
 
+    def orientation() -> Floats:
+        quaternion = columns["base_quat"]
+        if term.positive_w:
+            quaternion = np.where(quaternion[:, :1] < 0, -quaternion, quaternion)
+        return quaternion[:, ["wxyz".index(axis) for axis in term.quaternion_order or "wxyz"]]
+
     def anchor_position() -> Floats:
         offset = _of_motion(manifest, "body_pos_w", columns) - columns["anchor_pos"]
         return rotate(columns["anchor_quat"], offset, inverse=True)
@@ -236,7 +243,7 @@ def _read(manifest: Manifest, term: ObservationTerm, columns: Columns) -> Floats
         "joint_vel": lambda: of_joints(manifest, columns["joint_vel"], joints),
         "base_height": lambda: columns["base_pos"][:, 2:],
         "base_pos": lambda: columns["base_pos"],
-        "base_quat": lambda: columns["base_quat"][:, ["wxyz".index(axis) for axis in term.quaternion_order or "wxyz"]],
+        "base_quat": orientation,
         "projected_gravity": lambda: on_mount(rotate(columns["base_quat"], np.array([0.0, 0, -1]), inverse=True)),
         "base_lin_vel": linear_velocity,
         "base_ang_vel": lambda: on_mount(columns["base_ang_vel"]),

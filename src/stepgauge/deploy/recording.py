@@ -19,11 +19,12 @@ from stepgauge.deploy.fitting import DEGREE, FEWEST_ROWS, Measured, correlations
 from stepgauge.deploy.log_names import DEGREES, GAINS
 from stepgauge.deploy.logs import OUTPUTS, Log
 from stepgauge.deploy.manifest import ObservationTerm
-from stepgauge.deploy.pipeline import EPISODE_START, Columns, Floats, Indices
+from stepgauge.deploy.pipeline import EPISODE_START, STEPS, Columns, Floats, Indices
 from stepgauge.deploy.steps import Mask, Steps
 
 EXCERPT_STEPS = 2048
 _STEPS_FITTED = 300
+_LONGEST_DELAY = 10
 _MEMORY_STEPS = 300
 """How many earlier steps a recurrent network is run on, where an excerpt does not begin at a reset."""
 
@@ -52,6 +53,7 @@ class Recording:
         is_approximate: The steps on which that row may only be close to what it read.
         in_degrees: The signals that were logged in degrees, and are given here in radians.
         on_reference: Whether its steps are the first steps of the reference trace.
+        clock_steps: The control periods that a clock has counted on each step, or NaN where no start is marked.
     """
 
     def __init__(self, bundle: Bundle, log: Log, steps: Steps, tolerance: float) -> None:
@@ -67,6 +69,9 @@ class Recording:
         self.fits_reference = len(steps) <= len(bundle.reference["actions"]) and not steps.missed.any()
         self.has_inputs = bool(self.state) or "observations" in self.signals
         self.on_reference = self.fits_reference and self._is_on_reference()
+        self.clock_steps = steps.ages
+        if self.on_reference and not (steps.starts == 1).any():
+            self.clock_steps = np.arange(len(steps), dtype=float)
 
     def has(self, name: str) -> bool:
         """Whether a signal is known, from the log or from the reference trace that the log follows."""
@@ -145,16 +150,23 @@ class Recording:
         when = (
             f" in {len(bad):,} of {len(self.steps):,} steps, first at row {self.steps.rows[bad[0]]}" if len(bad) else ""
         )
-        if self.is_one_step_late(pair):
-            hint = "the values are right, but one step late"
+        if delay := self.steps_late(pair):
+            hint = f"the values are right, but {'one step' if delay == 1 else f'{delay} steps'} late"
         cause = f"{which} {size}{when}, and no known mistake explains it{f': {hint}' if hint else ''}"
         found.add(stage, place, Mistake(UNEXPLAINED, cause), columns=[f"{name}_{at}" for at in columns])
 
-    def is_one_step_late(self, pair: Callable[[Excerpt], tuple[Measured, Measured]]) -> bool:
-        """Whether the logged values differ, and are those that were right on the step before."""
+    def steps_late(self, pair: Callable[[Excerpt], tuple[Measured, Measured]]) -> int:
+        """By how many steps the logged values follow the right ones, if a delay is all that is wrong. Otherwise 0."""
         excerpt = next(self.excerpts())
-        (got, right), later = pair(excerpt), np.flatnonzero(~self.steps.breaks[excerpt.steps])
-        return len(later) >= FEWEST_ROWS and got.differs(right).any() and not got[later].differs(right[later - 1]).any()
+        (got, right), steps = pair(excerpt), excerpt.steps
+        unbroken = steps - np.maximum.accumulate(np.where(self.steps.breaks[steps], steps, 0))
+        for delay in range(1, _LONGEST_DELAY + 1):
+            later = np.flatnonzero(unbroken >= delay)
+            own, earlier = got[later], right[later - delay]
+            is_telling = (own.differs(right[later]) & ~np.isnan(earlier.values)).any()
+            if len(later) >= FEWEST_ROWS and is_telling and not own.differs(earlier).any():
+                return delay
+        return 0
 
     def _drift(self, name: str, steps: Indices) -> Floats:
         """How far the state that the controller read may be from the nearest that was logged."""
@@ -267,9 +279,17 @@ class Excerpt:
         return Measured(values, np.zeros_like(values))
 
     def computed(self, function: Callable[[Columns], Floats], names: Sequence[str]) -> Measured:
-        """A function of these signals on the held steps. Every break is marked as one, whether it is a reset or not."""
-        breaks = np.where(self.is_cut | self.recording.steps.breaks[self.held], np.nan, 0.0)[:, None]
+        """A function of these signals on the held steps.
+
+        Logged observations are compared as if no reset were known, since how they start is checked apart. Where the
+        log has none, they are built from each marked start on.
+        """
+        recording = self.recording
+        breaks = np.where(self.is_cut | recording.steps.breaks[self.held], np.nan, 0.0)[:, None]
         columns = {EPISODE_START: breaks, **{name: self.signal(name).values for name in names}}
+        if "observations" not in recording.signals:
+            breaks[recording.steps.starts[self.held] == 1] = 1.0
+            columns[STEPS] = recording.clock_steps[self.held, None]
         return propagated(function, columns, {name: self.signal(name).slack for name in names})
 
     def built(

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from stepgauge.deploy import pipeline
 from stepgauge.deploy.bundle import Bundle
+from stepgauge.deploy.fitting import Digits, printed_digits
 from stepgauge.deploy.log_names import SECONDS
 from stepgauge.deploy.logs import OUTPUTS, Log, Stored
 from stepgauge.deploy.pipeline import EPISODE_START, Floats, Indices
@@ -25,6 +26,8 @@ _PIECE_ROWS = 4096
 _SHORTEST_PAUSE = 10
 """In steps. Outputs that are blank or stuck for less are compared like any others."""
 _SHORTEST_RAMP = 25
+_FEW_DIGITS = 3.5
+"""In units of the last printed digit. Outputs that move by less in one step may well repeat in the next."""
 _LATE = 1.4
 """A step that comes this many periods after the last may have had another before it."""
 
@@ -63,6 +66,17 @@ class Steps:
     def __len__(self) -> int:
         return len(self.rows)
 
+    def since_start(self, counts: Floats) -> Floats:
+        """The sum of each step's `counts` since the last marked start. NaN where the start is not marked."""
+        first = np.maximum.accumulate(np.where(self.starts != 0, np.arange(len(self)), 0))
+        total, unknown = np.cumsum(np.nan_to_num(counts)), np.cumsum(np.isnan(counts))
+        return np.where((self.starts[first] == 1) & (unknown == unknown[first]), total - total[first], np.nan)
+
+    @property
+    def ages(self) -> Floats:
+        """How many steps each came after a marked start, or NaN. Only the time tells how many a gap holds."""
+        return self.since_start(np.where((self.missed > 0) & (self.period is None), np.nan, 1.0 + self.missed))
+
 
 def find_steps(log: Log, bundle: Bundle) -> Steps:
     """The steps on which the policy ran. There are none if its outputs are blank throughout."""
@@ -75,9 +89,13 @@ def find_steps(log: Log, bundle: Bundle) -> Steps:
     is_sparse = is_written.any() and np.mean(_run_lengths(is_written) == 1) > 0.9 and is_written.sum() > 2
     if is_sparse:  # The outputs are written once for each step, and the rows between have only the state.
         is_new = is_written | (np.arange(len(log)) == 0)
+    else:
+        is_new |= _repeated_steps(log, bundle, key, is_new)
     hold = _usual_hold(is_new, log, bundle)
     if hold == 1:
         is_new = _changes(signals["time"]) | is_new if "time" in signals else np.ones(len(log), dtype=bool)
+    if not is_sparse:
+        is_new &= ~_frozen_rows(log, key, hold)
     rows = np.flatnonzero(is_new)
     lengths = np.diff(rows, append=len(log))
     output_rows = rows if is_sparse else rows + np.minimum(lengths, hold) // 2
@@ -86,6 +104,14 @@ def find_steps(log: Log, bundle: Bundle) -> Steps:
     is_idle = _blank(log, bundle, key, output_rows, lengths / hold, doubts)
     is_idle |= _unheeded(log, bundle, key, output_rows, starts, is_idle)
     is_stuck = (lengths >= _SHORTEST_PAUSE * hold) & ~is_idle
+    for at in np.flatnonzero(is_stuck & (np.r_[starts[1:], 0] != 1)):
+        held = np.arange(output_rows[at], rows[at] + lengths[at] - 1)
+        if "joint_targets" not in signals or not _changes(signals["joint_targets"], held)[1:].any():
+            doubts.append(
+                f"{key}: the outputs froze at row {rows[at]:,}, for {lengths[at] // hold:,} steps. The controller "
+                "hung, or if you stopped it there, leave those rows out."
+            )
+            break
     starts[np.r_[True, (is_idle | is_stuck)[:-1]] & (starts == 0)] = np.nan
     idle_rows = lengths[is_idle].sum() + (lengths[is_stuck] - hold).sum()
     runs = ~is_idle
@@ -105,6 +131,93 @@ def find_steps(log: Log, bundle: Bundle) -> Steps:
     if hold > 1 and not is_sparse and "joint_targets" in signals and key != "joint_targets":
         _check_rows_between(steps, signals["joint_targets"])
     return steps
+
+
+def _digits(values: Stored) -> Digits:
+    return printed_digits({"": values[:: len(values) // 400 + 1].astype(float)})[""]
+
+
+def _is_slight(values: Stored, rows: Indices) -> Mask:
+    """Whether each of these rows differs from the row before it only by a little in the last printed digit."""
+    digits, parts = _digits(values), []
+    for piece in np.array_split(rows, len(rows) // _PIECE_ROWS + 1):
+        own, before = values[piece].astype(float), values[np.maximum(0, piece - 1)]
+        parts.append((np.abs(own - before) <= 2 * _FEW_DIGITS * digits.slack(own)).all(axis=1))
+    return np.concatenate(parts)
+
+
+def _is_blank(values: Stored) -> Mask:
+    return _in_every_column(values, np.isnan) | _in_every_column(values, np.logical_not)
+
+
+def _repeated_steps(log: Log, bundle: Bundle, key: str, is_new: Mask) -> Mask:
+    """The rows at which a step begins although its rounded outputs are those of the step before.
+
+    A stretch of equal outputs is divided at the controller's own pace if they hardly move at one of its ends, or if
+    the observations go on changing in it. Any other long stretch is one late step.
+    """
+    signals, rows, nowhere = log.signals, np.flatnonzero(is_new), np.zeros(len(log), dtype=bool)
+    if len(rows) < 4 or is_new.mean() > 0.6:
+        return nowhere
+    time, nominal = np.arange(len(log), dtype=float), None
+    if "time" in signals and (np.diff(signals["time"][:, 0]) > 0).all():
+        time = signals["time"][:, 0].astype(float)
+        if control_dt := bundle.manifest.control_dt:
+            nominal = control_dt / SECONDS[_time_unit(log, float(np.median(np.diff(time))), bundle)]
+    tick = float(np.median(np.diff(time)))
+    durations = np.diff(time[rows], append=time[-1] + tick)
+    is_slight = _is_slight(signals[key], rows[1:])
+    is_quiet = np.r_[False, is_slight] | np.r_[is_slight, False]
+    period = _own_period(durations[1:-1], is_quiet[1:-1], nominal)
+    if period is None or period < 1.5 * tick:
+        return nowhere
+    counts = np.maximum(1, (durations / period).round())
+    spacing = np.where(np.abs(durations / period - counts) < 0.35, durations / counts, period)
+    spacing[[0, -1]] = period
+    stretch = np.cumsum(is_new) - 1
+    origins = np.r_[time[rows[1]] - np.ceil(durations[0] / period) * period, time[rows[1:]]]
+    parts = np.floor((time - origins[stretch] + tick / 2) / spacing[stretch])
+    is_inner = (np.diff(parts, prepend=parts[0]) > 0) & ~is_new & ((parts < counts[stretch]) | (stretch == 0))
+    is_inner &= ~_is_blank(signals[key])
+    is_running = is_quiet.copy()
+    if "observations" in signals and key != "observations" and is_inner.any():
+        firsts = np.flatnonzero(is_new | is_inner)
+        middles = firsts + np.diff(firsts, append=len(log)) // 2
+        is_running[stretch[firsts[is_inner[firsts] & _changes(signals["observations"], middles)]]] = True
+    repeated: Mask = is_inner & is_running[stretch]
+    return repeated
+
+
+def _own_period(durations: Floats, is_quiet: Mask, nominal: float | None) -> float | None:
+    """The time of one step, from how long each output stood. One that `is_quiet` may have stood for several."""
+    if (~is_quiet).sum() >= 8:
+        usual = float(np.quantile(durations[~is_quiet], 0.5, method="lower"))
+    else:
+        tried = filter(None, [float(np.quantile(durations, 0.15, method="lower")), nominal])
+        fitting = [
+            period
+            for period in tried
+            if np.mean(np.abs(durations / period - np.maximum(1, (durations / period).round())) < 0.22) >= 0.8
+        ]
+        if not fitting:
+            return None
+        usual = fitting[0]
+    single = durations[np.abs(durations / usual - 1) < 0.55]
+    return float(single.mean()) if len(single) else usual
+
+
+def _frozen_rows(log: Log, key: str, hold: int) -> Mask:
+    """The rows in which all the outputs stand still for long, after a step in which they moved by more than rounding."""
+    signals, is_frozen = log.signals, np.zeros(len(log), dtype=bool)
+    outputs = [signals[name] for name in OUTPUTS if name in signals]
+    if "observations" not in signals and signals[key].shape[1] < 4:  # So few may all rest on their bounds.
+        return is_frozen
+    stretches = _runs(~np.any([_changes(values) for values in outputs], axis=0))
+    for first, end in stretches[np.diff(stretches)[:, 0] + 1 >= _SHORTEST_PAUSE * hold]:
+        last_step = np.arange(max(0, first - hold), first)
+        if not _is_blank(signals[key][[first]])[0]:
+            is_frozen[first:end] = not all(_is_slight(values, last_step).all() for values in outputs)
+    return is_frozen
 
 
 def _marked_starts(log: Log, rows: Indices, hold: int) -> Floats:
@@ -132,11 +245,6 @@ def _marked_starts(log: Log, rows: Indices, hold: int) -> Floats:
 def _check_rows_between(steps: Steps, targets: Stored) -> None:
     """The motors get the targets of every row, and one row of each step is compared. So the others must repeat it."""
     hold = steps.rows_per_step
-    is_followed = (steps.rows[1:] == (steps.rows + steps.lengths)[:-1]) & (steps.starts[1:] != 1)
-    for at in np.flatnonzero(is_followed & (steps.lengths[:-1] >= _SHORTEST_PAUSE * hold)):
-        if not _changes(targets[steps.output_rows[at] : steps.rows[at + 1] - 1])[1:].any():
-            steps.doubts.append(f"joint_targets: they and the policy stand still from row {steps.rows[at]:,}.")
-            break
     inner = 1 + np.flatnonzero(~steps.breaks[1:-1] & ~steps.breaks[2:])
     strays = []
     for offset in range(hold):
@@ -226,7 +334,7 @@ def _unheeded(log: Log, bundle: Bundle, key: str, rows: Indices, starts: Floats,
     targets = signals["joint_targets"]
     if key == "observations" or not any(bundle.manifest.action_smoothing):  # The last outputs stay in the log.
         for first, end in _runs(~_changes(signals[key], rows) & ~is_blank):
-            if end - first >= _SHORTEST_PAUSE and _changes(targets, rows[first - 1 : end])[1:].any():
+            if end - first >= _SHORTEST_PAUSE and _targets_move(log, bundle, key, rows[first - 1 : end]):
                 is_idle[first - (first == 1) : end] = True
     if not is_blank[0] and starts[0] != 1 and "actions" in signals:  # The policy already runs during the stand-up.
         early = rows[:_PIECE_ROWS]
@@ -235,6 +343,19 @@ def _unheeded(log: Log, bundle: Bundle, key: str, rows: Indices, starts: Floats,
             marked = np.flatnonzero(starts[:ramp] == 1)
             is_idle[: marked[0] if len(marked) else ramp] = True
     return is_idle
+
+
+def _targets_move(log: Log, bundle: Bundle, key: str, rows: Indices) -> bool:
+    """Whether the targets change in these rows by more than the rounding of equal actions can hide."""
+    targets = log.signals["joint_targets"]
+    if key != "actions" or not np.isfinite(targets[rows]).all():
+        return bool(_changes(targets, rows)[1:].any())
+    manifest = bundle.manifest
+    actions, own = (
+        _digits(log.signals[name]).slack(log.signals[name][rows[0]].astype(float)) for name in (key, "joint_targets")
+    )
+    hidden = 2 * (np.abs(manifest.action_scale) * actions[manifest.driving_actions] + own)
+    return bool((np.ptp(targets[rows], axis=0) > 1.01 * hidden).any())
 
 
 def _monotone_rows(values: Stored) -> int:

@@ -100,6 +100,7 @@ class BundleWriter:
             terms = [term for name, shape in groups.items() for term in _terms(handover, name, math.prod(shape))]
             recorder = TraceRecorder(evaluator, handover, policy)
             recorded, env = recorder.reference(self._request.steps)
+            all_terminated = recorder.all_terminated
             # Any later reset may draw other masses and friction than the reference trace was recorded with.
             model = self._write_model(handover, env)
             stated = replace(_stated(evaluator, handover, terms), motion=self._write_motion(handover))
@@ -133,6 +134,7 @@ class BundleWriter:
             check,
             _graph_error(folder, self._path),
             {name: evaluator.built.config_hash(config) for name, config in self._scenario_configs.items()},
+            all_terminated=all_terminated,
             warnings=loaded.notes + self._warnings,
         )
 

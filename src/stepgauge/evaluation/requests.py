@@ -375,6 +375,7 @@ class Exported(Reply):
     Attributes:
         max_action_error: The graph's largest departure from the checkpoint's actions.
         scenario_hashes: The `env_config_hash` that each scenario of the exported result has today.
+        all_terminated: Whether the task ended every recorded episode, and none by its time limit.
     """
 
     spec: EvalSpec
@@ -383,6 +384,7 @@ class Exported(Reply):
     training_check: TrainingCheck
     max_action_error: float
     scenario_hashes: dict[str, str]
+    all_terminated: bool
 
 
 @dataclass(frozen=True)

@@ -32,13 +32,18 @@ _Change = Callable[[Floats, NDArray[np.bool_], int], Floats]
 
 
 class TraceRecorder:
-    """Each episode is from a seeded reset, and lacks the step that ends it and resets the env."""
+    """Each episode is from a seeded reset, and lacks the step that ends it and resets the env.
+
+    Attributes:
+        all_terminated: Whether the task ended every episode of the last recording, and none by its time limit.
+    """
 
     def __init__(self, evaluator: Evaluator, handover: Handover, policy: LoadedPolicy) -> None:
         self._evaluator, self._env, self._handover, self._policy = evaluator, evaluator.env, handover, policy
         self._described = [term for term, joints in handover.actions() if joints]
         self._random = np.random.default_rng(derived_seed("export", evaluator.spec.seed, 0))
         self._resets = 0
+        self.all_terminated = False
 
     def reference(self, steps: int) -> tuple[dict[str, Floats], int]:
         """The policy's own episode in the env where it lasts longest, and that env's index."""
@@ -95,6 +100,7 @@ class TraceRecorder:
         self._step(np.zeros((env.num_envs, env.action_space.size), np.float32))  # Not every reset clears the action.
         observations, rows = env.reset(seed), list[dict[str, Floats]]()
         lengths, going = np.zeros(env.num_envs, dtype=int), np.ones(env.num_envs, dtype=bool)
+        is_terminated = np.zeros(env.num_envs, dtype=bool)
         policy.reset()
         while going.any() and len(rows) < steps:
             self._evaluator.context.progress(label, len(rows), steps)
@@ -106,11 +112,13 @@ class TraceRecorder:
             row |= {"actions": actions.astype(float)}
             row |= {TARGETS_OF + term.name: on_host(handover.targets(term)) for term in self._described}
             rows.append(row | {ALL_TARGETS[kind]: on_host(value) for kind, value in handover.all_targets().items()})
+            is_terminated |= going & (on_host(step.terminated) != 0)
             going &= (on_host(step.terminated) + on_host(step.truncated)) == 0
             if "motion_frame" in row:  # At its motion's end, the robot is reset although its episode goes on.
                 going &= on_host(handover.state()["motion_frame"]) == row["motion_frame"][:, 0] + 1
             lengths += going
             observations = step.observations
+        self.all_terminated = bool(is_terminated.all())
         return {
             at: {name: np.array([row[name][at] for row in rows])[: lengths[at]] for name in rows[0]}
             for at in np.argsort(-lengths, kind="stable")[:count].tolist()

@@ -22,8 +22,10 @@ from stepgauge.results.ranking import Ranking, ScoresJson, estimate_in, scores_j
 from stepgauge.results.training_check import TrainingCheck
 
 
-def bundle_readme(manifest: Manifest, steps: int, error: float, scores: SavedScores, check: TrainingCheck) -> str:
-    """Markdown for whoever is given the bundle and has never used stepgauge."""
+def bundle_readme(
+    manifest: Manifest, steps: int, error: float, scores: SavedScores, check: TrainingCheck, warning: str = ""
+) -> str:
+    """Markdown for whoever is given the bundle and has never used stepgauge. A `warning` comes first."""
     source = manifest.source
     facts = [
         ("Checkpoint", f"{source['checkpoint']} of the run {source['run']}"),
@@ -37,6 +39,7 @@ def bundle_readme(manifest: Manifest, steps: int, error: float, scores: SavedSco
     ]
     parts = [
         f"# A policy for {escape(manifest.task)}",
+        *([f"**Warning:** {warning}"] if warning else []),
         _table(("Fact", "Value"), facts),
         *(f"Note: {escape(caveat)}" for caveat in source.get("caveats", [])),
         "## Scores",
@@ -148,6 +151,8 @@ def _running(manifest: Manifest) -> list[str]:
             "reset. If its `wave` is `ramp`, it is the fractional part of `t / period + phase`. It is zero while the "
             "norm of the command is under its `stops_below`, if it has one."
         )
+    if any(term.positive_w for term in manifest.observations):
+        parts.append("A quaternion whose term has `positive_w` is negated wherever its w is below zero.")
     if manifest.motion:
         parts.append(
             f"The policy tracks `{manifest.motion.file}`, one frame in each control step. The robot is compared "

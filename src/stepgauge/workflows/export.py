@@ -35,6 +35,7 @@ MOST_STEPS = 10_000
 NUM_ENVS = 4
 _CHECKED_STEPS = 300
 """How much of each episode the check against training plays at least."""
+_PLAIN_MUJOCO = "mujoco"
 EXPORT_FLAGS = (
     "num_envs",
     "seed",
@@ -87,9 +88,9 @@ def export(
         checkpoint: A checkpoint, an ONNX or TorchScript file, a run folder for its latest checkpoint, or a saved result
             for the policy that it scored.
         output: The bundle's folder. It appears whole or not at all.
-        force: Replace a bundle that is already there. Files that were added to it are kept.
+        force: Replace a bundle that is already there. Files that were added to it or edited are kept.
         steps: The most steps to record in the reference trace.
-        allow_mismatch: Go on although the checkpoint does not play as it did in training.
+        allow_mismatch: Go on although the checkpoint does not play as it did in training, or always fails in plain MuJoCo.
         timeout: The limit on the simulator's wall time, in seconds.
         listener: Receives progress and notes. By default nothing is shown.
         **flags: The fields of `EvalSpec` that shape the world or the policy, for which a result's are the defaults.
@@ -120,7 +121,7 @@ def export(
 
     folder, log = absolute_path(output), Path(tempfile.gettempdir(), f"stepgauge-export-{unique_token()}.log")
     options = WorkerOptions(named=[str(path)] if path == absolute_path(checkpoint) else [])
-    with staged_bundle(folder, force) as scratch, tidied_on_bad_input(log, made_folder=False):
+    with staged_bundle(folder, force, notes) as scratch, tidied_on_bad_input(log, made_folder=False):
         with LocalLaunches(options, log, listener, timeout) as launches:
             plan = ask(launches, Check([replace(spec, perturb=())], [str(path)])).require_all()
             ((launch, _),) = plan.launches([str(path)])
@@ -143,10 +144,20 @@ def export(
             )
         if check.status == "disagrees":
             notes.append(f"It does not play as it did in training. {check.explanation}")
+        failure = ""
+        if done.all_terminated and manifest.simulator == _PLAIN_MUJOCO:  # Nothing else vouches for the config there.
+            failure = f"In plain MuJoCo, all {done.spec.num_envs} recorded episodes failed within {length + 1} steps."
+            if not allow_mismatch:
+                raise Refusal(
+                    f"No bundle was written, since {path.name} does not work with this robot and controller. {failure}",
+                    "Find the wrong setting with `stepgauge sim2sim`, or add --allow_mismatch to export it all the same.",
+                )
+            failure += " It was exported with --allow_mismatch, so its manifest may not be what it was trained with."
+            notes.append(failure)
         quoted = [result.path for result in (scores.ranking, scores.evaluation) if result]
         if scored and scored.result not in [*quoted, scores.sweep and scores.sweep.result]:
             notes.append(f"The bundle's settings are not those of {scored.result.name}, so its scores are not quoted.")
-        write_text(scratch / README, bundle_readme(manifest, length, done.max_action_error, scores, check))
+        write_text(scratch / README, bundle_readme(manifest, length, done.max_action_error, scores, check, failure))
     log.unlink(missing_ok=True)
     return Export(folder, path, done.max_action_error, length, manifest, notes + done.warnings, done.spec, check)
 

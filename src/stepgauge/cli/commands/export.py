@@ -29,7 +29,9 @@ def configure(parser: Parser) -> None:
         "policy that it scored or picked",
     )
     add("-o", "--output", required=True, metavar="DIR", help="the bundle's folder")
-    add("--force", action="store_true", help="replace a bundle that is already there, and keep what was added to it")
+    add(
+        "--force", action="store_true", help="replace a bundle that is already there, and keep what you added or edited"
+    )
     add(
         "--steps",
         "--benchmark_steps",
@@ -38,7 +40,11 @@ def configure(parser: Parser) -> None:
         metavar="N",
         help="the most steps to record; the longest of --num_envs episodes becomes the reference trace (default: 200)",
     )
-    add("--allow_mismatch", action="store_true", help="go on although it does not play as it did in training")
+    add(
+        "--allow_mismatch",
+        action="store_true",
+        help="go on although it does not play as it did in training, or always fails in plain MuJoCo",
+    )
     add_eval_flags(parser, EXPORT_FLAGS, {"num_envs": f"{NUM_ENVS}, or as many as the check against training needs"})
 
 

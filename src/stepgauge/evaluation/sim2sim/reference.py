@@ -25,13 +25,20 @@ _TERM_SETTINGS = {
     "velocity_frame": ("frame", ("source",)),
     "imu_mounting": ("IMU pose", ("mount_quat", "mount_pos")),
     "quaternion_order": ("quaternion order", ("quaternion_order",)),
+    "quaternion_sign": ("quaternion sign", ("positive_w",)),
     "clock": ("period or phase", ("period", "phase", "wave", "stops_below")),
     "history_order": ("history", ("size", "history", "lags", "interleaved")),
     "history_start": ("history after a reset", ("history_start",)),
 }
 """By kind, what a message calls some settings of a term, and their keys."""
 _PREDICTED_STEPS, _DIVERGED = 100, 1e6
-_UNSTATED: dict[str, Any] = {"scale": 1.0, "offset": 0.0, "mount_quat": [1, 0, 0, 0], "mount_pos": 0.0}
+_UNSTATED: dict[str, Any] = {
+    "positive_w": False,
+    "scale": 1.0,
+    "offset": 0.0,
+    "mount_quat": [1, 0, 0, 0],
+    "mount_pos": 0.0,
+}
 
 
 class Unlike(NamedTuple):

@@ -239,7 +239,8 @@ class ManagedHandover(Handover, ABC):
             return term
         if function in _BASE_SOURCES:
             order = self.quaternion_order if function == "root_quat_w" else None
-            return replace(term, source=_BASE_SOURCES[function], quaternion_order=order)
+            positive_w = True if params.get("make_quat_unique") else None
+            return replace(term, source=_BASE_SOURCES[function], quaternion_order=order, positive_w=positive_w)
         return self._of_joints(term, function, entity) if function in _JOINT_FUNCTIONS else term
 
     def _of_joints(self, term: ObservationTerm, function: str, entity: Any) -> ObservationTerm:
