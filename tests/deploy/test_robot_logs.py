@@ -236,8 +236,8 @@ def test_rounded_actions_that_repeat_at_the_motors_rate_are_still_steps(tmp_path
     robot = LeggedRobot(tmp_path / "still", joints=6, changes={"gait": {"column": "command", "stops_below": 99.0}})
 
     def standing(*mistakes):
-        log = robot.run(*mistakes, style=Style(rows_per_step=4, marks_start=True), pace=0.01, spin=0)
-        assert 0.2 < (np.diff(log["actions"][::4].round(2), axis=0) == 0).all(axis=1).mean() < 0.95
+        log = robot.run(*mistakes, style=Style(rows_per_step=4, marks_start=True), pace=0.002, spin=0)
+        assert (np.diff(log["actions"][::4].round(2), axis=0) == 0).all(axis=1).sum() >= 8
         return check(without(log, "joint_torques", *left_out), "%.2f", robot.folder)
 
     found = standing()
@@ -246,7 +246,15 @@ def test_rounded_actions_that_repeat_at_the_motors_rate_are_still_steps(tmp_path
         assert "control_rate" in outcome(standing("control_rate"))
 
 
-def with_clock_ahead(robot, steps, style=Style(marks_start=True)):
+def test_rows_that_are_dropped_from_a_slow_step_make_no_further_step(tmp_path, check):
+    robot = LeggedRobot(tmp_path / "still", joints=6, changes={"gait": {"column": "command", "stops_below": 99.0}})
+    log = without(robot.run(style=Style(rows_per_step=4), pace=0.002, spin=0), "joint_torques")
+    is_kept = ~np.isin(np.arange(600) % 28, (12, 13, 14))
+    found = check({name: values[is_kept] for name, values in log.items()}, "%.2f", robot.folder)
+    assert (found.findings, found.checked[0][:21]) == ([], "The log has 150 steps")
+
+
+def with_clock_ahead(robot, steps, style):
     """The log of a controller whose clock is so many steps ahead."""
     return robot.run(style=replace(style, clock_ahead=steps))
 
@@ -433,9 +441,10 @@ def test_terms_with_lags_parts_clips_and_a_clock_that_stops(tmp_path, check):
             assert outcome(check(robot.run(mistake, style=style), style.number, robot.folder)) == {kind}
 
 
-def test_a_history_or_a_last_action_that_outlives_a_reset(log, check):
+def test_a_clock_a_history_or_a_last_action_that_outlives_a_reset(log, check):
     found = check({**log, "episode_start": np.arange(150) % 75 == 0})
     assert [(finding.kind, finding.message[21:42]) for finding in found.findings] == [
+        ("clock", "on, the clock's phase"),
         ("history_start", "the history is not fi"),
         ("history_start", "the last action or ta"),
     ]

@@ -81,7 +81,8 @@ def _report_missing_inputs(recording: Recording, found: Verification) -> None:
         found.unchecked.append("Observation to action: the observations are not numbers on any step.")
     elif undescribed := [term.name for term in terms if term not in described]:
         found.unchecked.append(
-            f"Observation to action: the log has no observations, and the bundle does not describe {listed(undescribed)}."
+            "Observation to action: the log has no observations, "
+            f"and the bundle does not describe {listed(undescribed)}."
         )
     elif absent:
         found.unchecked.append(

@@ -209,8 +209,8 @@ def _phase_mistakes(
     errors = [np.abs(running(ages + share * period) - got.values)[run].sum() for share in shares]
     share = float(shares[np.argmin(errors)])
     cause = (
-        f"the clock's phase is {abs(share):.2g} of a period {'ahead of' if share > 0 else 'behind'} the bundle's at row "
-        f"{recording.steps.rows[steps[first]]}, counted from the start"
+        f"the clock's phase is {abs(share):.2g} of a period {'ahead of' if share > 0 else 'behind'} the bundle's "
+        f"at row {recording.steps.rows[steps[first]]}, counted from the start"
     )
     if abs(share) > 0.47:
         cause += ", as when the legs' offsets are swapped"

@@ -171,13 +171,19 @@ def _repeated_steps(log: Log, bundle: Bundle, key: str, is_new: Mask) -> Mask:
     period = _own_period(durations[1:-1], is_quiet[1:-1], nominal)
     if period is None or period < 1.5 * tick:
         return nowhere
-    counts = np.maximum(1, (durations / period).round())
-    spacing = np.where(np.abs(durations / period - counts) < 0.35, durations / counts, period)
-    spacing[[0, -1]] = period
+    # Where rows were dropped at one end of a stretch, its steps are counted from the other.
+    lost = np.r_[0, time[rows[1:]] - time[rows[1:] - 1] - tick, 0]
+    lost[lost < tick / 2] = 0
+    spans = durations - lost[1:]
+    counts = np.maximum(1, np.minimum(((durations + lost[:-1]) / period).round(), np.ceil(spans / period - 0.1)))
+    is_whole = (lost[:-1] + lost[1:] == 0) & (np.abs(durations / period - counts) < 0.35)
+    is_whole[[0, -1]] = False
+    spacing, from_end = np.where(is_whole, durations / counts, period), lost[:-1] > lost[1:]
+    counts[0], from_end[0] = np.ceil(durations[0] / period), True
+    origins = time[rows] + np.where(from_end, np.minimum(0, spans - counts * period), 0)
     stretch = np.cumsum(is_new) - 1
-    origins = np.r_[time[rows[1]] - np.ceil(durations[0] / period) * period, time[rows[1:]]]
     parts = np.floor((time - origins[stretch] + tick / 2) / spacing[stretch])
-    is_inner = (np.diff(parts, prepend=parts[0]) > 0) & ~is_new & ((parts < counts[stretch]) | (stretch == 0))
+    is_inner = (np.diff(parts, prepend=parts[0]) > 0) & ~is_new & (parts < counts[stretch])
     is_inner &= ~_is_blank(signals[key])
     is_running = is_quiet.copy()
     if "observations" in signals and key != "observations" and is_inner.any():
@@ -207,7 +213,7 @@ def _own_period(durations: Floats, is_quiet: Mask, nominal: float | None) -> flo
 
 
 def _frozen_rows(log: Log, key: str, hold: int) -> Mask:
-    """The rows in which all the outputs stand still for long, after a step in which they moved by more than rounding."""
+    """The rows in which all the outputs stand still for long, after a step in which they clearly moved."""
     signals, is_frozen = log.signals, np.zeros(len(log), dtype=bool)
     outputs = [signals[name] for name in OUTPUTS if name in signals]
     if "observations" not in signals and signals[key].shape[1] < 4:  # So few may all rest on their bounds.

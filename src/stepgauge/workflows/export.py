@@ -90,7 +90,7 @@ def export(
         output: The bundle's folder. It appears whole or not at all.
         force: Replace a bundle that is already there. Files that were added to it or edited are kept.
         steps: The most steps to record in the reference trace.
-        allow_mismatch: Go on although the checkpoint does not play as it did in training, or always fails in plain MuJoCo.
+        allow_mismatch: Go on although it does not play as it did in training, or always fails in plain MuJoCo.
         timeout: The limit on the simulator's wall time, in seconds.
         listener: Receives progress and notes. By default nothing is shown.
         **flags: The fields of `EvalSpec` that shape the world or the policy, for which a result's are the defaults.
@@ -150,7 +150,7 @@ def export(
             if not allow_mismatch:
                 raise Refusal(
                     f"No bundle was written, since {path.name} does not work with this robot and controller. {failure}",
-                    "Find the wrong setting with `stepgauge sim2sim`, or add --allow_mismatch to export it all the same.",
+                    "Find the wrong setting with `stepgauge sim2sim`, or add --allow_mismatch to export it as it is.",
                 )
             failure += " It was exported with --allow_mismatch, so its manifest may not be what it was trained with."
             notes.append(failure)
