@@ -3,8 +3,8 @@
     python benchmarks/kept_memory.py
 
 It plays a cartpole that is pushed over in most episodes, first without the recording and then with it, and gives the
-rise in the process's peak memory. Forty metrics of noise fill every window, and do not deflate. It exits with 1 if the
-recording takes 200 MB.
+rise in the process's peak memory. Forty metrics of noise make each window as large as it gets. It exits with 1 if
+the recording takes 200 MB.
 """
 
 import argparse
