@@ -1,6 +1,7 @@
 """The plain MuJoCo task, on a robot of our own. tests/real/mjlab runs this file on MuJoCo 3 too."""
 
 import os
+import re
 from dataclasses import replace
 
 import mujoco
@@ -15,6 +16,12 @@ from stepgauge.sims.registry import open_task
 from support.trotter import CONFIG, GENTLE, JOINTS, LEGS, mjcf, urdf, write_trotter
 
 pytestmark = pytest.mark.usefixtures("inline_jobs")
+SHIN_GUARD = """<link name="guard">
+    <inertial><mass value="4e-15"/><inertia ixx="1e-27" iyy="1e-27" izz="0" ixy="1e-27" ixz="0" iyz="0"/></inertial>
+    <collision><geometry><sphere radius="0.005"/></geometry></collision>
+    <collision><geometry><cylinder radius="0" length="0"/></geometry></collision></link>
+    <joint name="guard" type="fixed"><parent link="FL_knee_link"/><child link="guard"/><origin xyz="0 0 -0.17"/></joint>
+    </robot>"""
 TETRAHEDRON = "v 0 0 0\nv 0.1 0 0\nv 0 0.1 0\nv 0 0 0.1\nf 1 3 2\nf 1 2 4\nf 1 4 3\nf 2 3 4\n"
 
 
@@ -73,9 +80,23 @@ def test_no_count_of_threads_changes_an_episode(tmp_path):
         mjcf(motors=False),
         mjcf(assets='<mesh file="gone.stl"/>', looks='<geom type="mesh" mesh="gone" contype="0" conaffinity="0"/>'),
         mjcf().replace("<freejoint/>", ""),
+        mjcf(ground='<geom type="box" size="1 1 1" pos="30 0 0"/>'),
+        mjcf().replace("<asset>", '<option><flag sensor="disable"/></option><asset>'),
         urdf(),
+        urdf()
+        .replace("</robot>", SHIN_GUARD)
+        .replace("</visual>", '<material name="a"/><material name="b"/></visual>'),
     ],
-    ids=["no floor", "no actuators", "absent visual mesh", "welded base", "urdf"],
+    ids=[
+        "no floor",
+        "no actuators",
+        "absent visual mesh",
+        "welded base",
+        "far obstacle",
+        "no sensors",
+        "urdf",
+        "untidy urdf",
+    ],
 )
 def test_a_model_loads_as_people_have_it(tmp_path, model):
     words = "model.armature=0.01", "model.torque_limit=20", "episode_length_s=1"
@@ -84,6 +105,8 @@ def test_a_model_loads_as_people_have_it(tmp_path, model):
     )
     np.testing.assert_allclose(unusual.episodes["return"], usual.episodes["return"], rtol=0.02)
     assert unusual.episodes["factor/mass"] == pytest.approx(9.8)
+    assert (len(unusual.feet), unusual.warnings) == (4, usual.warnings)
+    assert unusual.episodes.metrics["power"] == pytest.approx(usual.episodes.metrics["power"], rel=0.1)
 
 
 def test_joints_are_matched_by_name(tmp_path):
@@ -169,6 +192,22 @@ def test_a_changed_parameter_acts_as_the_same_change_to_the_files(tmp_path, name
             observations = env.step(policy(observations).numpy()).observations
     np.testing.assert_allclose(perturbed.qpos, np.vstack([changed.qpos[:2], plain.qpos[2:]]), atol=1e-3)
     assert np.abs(changed.qpos - plain.qpos).max() > 0.02
+
+
+def test_a_wheel_that_rolls_does_not_slip(tmp_path):
+    wheeled = re.sub(r'(_knee" axis="0 1 0") range="-2.7 2.7"', r"\1", mjcf(armature=0.001))
+    wheeled = wheeled.replace('size="0.02" pos="0 0 -0.2"', 'size="0.06"').replace(
+        'pos="0 0 -0.1" mass="0.15"', 'pos="0 0 0" mass="0.15"'
+    )
+    gains = {"kps": [80, 80, 0] * 4, "kds": [1.5, 1.5, 0] * 4, "default_angles": [0] * 12}
+    env = opened(write_trotter(tmp_path, wheeled, **gains), "start.heading=0")
+    env.qvel[:, 0] = 1.0
+    for _ in range(30):
+        env.step(np.zeros((4, 12)))
+    velocity, touching = MujocoRobot(env).feet()
+    assert touching.all()
+    assert env.qvel[:, 0].min() > 0.5
+    assert velocity.norm(dim=2).max() < 0.05
 
 
 def test_every_perturbation_applies(tmp_path):

@@ -65,8 +65,32 @@ def test_without_a_bundle_the_usual_repairs_are_tried(cli, tmp_path):
     assert "Nothing restores it" in shown
 
 
+def test_a_robot_that_turns_the_wrong_way_fails_and_the_report_says_so(cli, bundle, tmp_path):
+    files = write_trotter(tmp_path / "own", cmd_scale=[2, 2, -0.25])
+    answer = sim2sim(bundle, num_envs=10, overrides=QUICK, output_path=tmp_path / "out", **files.flags)
+    assert (answer.verdict, answer.stays_up, answer.yaw_gain < 0) == ("fails", True, True)
+    assert [repair.kind for repair in answer.repairs] == ["observation_scale"]
+    sim2sim(bundle, num_envs=10, overrides=QUICK, output_path=tmp_path / "out")
+    evaluate(bundle, num_envs=2, commands=["0.3,0,0"], overrides=QUICK, output_path=tmp_path / "out")
+    page = cli("report", tmp_path / "out", "-o", "report.html", "--json").json
+    assert [card["title"] for card in page["answers"] if card["label"] == "Plain MuJoCo"] == ["Fails"]
+    text = (tmp_path / "report.html").read_text()
+    assert all(words in text for words in ("does not turn as it is told", "This restores it", "FL_thigh", "0.3,0,0"))
+
+
+def test_terrain_is_not_blamed_on_the_controller(tmp_path):
+    walls = "".join(
+        f'<geom type="box" size="0.5 0.5 1" pos="{x} {y} 0"/>' for x, y in ((0.85, 0), (0, 0.85), (0, -0.85))
+    )
+    files = write_trotter(tmp_path, mjcf(ground=f'<geom type="plane" size="0 0 1"/>{walls}'))
+    answer = sim2sim(files.policy, num_envs=10, overrides=[*QUICK, "start.heading=0"], **files.flags)
+    assert (answer.verdict, answer.on_flat_ground.works, answer.tried) == ("fails", True, 0)
+
+
 def test_it_says_when_an_explicit_loop_would_be_unstable(cli, tmp_path):
-    files = write_trotter(tmp_path, mjcf(armature=0), simulation_dt=0.002, control_decimation=10, kds=[3.0] * 12)
+    files = write_trotter(
+        tmp_path, mjcf(armature=0, motors=False), simulation_dt=0.002, control_decimation=10, kds=[3.0] * 12
+    )
     slow = [*QUICK, "commands.lin_vel_x=[0,0.1]"]
     answer = sim2sim(files.policy, num_envs=10, overrides=slow, **files.flags)
     assert (answer.verdict, answer.explicit_pd.stable, answer.explicit_pd.armature) == ("works", False, 0.01)

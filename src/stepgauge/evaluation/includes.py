@@ -117,7 +117,7 @@ def _urdf_meshes(model: ElementTree.Element, folder: str, source: str) -> list[s
     ancestors = [folder, *map(str, Path(folder).parents)]
     packages = [entry for entry in os.environ.get("ROS_PACKAGE_PATH", "").split(os.pathsep) if entry]
     mesh_folders = [os.path.join(folder, compiler.get("meshdir", "")) for compiler in model.iter("compiler")]
-    files = []
+    files, only_seen = [], set(model.iterfind("link/visual//mesh"))
     for mesh in model.iter("mesh"):
         name = mesh.get("filename", "").removeprefix("file://")
         if URL.fullmatch(name):
@@ -127,7 +127,7 @@ def _urdf_meshes(model: ElementTree.Element, folder: str, source: str) -> list[s
         else:
             paths = _existing(name, [folder, *mesh_folders])
         paths += _existing(os.path.basename(name), [folder, *mesh_folders])  # MuJoCo may strip the path.
-        if not paths:
+        if not paths and mesh not in only_seen:
             raise UnknownIncludes(f"{source} includes {name}, which cannot be found.")
         files += paths
     return files

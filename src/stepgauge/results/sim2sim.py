@@ -21,6 +21,8 @@ MOST_ERROR = 0.5
 """Of a policy that works, as a share of the tracking error that standing still would give."""
 SLOWEST_COMMAND = 0.2
 """In m/s. A slower mean command counts as this, since a gait sways the base by about half as much on the spot."""
+YAW_GAINS = (0.25, 2.0)
+"""The multiples of the commanded yaw rate between which a policy that works turns."""
 STABLE_BELOW = 2.0
 
 
@@ -31,6 +33,7 @@ class Trial(JsonRecord):
     Attributes:
         lin_vel_error, ang_vel_error: Means over each episode, up to any fall. None without a velocity command.
         commanded_speed: The mean planar command, which is the `lin_vel_error` of a robot that stands still.
+        yaw_gain: The slope of the yaw rate against its command. None if next to no turn was commanded.
         seconds: How long an episode lasted, on average.
     """
 
@@ -40,16 +43,21 @@ class Trial(JsonRecord):
     lin_vel_error: Estimate | None = None
     ang_vel_error: Estimate | None = None
     commanded_speed: float = 0.0
+    yaw_gain: float | None = None
 
     @property
     def stays_up(self) -> bool:
         return self.success_rate.value >= LEAST_SUCCESS
 
     @property
+    def turns(self) -> bool:
+        return self.yaw_gain is None or YAW_GAINS[0] <= self.yaw_gain <= YAW_GAINS[1]
+
+    @property
     def works(self) -> bool:
         """Whether the robot stays up and follows its commands."""
         allowed = MOST_ERROR * max(self.commanded_speed, 2 * SLOWEST_COMMAND)
-        return self.stays_up and (self.lin_vel_error is None or self.lin_vel_error.value <= allowed)
+        return self.stays_up and self.turns and (self.lin_vel_error is None or self.lin_vel_error.value <= allowed)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,6 +118,7 @@ class Sim2Sim(Trial):
         reference: The bundle that they were compared with, if any.
         one_step_error: The median error of the joints' speeds, in rad/s, after one control step from each state of
             that bundle's reference trace.
+        on_flat_ground: If it fails in a scene with terrain, how it does without. Any repairs are then tried there.
         repairs: Those with which it works, the best tracking first.
         partial_repairs: Those with which it stays up, but does not follow its commands well.
         tried: How many repairs were tried.
@@ -121,6 +130,7 @@ class Sim2Sim(Trial):
     explicit_pd: ExplicitPd
     reference: str | None = None
     one_step_error: float | None = None
+    on_flat_ground: Trial | None = None
     differences: list[Difference] = field(default_factory=list)
     repairs: list[Repair] = field(default_factory=list)
     partial_repairs: list[Repair] = field(default_factory=list)

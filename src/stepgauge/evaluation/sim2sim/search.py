@@ -37,6 +37,8 @@ from stepgauge.stats.intervals import mean_interval, wilson
 _ROUNDS = ((4, 3.0, 10), (6, math.inf, 4))
 """The envs and the seconds with which each repair is tried in a round, and how many repairs go on from it."""
 _ARMATURES = (0.01, 0.02, 0.05, 0.1)
+_SLOWEST_TURN = 0.1
+"""In rad/s. Slower commands are lost in the sway of a gait."""
 _CLEAR_CHANGE = 0.1
 """The share by which a repair has to move the one-step error for that to count."""
 
@@ -53,6 +55,7 @@ class Diagnosis:
         self._own_bundle = self._saved.bundle if self._saved else None
         self._reference: Bundle | None = self._own_bundle or evaluator.task.bundle
         self._tried: set[Change] = set()
+        self._ground: list[str] = []
 
     def run(self, video: Path | None) -> Sim2Sim:
         spec, env = self._spec, self._env
@@ -60,7 +63,12 @@ class Diagnosis:
             episodes = self._play(own, spec.seed, "Playing it as it is")
         given, unlike = _trial(episodes, env.step_dt), list(self._differences())
         errors = self._one_step_errors([difference.repair for difference in unlike if difference.repair])
-        repairs = [] if given.works else self._repairs(unlike, errors)
+        on_flat_ground = None
+        if not given.works and not env.world.is_flat:
+            self._ground = ["model.flat_ground=true"]
+            with self._opened(self._ground) as flat:
+                on_flat_ground = _trial(self._play(flat, spec.seed, "Playing it on flat ground"), env.step_dt)
+        repairs = [] if (on_flat_ground or given).works else self._repairs(unlike, errors)
         restoring = [repair for repair in repairs if repair.works]
         if video:
             self._film(video, episodes, restoring[:1])
@@ -72,6 +80,7 @@ class Diagnosis:
             explicit_pd=self._explicit_pd(given),
             reference=str(self._reference.path) if self._reference else None,
             one_step_error=errors.get(None),
+            on_flat_ground=on_flat_ground,
             differences=[
                 Difference(kind, text, errors.get(repair) if repair else None) for kind, text, repair in unlike
             ],
@@ -128,7 +137,7 @@ class Diagnosis:
                 changes = sorted(hopeful, key=lambda change: _standing(trials[change], allowed_falls=1))[:places]
         finals = self._try(changes, self._spec.num_envs, derived_seed("repairs", self._spec.seed))
         return [
-            Repair(**vars(trial), kind=change.kind, change=change.text, overrides=list(change.overrides))
+            Repair(**vars(trial), kind=change.kind, change=change.text, overrides=[*self._ground, *change.overrides])
             for change, trial in finals.items()
         ]
 
@@ -155,7 +164,7 @@ class Diagnosis:
             self._context.progress(f"Trying repairs on {num_envs} envs", number, len(changes))
             shorter = [f"episode_length_s={min(seconds, self._env.config.episode_length_s)}"]
             # A change may not fit the other settings, as a control rate may not fit a timestep.
-            with suppress(InputError), self._opened([*change.overrides, *shorter], num_envs) as env:
+            with suppress(InputError), self._opened([*self._ground, *change.overrides, *shorter], num_envs) as env:
                 trials[change] = _trial(self._play(env, seed), env.step_dt)
                 self._tried.add(change)
         return trials
@@ -213,15 +222,15 @@ class Diagnosis:
 class _Tracking:
     """The `StepMetric` of a trial, which needs no other."""
 
-    signals = dict.fromkeys(("lin_vel_error", "ang_vel_error", "commanded_speed"), "mean")
+    signals = dict.fromkeys(("lin_vel_error", "ang_vel_error", "commanded_speed", "yaw_product", "yaw_square"), "mean")
 
     def __init__(self, env: MujocoEnv) -> None:
         self._env = env
 
     def measure(self, actions: Tensor, is_first: Tensor) -> Sequence[Tensor]:
-        commands = self._env.state["command"]
-        error = commands - self._env.base_velocity()
-        signals = np.hypot(*error.T[:2]), np.abs(error[:, 2]), np.hypot(*commands.T[:2])
+        commands, velocity = self._env.state["command"], self._env.base_velocity()
+        error, yaw = commands - velocity, commands[:, 2]
+        signals = np.hypot(*error.T[:2]), np.abs(error[:, 2]), np.hypot(*commands.T[:2]), yaw * velocity[:, 2], yaw**2
         return list(map(torch.from_numpy, signals))
 
     def columns(self, totals: Columns) -> Columns:
@@ -235,14 +244,16 @@ def _trial(episodes: Episodes, step_dt: float) -> Trial:
     speed = means.get("commanded_speed")
     seconds = float(episodes["length"].mean() * step_dt)
     errors = means.get("lin_vel_error"), means.get("ang_vel_error")
-    return Trial(len(episodes), rate, seconds, *errors, speed.value if speed else 0.0)
+    product, square = means.get("yaw_product"), means.get("yaw_square")
+    yaw_gain = product.value / square.value if product and square and square.value > _SLOWEST_TURN**2 else None
+    return Trial(len(episodes), rate, seconds, *errors, speed.value if speed else 0.0, yaw_gain)
 
 
-def _standing(trial: Trial, allowed_falls: int = 0) -> tuple[bool, float, float]:
-    """Sorts trials: those in which the robot stays up first, and among them by the tracking error."""
+def _standing(trial: Trial, allowed_falls: int = 0) -> tuple[bool, bool, float, float]:
+    """Sorts trials: those in which the robot stays up and turns first, and among them by the tracking error."""
     falls = round(trial.episodes * (1 - trial.success_rate.value))
     error = trial.lin_vel_error.value if trial.lin_vel_error else 0.0
-    return not (trial.stays_up or falls <= allowed_falls), error, falls
+    return not (trial.stays_up or falls <= allowed_falls), not trial.turns, error, falls
 
 
 def _joined(changes: Sequence[Change]) -> Change:

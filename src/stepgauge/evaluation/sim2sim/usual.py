@@ -24,6 +24,7 @@ from stepgauge.sims.mujoco.world import World
 
 _FACTORS = {2.0: "double", 0.5: "halve", 4.0: "quadruple", 0.25: "quarter"}
 _USUAL_ARMATURE, _USUAL_TIMESTEP, _NO_LIMIT = 0.01, 0.002, 1e6
+_NAMED_JOINTS = 4
 _USUAL_SCALES: dict[str, list[list[float]]] = {
     "base_ang_vel": [[1.0], [0.25], [0.2]],
     "base_lin_vel": [[1.0], [2.0]],
@@ -91,7 +92,8 @@ def _joint_orders(env: MujocoEnv) -> Iterator[_Edit]:
     names = old.joint_names
     dofs = dict(zip(old.robot.joint_names, world.dofs.tolist(), strict=True))
     by_limb = sorted(names, key=dofs.__getitem__)
-    motors = [name for name in world.file.motors if name in names]
+    own_names = {env.config.model.joint_names.get(name, name): name for name in names}
+    motors = [own_names[name] for name in world.file.motors if name in own_names]
     orders = {
         "limb by limb, as the model has them": by_limb,
         "in the order of the model's actuators": motors if len(motors) == len(names) else by_limb,
@@ -104,7 +106,7 @@ def _joint_orders(env: MujocoEnv) -> Iterator[_Edit]:
         if order not in seen:
             seen.append(order)
             for new in in_joint_order(old, order):
-                yield "joint_order", f"wire the joints {text}", new
+                yield "joint_order", f"wire the joints {text} ({', '.join(order[:_NAMED_JOINTS])}, ...)", new
 
 
 def _depth(world: World, dof: int) -> int:
@@ -155,6 +157,11 @@ def _inputs(old: Manifest) -> Iterator[_Edit]:
             if len(scale) in (1, term.width) and not np.allclose(term.scale or 1.0, scale):
                 text = f"scale the observation {term.name} by {', '.join(f'{factor:g}' for factor in scale)}"
                 yield "observation_scale", text, with_term(old, term, scale=scale * (term.width // len(scale)))
+        if term.source == "command":
+            for axis, name in enumerate(("forward", "sideways", "yaw")[: term.width]):
+                flipped = np.resize(term.scale or 1.0, term.width) * np.where(np.arange(term.width) == axis, -1, 1)
+                text = f"change the sign of the {name} command"
+                yield "observation_scale", text, with_term(old, term, scale=flipped.tolist())
         if source := _OTHER_FRAME.get(term.source):
             text = f"give the observation {term.name} in the {source.partition('_')[0]}'s frame"
             yield "velocity_frame", text, with_term(old, term, source=source)

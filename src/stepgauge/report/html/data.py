@@ -21,6 +21,7 @@ from stepgauge.results.evaluation import Evaluation
 from stepgauge.results.ranking import Ranking
 from stepgauge.results.result import Result
 from stepgauge.results.robustness import Robustness
+from stepgauge.results.sim2sim import Sim2Sim
 from stepgauge.runs.folder import Run
 from stepgauge.stats.intervals import Estimate
 
@@ -114,6 +115,8 @@ class ReportData:
         bundles: Newest first.
         results: By file: the saved results behind `rankings`, `evaluations` and `benchmarks`.
         failing: The evaluations whose failures get an account.
+        detailed: Those whose commands, joints and feet are shown.
+        diagnoses: The answers of `sim2sim`, newest first, without those that a repeat of the same test replaces.
         videos, clips: Each file with its bytes. A clip is of the leading failure of one of those.
         warnings: What could not be read, or was left out.
     """
@@ -135,6 +138,8 @@ class ReportData:
     profiles: list[Summary] = field(default_factory=list)
     results: dict[Path, Result] = field(default_factory=dict)
     failing: list[Evaluation] = field(default_factory=list)
+    detailed: list[Evaluation] = field(default_factory=list)
+    diagnoses: list[Sim2Sim] = field(default_factory=list)
     videos: dict[Path, bytes] = field(default_factory=dict)
     clips: dict[Path, bytes] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)

@@ -20,8 +20,10 @@ from stepgauge.report.html.sections import (
     rankings,
     records,
     regressions,
+    robot,
     robustness,
     seed_groups,
+    sim2sim,
 )
 
 _SECTIONS = (
@@ -31,8 +33,10 @@ _SECTIONS = (
     ("outcomes", "Outcomes", outcomes.outcomes),
     ("failures", "Failures", failures.failures),
     ("metrics", "Metrics", metrics.metrics),
+    ("robot", "Robot", robot.robot),
     ("robustness", "Robustness", robustness.robustness),
     ("bundle", "Bundle", bundles.bundles),
+    ("sim2sim", "MuJoCo", sim2sim.sim2sim),
     ("curves", "Curves", curves.curves),
     ("configs", "Configs", configs.configs),
     ("comparison", "Comparison", regressions.comparisons),

@@ -79,6 +79,7 @@ class ModelChanges:
         armature, torque_limit: By joint.
         mass: Of the whole robot, or by body. Inertias change in proportion.
         friction: The coefficient of every contact.
+        flat_ground: Whether a floor takes the place of the scene's terrain.
     """
 
     joint_names: dict[str, str] = field(default_factory=dict)
@@ -87,6 +88,7 @@ class ModelChanges:
     torque_limit: ByName = None
     mass: ByName = None
     friction: float | None = None
+    flat_ground: bool = False
 
 
 @dataclass

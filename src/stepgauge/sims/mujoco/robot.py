@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -34,9 +35,8 @@ class MujocoRobot(Robot):
         world = env.world
         self._joints = [env.manifest.robot.joint_names.index(name) for name in world.servos]
         self._torques = world.sensors("torque", world.servos)[:, 0]
-        if world.feet:
-            self._foot_speeds = world.sensors("speed", world.feet)[:, :2]
-            self._touches = world.sensors("touch", world.feet)[:, 0]
+        self._of_feet = {kind: world.sensors(kind, world.feet) for kind in ("place", "speed", "spin", "touch")}
+        self._is_wheel = np.array(world.wheels, dtype=bool)[:, None]
         self._sums = {name: torch.from_numpy(total) for name, total in env.reward_sums.items()}
 
     def reward_sums(self) -> Mapping[str, Tensor]:
@@ -81,9 +81,14 @@ class MujocoRobot(Robot):
         return self._world.feet
 
     def feet(self) -> tuple[Tensor, Tensor]:
+        """A wheel's velocity is that of its point of contact, since its hub moves while it grips."""
         self.foot_names()
         sensors = self._physics.sensors[:, -1]
-        return torch.from_numpy(sensors[:, self._foot_speeds]), torch.from_numpy(sensors[:, self._touches] > 0)
+        velocity, touch = sensors[:, self._of_feet["speed"]], sensors[:, self._of_feet["touch"]]
+        if self._is_wheel.any():
+            lever = (touch[..., 1:] - sensors[:, self._of_feet["place"]]) * (touch[..., :1] > 0)
+            velocity += self._is_wheel * np.cross(sensors[:, self._of_feet["spin"]], lever)
+        return torch.from_numpy(velocity[..., :2]), torch.from_numpy(touch[..., 0] > 0)
 
     def keep_physics_steps(self, keep: bool) -> None:
         """They are always kept."""

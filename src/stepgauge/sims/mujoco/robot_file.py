@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 import mujoco
+import numpy as np
 
 from stepgauge.base.errors import InputError
+from stepgauge.base.files import read_text
 from stepgauge.sims.mujoco_joints import ONE_DOF
 
 _READABLE_MESHES = (".stl", ".obj", ".msh")
+_SIZED = (mujoco.mjtGeom.mjGEOM_SPHERE, mujoco.mjtGeom.mjGEOM_CYLINDER, mujoco.mjtGeom.mjGEOM_BOX)
+_LEAST_MASS = 1e-6
+_SPECK = f'''<inertial><mass value="{_LEAST_MASS}"/>
+<inertia ixx="1e-9" iyy="1e-9" izz="1e-9" ixy="0" ixz="0" iyz="0"/></inertial>'''
 
 
 class RobotFile:
@@ -34,12 +41,17 @@ class RobotFile:
         if path.suffix.lower() not in (".xml", ".urdf"):
             raise InputError(f"{path} is not an .xml or .urdf file.", "Give MJCF or URDF. Expand a .xacro file first.")
         try:
-            self.spec = mujoco.MjSpec.from_file(str(path))
+            if path.suffix.lower() == ".urdf":
+                self.spec = mujoco.MjSpec.from_string(_as_mujoco_takes_it(read_text(path)))
+            else:
+                self.spec = mujoco.MjSpec.from_file(str(path))
         except ValueError as error:
             raise self._unreadable(error) from error
         self.spec.compiler.fusestatic = False  # It would merge a URDF's feet into its shins, and lose their names.
         for number, body in enumerate(self.spec.bodies):
             body.name = body.name or f"body_{number}"
+        for geom in [geom for geom in self.spec.geoms if geom.type in _SIZED and not geom.size[0]]:
+            self.spec.delete(geom)  # A placeholder, which ROS allows.
         self._keep_meshes(for_show)
         self._keep_textures(for_show)
         self.model = self.compile(self.spec.copy())
@@ -57,6 +69,15 @@ class RobotFile:
         names = {joint: name for name, joint in self.joints.items()}
         driven = self.model.actuator_trnid[self.model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT.value, 0]
         return [names[joint] for joint in dict.fromkeys(driven.tolist()) if joint in names] or list(names.values())
+
+    @property
+    def has_terrain(self) -> bool:
+        """Whether anything solid but planes is fixed in the world, apart from the robot."""
+        model = self.model
+        robots = model.body_rootid[model.jnt_bodyid]
+        is_fixed = (model.body_weldid[model.geom_bodyid] == 0) & ~np.isin(model.body_rootid[model.geom_bodyid], robots)
+        is_solid = (model.geom_contype | model.geom_conaffinity) > 0
+        return bool((is_fixed & is_solid & (model.geom_type != mujoco.mjtGeom.mjGEOM_PLANE.value)).any())
 
     def compile(self, spec: Any) -> Any:
         """The `MjModel` of a changed copy of `spec`."""
@@ -123,3 +144,20 @@ class RobotFile:
         if name.startswith("package://"):
             places += [above / tail for above in self.path.parents for tail in (within, within.partition("/")[2])]
         return next((place for place in places if os.path.isfile(place)), None)
+
+
+def _as_mujoco_takes_it(urdf: str) -> str:
+    """Without two things that ROS allows and MuJoCo refuses: several materials in a visual, and a link with no mass."""
+
+    def one_material(visual: re.Match[str]) -> str:
+        first = iter([True])
+        material = r"<material\b[^>]*/>|<material\b.*?</material>"
+        return re.sub(material, lambda match: match[0] if next(first, False) else "", visual[0], flags=re.DOTALL)
+
+    def with_mass(inertial: re.Match[str]) -> str:
+        mass = re.search(r"<mass\s+value\s*=\s*[\"']([-+.\deE]+)", inertial[0])
+        return _SPECK if mass and float(mass[1]) < _LEAST_MASS else inertial[0]
+
+    urdf = re.sub(r"<!--.*?-->", lambda comment: "\n" * comment[0].count("\n"), urdf, flags=re.DOTALL)
+    urdf = re.sub(r"<visual\b[^>]*(?<!/)>.*?</visual>", one_material, urdf, flags=re.DOTALL)
+    return re.sub(r"<inertial>.*?</inertial>", with_mass, urdf, flags=re.DOTALL)

@@ -17,6 +17,7 @@ from stepgauge.base.errors import InputError
 from stepgauge.base.jsontext import plain
 from stepgauge.deploy.bundle import Bundle, load_bundle
 from stepgauge.deploy.configs import read_controller
+from stepgauge.deploy.findings import listed
 from stepgauge.deploy.layout import is_bundle
 from stepgauge.deploy.manifest import Manifest
 from stepgauge.deploy.pipeline import Controller, needs
@@ -158,6 +159,26 @@ class MujocoTask:
             period = self.manifest.control_dt or math.nan
             settings.physics.dt = period / math.ceil(round(period / (stated_dt or self.file.model.opt.timestep), 6))
         self._require_whole_substeps()
+        self._add_notes()
+
+    def _add_notes(self) -> None:
+        """Tell the user what shapes the scores and may be a surprise."""
+        from stepgauge.sims.mujoco_handover import joint_servos
+
+        settings, robot, in_file = self.settings, self.manifest.robot, self.file.joints
+        if self.file.has_terrain and not settings.model.flat_ground:
+            self.notes.append(
+                f"{self.file.path.name} has terrain or obstacles, which the robot may meet. "
+                "model.flat_ground=true leaves them out."
+            )
+        limits = {name: limit for name, limit in zip(robot.joint_names, robot.effort_limit, strict=True) if limit}
+        stated = {name: limit for name, limit in limits.items() if name in in_file and not settings.model.torque_limit}
+        own = joint_servos(self.file.model, [in_file[name] for name in stated])[2]
+        if lower := [name for name, limit in zip(stated, own, strict=True) if 1.02 * stated[name] < limit < math.inf]:
+            self.notes.append(
+                f"The controller's torque limits are used where they are lower than the model's: {listed(lower)}. "
+                f"That of {lower[0]} is {stated[lower[0]]:g}."
+            )
         known = {settings.model.joint_names.get(name, name) for name in self.manifest.robot.joint_names}
         if others := [name for name in self.file.motors if name not in known]:
             self.notes.append(f"The controller does not name {', '.join(others)}, which nothing holds in place.")

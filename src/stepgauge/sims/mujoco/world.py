@@ -20,7 +20,13 @@ _CLEARANCE = 0.01
 """How far above the ground a robot starts, in metres."""
 _FOOT_BAND = 0.2
 """A limb ends in a foot if it reaches this near to the robot's lowest point, as a fraction of the robot's height."""
+_COUNT_AND_DEEPEST_POINT = [
+    1 << mujoco.mjtConDataField.mjCONDATA_FOUND.value | 1 << mujoco.mjtConDataField.mjCONDATA_POS.value,
+    1,
+    1,
+]
 _OWN = "stepgauge/"
+_DISABLE, _PLANE = mujoco.mjtDisableBit, mujoco.mjtGeom.mjGEOM_PLANE.value
 _FREE = mujoco.mjtJoint.mjJNT_FREE.value
 
 
@@ -59,8 +65,9 @@ class World:
             spec.delete(unused)
         self._change_joints()
         self._add_servos()
-        if is_free and not _ground(file.model, root):
-            self._add_floor()
+        spec.option.disableflags &= ~(_DISABLE.mjDSBL_SENSOR.value | _DISABLE.mjDSBL_ACTUATION.value)
+        if is_free:
+            self._lay_ground(root)
         self.model = file.compile(spec)
         self.base: int | None = self.model.body(root_body.name).id if is_free else None
         self._index()
@@ -72,7 +79,10 @@ class World:
         self.pose = self._default_pose()
 
     def sensors(self, kind: str, names: Sequence[str]) -> Any:
-        """The (names, width) indices in `sensordata` of "torque", "centre", or a foot's "place", "speed" or "touch"."""
+        """The (names, width) indices in `sensordata` of "torque" or "centre", or of a foot's sensors.
+
+        Those are "place", "speed" and "spin", and "touch", which is the number of its contacts and the point of one.
+        """
         sensors = [self.model.sensor(f"{_OWN}{kind}/{name}") for name in names]
         return np.array([sensor.adr[0] + np.arange(sensor.dim[0]) for sensor in sensors], dtype=np.intp)
 
@@ -83,9 +93,15 @@ class World:
         return np.flatnonzero(self.model.body_rootid == root)
 
     @property
+    def wheels(self) -> list[bool]:
+        """Whether each foot turns on a joint that has no limits."""
+        links = [self.model.body_weldid[self.model.site(_OWN + foot).bodyid[0]] for foot in self.feet]
+        return [link != self.base and not self.model.jnt_limited[self.model.body_jntadr[link]] for link in links]
+
+    @property
     def is_flat(self) -> bool:
         """Whether the ground is nothing but planes, so that every heading starts at one height."""
-        return bool((self.model.geom_type[_ground(self.model, self.base)] == mujoco.mjtGeom.mjGEOM_PLANE.value).all())
+        return bool((self.model.geom_type[_ground(self.model, self.base)] == _PLANE).all())
 
     def settle(self, data: Any) -> None:
         """Move a free base up or down from where `data.qpos` has it, until the robot is just clear of the ground."""
@@ -149,7 +165,8 @@ class World:
         offered, renamed = self.file.joints, self._config.model.joint_names
         wanted = {name: str(renamed.get(name, name)) for name in self._manifest.robot.joint_names}
         if missing := [name for name in wanted.values() if name not in offered]:
-            hint = did_you_mean(missing[0], offered, f"Its joints are {', '.join(offered)}.")
+            others = [name for name in offered if name not in wanted.values()]
+            hint = f"Its other joints are {', '.join(others)}." if others else "Give the controller's own robot."
             raise InputError(
                 f"{self.file.path} has no joint {', '.join(missing)}.",
                 f"{hint} If it only names them otherwise, add 'model.joint_names={{{missing[0]}: NAME}}'.",
@@ -213,7 +230,21 @@ class World:
             elif spec.option.integrator != integrators.mjINT_IMPLICIT:
                 spec.option.integrator = integrators.mjINT_IMPLICITFAST
 
-    def _add_floor(self) -> None:
+    def _lay_ground(self, root: int) -> None:
+        """Add a floor if nothing lies under the robot, or if its terrain is to be taken away."""
+        model, data = self.file.model, mujoco.MjData(self.file.model)
+        mujoco.mj_kinematics(model, data)
+        ground = _ground(model, root)
+        if self._config.model.flat_ground:
+            fixed = {model.body(body).name for body in model.geom_bodyid[ground]}
+            terrain = [geom for geom in self.spec.geoms if geom.parent.name in fixed and geom.type != _PLANE]
+            names = {geom.name for geom in terrain}
+            for part in [pair for pair in self.spec.pairs if names & {pair.geomname1, pair.geomname2}] + terrain:
+                self.spec.delete(part)
+            ground = [geom for geom in ground if model.geom_type[geom] == _PLANE]
+        aside = np.linalg.norm(data.geom_xpos[ground, :2] - data.xpos[root, :2], axis=1)
+        if ((model.geom_type[ground] == _PLANE) | (aside < model.geom_rbound[ground])).any():
+            return
         every_kind = 2**31 - 1
         floor = self.spec.worldbody.add_geom(name=f"{_OWN}floor", type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 1])
         floor.contype, floor.conaffinity, floor.group, floor.condim = every_kind, every_kind, 0, 3
@@ -249,7 +280,8 @@ class World:
         feet: list[int] = []
         for geom in sorted((geom for geom in geoms if bottoms[geom] <= band), key=bottoms.__getitem__):
             body = int(model.geom_bodyid[geom])
-            if not any(body in _lineage(model, foot) or foot in _lineage(model, body) for foot in feet):
+            link, limbs = model.body_weldid[body], [_lineage(model, foot) for foot in feet]
+            if not any(link in limb or model.body_weldid[limb[0]] in _lineage(model, body) for limb in limbs):
                 feet.append(body)
         bodies = {}
         for foot in sorted(feet):
@@ -276,9 +308,8 @@ class World:
         for foot, body in foot_bodies.items():
             add(f"place/{foot}", kinds.mjSENS_FRAMEPOS, objects.mjOBJ_SITE, _OWN + foot)
             add(f"speed/{foot}", kinds.mjSENS_FRAMELINVEL, objects.mjOBJ_SITE, _OWN + foot)
-            add(
-                f"touch/{foot}", kinds.mjSENS_CONTACT, objects.mjOBJ_BODY, body, intprm=[1, 0, 1]
-            )  # How many there are.
+            add(f"spin/{foot}", kinds.mjSENS_FRAMEANGVEL, objects.mjOBJ_SITE, _OWN + foot)
+            add(f"touch/{foot}", kinds.mjSENS_CONTACT, objects.mjOBJ_BODY, body, intprm=_COUNT_AND_DEEPEST_POINT)
 
     def _change_bodies(self) -> None:
         model, changes = self.model, self._config.model

@@ -17,7 +17,7 @@ from stepgauge.deploy.layout import MANIFEST
 from stepgauge.protocols import Listener
 from stepgauge.report.html.data import ExportedBundle, ReportData
 from stepgauge.report.html.formatting import near_path
-from stepgauge.results import comparison, robustness
+from stepgauge.results import comparison, robustness, sim2sim
 from stepgauge.results.store import SUFFIX, load_result
 from stepgauge.workflows.profile_show import summarize_profile
 from stepgauge.workflows.report.failures import read_failures
@@ -46,6 +46,7 @@ def read_data(files: Files, listener: Listener) -> ReportData:
     read_runs({names[run]: run for run in files.runs}, report_data, listener)
     read_failures(report_data)
     _read_sweeps(files, report_data)
+    _read_diagnoses(files, report_data)
     _read_benchmarks(files, report_data)
     _read_bundles(files, report_data)
     _read_comparisons(files, report_data)
@@ -102,6 +103,17 @@ def _read_sweeps(files: Files, report_data: ReportData) -> None:
             if newest.setdefault((weights, levels, found.contract), found) is found:
                 report_data.results[path] = result
     report_data.sweeps = list(newest.values())
+
+
+def _read_diagnoses(files: Files, report_data: ReportData) -> None:
+    newest: dict[object, sim2sim.Sim2Sim] = {}
+    saved = [result for result in files.results if result.kind == sim2sim.KIND]
+    for result in sorted(saved, key=lambda result: result.created_at, reverse=True):
+        with _lenient_unless_named(path := Path(result.path or ""), files, report_data):
+            diagnosis = sim2sim.load_sim2sim(path)
+            if newest.setdefault((diagnosis.checkpoint, diagnosis.spec), diagnosis) is diagnosis:
+                report_data.results[path] = result
+    report_data.diagnoses = list(newest.values())
 
 
 def _read_bundles(files: Files, report_data: ReportData) -> None:

@@ -1,4 +1,4 @@
-"""The evaluations whose failures a report gives an account of, and their clips."""
+"""The evaluations that a report shows in detail, with the accounts of their failures and the clips of those."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _MOST_CLIP_BYTES = 5 * 2**20
 
 
 def read_failures(report_data: ReportData) -> None:
-    """Take the held-out evaluations of the rankings' picks, and then the newest evaluations, that kept a failure."""
+    """Take the held-out evaluations of the rankings' picks, and then the newest evaluations that kept episodes."""
     results = [result for result in report_data.results.values() if result.kind == KIND and result.path]
     paths = [path for ranking in report_data.rankings for path in _held_out(ranking)]
     paths += [Path(result.path or "") for result in results if result.data.get(COLUMN)]
@@ -29,7 +29,10 @@ def read_failures(report_data: ReportData) -> None:
         if len(report_data.failing) == MOST_ACCOUNTS:
             break
         try:
-            if (evaluation := load_evaluation(path)).kept and evaluation.failures:
+            evaluation = load_evaluation(path)
+            if len(report_data.detailed) < MOST_ACCOUNTS:
+                report_data.detailed.append(evaluation)
+            if evaluation.kept and evaluation.failures:
                 report_data.failing.append(evaluation)
         except InputError as error:
             report_data.warnings.append(f"{path} has no account of its failures. {error.problem}")

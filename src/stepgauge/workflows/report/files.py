@@ -13,14 +13,14 @@ from stepgauge.base.errors import InputError, did_you_mean
 from stepgauge.base.files import StrPath, absolute_path, files_below
 from stepgauge.deploy.layout import GRAPH, MANIFEST, is_bundle
 from stepgauge.report.html.sections.records import MEDIA_TYPES
-from stepgauge.results import comparison, evaluation, ranking, robustness
+from stepgauge.results import comparison, evaluation, ranking, robustness, sim2sim
 from stepgauge.results.result import Result
 from stepgauge.results.store import SUFFIX, load_result
 from stepgauge.runs import layout
 from stepgauge.runs.folder import Run, find_runs, run_of
 from stepgauge.trace.readers import has_export
 
-_KINDS = (ranking.KIND, evaluation.KIND, robustness.KIND, comparison.KIND)
+_KINDS = (ranking.KIND, evaluation.KIND, robustness.KIND, sim2sim.KIND, comparison.KIND)
 _PROFILES = (".json.gz", ".sqlite", ".nsys-rep", ".trace.json")
 _OF_A_RUN = (layout.CHECKPOINT, layout.EVENT_FILE, layout.WANDB_FILE)
 _WHAT_TO_GIVE = (

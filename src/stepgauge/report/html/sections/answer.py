@@ -20,6 +20,7 @@ from stepgauge.report.html.sections.operations import syncs_card
 from stepgauge.report.html.sections.rankings import leading_ranking, with_warnings
 from stepgauge.report.html.sections.regressions import VERDICT_TONES
 from stepgauge.report.html.sections.robustness import robustness_card
+from stepgauge.report.html.sections.sim2sim import sim2sim_card
 from stepgauge.report.recommendation import commands, headline, short_names
 from stepgauge.results.ranking import Ranking
 
@@ -32,6 +33,7 @@ def cards(report_data: ReportData) -> list[Card]:
         _checkpoint(report_data),
         robustness_card(report_data, ranking.pick if ranking else None),
         bundle_card(report_data),
+        sim2sim_card(report_data),
         _comparison(report_data),
         _history(report_data),
         _speed(report_data),
