@@ -94,9 +94,13 @@ class World:
 
     @property
     def wheels(self) -> list[bool]:
-        """Whether each foot turns on a joint that has no limits."""
-        links = [self.model.body_weldid[self.model.site(_OWN + foot).bodyid[0]] for foot in self.feet]
-        return [link != self.base and not self.model.jnt_limited[self.model.body_jntadr[link]] for link in links]
+        """Whether each foot is on a joint that can go all the way round, or whose speed the policy commands."""
+        model, manifest = self.model, self._manifest
+        is_wheel = ~model.jnt_limited.astype(bool) | (np.ptp(model.jnt_range, axis=1) > math.tau)
+        for name, control in zip(manifest.joint_names, manifest.controls, strict=True):
+            is_wheel[model.joint(self._names[name]).id] |= control == "velocity"
+        links = [model.body_weldid[model.site(_OWN + foot).bodyid[0]] for foot in self.feet]
+        return [link != self.base and is_wheel[model.body_jntadr[link]] for link in links]
 
     @property
     def is_flat(self) -> bool:
