@@ -11,7 +11,9 @@ from support.trotter import GENTLE, urdf, write_trotter
 def test_a_urdf_is_scored_and_repaired_on_mujoco_3(tmp_path, inline_jobs):
     assert mujoco.__version__.startswith("3.")
     files, words = write_trotter(tmp_path, urdf()), [*GENTLE, "model.armature=0.01", "episode_length_s=2"]
-    scored = stepgauge.evaluate(files.policy, num_envs=8, perturb=["friction=0.8", "payload=1"], overrides=words, **files.flags)
+    scored = stepgauge.evaluate(
+        files.policy, num_envs=8, perturb=["friction=0.8", "payload=1"], overrides=words, **files.flags
+    )
     assert scored.episodes.succeeded.all()
     assert 0.3 < scored.to_json()["feet"]["FL_knee_link"]["duty_factor"]["value"] < 0.9
     stepgauge.export(files.policy, tmp_path / "bundle", steps=25, overrides=words, **files.flags)
