@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from support.manual import ROOT
+from support.trotter import GENTLE, write_trotter
 
 # The stack, the arguments, and a row that only a whole run prints.
 SCRIPTS = {
@@ -22,11 +23,13 @@ SCRIPTS = {
     "gymnasium_rate": ("figures", "--num_envs 16 --steps 50 --pairs 2", r"16 +[\d,]+ +[\d,]+ +\d"),
     "kept_memory": ("figures", "--num_envs 64", r"MB of memory"),
     "library_cost": ("isaaclab", "--imports 1 --seconds 2", r"(?i)monitor.* \d"),
+    "mujoco_speed": ("figures", "rollout TROTTER --num_envs 8 --memory_envs 8 --seconds 0.5 --turns 1", r"Peak memory"),
     "page_speed": ("browser", "--runs 2 --points 20000 --rounds 1", r"Plotly +\d"),
     "ranking_error_rates": ("figures", "--repeats 2", r"harder by env index \| \d"),
     "ranking_intervals": ("figures", "--repeats 2", r"fall to -1,000 \| \d"),
     "ranking_shared_starts": ("isaaclab", "RUN --pool 64 --num_envs 64 --repeats 2", r"replayed +regret \d"),
     "ranking_speed": ("isaaclab", "RUN --num_envs 16 --steps 300", r"ratio +\d"),
+    "sim2sim_repairs": ("figures", f"TROTTER {' '.join(GENTLE)} --only knee's", r"Right, without: \d"),
     "startup_time": ("figures", "", r"--help +\d"),
     "step_rate": ("isaaclab", "--pairs 0 --turns 2 --num_envs 16", r"one process +\d"),
     "thread_spinning": ("figures", "idle --iterations 1 --rounds 1", r"rank +long spin +\d"),
@@ -50,6 +53,9 @@ def test_it_runs(name, tmp_path):
     if "RUN" in arguments:
         others = None if name == "ranking_shared_starts" else shutil.ignore_patterns("model_2*")  # A race needs two.
         shutil.copytree(ROOT / "tests/fixtures/isaaclab-cartpole", tmp_path / "RUN", ignore=others)
+    if "TROTTER" in arguments:
+        write_trotter(tmp_path)
+        arguments = arguments.replace("TROTTER", "policy.pt robot.xml config.yaml")
     done = in_stack(stack, ROOT / f"benchmarks/{name}.py", *arguments.split(), cwd=tmp_path, capture_output=True)
     assert re.search(row, done.stdout), f"{done.stdout[-2000:]}\n{done.stderr[-2000:]}"
     assert "Traceback" not in done.stderr

@@ -52,7 +52,7 @@ class Diagnosis:
         self._saved = saved_settings(run_of(checkpoint), self._loaded.policy)
         self._env: MujocoEnv = evaluator.env.raw
         assert isinstance(evaluator.task, MujocoTask)
-        self._own_bundle = self._saved.bundle if self._saved else None
+        self._own_bundle: Bundle | None = self._saved.bundle if self._saved else None
         self._reference: Bundle | None = self._own_bundle or evaluator.task.bundle
         self._tried: set[Change] = set()
         self._ground: list[str] = []

@@ -40,7 +40,7 @@ class ControllerHandover(Handover):
         limits = dict(zip(world.servos, finite(world.torque_limits), strict=True))
         ranges = list(map(finite, world.joint_ranges))
         lists |= {"effort_limit": list(map(limits.get, names)), "joint_limits": ranges}
-        return replace(manifest.robot, **lists)
+        return RobotJoints(**vars(manifest.robot) | lists)
 
     def observations(self, group: str) -> list[ObservationTerm]:
         terms = self._manifest.observations
