@@ -249,6 +249,7 @@ def test_rounded_actions_that_repeat_at_the_motors_rate_are_still_steps(tmp_path
 def test_rows_that_are_dropped_from_a_slow_step_make_no_further_step(tmp_path, check):
     robot = LeggedRobot(tmp_path / "still", joints=6, changes={"gait": {"column": "command", "stops_below": 99.0}})
     log = without(robot.run(style=Style(rows_per_step=4), pace=0.002, spin=0), "joint_torques")
+    log["time_ms"] = 1000 * log.pop("time")
     is_kept = ~np.isin(np.arange(600) % 28, (12, 13, 14))
     found = check({name: values[is_kept] for name, values in log.items()}, "%.2f", robot.folder)
     assert (found.findings, found.checked[0][:21]) == ([], "The log has 150 steps")

@@ -173,7 +173,7 @@ def _steps_for_phase(recording: Recording, terms: Sequence[ObservationTerm], is_
     period = (terms[0].period or 0) / (recording.manifest.control_dt or np.inf)
     ages, lag = recording.clock_steps, max(min(term.ages) for term in terms)
     is_fit = is_running & np.roll(is_running, lag) & (ages >= lag) & (_play(recording) <= max(period / 8, 2 * _JITTER))
-    earlier = np.cumsum(is_fit) - is_fit
+    earlier: Indices = np.cumsum(is_fit) - is_fit
     return np.flatnonzero(is_fit & (earlier - np.maximum.accumulate(np.where(ages == 0, earlier, 0)) < _PHASE_STEPS))
 
 
