@@ -35,6 +35,8 @@ SCRIPTS = {
     "thread_spinning": ("figures", "idle --iterations 1 --rounds 1", r"rank +long spin +\d"),
     "tracing": ("nsys", "step", r"slower with the presets by [+-]\d"),
     "train_rate": ("isaaclab", "--libraries sb3 --pairs 2 --iterations 2 --num_envs 16", r"sb3 +[\d,]+ +\d"),
+    "verify_error_rates": ("figures", "--correct 2 --wrong 0", r"2 of 2"),
+    "verify_memory": ("figures", "", r"hour\.csv: .* match"),
 }
 
 
