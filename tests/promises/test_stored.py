@@ -168,3 +168,15 @@ def test_an_evaluation_that_kept_none_says_so_in_its_account(stored):
         ("cart_out_of_bounds", 5),
     ]
     assert (evaluation.kept, evaluation.failures[0].absent["precursors"]) == (None, "the evaluation kept no episodes")
+
+
+def test_a_ranking_with_its_spec_and_an_answer_of_sim2sim_keep_every_key(fixtures):
+    folder = fixtures / "stored" / "format-1-specs"
+    ranking, diagnosis = (
+        stepgauge.load_ranking(folder / "ranking.result"),
+        stepgauge.load_sim2sim(folder / "sim2sim.result"),
+    )
+    assert (ranking.spec.perturb, diagnosis.repairs[0].kind) == (("action_delay=1",), "joint_sign")
+    for name, opened in (("ranking", ranking), ("sim2sim", diagnosis)):
+        saved = stepgauge.load_result(folder / f"{name}.result").data
+        assert with_keys_of(saved, plain(opened)) == saved

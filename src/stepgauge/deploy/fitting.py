@@ -64,11 +64,14 @@ class Digits:
     significant: float
 
     def slack(self, values: Floats) -> Floats:
-        """How far each value may have been moved by printing it, and by keeping it as a float32."""
+        """How far each value may have been moved by printing it, and by keeping it as a float32.
+
+        Half of its last digit is not enough for a log that was saved again with fewer digits, and so rounded twice.
+        """
         sizes = np.abs(values)
         sizes[~np.isfinite(sizes)] = 0
         decades = 10 ** np.floor(np.log10(sizes + 1e-30)) if self.significant < 5 else sizes
-        slack: Floats = np.maximum(10**-self.decimals, 10**-self.significant * decades) / 2 + 1e-7 * sizes
+        slack: Floats = 0.55 * np.maximum(10**-self.decimals, 10**-self.significant * decades) + 1e-7 * sizes
         return slack
 
 
