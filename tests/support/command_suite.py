@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 import torch
 
+from stepgauge.results.conditions import Condition
 from stepgauge.evaluation.perturbations.base import Perturbation
 from stepgauge.results.tracking import command_scores
-from support.robot_suite import host
+from support.robot_suite import Spy, host
 
 COMMANDS = ("0,0,1", "-0.5,0.25,0", "0,0,0", "0.1,0,0")
 
@@ -58,3 +59,16 @@ class CommandSuite:
         with torch.inference_mode():
             drawn = host(evaluator.env.reset(0)[self.group])[:, self.columns]
         assert not np.isclose(drawn, dealt).all(axis=1)[dealt.any(axis=1)].any()
+
+    def test_a_perturbed_policy_sees_the_action_that_it_chose(self, held):
+        evaluator, checkpoint = held
+        seen, spy = Seen(self.group), Spy()
+        episodes = evaluator.play(
+            [checkpoint.policy], 0, hooks=[seen, spy], conditions=[Condition("action_scale", 0.5)]
+        )
+        first = int(episodes["length"][0])
+        shown, chosen = np.array(seen.steps)[1 : first + 1, 0], 2 * np.array(spy.actions)[:first, 0]
+        chosen[-1] = 0  # The next episode starts.
+        assert np.abs(chosen).max() > 1e-3
+        windows = np.lib.stride_tricks.sliding_window_view(shown, chosen.shape[1], axis=1)
+        assert np.isclose(windows, chosen[:, None], atol=1e-6).all(axis=(0, 2)).any()

@@ -163,6 +163,7 @@ class Controller:
 
     Attributes:
         targets: (N, driven joints), as `act` last gave them.
+        last_action: (N, actions), which the next observations show.
     """
 
     def __init__(self, manifest: Manifest, num_robots: int) -> None:
@@ -172,17 +173,17 @@ class Controller:
             np.array(manifest.controls) == "position",
         )
         self._steps = np.zeros((num_robots, 1))
-        self._last_action = np.zeros((num_robots, manifest.num_actions))
+        self.last_action = np.zeros((num_robots, manifest.num_actions))
         self.targets = np.zeros((num_robots, len(manifest.joint_names)))
         self._frames = [np.zeros((num_robots, max(term.ages) + 1, term.width)) for term in manifest.observations]
 
     def reset(self, robots: Indices) -> None:
         """Start these robots' episodes. Call `observe` before `act`."""
-        self._steps[robots], self._last_action[robots], self.targets[robots] = 0.0, 0.0, 0.0
+        self._steps[robots], self.last_action[robots], self.targets[robots] = 0.0, 0.0, 0.0
 
     def observe(self, state: Columns) -> Floats:
         """(N, observations) from the robots' (N, width) columns. Call it once in each step."""
-        signals = {**state, STEPS: self._steps, "last_action": self._last_action, "last_target": self.targets}
+        signals = {**state, STEPS: self._steps, "last_action": self.last_action, "last_target": self.targets}
         is_new = self._steps[:, 0] == 0
         built = np.empty((len(is_new), self._manifest.num_observations))
         for term, place, frames in zip(self._manifest.observations, self._places, self._frames, strict=True):
@@ -198,7 +199,7 @@ class Controller:
         if self._smoothing.any():
             at_rest = self._is_position * of_joints(self._manifest, state["joint_pos"], self._manifest.joint_names)
             targets += self._smoothing * (np.where(self._steps == 0, at_rest, self.targets) - targets)
-        self.targets, self._last_action = targets.copy(), actions.copy()
+        self.targets, self.last_action = targets.copy(), actions.copy()
         self._steps += 1
         return targets
 

@@ -21,7 +21,7 @@ from stepgauge.evaluation.metrics.base import StepMetric, Totals
 from stepgauge.evaluation.perturbations.base import Perturbation
 from stepgauge.protocols import Env, Observations, Policy, Step
 from stepgauge.results.episodes import METRIC, TERM, Episodes, Terms
-from stepgauge.sims.abilities import EndsOnRequest, ReportsSuccess, ResetsLate, ShowsLastStep, SkipsEnvs
+from stepgauge.sims.abilities import EchoesActions, EndsOnRequest, ReportsSuccess, ResetsLate, ShowsLastStep, SkipsEnvs
 
 TIME_OUT = "time_out"
 """The term with which a fixed horizon ends an episode, on a task that has no time limit of its own."""
@@ -60,6 +60,7 @@ class Rollouts:
         self._measure: Callable[[], object] = lambda: None
         self._sees_last_step = isinstance(env, ShowsLastStep)
         self._resets_late = isinstance(env, ResetsLate) and env.resets_late
+        self._echoes = env if isinstance(env, EchoesActions) and not env.action_space.discrete else None
         self._skips_envs = env if isinstance(env, SkipsEnvs) else None
         if metrics and isinstance(env, ShowsLastStep):
             env.before_reset(lambda: self._measure())
@@ -123,6 +124,8 @@ class Rollouts:
         env = self._env
         if totals:
             self._measure = lambda: totals.add(chosen)
+        if self._echoes and applied is not chosen:
+            self._echoes.echo_next_step(env.native(chosen))
         step = env.step(env.native(applied.argmax(dim=-1) if env.action_space.discrete else applied))
         done = torch.as_tensor(step.terminated, device=env.device) | torch.as_tensor(step.truncated, device=env.device)
         if totals and self._resets_late:

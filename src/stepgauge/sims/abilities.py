@@ -100,6 +100,15 @@ class EndsOnRequest(Protocol):
 
 
 @runtime_checkable
+class EchoesActions(Protocol):
+    def echo_next_step(self, actions: Array) -> None:
+        """Show these as the last action in the next step's observations, whatever that step is given.
+
+        A robot's controller knows what its policy chose, and not what a delay or a weak motor made of that.
+        """
+
+
+@runtime_checkable
 class SkipsEnvs(Protocol):
     def stop_simulating(self, envs: Array) -> None:
         """Leave the envs of these (N,) flags as they are until `reset`. They have played all their episodes."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any
 
 from stepgauge.base.errors import Refusal
@@ -60,6 +61,7 @@ class ManagedEnv:
         self._frozen_at: int | None = None
         self._logged: LoggedValues | None = None
         self._unclear_success: Array = None
+        self._given: Array = None
         self._for_one_step = ExitStack()
 
     def reset(self, seed: int) -> Observations:
@@ -72,6 +74,7 @@ class ManagedEnv:
     def step(self, actions: Array) -> Step:
         if self._logged:
             self._logged.clear()
+        self._given = actions
         with self._for_one_step:
             observations, reward, terminated, truncated, self._extras = self._env.step(
                 actions[:, None] if self.action_space.discrete else actions
@@ -166,6 +169,41 @@ class ManagedEnv:
 
         owner, method = (self.raw, "_get_dones") if self._terminations is None else (self._terminations, "compute")
         self._for_one_step.enter_context(wrapped(owner, method, at_the_limit))
+
+    def echo_next_step(self, actions: Array) -> None:
+        def with_those_actions(compute_observations: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+            is_going, copies = self.raw.episode_length_buf[:, None] > 0, self._copies_of_actions()
+            kept = [buffer.clone() for buffer, _ in copies]
+            for buffer, columns in copies:
+                buffer.copy_(actions[:, columns].where(is_going & (buffer == self._given[:, columns]), buffer))
+            observations = compute_observations(*arguments, **keywords)
+            for (buffer, _), values in zip(copies, kept, strict=True):  # The rewards are of what was applied.
+                buffer.copy_(values)
+            return observations
+
+        is_direct = self._terminations is None
+        owner, method = (self.raw, "_get_observations") if is_direct else (self.raw.observation_manager, "compute")
+        self._for_one_step.enter_context(wrapped(owner, method, with_those_actions))
+
+    def _copies_of_actions(self) -> list[tuple[Array, slice]]:
+        """Where the task keeps the actions that it was given, and which columns of them each place holds."""
+        import torch
+
+        if self._terminations is None:
+            places = [(vars(self.raw).get(name), slice(None)) for name in ("actions", "_actions")]
+        else:
+            manager = self.raw.action_manager
+            places, ends = [(manager.action, slice(None))], accumulate(manager.action_term_dim, initial=0)
+            for name, (start, stop) in zip(manager.active_terms, pairwise(ends), strict=True):
+                places.append((self._raw_actions(manager.get_term(name)), slice(start, stop)))
+        return [
+            (buffer, columns)
+            for buffer, columns in places
+            if isinstance(buffer, torch.Tensor) and buffer.shape == self._given[:, columns].shape
+        ]
+
+    def _raw_actions(self, term: Any) -> Array:
+        return term.raw_actions
 
     def stagger_episodes(self) -> None:
         import torch

@@ -36,6 +36,9 @@ class MjlabEnv(ManagedEnv):
     def episode_metrics(self) -> Mapping[str, Array]:
         return {**self._metrics, **super().episode_metrics()}
 
+    def _raw_actions(self, term: Any) -> Array:
+        return term.raw_action
+
 
 def _reduced(manager: Any, name: str) -> Array:
     how = getattr(manager.cfg[name], "reduce", "mean")

@@ -76,6 +76,7 @@ class MujocoEnv:
 
     def reset(self, seed: int) -> Observations:
         self._draws, self._is_last_step = Draws(seed, self.num_envs), False
+        self._echoed: Floats | None = None
         self._is_playing = np.ones(self.num_envs, dtype=bool)
         self._start(np.arange(self.num_envs))
         return self._observe()
@@ -84,6 +85,8 @@ class MujocoEnv:
         if np.shape(actions) != (shape := (self.num_envs, self.action_space.size)):
             raise InputError(f"The actions have shape {np.shape(actions)}.", f"Give {shape}.")
         targets = self.controller.act(np.asarray(actions, dtype=float), self.state)
+        if self._echoed is not None:
+            self.controller.last_action[:], self._echoed = self._echoed, None
         self.physics.ctrl[:, self.world.controls[: targets.shape[1]]] = targets
         diverged = self.physics.step(np.flatnonzero(self._is_playing))
         self.episode_length += 1
@@ -107,6 +110,9 @@ class MujocoEnv:
     def base_velocity(self) -> Floats:
         """(N, 3): forward, sideways and yaw, in the base's frame."""
         return np.hstack([self.state["base_lin_vel"][:, :2], self.state["base_ang_vel"][:, 2:]])
+
+    def echo_next_step(self, actions: Array) -> None:
+        self._echoed = actions
 
     def stop_simulating(self, envs: Array) -> None:
         self._is_playing &= ~self.native(envs)
