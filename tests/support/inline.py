@@ -21,6 +21,9 @@ class InlineSession(ExitStack):
     def send(self, method, arguments):
         self.call(method, arguments)
 
+    def begin_closing(self):
+        self.close()
+
     def call(self, method, arguments):
         return _through_json(getattr(self._service, method)(**_through_json(arguments)))
 

@@ -102,6 +102,10 @@ class LocalLaunches:
         on_reply: Callable[[ReplyT], object] = lambda reply: None,
     ) -> list[ReplyT]:
         replies: dict[int, ReplyT] = {}
+        needed = {request.env_key for request in requests}
+        if not keep_up and needed and needed <= self._sessions.keys():
+            for env_key in self._sessions.keys() - needed:  # It closes while the others work.
+                self._sessions.pop(env_key).begin_closing()
         for index, request in sorted(enumerate(requests), key=lambda pair: pair[1].env_key not in self._sessions):
             document = self._session(request.env_key, keep_up).call("answer", _message(request))
             replies[index] = request.reply.from_json(document)

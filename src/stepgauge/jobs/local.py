@@ -78,6 +78,10 @@ class Session:
         """Start a call, and do not wait for it. If it fails, the next call raises its error."""
         self._send(method, arguments)
 
+    def begin_closing(self) -> None:
+        """Let the simulator close now. Leaving the block then has less to wait for."""
+        self._send("", {})
+
     def _send(self, method: str, arguments: dict[str, Any]) -> JobFolder:
         call = next(call for call in self._worker.folder.calls() if not call.has_job())
         call.write_job(Job(method, arguments, log_path=""))
