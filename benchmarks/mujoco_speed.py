@@ -76,7 +76,7 @@ def our_rate(evaluator, checkpoint):
 
 
 def bare_engine(evaluator, checkpoint):
-    """A function that gives its rate."""
+    """A function that gives its rate on some threads."""
     physics, spec, steps = evaluator.env.physics, evaluator.env.world.spec.copy(), []
 
     def record(*_):
@@ -85,9 +85,10 @@ def bare_engine(evaluator, checkpoint):
     evaluator.play([checkpoint.policy], 0, on_step=record)
     for sensor in list(spec.sensors):
         spec.delete(sensor)
-    batch, substeps = Batch(spec.compile(), evaluator.env.num_envs, 1), physics.sensors.shape[1]
+    model, substeps = spec.compile(), physics.sensors.shape[1]
 
-    def rate():
+    def rate(threads):
+        batch = Batch(model, evaluator.env.num_envs, threads)
         start = time.perf_counter()
         for (qpos, qvel, _), (_, _, ctrl) in itertools.pairwise(steps[:-1]):
             batch.qpos, batch.qvel, batch.ctrl = qpos, qvel, ctrl
@@ -111,17 +112,20 @@ def rollout(args):
     command(args, "eval", "--checkpoint", args.policy, "--num_envs", args.memory_envs)
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
     one, two = opened(args, 1, args.num_envs), opened(args, 2, args.num_envs)
+    bare_rate = bare_engine(*one)
     rates = {
-        "bare engine, one core": bare_engine(*one),
+        "bare engine, one core": lambda: bare_rate(1),
         "one-robot loop": lambda: loop_rate(args),
         "stepgauge, one core": lambda: our_rate(*one),
         "stepgauge, two cores": lambda: our_rate(*two),
+        "bare engine, two cores": lambda: bare_rate(2),
     }
     turns = [[rate() for rate in rates.values()] for _ in range(args.turns)]
     for name, column in zip(rates, zip(*turns, strict=True), strict=True):
         print(f"{name:<24}{statistics.median(column):8,.0f} env-steps/s")
     for name, (ours, peer) in {"the bare engine": (2, 0), "the loop": (2, 1), "one core, on two": (3, 2)}.items():
         print(f"Against {name}: {statistics.median(turn[ours] / turn[peer] for turn in turns):.2f}")
+    print(f"The bare engine gains {statistics.median(turn[4] / turn[0] for turn in turns):.2f} on two cores")
     print(f"Peak memory of eval with {args.memory_envs:,} envs: {peak:.2f} GB")
 
 
