@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 
-from stepgauge.results.conditions import Condition
 from stepgauge.evaluation.perturbations.base import Perturbation
+from stepgauge.results.conditions import Condition
 from stepgauge.results.tracking import command_scores
 from support.robot_suite import Spy, host
 

@@ -82,6 +82,7 @@ def test_the_last_checkpoint_acts_as_the_library_s_player_does(runs, library):
     learners.assert_plays_like(policy, own_player(runs[library]), OBSERVATIONS)
 
 
+@pytest.mark.full
 def test_the_four_runs_are_ranked_together(runs):
     ranking = run_stepgauge(
         "rank", *(run.path for run in runs.values()), "--num_envs", 16, "--json", "episode_length_s=1"

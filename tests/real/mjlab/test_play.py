@@ -7,6 +7,7 @@ from support.playback import check_kept_replay, motion, read_mp4
 from support.real_runs import idle_run
 
 
+@pytest.mark.full
 def test_an_episode_of_an_evaluation_is_filmed_and_ends_as_it_did(tmp_path):
     words = ("--task", "Mjlab-Cartpole-Balance", "--num_envs", 4, "--json")
     run = run_stepgauge("train", *words, "--max_iterations", 1, cwd=tmp_path).json["run_dir"]

@@ -74,6 +74,7 @@ def test_both_recorders_count_the_same_calls(built_in, under_nsys):
     assert {**counts(under_nsys), around: 1} == counts(built_in)
 
 
+@pytest.mark.full
 def test_diff_puts_a_planted_slow_property_first(folder, built_in):
     write(
         folder,

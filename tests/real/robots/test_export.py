@@ -60,6 +60,7 @@ def test_the_direct_cartpole_is_worked_out_whole(new_run, tmp_path, task):
     assert manifest.action_scale == [100]
 
 
+@pytest.mark.full
 def test_the_direct_anymal_is_worked_out_whole_though_its_policy_does_nothing(new_run, tmp_path):
     done = stepgauge.export(new_run("Lab-Anymal-Direct"), tmp_path / "bundle", **LAB)
     manifest = done.manifest

@@ -100,6 +100,7 @@ def test_a_ranking_is_the_same(cancel_one):
     assert set(Path("nodes").read_text().split()) == {"n1", "n2"}
 
 
+@pytest.mark.full
 def test_a_robustness_sweep_is_the_same(tmp_path, monkeypatch):
     from support.real_runs import idle_run
 
