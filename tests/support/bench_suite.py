@@ -38,6 +38,7 @@ class BenchSuite:
         assert answer["collection_steps_per_s"]["value"] > answer["env_steps_per_s"]["value"] > 0
         assert len(values(load_result(answer["result"]), "train")["Rewards"]) == 3
 
+    @pytest.mark.full
     def test_every_pattern_of_the_default_whitelist_matches(self, tmp_path):
         phases = self.bench(tmp_path, "startup", "--whitelist_config", "default")["phases"]
         assert [pattern for phase in phases.values() for pattern in phase["unmatched"]] == []

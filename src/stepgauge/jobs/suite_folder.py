@@ -24,6 +24,8 @@ from stepgauge.jobs.suite_file import SuiteCell
 from stepgauge.results.store import SUFFIX
 
 _LATER_SETTINGS = (
+    "robot",
+    "controller",
     *("rl_library", "agent", "kit_args", "measure_sync_step", "warmup_steps", "ema_alpha", "series", "check_success"),
     *(
         "success_threshold",

@@ -10,6 +10,7 @@ from support.event_files import write_params
 from support.task_search import configure_once, find, in_doubt
 
 
+@pytest.mark.full
 def test_a_run_of_2x_finds_its_renamed_task_and_no_other_robot_s(fixtures, tmp_path, monkeypatch):
     configure_once(monkeypatch)
     run = Run(shutil.copytree(fixtures / "isaaclab2-go2-configs", tmp_path / "run"))

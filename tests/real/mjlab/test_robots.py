@@ -126,6 +126,7 @@ def test_a_motion_is_started_uniformly_whatever_failed_before(tmp_path):
 @pytest.mark.parametrize(
     "task", [GO1, *(pytest.param(name, marks=pytest.mark.full) for name in ("Mjlab-Velocity-Rough-Unitree-Go1", LIFT))]
 )
+@pytest.mark.full
 def test_a_run_of_mjlabs_own_is_scored_ranked_played_and_reported(task, tmp_path, request):
     run = request.getfixturevalue("go1") if task == GO1 else train(task, tmp_path)
     words = ("--task", task, "--num_envs", 4, "--benchmark_steps", 10, "--fixed_horizon", "--json")

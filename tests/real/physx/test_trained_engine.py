@@ -68,6 +68,7 @@ class TestScores:
     def test_a_run_of_2x_stands_on_physx(self, physx_run):
         assert standing(physx_run) == (8, "ovphysx")
 
+    @pytest.mark.full
     def test_it_stands_on_newton_and_falls_in_newtons_order(self, physx_run):
         assert standing(physx_run, NEWTON) == (8, "newton_mjwarp")
         assert standing(physx_run, NEWTON, f"{ORDER}=mjwarp") == (0, "newton_mjwarp")
