@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import shlex
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -152,21 +153,28 @@ def open_session(file: Path) -> Any:
         ) from error
 
 
-def read_arrays(path: Path) -> Mapping[str, Any]:
-    """The numeric arrays of an `.npz` file. Pickled objects are left unopened."""
-    if not path.is_file():
-        raise InputError(f"There is no file {path}.", "Check the path.")
+@contextmanager
+def refusing_damage(path: Path) -> Iterator[None]:
+    """Turn a failure to read this `.npz` file into a message that names it."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_ARRAY_BYTES:
-                raise InputError(f"{path} unpacks to more than the limit of 1 GiB.", "Save a shorter stretch.")
-            pickled = {name for name in archive.namelist() if b"'|O'" in archive.open(name).read(128)}
-        with np.load(path, allow_pickle=False) as content:
-            arrays = {name: np.asarray(content[name]) for name in content.files if f"{name}.npy" not in pickled}
+        yield
     except InputError:
         raise
     except Exception as error:  # zipfile and NumPy raise a dozen kinds on damaged input.
         raise InputError(
             f"{path} is cut short, damaged, or not an .npz file ({error!s:.200}).", "Copy it again."
         ) from error
+
+
+def read_arrays(path: Path) -> Mapping[str, Any]:
+    """The numeric arrays of an `.npz` file. Pickled objects are left unopened."""
+    if not path.is_file():
+        raise InputError(f"There is no file {path}.", "Check the path.")
+    with refusing_damage(path):
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_ARRAY_BYTES:
+                raise InputError(f"{path} unpacks to more than the limit of 1 GiB.", "Save a shorter stretch.")
+            pickled = {name for name in archive.namelist() if b"'|O'" in archive.open(name).read(128)}
+        with np.load(path, allow_pickle=False) as content:
+            arrays = {name: np.asarray(content[name]) for name in content.files if f"{name}.npy" not in pickled}
     return {name: array for name, array in arrays.items() if array.dtype.kind in "fiub"}

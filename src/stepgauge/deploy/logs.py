@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from stepgauge.base import units
 from stepgauge.base.errors import InputError
 from stepgauge.base.files import encoding_of, refuse_placeholder
-from stepgauge.deploy.bundle import Bundle
+from stepgauge.deploy.bundle import Bundle, refusing_damage
 from stepgauge.deploy.findings import listed
 from stepgauge.deploy.log_names import GAINS, JOINT_STATE, PER_DRIVEN_JOINT, LogNames, Title
 from stepgauge.deploy.pipeline import Floats
@@ -116,19 +116,12 @@ def _empty(signal: str, shape: tuple[int, ...]) -> Stored:
 
 def _read_npz(path: Path, names: LogNames) -> Log:
     log = Log()
-    try:
-        with zipfile.ZipFile(path) as archive:
-            members = _signal_members(path, archive, names, log)
-            for signal, member in members.items():
-                with archive.open(member) as stream:
-                    log.signals[signal] = _read_array(stream, signal)
-            joints = _stated_joints(archive)
-    except InputError:
-        raise
-    except Exception as error:  # zipfile and NumPy raise a dozen kinds on damaged input.
-        raise InputError(
-            f"{path} is cut short, damaged, or not an .npz file ({error!s:.200}).", "Copy it again."
-        ) from error
+    with refusing_damage(path), zipfile.ZipFile(path) as archive:
+        members = _signal_members(path, archive, names, log)
+        for signal, member in members.items():
+            with archive.open(member) as stream:
+                log.signals[signal] = _read_array(stream, signal)
+        joints = _stated_joints(archive)
     settings = [signal for signal in GAINS if len(log.signals.get(signal, ())) == 1]
     lengths = {len(values): signal for signal, values in log.signals.items() if signal not in settings}
     if len(lengths) > 1:

@@ -17,6 +17,7 @@ from stepgauge.base.yamlfile import read_yaml
 
 FORMAT = "stepgauge-bundle"
 VERSION = 2
+AXES = ("lin_vel_x", "lin_vel_y", "ang_vel_z")
 UNDESCRIBED = "undescribed"
 COMMAND = "command"
 """The column of a velocity command: vx, vy and wz in the base's frame. Any other command's is `command_NAME`."""

@@ -13,7 +13,6 @@ from stepgauge.deploy.manifest import COMMAND, UNDESCRIBED, Bounds, Manifest, Ob
 
 PER_JOINT = ("default_joint_pos", "action_offset", "action_scale", "stiffness", "damping", "action_smoothing")
 CLIPS = ("action_clip", "target_clip")
-AXES = ("lin_vel_x", "lin_vel_y", "ang_vel_z")
 LONGEST_HISTORY = 10_000
 _MOST_JOINTS = _MOST_TERMS = 1000
 

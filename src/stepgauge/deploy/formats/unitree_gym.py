@@ -9,9 +9,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from stepgauge.deploy.formats.config import AXES, ORDER, ControllerConfig, motor_names
+from stepgauge.deploy.formats.config import ORDER, ControllerConfig, motor_names
 from stepgauge.deploy.formats.section import Section
-from stepgauge.deploy.manifest import COMMAND, ActionTerm
+from stepgauge.deploy.manifest import AXES, COMMAND, ActionTerm
 
 NAME = "unitree_rl_gym config"
 _NO_BEARING = (

@@ -13,7 +13,6 @@ from typing import Any
 
 from stepgauge.deploy.findings import spans
 from stepgauge.deploy.formats.config import (
-    AXES,
     LONGEST_HISTORY,
     ORDER,
     ControllerConfig,
@@ -24,7 +23,7 @@ from stepgauge.deploy.formats.config import (
 )
 from stepgauge.deploy.formats.section import Section
 from stepgauge.deploy.layout import GRAPH
-from stepgauge.deploy.manifest import COMMAND, UNDESCRIBED, ActionTerm, Bounds
+from stepgauge.deploy.manifest import AXES, COMMAND, UNDESCRIBED, ActionTerm, Bounds
 
 NAME = "unitree_rl_lab deploy.yaml"
 SIGNS = ("joint_ids_map", "step_dt")

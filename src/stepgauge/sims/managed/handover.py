@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from stepgauge.deploy.manifest import COMMAND, ActionTerm, ObservationTerm, RobotJoints
+from stepgauge.deploy.manifest import AXES, COMMAND, ActionTerm, ObservationTerm, RobotJoints
 from stepgauge.deploy.pipeline import ALL_TARGETS, Floats
 from stepgauge.protocols import Array, Env
 from stepgauge.sims.handover import Drive, DrivenJoint, Handover, finite, nominal, on_host
@@ -37,7 +37,6 @@ _BASE_SOURCES = {
 _JOINT_FUNCTIONS = ("joint_pos", "joint_pos_rel", "joint_pos_limit_normalized", "joint_vel", "joint_vel_rel")
 _SENSOR_FUNCTIONS = re.compile(r"builtin_sensor|projected_gravity_from_sensor|(imu|pva)_\w+")
 _WAYS_TO_SENSE = ("sensors", "sensor_cfg", "sensor_name", "extras", "termination_manager", "reward_manager")
-_VELOCITY_AXES = ("lin_vel_x", "lin_vel_y", "ang_vel_z")
 _CONTROLS = {
     "JointPositionAction": "position",
     "JointPositionToLimitsAction": "position",
@@ -154,7 +153,7 @@ class ManagedHandover(Handover, ABC):
             found[self._command_column(name)] = spans
         if self._holds_velocity and not found:
             with suppress(Unavailable):
-                found[COMMAND] = dict(zip(_VELOCITY_AXES, map(list, self._robot.command_ranges()), strict=True))
+                found[COMMAND] = dict(zip(AXES, map(list, self._robot.command_ranges()), strict=True))
         return {column: spans for column, spans in found.items() if column in self._readings}
 
     def state(self) -> Mapping[str, Array]:

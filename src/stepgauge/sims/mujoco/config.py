@@ -8,10 +8,9 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from stepgauge.base.errors import InputError, did_you_mean
-from stepgauge.deploy.manifest import Manifest
+from stepgauge.deploy.manifest import AXES, Manifest
 from stepgauge.sims.builtin.config import MAX_ENVS, Scene, check_types, require_between
 
-AXES = ("lin_vel_x", "lin_vel_y", "ang_vel_z")
 PD_LAWS = ("implicit", "explicit")
 _OF_THE_CONTROLLER = (
     "control_dt joint_names default_joint_pos action_scale action_offset stiffness damping action_clip target_clip "

@@ -10,10 +10,9 @@ from typing import Any
 from xml.etree import ElementTree
 
 from stepgauge.base.files import safe_name
-from stepgauge.deploy.manifest import ActionTerm, ModelEntry, ObservationTerm, RobotJoints
+from stepgauge.deploy.manifest import AXES, ActionTerm, ModelEntry, ObservationTerm, RobotJoints
 from stepgauge.protocols import Array, Env
 from stepgauge.sims.handover import Drive, DrivenJoint, Handover, finite
-from stepgauge.sims.mujoco.config import AXES
 from stepgauge.sims.mujoco.env import COMMAND, MujocoEnv
 from stepgauge.sims.robot import Unavailable
 

@@ -19,11 +19,11 @@ from stepgauge.deploy.bundle import Bundle, load_bundle
 from stepgauge.deploy.configs import read_controller
 from stepgauge.deploy.findings import listed
 from stepgauge.deploy.layout import is_bundle
-from stepgauge.deploy.manifest import Manifest
+from stepgauge.deploy.manifest import AXES, Manifest
 from stepgauge.deploy.pipeline import Controller, needs
 from stepgauge.protocols import PLAIN_MUJOCO, Env, PhaseTimer, TaskRequest, untimed
 from stepgauge.sims.devices import cpu_only
-from stepgauge.sims.mujoco.config import AXES, MujocoConfig, controller_settings
+from stepgauge.sims.mujoco.config import MujocoConfig, controller_settings
 from stepgauge.sims.overrides import apply_overrides, parse_overrides, set_value
 
 if TYPE_CHECKING:
