@@ -117,6 +117,7 @@ class IsaacLabRobot(ManagedRobot):
                     else [at for at, b in enumerate(watched) if "foot" in b.lower()]
                 )
                 if ids and all(watched[at] in bodies for at in ids):
+                    self._refuse_wheels([watched[at] for at in ids])
                     field = (
                         "net_normal_forces_w" if hasattr(type(sensor.data), "net_normal_forces_w") else "net_forces_w"
                     )

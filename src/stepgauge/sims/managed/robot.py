@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import torch
@@ -68,6 +69,16 @@ class ManagedRobot(Robot):
     @cached_property
     def _command(self) -> VelocityCommand:
         return find_command(self._env)
+
+    def _refuse_wheels(self, feet: Sequence[str]) -> None:
+        """A wheel's hub moves while it grips, so its speed is no measure of slip."""
+        endless: list[str] = []
+        with suppress(Unavailable):
+            is_endless = self.joint_limits()[0].isinf().all(dim=1).tolist()
+            endless = list(compress(self.joint_names(), is_endless))
+        for foot in feet:
+            if "wheel" in foot.lower() or any(joint.startswith(foot.removesuffix("_link")) for joint in endless):
+                raise Unavailable(f"{foot} is a wheel, and a wheel's slip is measured only on plain MuJoCo")
 
     def physics_steps(self) -> tuple[Tensor, Tensor]:
         return self._log.stacked()

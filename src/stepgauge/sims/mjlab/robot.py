@@ -90,6 +90,7 @@ class MjlabRobot(ManagedRobot):
             raise Unavailable("the task has no contact sensor named for its feet")
         name, sensor = sensors[0]
         feet = sensor.primary_names
+        self._refuse_wheels(feet)
         for term in term_configs(self._env.reward_manager).values():
             sites = getattr(term.params.get("asset_cfg"), "site_ids", None)
             if term.params.get("sensor_name") == name and isinstance(sites, list) and len(sites) == len(feet):
